@@ -1,0 +1,1 @@
+//! One module a question about annotated accesses.

@@ -1,0 +1,1 @@
+//! Aligns the two streams and gives each access its owner.

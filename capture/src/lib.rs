@@ -1,0 +1,1 @@
+//! The stored format, and readers of other tools' traces.

@@ -1,0 +1,1 @@
+//! The virtual card: a guest under QEMU, watched by our plugin.

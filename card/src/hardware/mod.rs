@@ -1,0 +1,1 @@
+//! The real card: its registers and its ring.

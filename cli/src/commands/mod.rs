@@ -1,0 +1,47 @@
+//! One module a command. Each has `Args`, whose comment is the command's help, and `run`.
+
+use std::process::ExitCode;
+
+macro_rules! commands {
+    ($($(#[$attribute:meta])* $variant:ident => $module:ident,)*) => {
+        $(mod $module;)*
+
+        /// Shows what a program does to DRAM
+        #[derive(clap::Parser)]
+        #[command(name = "hmtt", version)]
+        #[allow(clippy::large_enum_variant, reason = "there is one, for the life of the process")]
+        pub enum Hmtt {
+            $($(#[$attribute])* $variant($module::Args),)*
+        }
+
+        impl Hmtt {
+            pub fn run(self) -> anyhow::Result<ExitCode> {
+                match self {
+                    $(Self::$variant(args) => $module::run(args),)*
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    Run => run,
+    Record => record,
+    Receive => receive,
+    Card => card,
+    Keys => keys,
+    Import => import,
+    Info => info,
+    Report => report,
+    Analyze => analyze,
+    Export => export,
+    Events => events,
+    Who => who,
+    Watch => watch,
+    Compare => compare,
+    Probe => probe,
+    Doctor => doctor,
+    Setup => setup,
+    #[command(hide = true)]
+    Guest => guest,
+}

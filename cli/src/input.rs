@@ -1,0 +1,1 @@
+//! The arguments of every command that reads a capture.

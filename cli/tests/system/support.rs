@@ -1,0 +1,127 @@
+//! Cases that are skipped, with the reason, where they cannot run; and the command under test.
+#![allow(dead_code, unused_macros, unused_imports)] // NOT BUILT YET: some callers
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use libtest_mimic::{Arguments, Trial};
+
+pub const HMTT: &str = env!("CARGO_BIN_EXE_hmtt");
+
+#[derive(Clone, Copy)]
+pub enum Need {
+    Root,
+    /// QEMU and a guest kernel of this series, such as "6.1".
+    Guest(&'static str),
+    Program(&'static str),
+    PythonModule(&'static str),
+    /// Returns what is missing.
+    Custom(fn() -> Option<String>),
+}
+
+impl Need {
+    fn missing(self) -> Option<String> {
+        let works = |command: &mut Command| command.output().is_ok_and(|out| out.status.success());
+        match self {
+            Self::Root => (!nix::unistd::geteuid().is_root()).then(|| "needs root".into()),
+            Self::Guest(series) => (!works(hmtt().args(["setup", "--check", "--kernel", series])))
+                .then(|| format!("needs a guest: hmtt setup --kernel {series}")),
+            Self::Program(name) => {
+                (!works(Command::new("which").arg(name))).then(|| format!("needs {name}"))
+            }
+            Self::PythonModule(name) => {
+                let find = "import importlib.util as u, sys; sys.exit(not u.find_spec(sys.argv[1]))";
+                (!works(Command::new("python3").args(["-c", find, name])))
+                    .then(|| format!("needs the Python module {name}"))
+            }
+            Self::Custom(missing) => missing(),
+        }
+    }
+}
+
+pub struct Case {
+    pub name: &'static str,
+    /// Gets an empty folder of its own, and fails by panicking.
+    pub body: fn(&Path),
+    pub needs: Vec<Need>,
+}
+
+/// `cases![plain_function, another: [Need::Root]]`
+macro_rules! cases {
+    ($($body:ident $(: [$($need:expr),*])?),* $(,)?) => {
+        vec![$($crate::support::Case {
+            name: stringify!($body),
+            body: $body,
+            needs: vec![$($($need),*)?],
+        }),*]
+    };
+}
+pub(crate) use cases;
+
+pub fn run(areas: impl IntoIterator<Item = (&'static str, Vec<Case>)>) -> ! {
+    let arguments = Arguments::from_args();
+    let mut trials = Vec::new();
+    for (area, cases) in areas {
+        for Case { name, body, needs } in cases {
+            let trial = Trial::test(format!("{area}::{name}"), move || {
+                body(tempfile::tempdir()?.path());
+                Ok(())
+            });
+            if arguments.is_filtered_out(&trial) {
+                continue;
+            }
+            let missing = needs.into_iter().find_map(Need::missing);
+            if let Some(reason) = &missing {
+                eprintln!("skipped {area}::{name}: {reason}");
+            }
+            trials.push(trial.with_ignored_flag(missing.is_some()));
+        }
+    }
+    libtest_mimic::run(&arguments, trials).exit()
+}
+
+pub fn hmtt() -> Command {
+    Command::new(HMTT)
+}
+
+/// A file of the repository.
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+fn output(command: &mut Command, should_succeed: bool) -> Output {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert_eq!(
+        output.status.success(),
+        should_succeed,
+        "{command:?}: {}\n{}{}",
+        output.status,
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    );
+    output
+}
+
+/// The standard output of a command that must succeed.
+pub fn succeeds(command: &mut Command) -> String {
+    String::from_utf8_lossy(&output(command, true).stdout).into_owned()
+}
+
+/// The standard error of a command that must fail.
+pub fn fails(command: &mut Command) -> String {
+    String::from_utf8_lossy(&output(command, false).stderr).into_owned()
+}
+
+pub fn json(command: &mut Command) -> serde_json::Value {
+    serde_json::from_str(&succeeds(command.arg("--json"))).unwrap()
+}
+
+/// Builds a C or C++ file of the repository into `folder`.
+pub fn compile<A: AsRef<OsStr>>(folder: &Path, file: &str, flags: &[A]) -> PathBuf {
+    let program = folder.join(Path::new(file).file_stem().unwrap());
+    let mut compiler = Command::new(if file.ends_with(".c") { "cc" } else { "c++" });
+    compiler.args(["-O2", "-g", "-pthread", "-o"]).arg(&program).arg(source(file)).args(flags);
+    succeeds(&mut compiler);
+    program
+}

@@ -1,0 +1,1 @@
+//! Annotated accesses in the formats of other tools.

@@ -1,0 +1,1 @@
+//! The LD_PRELOAD shim that reports heap and lock events.

@@ -1,0 +1,1 @@
+//! Regions, named ranges and tags for programs traced by HMTT.

@@ -1,0 +1,204 @@
+//! Events from the kernel hooks, and from the daemon about itself.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{MarkerWindow, PhysAddr, SpaceId, VirtAddr};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum KernelEvent {
+    /// The first event of a capture.
+    Session(Box<Session>),
+    /// Does nothing but carry a marker, which ties kernel time to bus time, and show that no
+    /// earlier event is still to come.
+    Clock,
+    /// From now on `cpu` runs the event's thread. `space` is `None` for a kernel thread, the idle
+    /// task (both with pid 0) or a process that is not followed.
+    Switch {
+        cpu: u16,
+        space: Option<SpaceId>,
+    },
+    /// A process is an address space. A `vfork` child stays a thread of its parent until `exec`.
+    ProcessStart {
+        space: SpaceId,
+        parent: u32,
+        name: String,
+        cause: Birth,
+        tracer: bool,
+    },
+    /// Comes after the `Unmap` of its last page.
+    ProcessEnd {
+        space: SpaceId,
+    },
+    /// The event's thread has this name. It is the process's name too if `tid` equals `pid`.
+    Name {
+        space: SpaceId,
+        name: String,
+    },
+    /// Replaces the parts of earlier mappings that it overlaps. Comes before the `Map` of its pages.
+    Mapping {
+        space: SpaceId,
+        vaddr: VirtAddr,
+        size: u64,
+        mapping: Box<Mapping>,
+    },
+    /// A run of pages, contiguous in both addresses. No page of it is mapped in `space` already.
+    Map {
+        space: SpaceId,
+        vaddr: VirtAddr,
+        paddr: PhysAddr,
+        size: u64,
+        huge: bool,
+        origin: Origin,
+    },
+    /// A run of pages, each of which an earlier `Map` reported.
+    Unmap {
+        space: SpaceId,
+        vaddr: VirtAddr,
+        paddr: PhysAddr,
+        size: u64,
+    },
+    /// The frame holds a page table whose first entry translates `vaddr`. At level 1 an entry
+    /// covers 4 KiB, at level 2 it covers 2 MiB, and so on.
+    PageTable {
+        space: SpaceId,
+        paddr: PhysAddr,
+        vaddr: VirtAddr,
+        level: u8,
+    },
+    PageTableFree {
+        space: SpaceId,
+        paddr: PhysAddr,
+    },
+    /// From now on these frames serve `purpose`, whenever no process maps them.
+    KernelMemory {
+        paddr: PhysAddr,
+        size: u64,
+        purpose: Purpose,
+    },
+    /// Events went missing during the event's `span`. Until its next `Snapshot`, what `space` (or,
+    /// with `None`, every space) owns is unknown.
+    Loss {
+        space: Option<SpaceId>,
+        cause: LossCause,
+        count: u64,
+    },
+    /// The `Map` and `Unmap` events so far add up to the page tables of `space` again.
+    Snapshot {
+        space: SpaceId,
+    },
+    /// The event's thread has stopped waiting. `waker` is a thread id, if a wake ended the wait.
+    FutexWait {
+        vaddr: VirtAddr,
+        wait_ns: u64,
+        waker: Option<u32>,
+    },
+    FutexWake {
+        vaddr: VirtAddr,
+        woken: u32,
+    },
+    /// Names a device before its first `Dma`.
+    Device {
+        device: u32,
+        name: String,
+    },
+    Dma {
+        action: DmaAction,
+        device: u32,
+        direction: DmaDirection,
+        paddr: PhysAddr,
+        size: u64,
+    },
+    /// Something that whoever reads the capture should know, such as why a process has no objects.
+    Notice {
+        text: String,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Session {
+    pub host: String,
+    pub kernel: String,
+    pub cpus: u16,
+    /// Add to an event's time for nanoseconds since 1970, by that machine's clock.
+    pub unix_offset_ns: i64,
+    /// Which hooks the kernel allowed.
+    pub tier: String,
+    /// What those hooks do not see as it happens, a sentence each.
+    pub blind_spots: Vec<String>,
+    /// Whether every process is followed, so that a frame has no owners but those reported.
+    pub whole_system: bool,
+    /// `None` if no markers were written.
+    pub window: Option<MarkerWindow>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Birth {
+    /// Running before the daemon attached.
+    Existing,
+    Fork,
+    Exec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mapping {
+    /// A file's path, or `[heap]`, `[stack]`, `[anon]` and the like.
+    pub name: String,
+    pub file_offset: u64,
+    pub writable: bool,
+    pub executable: bool,
+    pub shared: bool,
+}
+
+/// Where the contents of a newly mapped frame came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    /// The kernel has just zeroed or filled an anonymous frame for this owner.
+    Fresh,
+    /// An anonymous frame that was in use before: inherited by `fork`, moved by `mremap`, or found
+    /// by a snapshot.
+    Existing,
+    /// A frame of the page cache, shared memory included.
+    File,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Purpose {
+    Text,
+    PageCache,
+    /// Our own buffers and maps.
+    Tracer,
+    /// A kernel section or an entry of the firmware's memory map.
+    Named(String),
+    /// Ends an earlier purpose.
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum LossCause {
+    RingFull,
+    HookSkipped,
+    SlowReceiver,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DmaAction {
+    /// The device owns the buffer from here on.
+    Map,
+    Unmap,
+    SyncForCpu,
+    SyncForDevice,
+    /// CPU and device share the buffer until it is freed.
+    AllocCoherent,
+    FreeCoherent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum DmaDirection {
+    Both,
+    ToDevice,
+    FromDevice,
+}

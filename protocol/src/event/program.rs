@@ -1,0 +1,135 @@
+//! Events from inside a program: the preload shim, `hmtt-api` and the heap uprobes.
+//!
+//! They concern the address space that the event's `pid` has at the event's time. Stacks and names
+//! are numbered across the whole capture, and defined before their first use.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use crate::VirtAddr;
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct StackId(pub u32);
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct NameId(pub u32);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ProgramEvent {
+    /// Innermost frame first. `site` is the index of the first frame outside the allocator.
+    Stack {
+        stack: StackId,
+        frames: Vec<StackFrame>,
+        site: u16,
+    },
+    Name {
+        name: NameId,
+        text: String,
+    },
+    /// An object begins. One from a pool or from `malloc` may lie inside one from `mmap`.
+    Alloc {
+        vaddr: VirtAddr,
+        size: u64,
+        stack: StackId,
+        allocator: Allocator,
+    },
+    /// Ends the object of `allocator` that starts at `vaddr`; for `mmap`, any part of `size` bytes.
+    Free {
+        vaddr: VirtAddr,
+        size: u64,
+        allocator: Allocator,
+    },
+    /// Names an address range until it is freed or named again.
+    NameRange {
+        vaddr: VirtAddr,
+        size: u64,
+        name: NameId,
+    },
+    Sensitive {
+        vaddr: VirtAddr,
+        size: u64,
+        name: NameId,
+    },
+    RegionBegin {
+        name: NameId,
+    },
+    /// Ends the thread's innermost region.
+    RegionEnd,
+    /// `function` is a stack of one frame.
+    FunctionEnter {
+        function: StackId,
+    },
+    FunctionExit,
+    Tag {
+        value: u64,
+    },
+    /// A receive belongs to the send with the same channel and message, on any machine.
+    Send {
+        channel: NameId,
+        message: u64,
+        bytes: u64,
+    },
+    Receive {
+        channel: NameId,
+        message: u64,
+        bytes: u64,
+    },
+    /// The thread now has the lock. If it waited, `holder` is the thread that had it.
+    Lock {
+        vaddr: VirtAddr,
+        kind: LockKind,
+        wait_ns: u64,
+        holder: Option<u32>,
+        stack: StackId,
+    },
+    Unlock {
+        vaddr: VirtAddr,
+    },
+    /// The program asked the card to start, pause or stop.
+    Card(CardRequest),
+    /// The process dropped events during the event's `span`, so its objects are uncertain.
+    Loss {
+        count: u64,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StackFrame {
+    pub address: VirtAddr,
+    /// The executable or library, and the place in that file.
+    pub module: String,
+    pub file_offset: u64,
+    /// Demangled.
+    pub function: Option<String>,
+    pub source: Option<(String, u32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Allocator {
+    Heap,
+    Mmap,
+    Pool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum LockKind {
+    Mutex,
+    Read,
+    Write,
+    Spin,
+    /// A wait on a condition variable, which nobody holds afterwards.
+    Condition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CardRequest {
+    Start,
+    Pause,
+    Stop,
+}

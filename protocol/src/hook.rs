@@ -1,0 +1,1 @@
+//! Records that the kernel hooks hand to the daemon.

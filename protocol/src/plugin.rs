@@ -1,0 +1,1 @@
+//! What the virtual card's plugin shares with the process that started QEMU.

@@ -1,0 +1,1 @@
+//! Stores the card's stream and the daemon's as a capture.

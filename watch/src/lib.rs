@@ -1,0 +1,1 @@
+//! Rules and detectors over a capture as it grows.
