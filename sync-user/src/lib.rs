@@ -1,4 +1,16 @@
 //! The daemon on the machine under test.
+//!
+//! Records from the kernel hooks and events from inside programs come in; one stream of events,
+//! sorted by time, goes out to a sink. Whatever is lost on the way is counted in that stream.
 
+mod error;
+mod options;
 pub mod program;
+mod recorder;
 pub mod ship;
+mod source;
+
+pub use error::Error;
+pub use options::{Options, Target, Tier, Window};
+pub use recorder::{Recorder, Summary};
+pub use source::Source;
