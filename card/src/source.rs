@@ -15,4 +15,9 @@ pub enum Poll {
 pub trait Card: Send {
     /// Appends the records that have arrived, in order, without waiting for more.
     fn poll(&mut self, records: &mut Vec<BusRecord>) -> io::Result<Poll>;
+
+    /// The share of its buffer that is unread, for a card that loses records when it is full.
+    fn backlog(&self) -> f64 {
+        0.0
+    }
 }

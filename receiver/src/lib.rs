@@ -1,1 +1,15 @@
-//! Stores the card's stream and the daemon's as a capture.
+//! Takes the card's stream and the daemon's, and writes both to a capture as they arrive.
+//!
+//! Nothing waits in memory for more than a quarter of a second, or for more than two milliseconds
+//! while a reader follows the capture. The first failure to write ends both streams.
+
+mod drain;
+mod error;
+mod receiver;
+mod sink;
+mod store;
+
+pub use error::{Error, Result};
+pub use receiver::Receiver;
+pub use sink::CaptureSink;
+pub use store::Progress;

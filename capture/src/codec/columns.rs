@@ -1,0 +1,72 @@
+//! A payload as a row of byte columns, each compressed if that pays.
+
+use std::io;
+
+use zstd::zstd_safe::{self, CCtx, CParameter, DCtx};
+
+/// Marks the length of a column that is a zstd frame.
+const COMPRESSED: u32 = 1 << 31;
+
+pub(super) struct Packer(CCtx<'static>);
+
+impl Default for Packer {
+    fn default() -> Self {
+        let mut context = CCtx::create();
+        // Short matches cost the decoder more time than they save space.
+        for parameter in [CParameter::CompressionLevel(1), CParameter::MinMatch(7)] {
+            context.set_parameter(parameter).expect("the parameters are in range");
+        }
+        Self(context)
+    }
+}
+
+impl Packer {
+    pub fn pack(&mut self, column: &[u8], compress: bool, payload: &mut Vec<u8>) {
+        let start = payload.len() + size_of::<u32>();
+        payload.resize(start + column.len(), 0);
+        let room = &mut payload[start..][..column.len() - column.len() / 32];
+        let length = match compress.then(|| self.0.compress2(room, column)) {
+            Some(Ok(length)) => {
+                payload.truncate(start + length);
+                length as u32 | COMPRESSED
+            }
+            _ => {
+                payload[start..].copy_from_slice(column);
+                column.len() as u32
+            }
+        };
+        payload[start - size_of::<u32>()..start].copy_from_slice(&length.to_le_bytes());
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Unpacker(DCtx<'static>);
+
+impl Unpacker {
+    /// Takes the next column from `payload`. It holds at most `limit` bytes.
+    pub fn unpack(
+        &mut self,
+        payload: &mut &[u8],
+        limit: usize,
+        column: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        let (length, rest) = payload.split_first_chunk().ok_or_else(malformed)?;
+        let length = u32::from_le_bytes(*length);
+        let stored;
+        (stored, *payload) =
+            rest.split_at_checked((length & !COMPRESSED) as usize).ok_or_else(malformed)?;
+        column.clear();
+        if length & COMPRESSED == 0 {
+            column.extend_from_slice(stored);
+        } else {
+            column.reserve(limit);
+            let name = |code| io::Error::other(zstd_safe::get_error_name(code));
+            self.0.decompress(column, stored).map_err(name)?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn malformed() -> io::Error {
+    io::Error::other("its columns do not fit together")
+}

@@ -1,0 +1,146 @@
+//! What a capture is. Kept twice, with a checksum, because nothing can be read without it.
+
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::At;
+use crate::{Damage, Error, Result};
+
+pub(crate) const VERSION: u64 = 1;
+const NAMES: [&str; 2] = ["manifest.json", "manifest.copy"];
+const MAX_SIZE: u64 = 16 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub card: CardKind,
+    /// The length of a bus cycle.
+    pub cycle_ns: f64,
+    /// The share of memory that the card could see: 0.5 for one channel of two.
+    pub share_seen: f64,
+    /// The traced command, if there was one.
+    pub command: Vec<String>,
+    /// What whoever reads the capture should know, a sentence each.
+    pub notes: Vec<String>,
+    /// Whether the writer reached the end of both streams.
+    pub finished: bool,
+}
+
+/// Where the bus records came from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum CardKind {
+    /// There are only events.
+    None,
+    Virtual {
+        cache: CacheModel,
+    },
+    Real,
+    /// A classic trace. An event takes effect before the record that its mark's sequence numbers.
+    Classic,
+    /// Loads and stores that `perf mem` sampled. Marks are as for `Classic`.
+    Samples,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CacheModel {
+    pub size: u64,
+    pub ways: u32,
+}
+
+impl Manifest {
+    pub fn new(card: CardKind) -> Self {
+        let (command, notes) = Default::default();
+        Self { card, cycle_ns: 1.0, share_seen: 1.0, command, notes, finished: false }
+    }
+}
+
+/// How far a stream got, so that a reader notices a missing end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Totals {
+    pub count: u64,
+    pub lost: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    version: u64,
+    #[serde(flatten)]
+    pub manifest: Manifest,
+    pub bus: Totals,
+    pub events: Totals,
+}
+
+/// The file's first line, which holds the checksum of the others.
+fn first_line(rest: &[u8]) -> String {
+    format!("{{ \"crc32c\": {},", crc32c::crc32c(rest))
+}
+
+impl Stored {
+    pub fn new(manifest: Manifest) -> Self {
+        Self { version: VERSION, manifest, bus: Totals::default(), events: Totals::default() }
+    }
+
+    pub fn save(&self, directory: &Path) -> Result<()> {
+        NAMES.iter().rev().try_for_each(|name| {
+            let path = directory.join(name);
+            self.replace(directory, &path).at(&path)
+        })
+    }
+
+    fn replace(&self, directory: &Path, path: &Path) -> io::Result<()> {
+        let text = serde_json::to_string_pretty(self)? + "\n";
+        let fields = &text["{".len()..];
+        let mut file = tempfile::NamedTempFile::new_in(directory)?;
+        file.write_all((first_line(fields.as_bytes()) + fields).as_bytes())?;
+        file.persist(path)?;
+        Ok(())
+    }
+
+    /// Reads the first copy that is whole, and names the other if it is not.
+    pub fn load(directory: &Path) -> Result<(Self, Option<Damage>)> {
+        let [first, second] = NAMES.map(|name| directory.join(name));
+        if !first.exists() && !second.exists() {
+            return Err(Error::NotACapture(directory.into()));
+        }
+        let (stored, path, error) = match (Self::read(&first), Self::read(&second)) {
+            (Ok(stored), Ok(_)) => return Ok((stored, None)),
+            (Err(error), Err(_)) => return Err(error),
+            (Ok(stored), Err(error)) => (stored, second, error),
+            (Err(error), Ok(stored)) => (stored, first, error),
+        };
+        let problem = match error {
+            Error::Io { cause, .. } => cause.to_string(),
+            Error::Invalid { problem, .. } => problem,
+            _ => "the manifest's two copies disagree about the format version".into(),
+        };
+        let problem = format!("{problem}; its other copy was used");
+        Ok((stored, Some(Damage { path, problem, stream: None, count: 0 })))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+
+        let mut text = Vec::new();
+        fs::File::open(path)
+            .and_then(|file| file.take(MAX_SIZE).read_to_end(&mut text))
+            .at(path)?;
+        let damaged = |cause: &dyn ToString| {
+            Error::invalid(path, format!("the manifest is damaged ({})", cause.to_string()))
+        };
+        let Versioned { version } = serde_json::from_slice(&text).map_err(|e| damaged(&e))?;
+        if version > VERSION {
+            return Err(Error::Newer { path: path.into(), version });
+        }
+        let (line, fields) = text.split_at(text.iter().position(|&c| c == b'\n').unwrap_or(0));
+        if line != first_line(fields).as_bytes() {
+            return Err(damaged(&"wrong checksum"));
+        }
+        serde_json::from_slice(&text).map_err(|e| damaged(&e))
+    }
+}

@@ -1,0 +1,13 @@
+use std::io;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Capture(#[from] hmtt_capture::Error),
+    #[error("cannot read the card: {0}")]
+    Card(io::Error),
+    #[error("{0}; what was stored before that is kept, and marked as unfinished")]
+    Interrupted(String),
+}
