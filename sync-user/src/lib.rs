@@ -4,6 +4,7 @@
 //! sorted by time, goes out to a sink. Whatever is lost on the way is counted in that stream.
 
 mod error;
+pub mod module;
 mod options;
 pub mod program;
 mod recorder;
