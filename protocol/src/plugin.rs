@@ -1,1 +1,143 @@
-//! What the virtual card's plugin shares with the process that started QEMU.
+//! What passes between the guest, the virtual card's QEMU plugin and the host.
+
+use crate::{PhysAddr, VirtAddr};
+
+/// An order from guest code to the virtual card. On any CPU it is one instruction that does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Signal {
+    /// Begin to follow the guest, paused. Until now it ran at QEMU's full speed.
+    Arm,
+    Record,
+    /// Pass markers alone.
+    Pause,
+    /// Pause, and ignore `Record` from now on.
+    Stop,
+    /// Hand over the last records.
+    End,
+}
+
+impl Signal {
+    /// A long `nop` whose displacement spells "HMT", followed by the signal's number.
+    const PREFIX: [u8; 7] = [0x0f, 0x1f, 0x84, 0x00, b'H', b'M', b'T'];
+
+    pub fn decode(instruction: &[u8]) -> Option<Self> {
+        let [number] = instruction.strip_prefix(&Self::PREFIX)? else { return None };
+        [Self::Arm, Self::Record, Self::Pause, Self::Stop, Self::End].get(*number as usize).copied()
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[inline]
+    pub fn send(self) {
+        fn nop<const NUMBER: u8>() {
+            // SAFETY: a `nop` touches no memory, register or flag, whatever its operand.
+            unsafe {
+                core::arch::asm!(
+                    ".byte 0x0f, 0x1f, 0x84, 0x00, 'H', 'M', 'T', {}",
+                    const NUMBER,
+                    options(nostack, preserves_flags)
+                );
+            }
+        }
+        match self {
+            Self::Arm => nop::<0>(),
+            Self::Record => nop::<1>(),
+            Self::Pause => nop::<2>(),
+            Self::Stop => nop::<3>(),
+            Self::End => nop::<4>(),
+        }
+    }
+}
+
+/// RAM past this much lies above the PCI hole, from 4 GiB on.
+pub const LOW_MEMORY: u64 = 2 << 30;
+pub const HIGH_MEMORY_START: PhysAddr = PhysAddr(4 << 30);
+
+/// The shape of the modelled last-level cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheShape {
+    /// A power of two.
+    pub sets: u64,
+    pub ways: u64,
+}
+
+impl CacheShape {
+    pub const MAX_WAYS: u64 = 16;
+
+    /// The largest cache within `size`, which must be at least 1 KiB, with 8 to 16 ways.
+    pub const fn within(size: u64) -> Self {
+        let lines = size / crate::LINE_SIZE;
+        let sets = lines.div_ceil(Self::MAX_WAYS).next_power_of_two();
+        Self { sets, ways: lines / sets }
+    }
+
+    pub const fn size(self) -> u64 {
+        self.sets * self.ways * crate::LINE_SIZE
+    }
+}
+
+/// Where the guest kernel notes what each CPU runs: two addresses, then offsets of fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "events", derive(serde::Serialize, serde::Deserialize))]
+pub struct KernelLayout {
+    pub per_cpu_offsets: u64,
+    pub current_task: u64,
+    pub task_mm: u64,
+    pub task_tgid: u64,
+    pub mm_owner: u64,
+    pub mm_pgd: u64,
+    pub mm_id: u64,
+}
+
+impl KernelLayout {
+    pub const fn to_words(self) -> [u64; 7] {
+        let Self { per_cpu_offsets, current_task, task_mm, task_tgid, mm_owner, mm_pgd, mm_id } =
+            self;
+        [per_cpu_offsets, current_task, task_mm, task_tgid, mm_owner, mm_pgd, mm_id]
+    }
+
+    pub const fn from_words(words: [u64; 7]) -> Self {
+        let [per_cpu_offsets, current_task, task_mm, task_tgid, mm_owner, mm_pgd, mm_id] = words;
+        Self { per_cpu_offsets, current_task, task_mm, task_tgid, mm_owner, mm_pgd, mm_id }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Cause {
+    /// The kernel, the firmware, a marker or a prefetch.
+    #[default]
+    Other,
+    User,
+    PageWalk,
+    Device,
+}
+
+/// What caused one bus record; for a write, the line's last writer. Only the scorer reads it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Truth {
+    pub cause: Cause,
+    pub cpu: u8,
+    pub pid: u32,
+    /// How many address spaces this pid had run before, as after `exec`.
+    pub life: u16,
+    pub vaddr: VirtAddr,
+}
+
+impl Truth {
+    pub const fn to_words(self) -> [u64; 2] {
+        let who = self.cause as u64 | (self.cpu as u64) << 8 | (self.life as u64) << 16;
+        [who | (self.pid as u64) << 32, self.vaddr.0]
+    }
+
+    pub const fn from_words([who, vaddr]: [u64; 2]) -> Self {
+        let cause = match who as u8 {
+            1 => Cause::User,
+            2 => Cause::PageWalk,
+            3 => Cause::Device,
+            _ => Cause::Other,
+        };
+        let (cpu, life, pid) = ((who >> 8) as u8, (who >> 16) as u16, (who >> 32) as u32);
+        Self { cause, cpu, pid, life, vaddr: VirtAddr(vaddr) }
+    }
+}

@@ -1,1 +1,32 @@
-fn main() {}
+//! The project's own chores: `cargo xtask --help`.
+
+mod bench;
+mod checks;
+mod demo;
+mod install;
+mod shell;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Trace an example program and write its report
+    Demo,
+    /// Run the linters and all tests
+    Test,
+    /// Measure speed and memory beside peers
+    Bench {
+        /// Which benchmarks; all by default
+        names: Vec<String>,
+    },
+}
+
+fn main() -> anyhow::Result<()> {
+    std::env::set_current_dir(shell::root())?;
+    match Task::parse() {
+        Task::Demo => demo::show(),
+        Task::Test => checks::run_all(),
+        Task::Bench { names } => bench::run(&names),
+    }
+}

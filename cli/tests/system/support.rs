@@ -31,7 +31,8 @@ impl Need {
                 (!works(Command::new("which").arg(name))).then(|| format!("needs {name}"))
             }
             Self::PythonModule(name) => {
-                let find = "import importlib.util as u, sys; sys.exit(not u.find_spec(sys.argv[1]))";
+                let find =
+                    "import importlib.util as u, sys; sys.exit(not u.find_spec(sys.argv[1]))";
                 (!works(Command::new("python3").args(["-c", find, name])))
                     .then(|| format!("needs the Python module {name}"))
             }

@@ -1,0 +1,31 @@
+//! For build scripts: builds a shared library of this workspace, so that a crate can carry it.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Builds `package` and puts its library's path in `variable`, for `include_bytes!(env!(…))`.
+/// `sources` are the folders, from the workspace's root, whose changes call for a new build.
+pub fn carry(package: &str, variable: &str, sources: &[&str]) {
+    let path = |name| PathBuf::from(env::var_os(name).expect("cargo sets it for build scripts"));
+    let root = path("CARGO_MANIFEST_DIR").join("..");
+    for source in sources {
+        println!("cargo::rerun-if-changed={}", root.join(source).display());
+    }
+
+    // The outer cargo has its own target folder locked. This one is shared by all build scripts.
+    let target = path("OUT_DIR").join("../../../carried");
+    let mut cargo = Command::new(path("CARGO"));
+    cargo.current_dir(&root).args(["build", "--profile", "carried", "--package", package]);
+    cargo.arg("--target-dir").arg(&target);
+    // Lints, sanitizers and features meant for the outer build do not belong in other programs.
+    for outer in
+        ["RUSTC_WORKSPACE_WRAPPER", "CARGO_ENCODED_RUSTFLAGS", "CARGO_RESOLVER_FEATURE_UNIFICATION"]
+    {
+        cargo.env_remove(outer);
+    }
+    assert!(cargo.status().expect("cargo runs").success(), "{package} did not build");
+
+    let library = target.join(format!("carried/lib{}.so", package.replace('-', "_")));
+    println!("cargo::rustc-env={variable}={}", library.display());
+}

@@ -1,0 +1,87 @@
+//! `cargo xtask bench`: each module measures one part beside its peers, in the same run.
+#![allow(dead_code)] // NOT BUILT YET: some callers
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use crate::{install, shell};
+
+type Benchmark = fn(&Bench) -> Result<()>;
+
+macro_rules! benchmarks {
+    ($($name:ident,)*) => {
+        $(mod $name;)*
+        const ALL: &[(&str, Benchmark)] = &[$((stringify!($name), $name::run)),*];
+    };
+}
+
+benchmarks! {
+    virtual_card,
+}
+
+pub struct Bench<'a> {
+    hmtt: &'a Path,
+    /// An empty folder on the disk that holds `target/`, removed afterwards.
+    scratch: &'a Path,
+}
+
+impl Bench<'_> {
+    fn hmtt(&self) -> Command {
+        Command::new(self.hmtt)
+    }
+
+    /// Builds a C file of the repository.
+    fn compile(&self, source: &str, flags: &[&str]) -> Result<PathBuf> {
+        let program = self.scratch.join(Path::new(source).file_stem().unwrap_or_default());
+        let mut compiler = Command::new("cc");
+        compiler.args(["-O2", "-g", "-pthread", source, "-o"]).arg(&program).args(flags);
+        shell::run(&mut compiler)?;
+        Ok(program)
+    }
+
+    /// The wall time of the fastest of `runs`, in seconds. `command` gets the run's number.
+    fn seconds(&self, runs: usize, command: impl Fn(usize) -> Command) -> Result<f64> {
+        let mut fastest = f64::INFINITY;
+        for run in 0..runs {
+            let mut command = command(run);
+            let start = Instant::now();
+            shell::run(command.stdin(Stdio::null()).stdout(Stdio::null()))?;
+            fastest = fastest.min(start.elapsed().as_secs_f64());
+        }
+        Ok(fastest)
+    }
+
+    /// The peak resident memory, in MB, of the command or of its largest child.
+    fn peak_megabytes(&self, command: &Command) -> Result<f64> {
+        let report = self.scratch.join("peak");
+        let mut timed = Command::new("/usr/bin/time");
+        timed.args(["--format=%M", "--output"]).arg(&report).arg(command.get_program());
+        shell::run(timed.args(command.get_args()).stdin(Stdio::null()).stdout(Stdio::null()))?;
+        Ok(std::fs::read_to_string(report)?.trim().parse::<f64>()? * 1024.0 / 1e6)
+    }
+}
+
+/// One line of results: what was measured, the figure with its unit, and the target.
+fn show(what: &str, figure: &str, target: &str) {
+    println!("  {what:<58} {figure:<34} {target}");
+}
+
+pub fn run(names: &[String]) -> Result<()> {
+    let known: Vec<&str> = ALL.iter().map(|(name, _)| *name).collect();
+    for name in names {
+        ensure!(known.contains(&name.as_str()), "no benchmark {name}: try {}", known.join(", "));
+    }
+    install::packages(&[install::BASE, &["time"]].concat())?;
+    let hmtt = shell::build_hmtt()?;
+    for (name, benchmark) in ALL {
+        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+            println!("{name}");
+            let scratch = tempfile::tempdir_in(shell::release_folder()?)?;
+            benchmark(&Bench { hmtt: &hmtt, scratch: scratch.path() })?;
+        }
+    }
+    Ok(())
+}

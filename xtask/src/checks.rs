@@ -1,0 +1,48 @@
+//! `cargo xtask test`: the linters, then every test.
+
+use std::env;
+use std::ffi::OsString;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::install;
+use crate::shell::{build_hmtt, cargo, output, run};
+
+/// The peers, oracles and traced programs of the tests.
+const PACKAGES: &[&str] = &["git", "python3-venv", "shellcheck", "sqlite3", "valgrind"];
+
+pub fn run_all() -> Result<()> {
+    install::packages(&[install::BASE, PACKAGES].concat())?;
+    let python = install::python_environment()?;
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths([python].into_iter().chain(env::split_paths(&inherited)))?;
+
+    lint(&path)?;
+    build_hmtt()?;
+    run(cargo().args(["test", "--release", "--workspace", "--no-fail-fast"]).env("PATH", path))
+}
+
+fn lint(path: &OsString) -> Result<()> {
+    run(cargo().args(["fmt", "--all", "--check"]))?;
+    let clippy = ["clippy", "--release", "--workspace", "--all-targets", "--", "--deny=warnings"];
+    run(cargo().args(clippy))?;
+    run(Command::new("shellcheck").args(tracked(&["*.sh", ".ci/run"])?))?;
+    let python_tool = |name: &str| {
+        let mut tool = Command::new(name);
+        tool.env("PATH", path);
+        tool
+    };
+    run(python_tool("ruff").args(["check", "--no-cache"]))?;
+    run(python_tool("ruff").args(["format", "--check", "--no-cache"]))?;
+    let sources = tracked(&["*.py", ":!*/tests/*"])?;
+    if sources.is_empty() {
+        return Ok(());
+    }
+    run(python_tool("mypy").args(["--strict", "--cache-dir=target/mypy"]).args(sources))
+}
+
+fn tracked(patterns: &[&str]) -> Result<Vec<String>> {
+    let files = output(Command::new("git").args(["ls-files", "--"]).args(patterns))?;
+    Ok(files.lines().map(String::from).collect())
+}

@@ -1,0 +1,54 @@
+//! Installs what a task needs and the machine lacks, saying so first.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell::{cache_folder, output, run};
+
+/// What building `hmtt` and running a guest take.
+pub const BASE: &[&str] = &[
+    "build-essential",
+    "busybox-static",
+    "kmod",
+    "libelf-dev",
+    "pkg-config",
+    "qemu-system-x86",
+    "zlib1g-dev",
+];
+
+pub fn packages(wanted: &[&str]) -> Result<()> {
+    let format = "--showformat=${db:Status-Status} ${Package}\n";
+    let known = output(Command::new("dpkg-query").args(["--show", format]))?;
+    let installed: Vec<&str> =
+        known.lines().filter_map(|line| line.strip_prefix("installed ")).collect();
+    let missing: Vec<&str> =
+        wanted.iter().copied().filter(|name| !installed.contains(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    eprintln!("Installing with apt-get: {}", missing.join(" "));
+    run(apt_get()?.arg("update"))?;
+    run(apt_get()?.args(["install", "--yes", "--no-install-recommends"]).args(missing))
+}
+
+fn apt_get() -> Result<Command> {
+    let is_root = output(Command::new("id").arg("-u"))?.trim() == "0";
+    let mut command = Command::new(if is_root { "env" } else { "sudo" });
+    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+    Ok(command)
+}
+
+/// Makes a Python environment with the tests' packages, and returns its `bin` folder.
+pub fn python_environment() -> Result<PathBuf> {
+    let environment = cache_folder()?.join("venv");
+    eprintln!("Installing requirements-test.txt into {}", environment.display());
+    let programs = environment.join("bin");
+    if !programs.join("pip").exists() {
+        run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
+    }
+    let install = ["install", "--quiet", "--requirement", "requirements-test.txt"];
+    run(Command::new(programs.join("pip")).args(install))?;
+    Ok(programs)
+}
