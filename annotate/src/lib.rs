@@ -1,1 +1,33 @@
-//! Aligns the two streams and gives each access its owner.
+//! Aligns the two streams of a capture, and gives each access its owner.
+//!
+//! In come bus records and events, which share no clock. Out come [`Batch`]es of [`Access`]es in
+//! bus order, with the events placed between them. Open a stored trace with [`Trace`], or feed a
+//! live one to an [`Annotator`]. Where the evidence allows several answers the access says so, and
+//! the answers do not depend on the number of threads or on where a time range begins.
+
+#![allow(dead_code)] // NOT BUILT YET
+
+mod access;
+mod catalogue;
+mod error;
+mod filter;
+mod group;
+mod ids;
+mod live;
+mod object_table;
+mod report;
+pub mod synthetic;
+mod trace;
+mod trust;
+
+pub use access::{Access, Batch, Candidate, Class, FrameUse, Item, Placed, Source, Unsure};
+pub use catalogue::{Catalogue, MappingInfo, Process, Stack, Thread};
+pub use error::Error;
+pub use filter::{Filter, Shard};
+pub use group::{Group, Key, Label};
+pub use ids::{FunctionId, MappingId, ObjectId, ProcessId, RegionId, SiteId, ThreadId};
+pub use live::Annotator;
+pub use object_table::Object;
+pub use report::{Report, Row};
+pub use trace::{Needs, Options, Trace};
+pub use trust::Trust;

@@ -1,0 +1,222 @@
+//! What the annotator hands out.
+
+use hmtt_protocol::event::Event;
+use hmtt_protocol::{BusRecord, Cycles, Op, PhysAddr, VirtAddr};
+use serde::{Deserialize, Serialize};
+
+use crate::{Catalogue, FunctionId, MappingId, ObjectId, ProcessId, RegionId, SiteId, ThreadId};
+
+/// One line crossing the bus, and all that is known about it. `None` means unknown or absent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub record: BusRecord,
+    /// How many stored bus records, markers included, come before this one.
+    pub index: u64,
+    pub class: Class,
+    pub source: Source,
+    pub frame: FrameUse,
+    pub unsure: Unsure,
+    /// Whether it passes the pid and region filters. See [`Needs`](crate::Needs).
+    pub selected: bool,
+    /// Set when the class is `Attributed`, and for `Tracer` where a process owns the page.
+    pub process: Option<ProcessId>,
+    /// The start of the line. Meaningful only with a `process`: see [`Access::vaddr`].
+    pub(crate) line: VirtAddr,
+    /// For the class `Kernel`, the kind of kernel memory.
+    pub mapping: Option<MappingId>,
+    /// A write has a thread only in a process that never had a second one.
+    pub thread: Option<ThreadId>,
+    pub object: Option<ObjectId>,
+    /// Known even where the object is not, if all the possible objects come from one site.
+    pub site: Option<SiteId>,
+    /// The thread's innermost region. Never set for a write, which is an eviction.
+    pub region: Option<RegionId>,
+    pub function: Option<FunctionId>,
+    /// Where the candidates start in the batch's list, and how many there are.
+    pub(crate) candidates: (u32, u32),
+}
+
+impl Access {
+    #[inline]
+    pub fn cycle(&self) -> Cycles {
+        self.record.cycle
+    }
+
+    #[inline]
+    pub fn op(&self) -> Op {
+        self.record.op()
+    }
+
+    #[inline]
+    pub fn paddr(&self) -> PhysAddr {
+        self.record.address()
+    }
+
+    #[inline]
+    pub fn vaddr(&self) -> Option<VirtAddr> {
+        self.process.map(|_| self.line)
+    }
+}
+
+/// How sure we are of the owner. Each access counts in exactly one of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Class {
+    Attributed,
+    /// See [`Batch::candidates`]. With one candidate, the other possibility is the kernel, or a
+    /// process that is not followed.
+    Ambiguous,
+    Kernel,
+    /// Our own daemon, buffers and maps, which analyses leave out.
+    Tracer,
+    Unknown,
+}
+
+impl Class {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Attributed => "attributed",
+            Self::Ambiguous => "ambiguous",
+            Self::Kernel => "kernel",
+            Self::Tracer => "tracer",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// Who asked for the line. The bus names no requester, so all but `Cpu` are inferred.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Source {
+    Cpu,
+    /// The kernel zeroes or fills a frame for the process that is about to get it.
+    Preparation,
+    /// A read of a page table.
+    PageWalk,
+    Dma,
+    CpuOrDevice,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Preparation => "preparation",
+            Self::PageWalk => "page walk",
+            Self::Dma => "dma",
+            Self::CpuOrDevice => "cpu or device",
+        }
+    }
+}
+
+/// How hard the frame makes attribution.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FrameUse {
+    /// No process maps it, and none did lately.
+    Unowned,
+    Private,
+    /// Mapped more than once.
+    Shared,
+    /// Another owner gave it up in the last 100 ms.
+    Reused,
+}
+
+/// Which fields are `None` because there were several possible answers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Unsure(pub(crate) u8);
+
+impl Unsure {
+    pub(crate) const THREAD: u8 = 1;
+    pub(crate) const OBJECT: u8 = 2;
+    pub(crate) const REGION: u8 = 4;
+    pub(crate) const FUNCTION: u8 = 8;
+
+    #[inline]
+    pub fn thread(self) -> bool {
+        self.0 & Self::THREAD != 0
+    }
+
+    #[inline]
+    pub fn object(self) -> bool {
+        self.0 & Self::OBJECT != 0
+    }
+
+    #[inline]
+    pub fn region(self) -> bool {
+        self.0 & Self::REGION != 0
+    }
+
+    #[inline]
+    pub fn function(self) -> bool {
+        self.0 & Self::FUNCTION != 0
+    }
+}
+
+/// A possible owner of an ambiguous access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub process: ProcessId,
+    pub vaddr: VirtAddr,
+    pub mapping: MappingId,
+}
+
+/// An event on bus time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Placed {
+    pub event: Event,
+    /// When it was noted: its marker's cycle, or else the clock's estimate. Never decreases.
+    pub cycle: Cycles,
+    /// The change happened between these two.
+    pub earliest: Cycles,
+    pub latest: Cycles,
+    /// The index of its marker among the bus records, if the card saw one.
+    pub marker: Option<u64>,
+    pub process: Option<ProcessId>,
+    pub thread: Option<ThreadId>,
+    /// The object that an `Alloc` or `NameRange` begins, or that a `Free` ends.
+    pub object: Option<ObjectId>,
+}
+
+impl Placed {
+    #[inline]
+    pub(crate) fn precedes(&self, access: &Access) -> bool {
+        (self.cycle, self.marker.unwrap_or(0)) <= (access.cycle(), access.index)
+    }
+}
+
+/// A stretch of the trace. Either list may be empty. Markers are not accesses.
+#[derive(Clone, Copy)]
+pub struct Batch<'a> {
+    pub accesses: &'a [Access],
+    pub events: &'a [Placed],
+    pub catalogue: &'a Catalogue,
+    pub(crate) candidates: &'a [Candidate],
+}
+
+pub enum Item<'a> {
+    Accesses(&'a [Access]),
+    Event(&'a Placed),
+}
+
+impl<'a> Batch<'a> {
+    /// Empty unless the access is ambiguous.
+    #[inline]
+    pub fn candidates(&self, access: &Access) -> &'a [Candidate] {
+        let (start, count) = access.candidates;
+        &self.candidates[start as usize..][..count as usize]
+    }
+
+    /// Runs of accesses and the events between them, in bus order.
+    pub fn items(&self) -> impl Iterator<Item = Item<'a>> + use<'a> {
+        let (mut accesses, mut events) = (self.accesses, self.events);
+        std::iter::from_fn(move || {
+            let before = match events.first() {
+                Some(event) => accesses.partition_point(|access| !event.precedes(access)),
+                None => accesses.len(),
+            };
+            if before > 0 {
+                accesses.split_off(..before).map(Item::Accesses)
+            } else {
+                events.split_off_first().map(Item::Event)
+            }
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! Names for the ids in accesses and events.
+
+use hmtt_protocol::SpaceId;
+use hmtt_protocol::event::{NameId, Session, StackFrame, StackId};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::NestId;
+use crate::object_table::ObjectTable;
+use crate::{FunctionId, MappingId, Object, ObjectId, ProcessId, RegionId, SiteId, ThreadId};
+
+/// Complete once a [`Trace`](crate::Trace) is open. Under an [`Annotator`](crate::Annotator) it
+/// grows, and always covers what has been handed out.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Catalogue {
+    pub(crate) session: Option<Session>,
+    pub(crate) notices: Vec<String>,
+    pub(crate) processes: Vec<Process>,
+    pub(crate) threads: Vec<Thread>,
+    pub(crate) mappings: Vec<MappingInfo>,
+    pub(crate) sites: Vec<StackFrame>,
+    pub(crate) regions: Vec<String>,
+    pub(crate) nests: Vec<(RegionId, Option<NestId>)>,
+    pub(crate) functions: Vec<String>,
+    pub(crate) stacks: FxHashMap<StackId, Stack>,
+    pub(crate) names: FxHashMap<NameId, String>,
+    pub(crate) devices: FxHashMap<u32, String>,
+    #[serde(skip)]
+    pub(crate) objects: ObjectTable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub space: SpaceId,
+    pub pid: u32,
+    pub parent: u32,
+    pub name: String,
+    pub tracer: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Thread {
+    pub process: ProcessId,
+    pub tid: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MappingInfo {
+    /// `None` for the kernel's memory.
+    pub process: Option<ProcessId>,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stack {
+    /// Innermost first.
+    pub frames: Vec<StackFrame>,
+    /// How many of the frames are the allocator's own.
+    pub skip: usize,
+    pub site: Option<SiteId>,
+}
+
+impl Catalogue {
+    /// `None` for a classic trace.
+    pub fn session(&self) -> Option<&Session> {
+        self.session.as_ref()
+    }
+
+    /// What the daemon and the annotator want the reader to know.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// In the order of their ids.
+    pub fn processes(&self) -> &[Process] {
+        &self.processes
+    }
+
+    pub fn threads(&self) -> &[Thread] {
+        &self.threads
+    }
+
+    #[inline]
+    pub fn process(&self, id: ProcessId) -> &Process {
+        &self.processes[id.index()]
+    }
+
+    #[inline]
+    pub fn thread(&self, id: ThreadId) -> &Thread {
+        &self.threads[id.index()]
+    }
+
+    #[inline]
+    pub fn mapping(&self, id: MappingId) -> &MappingInfo {
+        &self.mappings[id.index()]
+    }
+
+    pub fn object(&self, id: ObjectId) -> Object {
+        self.objects.get(id)
+    }
+
+    pub fn object_count(&self) -> u64 {
+        self.objects.len() as u64
+    }
+
+    /// The name that the program gave it, or else its site, size and address.
+    pub fn object_name(&self, id: ObjectId) -> String {
+        let object = self.object(id);
+        if let Some(name) = object.name {
+            return self.name(name).into();
+        }
+        let site = object.stack.map_or_else(|| "object".into(), |stack| self.stack_name(stack));
+        format!("{site}, {} bytes at {}", object.size, object.vaddr)
+    }
+
+    pub fn site(&self, id: SiteId) -> &StackFrame {
+        &self.sites[id.index()]
+    }
+
+    /// The same in every run of one binary.
+    pub fn site_name(&self, id: SiteId) -> String {
+        Self::frame_name(self.site(id))
+    }
+
+    pub fn region(&self, id: RegionId) -> &str {
+        &self.regions[id.index()]
+    }
+
+    pub fn regions(&self) -> &[String] {
+        &self.regions
+    }
+
+    pub fn function(&self, id: FunctionId) -> &str {
+        &self.functions[id.index()]
+    }
+
+    pub fn stack(&self, id: StackId) -> Option<&Stack> {
+        self.stacks.get(&id)
+    }
+
+    /// The name of the stack's site.
+    pub fn stack_name(&self, id: StackId) -> String {
+        let site = self.stack(id).and_then(|stack| stack.site);
+        site.map_or_else(|| "[no stack]".into(), |site| self.site_name(site))
+    }
+
+    pub fn name(&self, id: NameId) -> &str {
+        self.names.get(&id).map_or("[lost name]", String::as_str)
+    }
+
+    pub fn device(&self, device: u32) -> Option<&str> {
+        self.devices.get(&device).map(String::as_str)
+    }
+
+    /// `main (walk.c:31)`, or as much of it as is known: `main (walk+0x11a9)`, `walk+0x11a9`.
+    pub fn frame_name(frame: &StackFrame) -> String {
+        let base = |path: &str| path.rsplit('/').next().unwrap_or(path).to_owned();
+        let place = match &frame.source {
+            Some((file, line)) => format!("{}:{line}", base(file)),
+            None if frame.module.is_empty() => frame.address.to_string(),
+            None => format!("{}+{:#x}", base(&frame.module), frame.file_offset),
+        };
+        match &frame.function {
+            Some(function) => format!("{function} ({place})"),
+            None => place,
+        }
+    }
+}

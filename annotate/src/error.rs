@@ -1,0 +1,5 @@
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("NOT BUILT YET")]
+    NotBuilt,
+}
