@@ -2,9 +2,88 @@
 
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use hmtt_probe::{Probe, Reported};
+use hmtt_protocol::quantity;
+use indicatif::BinaryBytes;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("NOT BUILT YET")
+use crate::terminal;
+
+/// Measure this machine's caches and TLB
+#[derive(clap::Args)]
+pub struct Args {
+    /// The largest working set to time [default: 8 times the largest cache, 128M to 2G]
+    #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
+    max_size: Option<u64>,
+    /// Print JSON, with the measured curves
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let max_size = args.max_size.unwrap_or_else(|| {
+        let largest = Reported::read(0).caches.last().map_or(0, |cache| cache.size);
+        (8 * largest).clamp(128 << 20, 2 << 30)
+    });
+    let spinner = terminal::progress("timing loads", None);
+    let probe = hmtt_probe::probe(max_size)?;
+    drop(spinner);
+    if args.json {
+        let mut json = serde_json::to_value(&probe)?;
+        json["reached_memory"] = probe.reached_memory().into();
+        json["suggested_llc"] = probe.suggested_llc().into();
+        terminal::print_json(&json)?;
+    } else {
+        terminal::print_table(&["", "measured", "reported", "latency"], &rows(&probe))?;
+        terminal::print_line("")?;
+        terminal::print_line(&advice(&probe))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn rows(probe: &Probe) -> Vec<Vec<String>> {
+    let Reported { caches, tlb_entries } = &probe.reported;
+    let row = |name: &str, measured: Option<String>, reported: Option<String>, ns: Option<String>| {
+        let measured = measured.unwrap_or("not found".into());
+        vec![name.into(), measured, reported.unwrap_or("-".into()), ns.unwrap_or_default()]
+    };
+    let pages = |entries: u64| format!("{entries} pages, {}", bytes(entries * 4096));
+    let line_size = caches.first().map(|cache| bytes(cache.line_size));
+    let mut rows = vec![row("line", probe.line_size.map(bytes), line_size, None)];
+    for level in 0..probe.caches.len().max(caches.len()) {
+        let measured = probe.caches.get(level);
+        rows.push(row(
+            &format!("L{} cache", level + 1),
+            measured.map(|cache| bytes(cache.size)),
+            caches.get(level).map(|cache| bytes(cache.size)),
+            measured.map(|cache| format!("{:.1} ns", cache.latency_ns)),
+        ));
+    }
+    let beyond = if probe.reached_memory() { "memory" } else { "largest size" };
+    rows.push(row(beyond, Some("-".into()), None, Some(format!("{:.1} ns", probe.beyond_ns))));
+    for level in 0..probe.tlbs.len().max(tlb_entries.len()) {
+        let measured = probe.tlbs.get(level);
+        rows.push(row(
+            &format!("L{} TLB", level + 1),
+            measured.map(|tlb| pages(tlb.entries)),
+            tlb_entries.get(level).copied().map(pages),
+            measured.map(|tlb| format!("+{:.1} ns a miss", tlb.miss_ns)),
+        ));
+    }
+    rows
+}
+
+fn advice(probe: &Probe) -> String {
+    match probe.suggested_llc() {
+        Some(size) if size >= 1 << 20 => {
+            format!("To model this machine: hmtt run --llc {}M", size >> 20)
+        }
+        Some(size) => format!("To model this machine: hmtt run --llc {}K", size >> 10),
+        None => "The end of the last cache was not seen, so there is no --llc to suggest: raise \
+                 --max-size, or try again when the machine is idle."
+            .into(),
+    }
+}
+
+fn bytes(size: u64) -> String {
+    BinaryBytes(size).to_string().replace(".00", "")
 }
