@@ -7,11 +7,13 @@ mod error;
 pub mod module;
 mod options;
 pub mod program;
+mod rapl;
 mod recorder;
 pub mod ship;
 mod source;
 
 pub use error::Error;
 pub use options::{Options, Target, Tier, Window};
+pub use rapl::Rapl;
 pub use recorder::{Recorder, Summary};
 pub use source::Source;
