@@ -55,6 +55,11 @@ impl Manifest {
         let (command, notes) = Default::default();
         Self { card, cycle_ns: 1.0, share_seen: 1.0, command, notes, finished: false }
     }
+
+    /// Whether the directory is a capture.
+    pub fn exists_in(directory: &Path) -> bool {
+        NAMES.iter().any(|name| directory.join(name).exists())
+    }
 }
 
 /// How far a stream got, so that a reader notices a missing end.

@@ -2,6 +2,8 @@
 
 mod commands;
 mod input;
+#[allow(dead_code)] // NOT BUILT YET: its callers
+mod repeat;
 mod terminal;
 
 use std::process::ExitCode;

@@ -1,10 +1,148 @@
 //! `hmtt compare`
 
+use std::collections::HashSet;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::{Context, ensure};
+use hmtt_analysis::compare::{self, Comparison, Estimate, Metric, Options, Row, Run, Set, Verdict};
+use hmtt_annotate::Key;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("NOT BUILT YET")
+use crate::input::Selection;
+use crate::{repeat, terminal};
+
+/// Compare two sets of runs: did anything change, or is that noise?
+#[derive(clap::Args)]
+pub struct Args {
+    /// The runs before the change: captures, or the directory that --repeat made
+    #[arg(required = true, value_name = "A")]
+    before: Vec<PathBuf>,
+    /// The runs after it
+    #[arg(long = "with", required = true, num_args = 1.., value_name = "B")]
+    after: Vec<PathBuf>,
+    /// The rows, as for `hmtt report` [default: process]
+    #[arg(long, value_name = "KEY")]
+    by: Option<Key>,
+    /// accesses, reads, writes, time, energy or a counter's name [default: accesses; time without
+    /// a bus trace]
+    #[arg(long)]
+    metric: Option<Metric>,
+    /// Of the intervals and the tests
+    #[arg(long, value_name = "SHARE", default_value = "95%", value_parser = confidence)]
+    confidence: f64,
+    /// Rows with a smaller share of the whole are tested as one
+    #[arg(long, value_name = "SHARE", default_value = "1%", value_parser = share)]
+    min_share: f64,
+    /// Drop this many runs from the start of each set [default: those that stand apart]
+    #[arg(long, value_name = "N")]
+    warmup: Option<usize>,
+    /// Print JSON, with each run's values
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+/// `95%`, `95` or `0.95`.
+fn share(text: &str) -> anyhow::Result<f64> {
+    const EXPECTED: &str = "a share is written as 95% or 0.95, with a point for decimals";
+    let percent = text.trim().strip_suffix('%');
+    let number: f64 = percent.unwrap_or(text).trim().parse().context(EXPECTED)?;
+    let share = if percent.is_some() || number >= 1.0 { number / 100.0 } else { number };
+    ensure!((0.0..1.0).contains(&share), "a share is at least 0% and below 100%");
+    Ok(share)
+}
+
+fn confidence(text: &str) -> anyhow::Result<f64> {
+    let confidence = share(text)?;
+    ensure!(confidence >= 0.5, "a confidence is 50% or more: for a 5% level of error, give 95%");
+    Ok(confidence)
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut metric = args.metric.clone();
+    let before = measure(&args.before, &args, &mut metric)?;
+    let after = measure(&args.after, &args, &mut metric)?;
+    let metric = metric.expect("each set has a run");
+    let options = Options { confidence: args.confidence, min_share: args.min_share, warmup: args.warmup };
+    let comparison = compare::compare(&before, &after, options)?;
+    if args.json {
+        let mut json = serde_json::to_value(&comparison)?;
+        json["metric"] = metric.to_string().into();
+        terminal::print_json(&json)?;
+    } else {
+        print(&comparison, &metric)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The first run settles a metric that the user left open.
+fn measure(set: &[PathBuf], args: &Args, metric: &mut Option<Metric>) -> anyhow::Result<Vec<Run>> {
+    let mut seen = HashSet::new();
+    let measure = |path: PathBuf| {
+        let trace = args.selection.open(&path)?;
+        let shown = path.display();
+        if !seen.insert(path.canonicalize()?) {
+            log::warn!("{shown} is in its set twice, which makes the result look surer than it is");
+        }
+        let trust = trace.trust();
+        if trust.lost_events + trust.lost_records > 0 || !trust.finished {
+            log::warn!("{shown} is unfinished or has losses, which may pass for a difference");
+        }
+        let metric = metric.get_or_insert(if trace.has_bus() { Metric::Accesses } else { Metric::Time });
+        metric.measure(&trace, args.by, &args.selection.pid).with_context(|| format!("cannot compare {shown}"))
+    };
+    set.iter().flat_map(|path| repeat::runs(path)).map(measure).collect()
+}
+
+fn print(comparison: &Comparison, metric: &Metric) -> std::io::Result<()> {
+    let title = match metric {
+        Metric::Time => "time in ns".into(),
+        Metric::Energy => "energy in µJ".into(),
+        other => other.to_string(),
+    };
+    let all = || [&comparison.total].into_iter().chain(&comparison.rows);
+    let header = [&*title, "before", "after", "change", "interval", "p", "verdict"];
+    terminal::print_table(&header, &all().map(cells).collect::<Vec<_>>())?;
+    let runs = |set: &Set| match set.warmup {
+        0 => set.runs.to_string(),
+        warmup => format!("{} ({warmup} more dropped as warm-up)", set.runs),
+    };
+    terminal::print_line("")?;
+    terminal::print_line(&format!(
+        "Runs: {} before, {} after. Intervals are at {}%; the rows' p is corrected for their number.",
+        runs(&comparison.before),
+        runs(&comparison.after),
+        (comparison.confidence * 100.0) as f32,
+    ))?;
+    if all().any(|row| row.verdict == Verdict::TooFewRuns) {
+        let needed = comparison.runs_needed;
+        terminal::print_line(&format!("To test every row, make both sets with --repeat {needed} or more."))?;
+    }
+    Ok(())
+}
+
+fn cells(row: &Row) -> Vec<String> {
+    let whole = |value: f64| terminal::count(value.abs().round() as u64);
+    let mean = |mean: &Estimate| match mean.interval {
+        Some([_, high]) => format!("{} ± {}", whole(mean.value), whole(high - mean.value)),
+        None => whole(mean.value),
+    };
+    let change = |by: f64| {
+        if row.before.value > 0.0 {
+            format!("{:+.2}%", 100.0 * by / row.before.value)
+        } else {
+            format!("{by:+.0}")
+        }
+    };
+    let range = |[low, high]: [f64; 2]| format!("{} to {}", change(low), change(high));
+    vec![
+        row.name.clone(),
+        mean(&row.before),
+        mean(&row.after),
+        change(row.difference.value),
+        row.difference.interval.map_or("-".into(), range),
+        if row.p_corrected < 1e-3 { format!("{:.0e}", row.p_corrected) } else { format!("{:.3}", row.p_corrected) },
+        <&str>::from(row.verdict).into(),
+    ]
 }

@@ -38,6 +38,7 @@ commands! {
     Events => events,
     Who => who,
     Watch => watch,
+    Counters => counters,
     Compare => compare,
     Probe => probe,
     Doctor => doctor,

@@ -1,0 +1,175 @@
+//! What is measured in each run, in rows whose names mean the same in every run.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::str::FromStr;
+
+use hmtt_annotate::{Catalogue, Group, Key, Row, Trace};
+use hmtt_protocol::event::{Body, MeasurementEvent};
+
+use super::Run;
+use crate::counters::{Counters, Figures};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Metric {
+    Accesses,
+    Reads,
+    Writes,
+    /// Nanoseconds.
+    Time,
+    /// Microjoules, by RAPL domain.
+    Energy,
+    Counter(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum MeasureError {
+    #[error(
+        "it has no bus trace, so no {0} to compare: use --metric time, or record with `hmtt run`"
+    )]
+    NoBus(Metric),
+    #[error("{0} is not measured by {1}: leave out --by{hint}", hint = if *.0 == Metric::Energy { "" } else { ", or use --by region" })]
+    Key(Metric, Key),
+    #[error(
+        "it has no regions: mark them in the program with hmtt_region_begin and hmtt_region_end"
+    )]
+    NoRegions,
+    #[error("it has no RAPL readings: `hmtt record` takes them on machines that have the counters")]
+    NoEnergy,
+    #[error(
+        "it has no counter {0:?}; the metrics are {1}, and the counters recorded with --counters LIST"
+    )]
+    NoCounter(String, String),
+    #[error("the machine did not count {0} in every region: see `hmtt counters`")]
+    NotCounted(String),
+    #[error(transparent)]
+    Trace(#[from] hmtt_annotate::Error),
+}
+
+impl Metric {
+    const FIXED: [Self; 5] = [Self::Accesses, Self::Reads, Self::Writes, Self::Time, Self::Energy];
+
+    /// With `pids` empty, of all processes.
+    pub fn measure(
+        &self,
+        trace: &Trace,
+        key: Option<Key>,
+        pids: &[u32],
+    ) -> Result<Run, MeasureError> {
+        match (self, key) {
+            (Self::Accesses | Self::Reads | Self::Writes, _) => {
+                self.traffic(trace, key.unwrap_or(Key::Process))
+            }
+            (Self::Energy, None) => energy(trace),
+            (Self::Time, None) => {
+                let span = trace.span();
+                let elapsed = trace.nanos(span.end).saturating_sub(trace.nanos(span.start));
+                Ok(Run { total: elapsed as f64, ..Run::default() })
+            }
+            (Self::Time, Some(Key::Region)) => {
+                by_region(&Counters::of(trace, pids)?, |figures| Ok(figures.time_ns as f64))
+            }
+            (Self::Counter(name), None | Some(Key::Region)) => {
+                counter(&Counters::of(trace, pids)?, name)
+            }
+            (_, Some(key)) => Err(MeasureError::Key(self.clone(), key)),
+        }
+    }
+
+    fn traffic(&self, trace: &Trace, key: Key) -> Result<Run, MeasureError> {
+        if !trace.has_bus() {
+            return Err(MeasureError::NoBus(self.clone()));
+        }
+        let rows = trace.report(key)?.rows.into_iter().filter(|row| row.group != Group::Tracer);
+        let value = |row: Row| {
+            let count = match self {
+                Self::Reads => row.reads,
+                Self::Writes => row.writes,
+                _ => row.reads + row.writes,
+            };
+            (lasting_name(row, trace.catalogue()), count as f64)
+        };
+        Ok(rows.map(value).collect())
+    }
+}
+
+/// An object's address differs from run to run, and its size may be what was changed.
+fn lasting_name(row: Row, catalogue: &Catalogue) -> String {
+    let site = match row.group {
+        Group::SomeObject(_, site) => Some(catalogue.site_name(site)),
+        Group::Object(id) if catalogue.object(id).name.is_none() => Some(
+            catalogue
+                .object(id)
+                .stack
+                .map_or("[no stack]".into(), |stack| catalogue.stack_name(stack)),
+        ),
+        _ => None,
+    };
+    site.unwrap_or(row.name)
+}
+
+fn energy(trace: &Trace) -> Result<Run, MeasureError> {
+    let readings =
+        trace.events().filter_map(|placed| match placed.map(|placed| placed.event.body) {
+            Ok(Body::Measurement(MeasurementEvent::Energy { domain, microjoules })) => {
+                Some(Ok((domain, microjoules as f64)))
+            }
+            other => other.err().map(Err),
+        });
+    let Run { rows, .. } = readings.collect::<Result<_, _>>()?;
+    // A package includes its cores and graphics, but not its DRAM; `psys` includes everything.
+    let adds =
+        |name: &str| name.ends_with("/dram") || name.starts_with("package") && !name.contains('/');
+    let total = rows.iter().filter(|(name, _)| adds(name)).map(|(_, used)| used).sum();
+    if rows.is_empty() { Err(MeasureError::NoEnergy) } else { Ok(Run { total, rows }) }
+}
+
+fn counter(counters: &Counters, name: &str) -> Result<Run, MeasureError> {
+    let not_counted = || MeasureError::NotCounted(name.into());
+    if counters.missing.contains(name) {
+        return Err(not_counted());
+    }
+    if !counters.names().contains(name) {
+        let fixed = Metric::FIXED.map(|metric| metric.to_string());
+        let valid: Vec<_> = fixed.iter().map(String::as_str).chain(counters.names()).collect();
+        return Err(MeasureError::NoCounter(name.into(), valid.join(", ")));
+    }
+    by_region(counters, |figures| {
+        figures.counters.get(name).and_then(|count| count.value).ok_or_else(not_counted)
+    })
+}
+
+fn by_region(
+    counters: &Counters,
+    value: impl Fn(&Figures) -> Result<f64, MeasureError>,
+) -> Result<Run, MeasureError> {
+    if counters.regions.is_empty() {
+        return Err(MeasureError::NoRegions);
+    }
+    let rows = counters.regions.iter().map(|(name, figures)| Ok((name.clone(), value(figures)?)));
+    Ok(Run { total: value(&counters.total)?, rows: rows.collect::<Result<_, MeasureError>>()? })
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Accesses => "accesses",
+            Self::Reads => "reads",
+            Self::Writes => "writes",
+            Self::Time => "time",
+            Self::Energy => "energy",
+            Self::Counter(name) => name,
+        })
+    }
+}
+
+/// Which counters there are, only a capture can tell.
+impl FromStr for Metric {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        let name = text.trim().to_lowercase().replace('_', "-");
+        let fixed = Self::FIXED.into_iter().find(|metric| metric.to_string() == name);
+        Ok(fixed.unwrap_or(Self::Counter(name)))
+    }
+}

@@ -1,0 +1,71 @@
+//! Sets of runs: a directory with one capture a run, as `--repeat` makes and `compare` reads.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, ensure};
+use hmtt_capture::Manifest;
+
+#[derive(clap::Args, Clone, Copy, Debug)]
+pub struct Repeat {
+    /// Run the command N times, into DIR/run-001 and so on, as a set for `hmtt compare`
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    repeat: Option<u32>,
+}
+
+impl Repeat {
+    /// Stops at the first run that fails, and gives its status.
+    pub fn run(
+        self,
+        output: &Path,
+        mut run: impl FnMut(&Path) -> anyhow::Result<ExitCode>,
+    ) -> anyhow::Result<ExitCode> {
+        let Some(runs) = self.repeat else { return run(output) };
+        let shown = output.display();
+        fs::create_dir_all(output).with_context(|| format!("cannot create {shown}"))?;
+        let empty = fs::read_dir(output)?.next().is_none();
+        ensure!(empty, "{shown} is not empty: remove it, or choose another -o");
+        for number in 1..=runs {
+            log::info!("run {number} of {runs}");
+            let status = run(&output.join(format!("run-{number:03}")))?;
+            if status != ExitCode::SUCCESS {
+                log::warn!("run {number} failed, so it is the last: remove it before comparing");
+                return Ok(status);
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The captures of a set in the order of their numbers, or the path itself if it is no set.
+pub fn runs(path: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_trace = |run: &Path| run.extension().is_some_and(|extension| extension == "trace");
+    let mut runs: Vec<_> =
+        entries.filter(|run| Manifest::exists_in(run) || is_trace(run)).collect();
+    runs.sort_by_key(|run| (run.as_os_str().len(), run.clone()));
+    if runs.is_empty() || Manifest::exists_in(path) { vec![path.into()] } else { runs }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_set_lists_its_runs_in_order_and_ends_at_a_failure() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut made = Vec::new();
+        let repeat = Repeat { repeat: Some(2000) };
+        let status = repeat.run(folder.path(), |run| {
+            fs::create_dir(run)?;
+            fs::write(run.join("manifest.json"), "")?;
+            made.push(run.to_owned());
+            Ok(ExitCode::from(if made.len() == 1002 { 3 } else { 0 }))
+        });
+        assert_eq!((status.unwrap(), made.len()), (ExitCode::from(3), 1002));
+        assert_eq!(runs(folder.path()), made);
+        assert_eq!(runs(&made[0]), made[..1]);
+        assert!(repeat.run(folder.path(), |_| unreachable!()).is_err());
+    }
+}
