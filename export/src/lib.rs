@@ -1,1 +1,170 @@
 //! Annotated accesses in the formats of other tools.
+//!
+//! In comes an open trace, with its filters; out goes one file or stream. Memory does not grow with
+//! the length of the trace, and a file gets its name only once it is complete. A format is one
+//! module and one line of [`FORMATS`].
+
+mod column;
+mod csv;
+mod digits;
+mod error;
+mod output;
+mod parquet;
+mod perfetto;
+mod pprof;
+mod simulator;
+
+use std::io::Write;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use hmtt_annotate::{Batch, Needs, Trace, Trust};
+use hmtt_capture::classic::Layout;
+use hmtt_protocol::Cycles;
+
+pub use column::Columns;
+pub use error::Error;
+use error::Result;
+
+pub const FORMATS: &[Format] = &[
+    Format { name: "csv", output: Output::Text(csv::write), setting: Some(Setting::Columns) },
+    Format {
+        name: "parquet",
+        output: Output::Binary(parquet::write),
+        setting: Some(Setting::Columns),
+    },
+    Format {
+        name: "perfetto",
+        output: Output::Binary(perfetto::write),
+        setting: Some(Setting::Interval),
+    },
+    Format { name: "pprof", output: Output::Binary(pprof::write), setting: None },
+    Format {
+        name: "dramsim3",
+        output: Output::Text(simulator::dramsim3),
+        setting: Some(Setting::Clock),
+    },
+    Format { name: "ramulator", output: Output::Text(simulator::ramulator), setting: None },
+    Format { name: "ramulator2", output: Output::Text(simulator::ramulator2), setting: None },
+];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Format {
+    pub name: &'static str,
+    output: Output,
+    setting: Option<Setting>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Output {
+    /// May go to standard output.
+    Text(fn(&Job, &mut Stream) -> Result<Trust>),
+    Binary(fn(&Job, &mut Stream) -> Result<Trust>),
+    #[allow(dead_code)] // NOT BUILT YET: classic
+    Files(fn(&Job, &Path) -> Result<Trust>),
+}
+
+type Stream<'a> = dyn Write + Send + 'a;
+
+/// An option that only some formats have a use for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Setting {
+    Columns,
+    Interval,
+    Clock,
+}
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub columns: Option<Columns>,
+    /// The time over which one point of a bandwidth curve is averaged.
+    pub interval: Option<Duration>,
+    /// The simulator's clock period.
+    pub tck_ns: Option<f64>,
+    /// Of the classic files that are written.
+    pub layout: Layout,
+    /// The filters that the trace was opened with.
+    pub from: Option<Duration>,
+    pub pids: Vec<u32>,
+}
+
+impl Format {
+    /// Refuses what is bound to fail, before a long trace is opened.
+    pub fn check(self, options: &Options, path: Option<&Path>) -> Result<()> {
+        for (setting, flag, given) in [
+            (Setting::Columns, "--columns", options.columns.is_some()),
+            (Setting::Interval, "--interval", options.interval.is_some()),
+            (Setting::Clock, "--tck", options.tck_ns.is_some()),
+        ] {
+            if given && self.setting != Some(setting) {
+                let formats = names(|format| format.setting == Some(setting));
+                return Err(Error::Unused { flag, formats });
+            }
+        }
+        match (self.output, path) {
+            (Output::Text(_), None) => Ok(()),
+            (_, None) => Err(Error::NeedsPath(self.name)),
+            (Output::Files(_), Some(path)) => {
+                [path].iter().try_for_each(|path| output::check(path))
+            }
+            (_, Some(path)) => output::check(path),
+        }
+    }
+
+    /// Writes to `path`, or to standard output. `progress` hears how far into the trace we are.
+    pub fn export(
+        self,
+        trace: &Trace,
+        options: &Options,
+        path: Option<&Path>,
+        progress: &(dyn Fn(Cycles) + Sync),
+    ) -> Result<Trust> {
+        self.check(options, path)?;
+        if !trace.has_bus() && self.setting != Some(Setting::Interval) {
+            return Err(Error::NoBus);
+        }
+        let job = Job { trace, options, progress };
+        match self.output {
+            Output::Text(write) | Output::Binary(write) => {
+                output::stream(path, |out| write(&job, out))
+            }
+            Output::Files(write) => write(&job, path.ok_or(Error::NeedsPath(self.name))?),
+        }
+    }
+}
+
+impl FromStr for Format {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let format = FORMATS.iter().find(|format| format.name.eq_ignore_ascii_case(text.trim()));
+        format.copied().ok_or_else(|| format!("the formats are {}", names(|_| true)))
+    }
+}
+
+fn names(wanted: impl Fn(&&Format) -> bool) -> String {
+    FORMATS.iter().filter(wanted).map(|format| format.name).collect::<Vec<_>>().join(", ")
+}
+
+struct Job<'a> {
+    trace: &'a Trace,
+    options: &'a Options,
+    progress: &'a (dyn Fn(Cycles) + Sync),
+}
+
+impl Job<'_> {
+    fn visit(&self, needs: Needs, mut visit: impl FnMut(&Batch) -> Result<()>) -> Result<Trust> {
+        self.trace.visit(needs, |batch| {
+            if let Some(last) = batch.accesses.last() {
+                (self.progress)(last.cycle());
+            }
+            visit(batch)
+        })
+    }
+}
+
+/// For the formats that have room for a note, so that the figures travel with the data.
+fn trust_json(trust: &Trust) -> String {
+    serde_json::to_string(trust).expect("the figures are plain numbers")
+}

@@ -1,0 +1,114 @@
+"""Annotate a capture in shards on a Spark cluster, and sum its traffic by process and site.
+
+    spark-submit --master URL traffic.py CAPTURE -o FOLDER --shards N
+
+Every node must see `hmtt`, the capture and FOLDER at the same paths.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as sql
+
+NEEDED_COLUMNS = "op,class,source,process_id,pid,process,mapping,site_id,site,unsure"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="Other options, such as --layout and the filters, go to `hmtt export`.",
+    )
+    parser.add_argument("capture", type=Path)
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, help="for the Parquet files"
+    )
+    parser.add_argument("--shards", type=int, help="default: four a core")
+    parser.add_argument("--hmtt", default="hmtt", help="the command, on every node")
+    parser.add_argument(
+        "--all-columns", action="store_true", help="keep them for later queries"
+    )
+    arguments, rest = parser.parse_known_args()
+    if arguments.shards is not None and arguments.shards < 1:
+        parser.error("--shards is 1 or more")
+    if any(arguments.output.glob("*.parquet")):
+        parser.error(f"{arguments.output} holds Parquet files: choose another -o")
+    arguments.rest = rest
+    return arguments
+
+
+def run(command: list[str]) -> None:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr)
+
+
+def export_shards(spark: SparkSession, arguments: argparse.Namespace) -> DataFrame:
+    """A task that Spark runs again replaces its file whole, so no row counts twice."""
+    count = arguments.shards or 4 * spark.sparkContext.defaultParallelism
+    export = [arguments.hmtt, "export", str(arguments.capture.resolve())]
+    export += [*arguments.rest, "--format=parquet", "--threads=1"]
+    if not arguments.all_columns:
+        export.append(f"--columns={NEEDED_COLUMNS}")
+    folder = arguments.output.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / f"shard-{number:05}.parquet" for number in range(1, count + 1)]
+    commands = [
+        [*export, f"--shard={number}/{count}", f"--output={file}"]
+        for number, file in enumerate(files, 1)
+    ]
+    # The first shard builds the index if there is none, so the others need not.
+    run(commands[0])
+    if others := commands[1:]:
+        spark.sparkContext.parallelize(others, len(others)).foreach(run)
+    return spark.read.parquet(*(f"file://{file}" for file in files))
+
+
+def traffic(accesses: DataFrame, name: Column, identity: Column) -> list[object]:
+    """The rows of `hmtt report`, given the name and identity of an attributed access's row."""
+    attributed = sql.col("class") == "attributed"
+    rows = accesses.groupBy(
+        sql.when(attributed, name)
+        .when(sql.col("class") == "kernel", sql.col("mapping"))
+        .otherwise(sql.format_string("[%s]", "class"))
+        .alias("name"),
+        sql.when(attributed, sql.col("pid")).alias("pid"),
+        sql.when(attributed, sql.col("process_id")),
+        sql.when(attributed, identity),
+    ).agg(
+        sql.count_if(sql.col("op") == "R").alias("reads"),
+        sql.count_if(sql.col("op") == "W").alias("writes"),
+    )
+    largest_first = rows.orderBy((rows.reads + rows.writes).desc(), "name", "pid")
+    shown = largest_first.select("name", "pid", "reads", "writes")
+    return [row.asDict() for row in shown.collect()]
+
+
+def by_site(accesses: DataFrame) -> list[object]:
+    preparation = sql.col("source") == "preparation"
+    name = (
+        sql.when(preparation, "[preparation]")
+        .when(sql.col("site").isNotNull(), sql.col("site"))
+        .when(sql.col("unsure").contains("object"), "[one of several]")
+        .otherwise(sql.col("mapping"))
+    )
+    return traffic(accesses, name, sql.when(~preparation, sql.col("site_id")))
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    with SparkSession.builder.appName("hmtt traffic").getOrCreate() as spark:
+        accesses = export_shards(spark, arguments)
+        by_process = traffic(accesses, sql.col("process"), sql.col("pid"))
+        json.dump(
+            {"process": by_process, "site": by_site(accesses)}, sys.stdout, indent=2
+        )
+        print()
+
+
+if __name__ == "__main__":
+    main()

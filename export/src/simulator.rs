@@ -1,0 +1,50 @@
+//! Request traces for DRAM simulators: one line an access, by physical address.
+
+use hmtt_annotate::{Access, Needs, Trust};
+use hmtt_protocol::Op;
+
+use crate::{Job, Result, Stream, digits};
+
+/// The simulator steps through every cycle from 0, so time counts from `--from`.
+pub fn dramsim3(job: &Job, out: &mut Stream) -> Result<Trust> {
+    let cycle_ns = job.trace.ns_per_cycle();
+    let first = (job.options.from.unwrap_or_default().as_nanos() as f64 / cycle_ns) as u64;
+    let scale = job.options.tck_ns.map(|tck_ns| cycle_ns / tck_ns);
+    lines(job, out, |line, access| {
+        digits::hexadecimal(line, access.paddr().0);
+        line.extend_from_slice(by_op(access, " READ ", " WRITE "));
+        let cycle = access.cycle().0.saturating_sub(first);
+        digits::decimal(line, scale.map_or(cycle, |scale| (cycle as f64 * scale).round() as u64));
+    })
+}
+
+pub fn ramulator(job: &Job, out: &mut Stream) -> Result<Trust> {
+    lines(job, out, |line, access| {
+        digits::hexadecimal(line, access.paddr().0);
+        line.extend_from_slice(by_op(access, " R", " W"));
+    })
+}
+
+pub fn ramulator2(job: &Job, out: &mut Stream) -> Result<Trust> {
+    lines(job, out, |line, access| {
+        line.extend_from_slice(by_op(access, "LD ", "ST "));
+        digits::hexadecimal(line, access.paddr().0);
+    })
+}
+
+#[inline]
+fn by_op(access: &Access, read: &'static str, write: &'static str) -> &'static [u8] {
+    if access.op() == Op::Read { read.as_bytes() } else { write.as_bytes() }
+}
+
+fn lines(job: &Job, out: &mut Stream, line: impl Fn(&mut Vec<u8>, &Access)) -> Result<Trust> {
+    let mut text = Vec::new();
+    job.visit(Needs::default(), |batch| {
+        text.clear();
+        for access in batch.accesses {
+            line(&mut text, access);
+            text.push(b'\n');
+        }
+        Ok(out.write_all(&text)?)
+    })
+}
