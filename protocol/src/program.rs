@@ -1,1 +1,196 @@
 //! The shared memory through which a traced program hands events to the daemon.
+//!
+//! A thread sends a [`Request`] to the daemon's datagram socket, and gets a [`Grant`] with a sealed
+//! memory file that nobody else has. It maps the file and closes every descriptor. The file holds a
+//! [`Header`], a ring of words, and scratch space that the daemon never reads. A record in the ring
+//! is a [`Tag`], a time and the words of its [`Kind`].
+
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+/// Programs carry `hmtt-api` for years: a daemon must go on serving every version that was released.
+pub const VERSION: u64 = u64::from_le_bytes(*b"hmtt\0\0\0\x01");
+/// Names the daemon's socket, in the abstract namespace.
+pub const SOCKET_VARIABLE: &CStr = c"HMTT_SOCKET";
+pub const DEFAULT_SOCKET: &CStr = c"hmtt";
+pub const RING_FILE: &CStr = c"hmtt-ring";
+pub const SHIM_FILE: &str = "libhmtt_preload.so";
+
+pub const MIN_RING_WORDS: u32 = 1 << 11;
+pub const MAX_RING_WORDS: u32 = 1 << 25;
+pub const SCRATCH_SIZE: usize = 5 << 20;
+pub const MAX_FRAMES: usize = 64;
+pub const MAX_MODULES: usize = 255;
+/// Longer names are cut.
+pub const MAX_TEXT: usize = 1024;
+/// A thread numbers its stacks from 1 up to this, and then starts again. 0 is the empty stack.
+pub const MAX_STACKS: u32 = (1 << 16) - 1;
+/// A frame is a return address, with its module's number, or 0, in the bits from here on.
+pub const MODULE_SHIFT: u32 = 48;
+
+/// Whether a mapping of this name is the tracer's own, in whichever process it lies.
+pub fn is_tracer_mapping(name: &str) -> bool {
+    let file = name.rsplit(['/', ':']).next().unwrap_or(name).trim_end_matches(" (deleted)");
+    file == SHIM_FILE || file.as_bytes() == RING_FILE.to_bytes()
+}
+
+/// The size of a ring's memory file.
+pub const fn file_size(ring_words: u32) -> usize {
+    size_of::<Header>() + ring_words as usize * 8 + SCRATCH_SIZE
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Request {
+    pub version: u64,
+    /// One of the constants of this type.
+    pub wish: u32,
+    /// As the process itself sees it, which tells the daemon of a pid namespace.
+    pub pid: u32,
+    pub ring: u64,
+}
+
+impl Request {
+    pub const RING: u32 = 0;
+    /// A marker stream for `ring`. The answer carries the window's file.
+    pub const STREAM: u32 = 1;
+    /// A ring is filling up. There is no answer.
+    pub const DRAIN: u32 = 2;
+}
+
+/// The answer to a request. It is a refusal unless a file comes with it.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Grant {
+    pub ring: u64,
+    /// A power of two.
+    pub ring_words: u32,
+    /// The constants of this type that apply.
+    pub flags: u32,
+    pub stream: u64,
+    pub first_sequence: u64,
+    /// Where the stream lies in the window's file.
+    pub stream_offset: u64,
+    pub window: crate::MarkerWindow,
+}
+
+impl Grant {
+    /// Times are readings of the time-stamp counter, not of `CLOCK_MONOTONIC`.
+    pub const TSC: u32 = 1 << 0;
+    pub const MARKERS: u32 = 1 << 1;
+    pub const EXACT_HEAP: u32 = 1 << 2;
+    pub const EXACT_LOCKS: u32 = 1 << 3;
+    pub const EXACT_FUNCTIONS: u32 = 1 << 4;
+}
+
+/// Keeps what the two sides write on lines that no prefetcher fetches together.
+#[repr(C, align(128))]
+pub struct Apart<T>(pub T);
+
+/// `head` and `tail` count words, and wrap.
+#[repr(C)]
+pub struct Header {
+    pub head: Apart<AtomicU32>,
+    pub tail: Apart<AtomicU32>,
+    /// Events of the process that found no room, or no ring.
+    pub dropped: AtomicU64,
+    /// Not 0 once the daemon reads no more.
+    pub closed: AtomicU32,
+}
+
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// What a record says, and in which words. A text comes last, padded with NULs.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u8)]
+        pub enum Kind { $($(#[$doc])* $name,)* }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+        }
+    };
+}
+
+kinds! {
+    /// The records from here on are those of thread `number`.
+    Thread,
+    /// Defines module `number`: an address less its file offset, and the path.
+    Module,
+    /// Defines stack `number`: its frames.
+    Stack,
+    /// Address and size, at stack `number`. `detail` is `HEAP`, `MMAP` or `POOL`.
+    Alloc,
+    /// Address, and for `MMAP` the size.
+    Free,
+    /// Like `Alloc`, but takes back the last `Free`, whose `realloc` or `mremap` failed.
+    Restore,
+    /// Address, at stack `number`; if the thread waited, for how long and for which thread or 0.
+    /// `detail` is one of `MUTEX` to `CONDITION`.
+    Lock,
+    /// Address.
+    Unlock,
+    /// Address, size, text.
+    NameRange,
+    /// Address, size, text.
+    Sensitive,
+    /// Text.
+    RegionBegin,
+    RegionEnd,
+    /// The function is stack `number`.
+    FunctionEnter,
+    FunctionExit,
+    /// Value.
+    Tag,
+    /// Message, bytes, text.
+    Send,
+    /// Message, bytes, text.
+    Receive,
+    CardStart,
+    CardPause,
+    CardStop,
+}
+
+/// The values of [`Tag::detail`].
+pub mod detail {
+    pub const HEAP: u8 = 0;
+    pub const MMAP: u8 = 1;
+    pub const POOL: u8 = 2;
+
+    pub const MUTEX: u8 = 0;
+    pub const READ: u8 = 1;
+    pub const WRITE: u8 = 2;
+    pub const SPIN: u8 = 3;
+    pub const CONDITION: u8 = 4;
+}
+
+/// The first word of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag {
+    pub kind: Kind,
+    pub detail: u8,
+    /// The record has the next marker of the ring's stream.
+    pub marked: bool,
+    /// How many words follow the time.
+    pub words: u8,
+    pub number: u32,
+}
+
+impl Tag {
+    #[inline]
+    pub const fn new(kind: Kind, detail: u8, number: u32) -> Self {
+        Self { kind, detail, marked: false, words: 0, number }
+    }
+
+    #[inline]
+    pub const fn to_word(self) -> u64 {
+        let low = [self.kind as u8, self.detail, self.marked as u8, self.words];
+        u32::from_le_bytes(low) as u64 | (self.number as u64) << 32
+    }
+
+    #[inline]
+    pub fn from_word(word: u64) -> Option<Self> {
+        let [kind, detail, marked, words] = (word as u32).to_le_bytes();
+        let kind = *Kind::ALL.get(kind as usize)?;
+        Some(Self { kind, detail, marked: marked != 0, words, number: (word >> 32) as u32 })
+    }
+}

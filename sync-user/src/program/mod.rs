@@ -1,1 +1,239 @@
-//! Events from inside programs.
+//! Events from inside programs: the daemon's side of the shim and of `hmtt-api`.
+//!
+//! [`Programs`] hands each thread a ring and turns what it finds there into events. It trusts a
+//! ring for nothing but that process's own story. [`Symbolizer`] gives their stacks names.
+
+mod clock;
+mod decode;
+mod definitions;
+mod departures;
+mod ring;
+mod shim;
+mod site;
+mod socket;
+mod streams;
+mod symbolizer;
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use hmtt_protocol::event::{Body, Event, KernelEvent};
+use hmtt_protocol::program::{self, Grant, Request};
+use hmtt_protocol::{MarkerWindow, Nanos};
+
+pub use definitions::{next_name_id, next_stack_id};
+pub use shim::{install_shim, why_no_shim};
+pub use symbolizer::Symbolizer;
+
+use crate::Source;
+use clock::Clock;
+use decode::Decoder;
+use definitions::Definitions;
+use departures::Departures;
+use ring::Ring;
+use socket::{Caller, Socket};
+use streams::Streams;
+
+/// So that a flood of requests cannot keep the daemon from its other work.
+const REQUESTS_PER_POLL: usize = 256;
+/// Half of the mappings that the kernel lets a process have by default.
+const MAX_RINGS: usize = 32_000;
+
+pub struct Settings {
+    /// What to preload into spawned commands. `hmtt-api` works without it.
+    pub shim: Option<PathBuf>,
+    pub exact: Exact,
+    pub markers: Option<ThreadMarkers>,
+    /// Bytes in each thread's ring, rounded up to a power of two.
+    pub buffer: u64,
+    /// Whether programs that the daemon did not start can find it.
+    pub by_hand: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { shim: None, exact: Exact::default(), markers: None, buffer: 2 << 20, by_hand: false }
+    }
+}
+
+/// Which frequent events get markers of their own. Regions and tags always do.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Exact {
+    pub heap: bool,
+    pub locks: bool,
+    pub functions: bool,
+}
+
+pub struct ThreadMarkers {
+    pub window: MarkerWindow,
+    /// Open for reading only, since traced programs get it.
+    pub file: File,
+    /// Where the threads' half of the window starts in `file`.
+    pub offset: u64,
+}
+
+pub struct Programs {
+    socket: Socket,
+    shim: Option<PathBuf>,
+    /// What every ring is granted.
+    terms: Grant,
+    streams: Option<Streams>,
+    /// By the number under which `departures` knows them.
+    rings: BTreeMap<i32, (Ring, Decoder)>,
+    departures: Departures,
+    clock: Clock,
+    definitions: Definitions,
+    notices: Vec<String>,
+    last_poll: Nanos,
+}
+
+impl Programs {
+    pub fn listen(settings: Settings) -> io::Result<Self> {
+        let Settings { shim, exact, markers, buffer, by_hand } = settings;
+        let socket = Socket::bind(by_hand)?;
+        let mut notices = Vec::new();
+        if by_hand && socket.name().as_bytes() != program::DEFAULT_SOCKET.to_bytes() {
+            notices.push(format!(
+                "another daemon serves programs that are started by hand: \
+                 set HMTT_SOCKET={} for those that this one is to record",
+                socket.name()
+            ));
+        }
+        let clock = Clock::new();
+        let flags = [
+            (clock.is_tsc(), Grant::TSC),
+            (markers.is_some(), Grant::MARKERS),
+            (exact.heap, Grant::EXACT_HEAP),
+            (exact.locks, Grant::EXACT_LOCKS),
+            (exact.functions, Grant::EXACT_FUNCTIONS),
+        ];
+        let words =
+            (buffer / 8).clamp(program::MIN_RING_WORDS.into(), program::MAX_RING_WORDS.into());
+        let terms = Grant {
+            ring_words: words.next_power_of_two() as u32,
+            flags: flags.iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum(),
+            ..Grant::default()
+        };
+        Ok(Self {
+            socket,
+            shim,
+            terms,
+            streams: markers.map(Streams::new),
+            rings: BTreeMap::new(),
+            departures: Departures::new()?,
+            last_poll: clock.latest(),
+            clock,
+            definitions: Definitions::default(),
+            notices,
+        })
+    }
+
+    fn answer_requests(&mut self) {
+        for _ in 0..REQUESTS_PER_POLL {
+            let Some((caller, request)) = self.socket.receive() else { return };
+            let outcome = match request {
+                Some(Request { version: program::VERSION, wish, pid, ring }) => match wish {
+                    Request::RING => self.grant_ring(&caller, pid),
+                    Request::STREAM => self.grant_stream(&caller, ring),
+                    _ => Ok(()),
+                },
+                _ => Err(io::Error::other("its hmtt-api is newer than this hmtt")),
+            };
+            if let Err(cause) = outcome {
+                // If the refusal does not arrive either, the caller gives up by itself.
+                caller.answer(&Grant::default(), None).ok();
+                self.notices.push(format!("process {} is not fully traced: {cause}", caller.pid));
+            }
+        }
+    }
+
+    fn grant_ring(&mut self, caller: &Caller, own_pid: u32) -> io::Result<()> {
+        if self.rings.len() >= MAX_RINGS {
+            return Err(io::Error::other(format!("{MAX_RINGS} threads are traced already")));
+        }
+        let (ring, file) = Ring::create(self.terms.ring_words)?;
+        let number = self.departures.watch(&file)?;
+        self.rings.insert(number, (ring, Decoder::new(caller.pid, own_pid)));
+        caller.answer(&Grant { ring: number as u64, ..self.terms }, Some(file.as_fd()))
+    }
+
+    fn grant_stream(&mut self, caller: &Caller, ring: u64) -> io::Result<()> {
+        let decoder = self.rings.get_mut(&(ring as i32)).map(|(_, decoder)| decoder);
+        let decoder = decoder.filter(|it| it.pid() == caller.pid && it.next_mark.is_none());
+        let (Some(decoder), Some(streams)) = (decoder, &mut self.streams) else {
+            return Err(io::Error::other("it asked for a marker stream that it cannot have"));
+        };
+        let (mark, grant) = streams.lend().ok_or_else(|| {
+            io::Error::other("the marker window has no stream left, so a thread is placed by time")
+        })?;
+        decoder.next_mark = Some(mark);
+        caller.answer(&grant, Some(streams.file()))
+    }
+
+    fn drain(&mut self, now: Nanos, events: &mut Vec<Event>) {
+        // In this order, a departed thread's last record is seen, and no record is from the future.
+        let mut finished = self.departures.take();
+        self.rings.values_mut().for_each(|(ring, _)| ring.look());
+        self.clock.calibrate();
+        self.definitions.since = self.last_poll;
+        for (number, (ring, decoder)) in &mut self.rings {
+            let intact = decoder.drain(ring, &self.clock, &mut self.definitions, events);
+            let lost = ring.take_dropped().saturating_add(u64::from(!intact));
+            if lost > 0 {
+                events.push(decoder.loss(lost, self.last_poll, self.clock.latest()));
+            }
+            if !intact {
+                let pid = decoder.pid();
+                self.notices.push(format!("process {pid} overwrote its event buffer"));
+                finished.push(*number);
+            }
+        }
+        for (_, decoder) in finished.iter().filter_map(|number| self.rings.remove(number)) {
+            if let (Some(mark), Some(streams)) = (decoder.next_mark, &mut self.streams) {
+                streams.take_back(mark);
+            }
+        }
+        self.last_poll = now;
+    }
+
+    fn give_notices(&mut self, time: Nanos, events: &mut Vec<Event>) {
+        self.notices.dedup();
+        for text in self.notices.drain(..) {
+            log::warn!("{text}");
+            let body = Body::Kernel(KernelEvent::Notice { text });
+            events.push(Event { time, span: Nanos(0), pid: 0, tid: 0, mark: None, body });
+        }
+    }
+}
+
+impl Source for Programs {
+    fn poll(&mut self, now: Nanos, events: &mut Vec<Event>) {
+        // Draining first frees the streams of processes that have ended.
+        self.drain(now, events);
+        self.answer_requests();
+        self.give_notices(now, events);
+    }
+
+    fn finish(&mut self, now: Nanos, events: &mut Vec<Event>) {
+        self.drain(now, events);
+        self.rings.clear();
+        self.give_notices(now, events);
+    }
+
+    fn prepare(&mut self, command: &mut Command) {
+        command.env(OsStr::from_bytes(program::SOCKET_VARIABLE.to_bytes()), self.socket.name());
+        if let Some(shim) = &self.shim {
+            self.notices.extend(shim::preload(shim, command));
+        }
+    }
+
+    fn wake(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.socket.as_fd())
+    }
+}

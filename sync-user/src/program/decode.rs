@@ -1,0 +1,271 @@
+//! Turns one ring's records into events.
+
+use std::fs;
+
+use hmtt_protocol::event::{Allocator, Body, CardRequest, Event, LockKind, ProgramEvent, StackId};
+use hmtt_protocol::program::{
+    Kind, MAX_FRAMES, MAX_MODULES, MAX_STACKS, MODULE_SHIFT, Tag, detail,
+};
+use hmtt_protocol::{Mark, Nanos, VirtAddr};
+use rustc_hash::FxHashMap;
+
+use super::clock::Clock;
+use super::definitions::{Definitions, Frame};
+use super::ring::{Corrupt, Ring};
+
+/// No address space is larger, so ranges are cut here and their ends cannot overflow.
+const ADDRESS_LIMIT: u64 = 1 << 57;
+
+pub struct Decoder {
+    pid: u32,
+    tid: u32,
+    /// In a pid namespace of the process's own: the daemon's number for each of its threads.
+    threads: Option<FxHashMap<u32, u32>>,
+    /// What to put before a path of the process, if it sees other files than the daemon.
+    root: String,
+    /// By the ring's own numbers. A module is its number in the definitions, and its bias.
+    modules: Vec<(usize, u64)>,
+    stacks: Vec<StackId>,
+    last_time: Nanos,
+    pub next_mark: Option<Mark>,
+}
+
+struct Context<'a> {
+    clock: &'a Clock,
+    definitions: &'a mut Definitions,
+    events: &'a mut Vec<Event>,
+}
+
+impl Decoder {
+    pub fn new(pid: u32, own_pid: u32) -> Self {
+        let view = |of: &str| {
+            ["ns/mnt", "root"].map(|link| fs::read_link(format!("/proc/{of}/{link}")).ok())
+        };
+        let theirs = view(&pid.to_string());
+        let elsewhere = theirs[0].is_some() && theirs != view("self");
+        Self {
+            pid,
+            tid: pid,
+            threads: (pid != own_pid).then(FxHashMap::default),
+            root: if elsewhere { format!("/proc/{pid}/root") } else { String::new() },
+            modules: Vec::new(),
+            stacks: Vec::new(),
+            last_time: Nanos(0),
+            next_mark: None,
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    pub fn loss(&self, count: u64, since: Nanos, time: Nanos) -> Event {
+        let (span, body) = (Nanos(time.0.saturating_sub(since.0)), ProgramEvent::Loss { count });
+        Event { time, span, pid: self.pid, tid: self.tid, mark: None, body: Body::Program(body) }
+    }
+
+    /// Returns whether the ring is intact.
+    pub fn drain(
+        &mut self,
+        ring: &mut Ring,
+        clock: &Clock,
+        definitions: &mut Definitions,
+        events: &mut Vec<Event>,
+    ) -> bool {
+        if ring.is_empty() {
+            return true;
+        }
+        self.last_time = self.last_time.max(definitions.since);
+        let outcome = self.read(ring, &mut Context { clock, definitions, events });
+        ring.release();
+        outcome.is_ok()
+    }
+
+    fn read(&mut self, ring: &mut Ring, context: &mut Context) -> Result<(), Corrupt> {
+        let mut words = [0; _];
+        // Where the last record's event lies, if it is a `Free` that can still be taken back.
+        let mut last_free = None;
+        while let Some((tag, stamp)) = ring.next(&mut words)? {
+            let Some(event) = self.decode(tag, &words[..tag.words.into()], context)? else {
+                continue;
+            };
+            let free = last_free.take();
+            if let (Kind::Restore, false, Some(free)) = (tag.kind, tag.marked, free) {
+                context.events.remove(free);
+                continue;
+            }
+            let mut mark = None;
+            if tag.marked {
+                let next = self.next_mark.as_mut().ok_or(Corrupt)?;
+                mark = Some(*next);
+                next.sequence += 1;
+            } else if tag.kind == Kind::Free {
+                last_free = Some(context.events.len());
+            }
+            self.last_time = self.last_time.max(context.clock.time(stamp));
+            let Self { last_time: time, pid, tid, .. } = *self;
+            let body = Body::Program(event);
+            context.events.push(Event { time, span: Nanos(0), pid, tid, mark, body });
+        }
+        Ok(())
+    }
+
+    /// `None` for a record that only defines something.
+    #[inline]
+    fn decode(
+        &mut self,
+        tag: Tag,
+        words: &[u64],
+        context: &mut Context,
+    ) -> Result<Option<ProgramEvent>, Corrupt> {
+        Ok(Some(match (tag.kind, words) {
+            (Kind::Alloc | Kind::Restore, &[address, size]) => {
+                let ((vaddr, size), stack) = (range(address, size), self.stack(tag, context)?);
+                ProgramEvent::Alloc { vaddr, size, stack, allocator: allocator(tag)? }
+            }
+            (Kind::Free, &[address, ref size @ ..]) => {
+                let (vaddr, size) = range(address, size.first().copied().unwrap_or(0));
+                ProgramEvent::Free { vaddr, size, allocator: allocator(tag)? }
+            }
+            (Kind::Lock, &[address, ref wait @ ..]) => {
+                let (wait_ns, holder) = match *wait {
+                    [ticks, holder] => {
+                        (context.clock.duration(ticks).max(1), self.thread(holder as u32))
+                    }
+                    _ => (0, None),
+                };
+                let (kind, stack) = (lock_kind(tag)?, self.stack(tag, context)?);
+                ProgramEvent::Lock { vaddr: VirtAddr(address), kind, wait_ns, holder, stack }
+            }
+            (Kind::Unlock, &[address]) => ProgramEvent::Unlock { vaddr: VirtAddr(address) },
+            (Kind::FunctionEnter, []) => {
+                ProgramEvent::FunctionEnter { function: self.stack(tag, context)? }
+            }
+            (Kind::FunctionExit, []) => ProgramEvent::FunctionExit,
+            _ => return self.decode_rare(tag, words, context),
+        }))
+    }
+
+    #[inline(never)]
+    fn decode_rare(
+        &mut self,
+        tag: Tag,
+        words: &[u64],
+        context: &mut Context,
+    ) -> Result<Option<ProgramEvent>, Corrupt> {
+        let mut name = |words| context.definitions.name(&text(words), context.events);
+        Ok(Some(match (tag.kind, words) {
+            (Kind::NameRange, &[address, size, ref text @ ..]) => {
+                let (vaddr, size) = range(address, size);
+                ProgramEvent::NameRange { vaddr, size, name: name(text) }
+            }
+            (Kind::Sensitive, &[address, size, ref text @ ..]) => {
+                let (vaddr, size) = range(address, size);
+                ProgramEvent::Sensitive { vaddr, size, name: name(text) }
+            }
+            (Kind::RegionBegin, text) => ProgramEvent::RegionBegin { name: name(text) },
+            (Kind::RegionEnd, []) => ProgramEvent::RegionEnd,
+            (Kind::Tag, &[value]) => ProgramEvent::Tag { value },
+            (Kind::Send, &[message, bytes, ref text @ ..]) => {
+                ProgramEvent::Send { channel: name(text), message, bytes }
+            }
+            (Kind::Receive, &[message, bytes, ref text @ ..]) => {
+                ProgramEvent::Receive { channel: name(text), message, bytes }
+            }
+            (Kind::CardStart, []) => ProgramEvent::Card(CardRequest::Start),
+            (Kind::CardPause, []) => ProgramEvent::Card(CardRequest::Pause),
+            (Kind::CardStop, []) => ProgramEvent::Card(CardRequest::Stop),
+            _ => return self.define(tag, words, context).map(|()| None),
+        }))
+    }
+
+    fn define(&mut self, tag: Tag, words: &[u64], context: &mut Context) -> Result<(), Corrupt> {
+        match (tag.kind, words) {
+            (Kind::Thread, []) => self.tid = self.thread(tag.number).unwrap_or(0),
+            (Kind::Module, &[bias, ref path @ ..]) if tag.number as usize <= MAX_MODULES => {
+                let path = format!("{}{}", self.root, String::from_utf8_lossy(&text(path)));
+                renumber(&mut self.modules, tag.number, (context.definitions.module(path), bias))?;
+            }
+            (Kind::Stack, frames) if frames.len() <= MAX_FRAMES && tag.number <= MAX_STACKS => {
+                let frames: Vec<Frame> = frames.iter().map(|word| self.frame(*word)).collect();
+                let stack = context.definitions.stack(&frames, context.events);
+                renumber(&mut self.stacks, tag.number, stack)?;
+            }
+            _ => return Err(Corrupt),
+        }
+        Ok(())
+    }
+
+    fn frame(&self, word: u64) -> Frame {
+        let address = word & ((1 << MODULE_SHIFT) - 1);
+        match self.modules.get(((word >> MODULE_SHIFT) as usize).wrapping_sub(1)) {
+            // The call is the instruction before the one that it returns to.
+            Some(&(module, bias)) => {
+                let file_offset = address.wrapping_sub(bias).wrapping_sub(1);
+                Frame { address, module: Some(module), file_offset }
+            }
+            None => Frame { address, module: None, file_offset: 0 },
+        }
+    }
+
+    #[inline]
+    fn stack(&self, tag: Tag, context: &mut Context) -> Result<StackId, Corrupt> {
+        match tag.number.checked_sub(1) {
+            Some(index) => self.stacks.get(index as usize).copied().ok_or(Corrupt),
+            None => Ok(context.definitions.stack(&[], context.events)),
+        }
+    }
+
+    /// The daemon's number for a thread that the process calls `own`.
+    fn thread(&mut self, own: u32) -> Option<u32> {
+        let Some(threads) = self.threads.as_mut().filter(|_| own != 0) else {
+            return (own != 0).then_some(own);
+        };
+        if !threads.contains_key(&own) {
+            let tasks = procfs::process::Process::new(self.pid as i32).and_then(|it| it.tasks());
+            let numbers = tasks.into_iter().flatten().flatten().filter_map(|task| {
+                Some((*task.status().ok()?.nspid?.last()? as u32, task.tid as u32))
+            });
+            threads.extend(numbers);
+        }
+        // One that has ended is not looked for again.
+        Some(*threads.entry(own).or_insert(0)).filter(|tid| *tid != 0)
+    }
+}
+
+/// A ring numbers its definitions from 1, and starts again when it forgets them.
+fn renumber<T>(table: &mut Vec<T>, number: u32, value: T) -> Result<(), Corrupt> {
+    let index = (number as usize).checked_sub(1).filter(|index| *index <= table.len());
+    table.truncate(index.ok_or(Corrupt)?);
+    table.push(value);
+    Ok(())
+}
+
+fn text(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).take_while(|byte| *byte != 0).collect()
+}
+
+fn range(address: u64, size: u64) -> (VirtAddr, u64) {
+    let address = address.min(ADDRESS_LIMIT);
+    (VirtAddr(address), size.min(ADDRESS_LIMIT - address))
+}
+
+fn allocator(tag: Tag) -> Result<Allocator, Corrupt> {
+    match tag.detail {
+        detail::HEAP => Ok(Allocator::Heap),
+        detail::MMAP => Ok(Allocator::Mmap),
+        detail::POOL => Ok(Allocator::Pool),
+        _ => Err(Corrupt),
+    }
+}
+
+fn lock_kind(tag: Tag) -> Result<LockKind, Corrupt> {
+    match tag.detail {
+        detail::MUTEX => Ok(LockKind::Mutex),
+        detail::READ => Ok(LockKind::Read),
+        detail::WRITE => Ok(LockKind::Write),
+        detail::SPIN => Ok(LockKind::Spin),
+        detail::CONDITION => Ok(LockKind::Condition),
+        _ => Err(Corrupt),
+    }
+}

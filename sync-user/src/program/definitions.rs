@@ -1,0 +1,77 @@
+//! Numbers stacks and names across the capture, and defines each just before its first use.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use hmtt_protocol::event::{Body, Event, NameId, ProgramEvent, StackFrame, StackId};
+use hmtt_protocol::{Nanos, VirtAddr};
+use rustc_hash::FxHashMap;
+
+pub fn next_stack_id() -> StackId {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    StackId(NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+pub fn next_name_id() -> NameId {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    NameId(NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub address: u64,
+    /// From [`Definitions::module`].
+    pub module: Option<usize>,
+    pub file_offset: u64,
+}
+
+#[derive(Default)]
+pub struct Definitions {
+    paths: Vec<String>,
+    modules: FxHashMap<String, usize>,
+    stacks: FxHashMap<Box<[Frame]>, StackId>,
+    names: FxHashMap<Box<[u8]>, NameId>,
+    /// Rings are drained one after another, so a later one may hold an earlier use. All that a poll
+    /// defines is therefore dated to when the poll's records begin.
+    pub since: Nanos,
+}
+
+impl Definitions {
+    pub fn module(&mut self, path: String) -> usize {
+        *self.modules.entry(path).or_insert_with_key(|path| {
+            self.paths.push(path.clone());
+            self.paths.len() - 1
+        })
+    }
+
+    pub fn stack(&mut self, frames: &[Frame], events: &mut Vec<Event>) -> StackId {
+        if let Some(stack) = self.stacks.get(frames) {
+            return *stack;
+        }
+        let stack = next_stack_id();
+        self.stacks.insert(frames.into(), stack);
+        let frames = frames.iter().map(|frame| StackFrame {
+            address: VirtAddr(frame.address),
+            module: frame.module.map_or_else(String::new, |module| self.paths[module].clone()),
+            file_offset: frame.file_offset,
+            ..StackFrame::default()
+        });
+        events.push(self.event(ProgramEvent::Stack { stack, frames: frames.collect(), site: 0 }));
+        stack
+    }
+
+    pub fn name(&mut self, text: &[u8], events: &mut Vec<Event>) -> NameId {
+        if let Some(name) = self.names.get(text) {
+            return *name;
+        }
+        let name = next_name_id();
+        self.names.insert(text.into(), name);
+        let text = String::from_utf8_lossy(text).into_owned();
+        events.push(self.event(ProgramEvent::Name { name, text }));
+        name
+    }
+
+    fn event(&self, definition: ProgramEvent) -> Event {
+        let body = Body::Program(definition);
+        Event { time: self.since, span: Nanos(0), pid: 0, tid: 0, mark: None, body }
+    }
+}

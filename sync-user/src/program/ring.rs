@@ -1,0 +1,107 @@
+//! The daemon's end of one ring. The program can write anything there at any time, so every word is
+//! read once, atomically, and no position is taken from it unchecked.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use hmtt_protocol::program::{self, Header, Tag};
+use memmap2::{MmapOptions, MmapRaw};
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+/// Room for the words of any record.
+pub type Words = [u64; u8::MAX as usize];
+
+pub struct Ring {
+    memory: MmapRaw,
+    capacity: u32,
+    head: u32,
+    tail: u32,
+    dropped: u64,
+}
+
+pub struct Corrupt;
+
+impl Ring {
+    /// Also returns the file for the program, opened apart from the one that the daemon maps.
+    pub fn create(capacity: u32) -> io::Result<(Self, File)> {
+        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+        let own = File::from(memfd_create(program::RING_FILE, flags)?);
+        own.set_len(program::file_size(capacity) as u64)?;
+        own.set_permissions(Permissions::from_mode(0o600))?;
+        // A file that shrank would kill the daemon with SIGBUS.
+        let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+        fcntl(&own, FcntlArg::F_ADD_SEALS(seals))?;
+        let length = program::file_size(capacity) - program::SCRATCH_SIZE;
+        let memory = MmapOptions::new().len(length).map_raw(&own)?;
+        // Or a child of the daemon would hold every ring until its `exec`.
+        memory.advise(memmap2::Advice::DontFork)?;
+        let path = format!("/proc/self/fd/{}", own.as_raw_fd());
+        let theirs = File::options().read(true).write(true).open(path)?;
+        Ok((Self { memory, capacity, head: 0, tail: 0, dropped: 0 }, theirs))
+    }
+
+    fn header(&self) -> &Header {
+        // SAFETY: the mapping starts with a header, which is atomics that any bytes are valid for.
+        unsafe { &*self.memory.as_ptr().cast() }
+    }
+
+    #[inline]
+    fn word(&self, ahead: u32) -> u64 {
+        let index = self.tail.wrapping_add(ahead) & (self.capacity - 1);
+        // SAFETY: `capacity` aligned words follow the header, and the index is below that.
+        unsafe {
+            let words = self.memory.as_ptr().add(size_of::<Header>()).cast::<AtomicU64>();
+            (*words.add(index as usize)).load(Ordering::Relaxed)
+        }
+    }
+
+    /// Takes in the records that have been written so far.
+    pub fn look(&mut self) {
+        self.head = self.header().head.0.load(Ordering::Acquire);
+    }
+
+    /// The next record's tag and time stamp, with its words in `words`.
+    #[inline]
+    pub fn next(&mut self, words: &mut Words) -> Result<Option<(Tag, u64)>, Corrupt> {
+        let waiting = self.head.wrapping_sub(self.tail);
+        if waiting == 0 {
+            return Ok(None);
+        }
+        let tag = Tag::from_word(self.word(0)).ok_or(Corrupt)?;
+        let length = 2 + u32::from(tag.words);
+        if waiting < length || waiting > self.capacity {
+            return Err(Corrupt);
+        }
+        for (word, ahead) in words.iter_mut().zip(2..length) {
+            *word = self.word(ahead);
+        }
+        let stamp = self.word(1);
+        self.tail = self.tail.wrapping_add(length);
+        Ok(Some((tag, stamp)))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.head == self.tail
+    }
+
+    /// Gives the program back the room of the records that were read.
+    pub fn release(&self) {
+        self.header().tail.0.store(self.tail, Ordering::Release);
+    }
+
+    pub fn take_dropped(&mut self) -> u64 {
+        let total = self.header().dropped.load(Ordering::Relaxed);
+        // The bound keeps a wild count from overflowing a capture's sum.
+        total.wrapping_sub(std::mem::replace(&mut self.dropped, total)).min(u32::MAX.into())
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        self.header().closed.store(1, Ordering::Relaxed);
+    }
+}

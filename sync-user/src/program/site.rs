@@ -1,0 +1,113 @@
+//! Picks a stack's site: the first caller outside the allocator, the lock and their wrappers.
+
+use hmtt_protocol::event::StackFrame;
+
+/// Libraries whose callers say more than they do, as with `strdup` or `std::string`.
+const RUNTIMES: &[&str] = &[
+    "libc.so",
+    "libstdc++.so",
+    "libc++.so",
+    "libc++abi.so",
+    "libjemalloc",
+    "libtcmalloc",
+    "libmimalloc",
+    "libhmtt_",
+];
+
+/// The standard libraries of C++ and Rust, which are compiled into programs, and our own.
+const NAMESPACES: &[&str] = &[
+    "std::",
+    "__gnu_cxx::",
+    "alloc::",
+    "core::",
+    "hashbrown::",
+    "__rustc::",
+    "hmtt_api::",
+    "hmtt_runtime::",
+];
+
+const PREFIXES: &[&str] = &[
+    "operator new",
+    "__rust_",
+    "__rdl_",
+    "__rg_",
+    "__gthread_",
+    "hmtt_pool_",
+    "PyMem_",
+    "_PyMem_",
+    "g_malloc",
+    "g_realloc",
+];
+
+/// How wrappers are named, as `xmalloc`, `sqlite3Malloc` and `os::malloc` are; in any letter case.
+const SUFFIXES: &[&str] = &[
+    "malloc",
+    "calloc",
+    "realloc",
+    "reallocarray",
+    "memalign",
+    "aligned_alloc",
+    "strdup",
+    "strndup",
+];
+
+pub fn site(frames: &[StackFrame]) -> u16 {
+    let outermost = frames.len().saturating_sub(1);
+    frames.iter().position(|frame| !is_wrapper(frame)).unwrap_or(outermost) as u16
+}
+
+fn is_wrapper(frame: &StackFrame) -> bool {
+    let library = frame.module.rsplit('/').next().unwrap_or_default();
+    // Inlined functions may have only their short names, but their source gives them away.
+    let is_standard = |(file, _): &(String, u32)| {
+        file.contains("/include/c++/")
+            || file.starts_with("/rustc/")
+            || file.starts_with("/rust/deps/")
+    };
+    RUNTIMES.iter().any(|runtime| library.starts_with(runtime))
+        || frame.source.as_ref().is_some_and(is_standard)
+        || frame.function.as_deref().is_some_and(is_wrapper_name)
+}
+
+fn is_wrapper_name(function: &str) -> bool {
+    // Rust writes a trait's method as `<Type as Trait>::method`, and C++ may put a type first.
+    let path = function.trim_start_matches('<').split(['(', '<']).next().unwrap_or_default();
+    let name =
+        if function.starts_with('<') { path.split(' ').next() } else { path.rsplit(' ').next() };
+    let name = name.unwrap_or_default();
+    // The compiler's clones are named like `xmalloc.part.0`.
+    let plain = name.split('.').next().unwrap_or_default().to_ascii_lowercase();
+    NAMESPACES.iter().any(|namespace| name.starts_with(namespace))
+        || PREFIXES.iter().any(|prefix| function.starts_with(prefix))
+        || SUFFIXES.iter().any(|suffix| plain.ends_with(suffix))
+        || function.contains(" as core::alloc::")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_wrapper_name;
+
+    #[test]
+    fn wrappers_are_told_from_their_callers_by_name() {
+        for wrapper in [
+            "operator new[](unsigned long)",
+            "xmalloc.part.0",
+            "sqlite3Malloc",
+            "os::malloc(unsigned long, MEMFLAGS)",
+            "void std::vector<int, std::allocator<int> >::_M_realloc_insert<int>(int&&)",
+            "<alloc::vec::Vec<T> as core::clone::Clone>::clone",
+            "<app::Counting as core::alloc::global::GlobalAlloc>::alloc",
+        ] {
+            assert!(is_wrapper_name(wrapper), "{wrapper}");
+        }
+        for caller in [
+            "main",
+            "test_malloc_speed",
+            "load(std::vector<int, std::allocator<int> > const&)",
+            "<app::Grid as core::clone::Clone>::clone",
+            "app::alloc::grid",
+        ] {
+            assert!(!is_wrapper_name(caller), "{caller}");
+        }
+    }
+}
