@@ -27,6 +27,7 @@ fn lint(path: &OsString) -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
     let clippy = ["clippy", "--release", "--workspace", "--all-targets", "--", "--deny=warnings"];
     run(cargo().args(clippy))?;
+    crate::ebpf::lint()?;
     run(Command::new("shellcheck").args(tracked(&["*.sh", ".ci/run"])?))?;
     let python_tool = |name: &str| {
         let mut tool = Command::new(name);

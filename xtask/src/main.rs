@@ -3,6 +3,7 @@
 mod bench;
 mod checks;
 mod demo;
+mod ebpf;
 mod install;
 mod shell;
 
@@ -15,6 +16,8 @@ enum Task {
     Demo,
     /// Run the linters and all tests
     Test,
+    /// Rebuild the kernel hooks' object, after a change to their source
+    Ebpf,
     /// Measure speed and memory beside peers
     Bench {
         /// Which benchmarks; all by default
@@ -27,6 +30,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo => demo::show(),
         Task::Test => checks::run_all(),
+        Task::Ebpf => ebpf::build(),
         Task::Bench { names } => bench::run(&names),
     }
 }

@@ -1,1 +1,0 @@
-//! Records that the kernel hooks hand to the daemon.

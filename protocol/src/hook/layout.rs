@@ -1,0 +1,78 @@
+//! Where the running kernel keeps the fields that the hooks read.
+
+macro_rules! layout {
+    ($($field:ident: $query:literal,)*) => {
+        /// Rust has no CO-RE relocations, so the daemon answers each query from the kernel's BTF.
+        ///
+        /// `a.b.c` asks for a member's offset, `sizeof a` for a size and `enum a.b` for a value.
+        /// `|` separates alternatives, and a final `?` gives [`Self::MISSING`] if none exists.
+        #[derive(Clone, Copy, Debug)]
+        #[repr(C)]
+        pub struct Layout {
+            $(pub $field: u32,)*
+        }
+
+        impl Layout {
+            pub const MISSING: u32 = u32::MAX;
+            pub const UNSET: Self = Self { $($field: Self::MISSING,)* };
+
+            pub fn resolve<E>(
+                mut answer: impl FnMut(&'static str) -> Result<u32, E>,
+            ) -> Result<Self, E> {
+                Ok(Self { $($field: answer($query)?,)* })
+            }
+        }
+    };
+}
+
+layout! {
+    task_mm: "task_struct.mm",
+    task_pid: "task_struct.pid",
+    task_tgid: "task_struct.tgid",
+    task_comm: "task_struct.comm",
+    task_thread_pid: "task_struct.thread_pid",
+    task_group_leader: "task_struct.group_leader",
+    task_real_parent: "task_struct.real_parent",
+    task_flags: "task_struct.flags",
+    task_tasks: "task_struct.tasks",
+    task_signal: "task_struct.signal",
+    task_thread_node: "task_struct.thread_node",
+    signal_threads: "signal_struct.thread_head",
+    pid_level: "pid.level",
+    pid_numbers: "pid.numbers",
+    upid_size: "sizeof upid",
+    upid_number: "upid.nr",
+    upid_namespace: "upid.ns",
+
+    mm_pgd: "mm_struct.pgd",
+    mm_users: "mm_struct.mm_users",
+    mm_tree_root: "mm_struct.mm_mt.ma_root",
+    mm_start_brk: "mm_struct.start_brk",
+    mm_brk: "mm_struct.brk",
+    vma_start: "vm_area_struct.vm_start",
+    vma_end: "vm_area_struct.vm_end",
+    vma_mm: "vm_area_struct.vm_mm",
+    vma_flags: "vm_area_struct.vm_flags|vm_area_struct.flags",
+    vma_pgoff: "vm_area_struct.vm_pgoff",
+    vma_file: "vm_area_struct.vm_file",
+    vma_ops: "vm_area_struct.vm_ops",
+    vma_private: "vm_area_struct.vm_private_data",
+    special_name: "vm_special_mapping.name",
+    gather_mm: "mmu_gather.mm",
+    page_size: "sizeof page",
+    page_index: "page.index|page.__folio_index",
+    folio_order: "folio._folio_order|folio._flags_1",
+    page_head_bit: "enum pageflags.PG_head",
+
+    file_mount: "file.f_path.mnt",
+    file_dentry: "file.f_path.dentry",
+    file_inode: "file.f_inode",
+    inode_number: "inode.i_ino",
+    dentry_parent: "dentry.d_parent",
+    dentry_name: "dentry.d_name.name",
+    dentry_hash: "dentry.d_name.hash_len",
+    vfsmount_root: "vfsmount.mnt_root",
+    mount_vfsmount: "mount.mnt",
+    mount_parent: "mount.mnt_parent",
+    mount_point: "mount.mnt_mountpoint",
+}

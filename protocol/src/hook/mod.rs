@@ -1,0 +1,11 @@
+//! What the kernel hooks and the daemon share: settings one way, records the other.
+//!
+//! Every type here is plain integers without padding, so any bytes of the right length are a value.
+
+mod layout;
+mod record;
+mod settings;
+
+pub use layout::Layout;
+pub use record::*;
+pub use settings::*;

@@ -1,0 +1,205 @@
+//! Records in the ring from the hooks to the daemon: a [`Header`], then the body of its kind.
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Header {
+    /// Taken, like the marker, after the record's place in the ring: so once the daemon has read
+    /// a record, none that is older than the moment of its request can follow.
+    pub time: u64,
+    /// In the stream of `cpu`, or [`Self::UNMARKED`].
+    pub sequence: u64,
+    /// A [`super::Space::id`], or 0.
+    pub space: u32,
+    pub tid: u32,
+    /// The low bits of [`super::Outbox::lost`], which place a loss among the records.
+    pub lost: u32,
+    pub cpu: u16,
+    /// One of [`kind`].
+    pub kind: u16,
+}
+
+impl Header {
+    pub const UNMARKED: u64 = u64::MAX;
+}
+
+/// The kinds of record. Those that name no body have none. From 32 on they are not about memory.
+pub mod kind {
+    pub const CLOCK: u16 = 0;
+    pub const SWITCH: u16 = 1;
+    /// [`super::Start`]
+    pub const START: u16 = 2;
+    pub const END: u16 = 3;
+    /// A task's name, 16 bytes.
+    pub const NAME: u16 = 4;
+    /// [`super::Observation`], then its entries.
+    pub const OBSERVATION: u16 = 5;
+    /// [`super::PathPart`]
+    pub const PATH_PART: u16 = 6;
+    /// The space, or with 0 any space, has changed at an unknown address.
+    pub const SUSPECT: u16 = 7;
+    /// Every entry of the space has been reported since its start.
+    pub const BORN: u16 = 8;
+    /// [`super::CachedFolio`]
+    pub const PAGE_CACHE: u16 = 9;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Start {
+    pub mm: u64,
+    pub pid: u32,
+    pub parent: u32,
+    /// One of the constants below.
+    pub birth: u64,
+    pub name: [u8; 16],
+}
+
+impl Start {
+    pub const EXISTING: u64 = 0;
+    pub const FORK: u64 = 1;
+    pub const EXEC: u64 = 2;
+}
+
+/// Why the hooks looked at a range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Cause {
+    /// A fault, so new anonymous frames are fresh.
+    Fault,
+    /// Pages may have come from elsewhere, but none has gone.
+    Arrival,
+    /// Pages may have gone, or come from elsewhere.
+    Change,
+    /// Pages may have gone, or been replaced by fresh frames.
+    Fill,
+    /// Only page tables may have gone.
+    Tables,
+    /// The daemon asked.
+    Sweep,
+}
+
+impl Cause {
+    /// The kernel clears an entry for a moment whenever it changes its rights. So an empty entry
+    /// counts only if the hook is about a change that can empty it.
+    #[inline]
+    pub const fn only_adds(cause: u8) -> bool {
+        cause == Self::Fault as u8 || cause == Self::Arrival as u8
+    }
+}
+
+/// Consecutive entries of one page table, read after the record took its place in the ring. Every
+/// change is followed by such a look, so the last observation of an entry is the true one.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Observation {
+    /// The first address that the first entry translates.
+    pub vaddr: u64,
+    /// The physical address of the table at each level from 1, valid from `level` up.
+    pub tables: [u64; 5],
+    pub area: Area,
+    /// Above level 1 only the first entry follows: any others are empty, as it is.
+    pub count: u32,
+    pub level: u16,
+    /// A [`Cause`].
+    pub cause: u16,
+}
+
+/// The VMA around an observation. All zero if there is none, or if the hook cannot be about a new one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Area {
+    pub start: u64,
+    pub end: u64,
+    pub page_offset: u64,
+    /// The key of earlier [`PathPart`]s, or one of the constants below.
+    pub name: u64,
+    /// The kernel's `vm_flags`, less those that are not named below.
+    pub flags: u64,
+}
+
+impl Area {
+    pub const ANONYMOUS: u64 = 0;
+    pub const HEAP: u64 = 1;
+    pub const STACK: u64 = 2;
+    /// Set in every key.
+    pub const NAMED: u64 = 1 << 63;
+
+    pub const WRITE: u64 = 0x2;
+    pub const EXECUTE: u64 = 0x4;
+    pub const MAY_SHARE: u64 = 0x80;
+}
+
+/// One name of a path, which is spelled from the file up to the root.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct PathPart {
+    pub key: u64,
+    pub depth: u32,
+    /// One of the constants below.
+    pub role: u32,
+    pub name: [u8; 256],
+}
+
+impl PathPart {
+    pub const INNER: u32 = 0;
+    /// Ends the path. The name is empty, except for a file without a folder, such as a memfd.
+    pub const ROOT: u32 = 1;
+    /// The whole name of a mapping such as `[vdso]`.
+    pub const SPECIAL: u32 = 2;
+    pub const MAX_DEPTH: u32 = 128;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct CachedFolio {
+    pub paddr: u64,
+    pub pages: u32,
+    /// 1 if it enters the page cache, and 0 if it leaves.
+    pub added: u32,
+}
+
+/// The format of x86-64 page tables.
+pub mod entry {
+    pub const PER_TABLE: u64 = 512;
+    pub const PRESENT: u64 = 1;
+    pub const WRITABLE: u64 = 1 << 1;
+    pub const DIRTY: u64 = 1 << 6;
+    pub const HUGE: u64 = 1 << 7;
+    /// Linux: mapped without rights, and with the address inverted.
+    pub const PROT_NONE: u64 = 1 << 8;
+    /// Linux: the zero page, or memory of a driver.
+    pub const SPECIAL: u64 = 1 << 9;
+    /// Linux: where `DIRTY` goes while an entry is read-only.
+    pub const SAVED_DIRTY: u64 = 1 << 58;
+    pub const ADDRESS: u64 = 0x000f_ffff_ffff_f000;
+
+    /// The logarithm of how many bytes an entry at `level` translates.
+    #[inline]
+    pub const fn shift(level: u64) -> u64 {
+        3 + 9 * level
+    }
+
+    #[inline]
+    pub const fn index(address: u64, level: u64) -> u64 {
+        (address >> shift(level)) % PER_TABLE
+    }
+
+    /// For an entry above level 1.
+    #[inline]
+    pub const fn is_table(entry: u64) -> bool {
+        entry & (PRESENT | HUGE) == PRESENT
+    }
+
+    /// The physical address of the page that a last-level entry maps.
+    #[inline]
+    pub const fn page(entry: u64, level: u64) -> Option<u64> {
+        let mask = ADDRESS >> shift(level) << shift(level);
+        if entry & PRESENT != 0 {
+            Some(entry & mask)
+        } else if entry & PROT_NONE != 0 {
+            Some(!entry & mask)
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Finds the VMA around an address, and names it.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+use hmtt_protocol::hook::{Area, PathPart, kind};
+
+use crate::kernel::{self, AGAIN, DONE, field, read};
+use crate::record;
+use crate::shared::{layout, machine};
+
+const GROWS_DOWN: u64 = 0x100;
+const TREE_HEIGHT: u32 = 12;
+const LEAF_NODE: u64 = 1;
+const NODE_WITH_GAPS: u64 = 3;
+const SPELLED_SLOTS: u32 = 4096;
+
+/// The keys of the names that the daemon knows, each in the slot that it hashes to.
+#[map]
+static SPELLED: Array<u64> = Array::with_max_entries(SPELLED_SLOTS, 0);
+
+struct Search {
+    address: u64,
+    /// A tagged node of the maple tree, and in the end a VMA or 0.
+    entry: u64,
+    /// The last address that `entry` covers.
+    last: u64,
+}
+
+/// Describes the VMA that holds `address`, and returns where it ends. In a gap, returns where that
+/// ends.
+///
+/// `bpf_find_vma` would need a task and the `mmap_lock`, which most hooks' callers hold. Without
+/// the lock the tree may be rewritten under the search, so the result is checked.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_describe(mm: u64, address: u64, area: *mut Area) -> u64 {
+    let Some(area) = kernel::lent(area) else { return 0 };
+    let mut search = Search { address, entry: field!(mm, mm_tree_root), last: u64::MAX };
+    kernel::repeat(TREE_HEIGHT, &mut search, descend);
+    *area = Area::default();
+    let vma = search.entry;
+    if vma == 0 {
+        return search.last.saturating_add(1);
+    }
+    let (start, end) = (field!(vma, vma_start), field!(vma, vma_end));
+    if field!(vma, vma_mm) != mm || !(start..end).contains(&address) {
+        return 0;
+    }
+    (area.start, area.end) = (start, end);
+    area.page_offset = field!(vma, vma_pgoff);
+    let flags = field!(vma, vma_flags);
+    area.flags = flags & (Area::WRITE | Area::EXECUTE | Area::MAY_SHARE);
+    area.name = if field!(vma, vma_ops) != 0 {
+        hmtt_area_name(vma)
+    } else if start < field!(mm, mm_brk) && end > field!(mm, mm_start_brk) {
+        Area::HEAP
+    } else if flags & GROWS_DOWN != 0 {
+        Area::STACK
+    } else {
+        Area::ANONYMOUS
+    };
+    end
+}
+
+extern "C" fn descend(_: u32, search: &mut Search) -> u64 {
+    if search.entry == 0 {
+        return DONE;
+    }
+    let node_type = (search.entry >> 3) & 15;
+    let pivots = (search.entry & !255) + 8;
+    let count = if node_type == NODE_WITH_GAPS { 9 } else { 15 };
+    let slot = hmtt_first_pivot(pivots, search.address).min(count);
+    search.entry = read(pivots + 8 * (count + slot));
+    if search.entry == 0 && slot < count {
+        search.last = read(pivots + 8 * slot);
+    }
+    if node_type == LEAF_NODE { DONE } else { AGAIN }
+}
+
+/// The position of the first of 15 pivots that is not below `address`. A zero ends the node.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_first_pivot(pivots: u64, address: u64) -> u64 {
+    let below = address.saturating_sub(1);
+    let pivots = read::<[u64; 15]>(pivots);
+    pivots.iter().position(|pivot| pivot.wrapping_sub(1) >= below).unwrap_or(15) as u64
+}
+
+/// A value for [`Area::name`], which is first spelled out if the daemon does not know it.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_area_name(vma: u64) -> u64 {
+    let file = field!(vma, vma_file);
+    let mut path = Path {
+        key: 0,
+        mount: field!(file, file_mount),
+        dentry: field!(file, file_dentry),
+        depth: 0,
+        complete: 0,
+    };
+    let special = field!(vma, vma_private);
+    // The kernel reuses these objects, so their addresses alone do not tell files apart.
+    let identity = match file {
+        0 => special,
+        _ => {
+            let place = mix(mix(path.mount, path.dentry), field!(path.dentry, dentry_hash));
+            mix(place, field!(field!(file, file_inode), inode_number))
+        }
+    };
+    let key = mix(identity, machine!(name_epoch)) | Area::NAMED;
+    let Some(spelled) = SPELLED.get_ptr_mut((key >> 32) as u32 % SPELLED_SLOTS) else { return key };
+    // SAFETY: the slot belongs to an array map, and a race only spells a name twice.
+    let spelled = unsafe { &mut *spelled };
+    if *spelled == key {
+        return key;
+    }
+    if file == 0 {
+        path.complete = hmtt_path_part(key, 0, PathPart::SPECIAL, field!(special, special_name));
+    } else {
+        path.key = key;
+        kernel::repeat(2 * PathPart::MAX_DEPTH, &mut path, climb);
+    }
+    if path.complete != 0 {
+        *spelled = key;
+    }
+    key
+}
+
+#[inline(always)]
+fn mix(hash: u64, value: u64) -> u64 {
+    (hash.rotate_left(23) ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+struct Path {
+    key: u64,
+    mount: u64,
+    dentry: u64,
+    depth: u64,
+    complete: u64,
+}
+
+extern "C" fn climb(_: u32, path: &mut Path) -> u64 {
+    let mut at_root = path.mount == machine!(root_mount) && path.dentry == machine!(root_dentry);
+    let mut name = field!(path.dentry, dentry_name);
+    if !at_root && path.dentry == field!(path.mount, vfsmount_root) {
+        let mount = path.mount - layout!(mount_vfsmount);
+        let parent = field!(mount, mount_parent);
+        if parent != mount {
+            path.dentry = field!(mount, mount_point);
+            path.mount = parent + layout!(mount_vfsmount);
+            return AGAIN;
+        }
+        at_root = true;
+    }
+    if at_root {
+        name = 0;
+    }
+    let parent = field!(path.dentry, dentry_parent);
+    let last = at_root || parent == path.dentry;
+    let role = if last { PathPart::ROOT } else { PathPart::INNER };
+    let sent = hmtt_path_part(path.key, path.depth as u32, role, name);
+    if last || sent == 0 {
+        path.complete = sent;
+        return DONE;
+    }
+    path.dentry = parent;
+    // Not `+= 1`: a counter that it can follow keeps the verifier from seeing that the loop ends.
+    path.depth += sent;
+    AGAIN
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_path_part(key: u64, depth: u32, role: u32, name: u64) -> u64 {
+    record::send(kind::PATH_PART, 0, 0, false, |part: &mut PathPart| {
+        (part.key, part.depth, part.role) = (key, depth, role);
+        kernel::copy_text(&mut part.name, name);
+    })
+    .into()
+}

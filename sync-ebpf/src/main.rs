@@ -1,0 +1,37 @@
+//! The kernel hooks.
+//!
+//! Linux has no one place where page tables are written. So after each path that may change a
+//! range, a hook reads that range and reports what it holds; the daemon works out the difference.
+//! Every record goes through one ring, and those whose order against memory accesses matters are
+//! announced by a marker.
+//!
+//! The functions named `hmtt_…` are global, so the verifier checks each once however often it is
+//! called. They take numbers and pointers to plain structs, and return a number.
+//!
+//! Kernel addresses are plain `u64`s here, and are only ever read through [`kernel::read`].
+#![no_std]
+#![no_main]
+#![allow(internal_features)]
+#![feature(core_intrinsics)]
+
+mod area;
+mod fentry;
+mod kernel;
+mod page_cache;
+mod process;
+mod record;
+mod request;
+mod shared;
+mod task;
+mod tracepoints;
+mod walk;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can reach this.
+    loop {}
+}

@@ -1,0 +1,181 @@
+//! The births and deaths of address spaces, and what each CPU runs. Both tiers use these hooks.
+
+use aya_ebpf::helpers::generated as helper;
+use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::maps::{Array, PerCpuArray};
+use aya_ebpf::programs::RawTracePointContext;
+use hmtt_protocol::hook::{Cause, Config, Space, Start, kind};
+
+use crate::kernel::{self, field};
+use crate::record::{self, hmtt_signal};
+use crate::shared::{self, config, enabled, layout, machine, outbox};
+use crate::task::{self, SPACES};
+use crate::walk;
+
+const FAMILY_ROW: usize = 4096;
+const CGROUP_DEPTH: i32 = 32;
+
+/// By pid, 1 for a process whose next program and children are followed. Every birth sets its byte,
+/// so a reused pid inherits nothing. Unused when the whole system is followed.
+#[map]
+static FAMILY: Array<[u8; FAMILY_ROW]> = Array::with_max_entries(1, 0);
+
+/// The space that the last switch record of this CPU named.
+#[map]
+static RUNNING: PerCpuArray<u32> = PerCpuArray::with_max_entries(1, 0);
+
+#[inline(always)]
+fn family(task: u64) -> Option<&'static mut u8> {
+    let pid = field!(task, task_tgid as u32) as usize;
+    let row = FAMILY.get_ptr_mut((pid / FAMILY_ROW) as u32)?;
+    // SAFETY: the row belongs to an array map, and a process's byte is written by one task at a time.
+    Some(unsafe { &mut (*row)[pid % FAMILY_ROW] })
+}
+
+#[inline(always)]
+pub fn is_wanted(task: u64) -> bool {
+    enabled(Config::WHOLE_SYSTEM) || family(task).is_some_and(|member| *member != 0)
+}
+
+#[inline(always)]
+pub fn set_wanted(task: u64, wanted: bool) {
+    if !enabled(Config::WHOLE_SYSTEM)
+        && let Some(member) = family(task)
+    {
+        *member = wanted.into();
+    }
+}
+
+#[inline(always)]
+fn is_in_cgroup() -> bool {
+    // SAFETY: the helper takes any level.
+    let ancestor = |level| unsafe { helper::bpf_get_current_ancestor_cgroup_id(level) };
+    enabled(Config::CGROUP) && (0..CGROUP_DEPTH).any(|level| ancestor(level) == config!(cgroup))
+}
+
+/// Follows an address space under a new id, which it returns, or 0 if too many are followed.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_follow(task: u64, mm: u64) -> u32 {
+    let id = shared::increment(outbox!(spaces_started)) as u32 + 1;
+    let space = Space { id, pid: task::pid(task), brk: field!(mm, mm_brk), suspect: 0 };
+    if SPACES.insert(mm, space, 0).is_ok() {
+        return id;
+    }
+    shared::count_loss();
+    0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_announce(task: u64, mm: u64, id: u32, birth: u64, name: u64) -> u64 {
+    let (pid, parent) = (task::pid(task), task::pid(field!(task, task_real_parent)));
+    record::send(kind::START, id, task::tid(task), true, |start: &mut Start| {
+        (start.mm, start.pid, start.parent, start.birth) = (mm, pid, parent, birth);
+        kernel::copy_text(&mut start.name, name);
+    })
+    .into()
+}
+
+/// Reports a new address space with all that it holds.
+#[inline(always)]
+fn born(task: u64, mm: u64, birth: u64, name: u64) {
+    let id = hmtt_follow(task, mm);
+    if id != 0 {
+        hmtt_announce(task, mm, id, birth, name);
+        walk::areas(mm, 0, u64::MAX, Cause::Arrival as u16);
+        hmtt_signal(kind::BORN, id, 0);
+    }
+}
+
+#[inline(always)]
+fn named(task: u64, space: u32, name: u64) {
+    record::send(kind::NAME, space, task::tid(task), false, |text: &mut [u8; 16]| {
+        kernel::copy_text(text, name);
+    });
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_end(mm: u64) -> u64 {
+    let id = task::space_id(mm);
+    if id != 0 && SPACES.remove(mm).is_ok() { hmtt_signal(kind::END, id, 0) } else { 0 }
+}
+
+/// Ends a space as its teardown begins, before any of its frames can go to another.
+#[inline(always)]
+pub fn end_if_unused(mm: u64) -> bool {
+    let is_unused = field!(mm, mm_users as u32) == 0;
+    if is_unused {
+        hmtt_end(mm);
+    }
+    is_unused
+}
+
+/// Reports that this CPU runs `task`. From one task that is not followed to another is no news.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_running(task: u64, always: u64) -> u64 {
+    let Some(running) = RUNNING.get_ptr_mut(0) else { return 0 };
+    let space = task::space_id(field!(task, task_mm));
+    // SAFETY: the slot belongs to this CPU.
+    let before = unsafe { running.replace(space) };
+    if space != 0 || before != 0 || always != 0 {
+        hmtt_signal(kind::SWITCH, space, if space == 0 { 0 } else { task::tid(task) });
+    }
+    0
+}
+
+#[raw_tracepoint]
+pub fn switched(context: RawTracePointContext) -> u32 {
+    hmtt_running(context.arg(2), 0);
+    0
+}
+
+/// Runs in the parent, before the child can.
+#[raw_tracepoint]
+pub fn cloned(context: RawTracePointContext) -> u32 {
+    let (parent, child): (u64, u64) = (task::current(), context.arg(0));
+    let (mm, name) = (field!(child, task_mm), child + layout!(task_comm));
+    let parent_pid = field!(parent, task_tgid as u32);
+    let is_wanted = is_wanted(parent) || is_in_cgroup();
+    if field!(child, task_tgid as u32) != parent_pid {
+        let is_spawned = enabled(Config::SPAWNED) && u64::from(parent_pid) == machine!(tracer_pid);
+        set_wanted(child, is_wanted || is_spawned);
+    }
+    let space = task::space_id(task::current_mm());
+    if mm == task::current_mm() {
+        if space != 0 {
+            named(child, space, name);
+        }
+    } else if mm != 0 && is_wanted && (space != 0 || !enabled(Config::SPAWNED)) {
+        born(child, mm, Start::FORK, name);
+    }
+    0
+}
+
+/// `exec` renames its task just after it has installed the new address space.
+#[raw_tracepoint]
+pub fn renamed(context: RawTracePointContext) -> u32 {
+    let (task, name): (u64, u64) = (context.arg(0), context.arg(1));
+    let mm = field!(task, task_mm);
+    let is_exec = mm != 0 && field!(mm, mm_brk) == 0 && task == task::current();
+    if !is_exec {
+        let space = task::space_id(mm);
+        if space != 0 {
+            named(task, space, name);
+        }
+    } else if is_wanted(task) || is_in_cgroup() {
+        set_wanted(task, true);
+        born(task, mm, Start::EXEC, name);
+        hmtt_running(task, 1);
+    }
+    0
+}
+
+/// For a space whose teardown no other hook saw.
+#[raw_tracepoint]
+pub fn torn_down(context: RawTracePointContext) -> u32 {
+    hmtt_end(context.arg(0));
+    0
+}

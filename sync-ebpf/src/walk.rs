@@ -1,0 +1,307 @@
+//! Reports what a range of an address space's page tables holds.
+
+use hmtt_protocol::PAGE_SIZE;
+use hmtt_protocol::hook::{Area, Cause, Observation, entry, kind};
+
+use crate::kernel::{self, AGAIN, DONE, field, read};
+use crate::shared::{layout, machine};
+use crate::{area, record, task};
+
+/// What one leaf table translates.
+pub const BLOCK: u64 = entry::PER_TABLE * PAGE_SIZE;
+/// The most turns that the kernel allows a loop.
+const MAX_STEPS: u32 = 1 << 23;
+/// How many pages the kernel maps around a file fault, unless told otherwise through debugfs.
+const FAULT_AROUND: u64 = 16;
+
+/// A walk in progress.
+#[repr(C)]
+pub struct Walk {
+    mm: u64,
+    /// The first address that has not been reported.
+    next: u64,
+    end: u64,
+    /// The kernel's address of the lowest table on the way to `next`.
+    table: u64,
+    /// Where the entry that points to that table is, and what it held.
+    link: u64,
+    link_value: u64,
+    space: u32,
+    tid: u32,
+    seen: Observation,
+}
+
+impl Walk {
+    /// `None` if the address space is not followed.
+    #[inline(always)]
+    pub fn new(mm: u64, start: u64, end: u64, cause: u16) -> Option<Self> {
+        let space = task::space(mm)?.id;
+        let task = task::current();
+        Some(Self {
+            mm,
+            next: start & !(PAGE_SIZE - 1),
+            end: end.min(1 << ((entry::shift(machine!(levels)) + 8) % 64)),
+            table: 0,
+            link: 0,
+            link_value: 0,
+            space,
+            tid: if field!(task, task_mm) == mm { task::tid(task) } else { 0 },
+            seen: Observation { cause, ..Observation::default() },
+        })
+    }
+
+    /// Takes at most `steps` steps, and returns the first address not reported, if there is one.
+    #[inline(always)]
+    pub fn take(&mut self, steps: u32) -> Option<u64> {
+        kernel::repeat(steps, self, step_with_area);
+        (self.next < self.end).then_some(self.next)
+    }
+
+    #[inline(always)]
+    fn shift(&self) -> u64 {
+        entry::shift(self.seen.level.into()) % 64
+    }
+
+    #[inline(always)]
+    fn slot(&self) -> u64 {
+        self.table + 8 * ((self.seen.vaddr >> self.shift()) % entry::PER_TABLE)
+    }
+
+    /// Covers the entries of the table from `next` up to `end`.
+    #[inline(always)]
+    fn cover(&mut self, end: u64) {
+        self.seen.vaddr = self.next >> self.shift() << self.shift();
+        let table_end = (self.next | ((entry::PER_TABLE << self.shift()) - 1)) + 1;
+        self.seen.count = (((end.min(table_end) - 1 - self.seen.vaddr) >> self.shift()) + 1) as u32;
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, entries: u64) {
+        self.next = self.seen.vaddr + (entries << self.shift());
+    }
+
+    #[inline(always)]
+    fn down<const LEVEL: usize>(&mut self) -> bool {
+        let link = self.table + 8 * entry::index(self.next, LEVEL as u64);
+        let value = read(link);
+        if !entry::is_table(value) {
+            return false;
+        }
+        self.seen.tables[LEVEL - 2] = value & entry::ADDRESS;
+        self.table = machine!(direct_map) + (value & entry::ADDRESS);
+        (self.seen.level, self.link, self.link_value) = (LEVEL as u16 - 1, link, value);
+        true
+    }
+
+    /// Nothing locks the table. If it has been freed meanwhile, what was read from it is void.
+    #[inline(always)]
+    fn still_holds(&self) -> bool {
+        let meaning = entry::ADDRESS | entry::PRESENT | entry::HUGE;
+        (read::<u64>(self.link) ^ self.link_value) & meaning == 0
+    }
+}
+
+/// Reports the pages that a fault at `address` may have mapped.
+#[inline(always)]
+pub fn fault(mm: u64, address: u64) {
+    let Some(mut walk) = Walk::new(mm, address, address + 1, Cause::Fault as u16) else { return };
+    if walk.next < walk.end && hmtt_descend(&mut walk) != 0 {
+        area::hmtt_describe(mm, address, &mut walk.seen.area);
+        hmtt_widen(&mut walk);
+        hmtt_report(&mut walk);
+    }
+}
+
+/// Reports a range in which mappings may be new too.
+#[inline(always)]
+pub fn areas(mm: u64, start: u64, end: u64, cause: u16) {
+    if let Some(mut walk) = Walk::new(mm, start, end, cause) {
+        walk.take(MAX_STEPS);
+    }
+}
+
+/// Reports a range without its mappings, which spares the verifier most of its work.
+#[inline(always)]
+pub fn pages(mm: u64, start: u64, end: u64, cause: Cause) {
+    if let Some(mut walk) = Walk::new(mm, start, end, cause as u16) {
+        kernel::repeat(MAX_STEPS, &mut walk, step);
+    }
+}
+
+extern "C" fn step(_: u32, walk: &mut Walk) -> u64 {
+    let is_done = walk.next >= walk.end || (hmtt_descend(walk) != 0 && hmtt_report(walk) == 0);
+    if is_done { DONE } else { AGAIN }
+}
+
+extern "C" fn step_with_area(_: u32, walk: &mut Walk) -> u64 {
+    if walk.next >= walk.end {
+        return DONE;
+    }
+    if hmtt_descend(walk) == 0 {
+        return AGAIN;
+    }
+    let area_end = area::hmtt_describe(walk.mm, walk.next, &mut walk.seen.area);
+    if walk.seen.level == 1 && area_end > walk.next {
+        walk.cover(walk.end.min(area_end));
+    }
+    if hmtt_report(walk) == 0 { DONE } else { AGAIN }
+}
+
+/// Finds the entries to report next. Returns 0 if it has passed over some that need no report.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_descend(walk: *mut Walk) -> u64 {
+    let Some(walk) = kernel::lent(walk) else { return 0 };
+    walk.link = walk.mm + layout!(mm_pgd);
+    walk.link_value = read(walk.link);
+    walk.table = walk.link_value;
+    let root = walk.table - machine!(direct_map);
+    (walk.seen.tables[3], walk.seen.tables[4]) = (root, root);
+    walk.seen.level = machine!(levels) as u16;
+    let _ = (walk.seen.level == 4 || walk.down::<5>())
+        && walk.down::<4>()
+        && walk.down::<3>()
+        && walk.down::<2>();
+    hmtt_select(walk)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_select(walk: *mut Walk) -> u64 {
+    let Some(walk) = kernel::lent(walk) else { return 0 };
+    walk.cover(walk.end);
+    let cause = walk.seen.cause as u8;
+    let is_leaf = walk.seen.level == 1;
+    let is_hole = !is_leaf && read::<u64>(walk.slot()) == 0;
+    if is_hole && Cause::only_adds(cause) {
+        walk.pass(hmtt_empty_run(walk.slot(), walk.seen.count.into()));
+    } else if !is_hole && cause == Cause::Tables as u8 {
+        walk.pass(if is_leaf { walk.seen.count.into() } else { 1 });
+    } else {
+        return 1;
+    }
+    0
+}
+
+struct Run {
+    slot: u64,
+    length: u64,
+}
+
+/// How many of the entries from `slot` on are empty, up to `limit`.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_empty_run(slot: u64, limit: u64) -> u64 {
+    extern "C" fn check(index: u32, run: &mut Run) -> u64 {
+        if read::<u64>(run.slot + 8 * u64::from(index)) == 0 {
+            return AGAIN;
+        }
+        run.length = index.into();
+        DONE
+    }
+    let mut run = Run { slot, length: limit };
+    kernel::repeat(limit as u32, &mut run, check);
+    run.length
+}
+
+/// Extends the observation of a fault's entry to the neighbours that the same fault may have set.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_widen(walk: *mut Walk) -> u64 {
+    let Some(walk) = kernel::lent(walk) else { return 0 };
+    let area = &walk.seen.area;
+    if walk.seen.level != 1 || area.end == 0 {
+        return 0;
+    }
+    let index = entry::index(walk.next, 1);
+    let (mut first, mut count) = (index & !(FAULT_AROUND - 1), 2 * FAULT_AROUND);
+    if area.name & Area::NAMED == 0 {
+        count = hmtt_folio_entries(walk.table, index);
+        first = index & !(count - 1);
+    } else if hmtt_is_joined(walk.table, first) | hmtt_is_joined(walk.table, first + count) != 0 {
+        (first, count) = (0, entry::PER_TABLE);
+    }
+    let start = (walk.next & !(BLOCK - 1)) + first * PAGE_SIZE;
+    let end = area.end.min(start + count * PAGE_SIZE);
+    walk.next = area.start.max(start);
+    walk.cover(end);
+    0
+}
+
+/// The size of the largest anonymous folio that the entry may be part of. Such a folio is aligned
+/// in both addresses.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_folio_entries(table: u64, index: u64) -> u64 {
+    let page = read::<u64>(table + 8 * index) & entry::ADDRESS;
+    let mut size = 1;
+    while size < entry::PER_TABLE
+        && read::<u64>(table + 8 * (index ^ size)) & entry::ADDRESS == page ^ (size * PAGE_SIZE)
+    {
+        size *= 2;
+    }
+    size
+}
+
+/// Whether a large folio of a file may reach across the border before the entry.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_is_joined(table: u64, index: u64) -> u64 {
+    if !(1..entry::PER_TABLE).contains(&index) {
+        return 0;
+    }
+    let [before, after] = read::<[u64; 2]>(table + 8 * (index - 1));
+    ((before & entry::ADDRESS) + PAGE_SIZE == after & entry::ADDRESS).into()
+}
+
+#[repr(C)]
+struct Report<const N: usize> {
+    seen: Observation,
+    entries: [u64; N],
+}
+
+/// Sends the selected entries and passes them. Returns 0 if the ring is full.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_report(walk: *mut Walk) -> u64 {
+    let Some(walk) = kernel::lent(walk) else { return 0 };
+    // A record's size must be a constant.
+    match if walk.seen.level == 1 { walk.seen.count.into() } else { 1 } {
+        count @ 0..=2 => send::<2>(walk, count),
+        count @ 3..=32 => send::<32>(walk, count),
+        count @ 33..=128 => send::<128>(walk, count),
+        count => send::<512>(walk, count),
+    }
+    .into()
+}
+
+#[inline(always)]
+fn send<const N: usize>(walk: &mut Walk, count: u64) -> bool {
+    record::send(kind::OBSERVATION, walk.space, walk.tid, true, |report: &mut Report<N>| {
+        let bytes = 8 * kernel::opaque(count).min(N as u64);
+        kernel::copy(&raw mut report.entries, bytes, walk.slot());
+        hmtt_conclude(walk, report.entries[0], &mut report.seen);
+    })
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_conclude(walk: *mut Walk, first: u64, seen: *mut Observation) -> u64 {
+    let (Some(walk), Some(seen)) = (kernel::lent(walk), kernel::lent(seen)) else { return 0 };
+    let mut count = walk.seen.count.into();
+    if walk.seen.level > 1 {
+        count = match first {
+            0 => hmtt_empty_run(walk.slot(), count),
+            _ => (!entry::is_table(first)).into(),
+        };
+    }
+    // With no entries, the same address is looked at again.
+    if !walk.still_holds() {
+        count = 0;
+    }
+    *seen = Observation { count: count as u32, ..walk.seen };
+    if count != 0 {
+        walk.pass(count);
+    }
+    0
+}
