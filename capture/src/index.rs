@@ -22,7 +22,7 @@ pub struct Block {
     pub count: u32,
     /// How many were lost between the previous block and this one, by the card or to damage.
     pub lost_before: u64,
-    /// Its earliest and latest time: cycles for bus records, nanoseconds for events.
+    /// Bounds on its times: cycles for bus records, nanoseconds for events.
     pub start: u64,
     pub end: u64,
     pub(crate) segment: u32,

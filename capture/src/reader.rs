@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 
 use hmtt_protocol::BusRecord;
 use hmtt_protocol::event::Event;
+use tempfile::TempDir;
 
 use crate::codec::{BusDecoder, decode_events};
 use crate::error::At;
 use crate::frame::{HEADER_SIZE, Header};
+use crate::import::Inputs;
 use crate::index::Index;
 use crate::manifest::Stored;
 use crate::{Block, Damage, Manifest, Result, Stream, classic};
@@ -24,6 +26,9 @@ pub struct Capture {
     being_written: bool,
     /// A lock that asks the writer not to hold records back.
     following: Option<File>,
+    /// For another tool's trace: the folder that holds what was converted, and what was not.
+    scratch: Option<TempDir>,
+    in_place: Option<classic::InPlace>,
 }
 
 impl Capture {
@@ -32,10 +37,15 @@ impl Capture {
         Self::open_with(path, &classic::Options::default())
     }
 
-    pub fn open_with(path: impl AsRef<Path>, _options: &classic::Options) -> Result<Self> {
+    pub fn open_with(path: impl AsRef<Path>, options: &classic::Options) -> Result<Self> {
         let path = path.as_ref();
-        path.metadata().at(path)?;
-        Self::open_directory(path)
+        if path.metadata().at(path)?.is_dir() {
+            return Self::open_directory(path);
+        }
+        let scratch = TempDir::with_prefix("hmtt-").at(&std::env::temp_dir())?;
+        let in_place = Inputs::sort([path])?.convert(scratch.path(), options, true, &|_| ())?;
+        let converted = Self::open_directory(scratch.path())?;
+        Ok(Self { scratch: Some(scratch), in_place, ..converted })
     }
 
     fn open_directory(directory: &Path) -> Result<Self> {
@@ -49,6 +59,8 @@ impl Capture {
             events: Index::new(directory, Stream::Events),
             being_written,
             following: None,
+            scratch: None,
+            in_place: None,
         };
         capture.extend()?;
         Ok(capture)
@@ -91,7 +103,7 @@ impl Capture {
 
     /// Where files that belong with the capture go. `None` for another tool's trace.
     pub fn directory(&self) -> Option<&Path> {
-        Some(&self.directory)
+        self.scratch.is_none().then_some(&self.directory)
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -99,7 +111,7 @@ impl Capture {
     }
 
     pub fn bus_blocks(&self) -> &[Block] {
-        &self.bus.blocks
+        self.in_place.as_ref().map_or(&self.bus.blocks, |trace| &trace.blocks)
     }
 
     pub fn event_blocks(&self) -> &[Block] {
@@ -108,10 +120,10 @@ impl Capture {
 
     /// Records that no block holds. A block that turns out to be damaged adds to them.
     pub fn lost_records(&self) -> u64 {
-        self.bus.lost
+        self.in_place.as_ref().map_or(self.bus.lost, |trace| trace.lost)
     }
 
-    /// Events that were lost to damage. Those that the daemon lost are told by `Loss` events.
+    /// Events lost to damage, or from a classic trace. The daemon's losses are `Loss` events.
     pub fn lost_events(&self) -> u64 {
         self.events.lost
     }
@@ -145,7 +157,10 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     /// Replaces `records` with those of `bus_blocks()[number]`; with none if it is damaged.
     pub fn bus(&mut self, number: usize, records: &mut Vec<BusRecord>) -> Result<(), Damage> {
-        let block = &self.capture.bus.blocks[number];
+        let block = &self.capture.bus_blocks()[number];
+        if let Some(trace) = &self.capture.in_place {
+            return trace.read(block, &mut self.bytes, records);
+        }
         self.load(Stream::Bus, block)
             .and_then(|()| self.bus.decode(&self.bytes[HEADER_SIZE..], block, records))
             .inspect_err(|_| records.clear())

@@ -12,6 +12,7 @@ mod bus;
 pub mod event;
 pub mod hook;
 mod marker;
+pub mod packed;
 pub mod plugin;
 pub mod program;
 #[cfg(feature = "events")]

@@ -5,21 +5,22 @@ use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
+use hmtt_protocol::packed::Hole;
 use hmtt_protocol::{PhysAddr, quantity};
 
 use crate::error::At;
 use crate::{Error, Result};
 
-const KEYS: &str = "kernel_tags, user_tags, log_buffer, hole_start, hole_size and cycle_ns";
+const KEYS: &str =
+    "kernel_tags, user_tags, log_buffer, log_size, hole_start, hole_size and cycle_ns";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Layout {
     pub kernel_tags: PhysAddr,
     pub user_tags: PhysAddr,
     pub log_buffer: PhysAddr,
-    /// DIMM addresses from here on lie `hole_size` higher in physical memory.
-    pub hole_start: u64,
-    pub hole_size: u64,
+    pub log_size: u64,
+    pub hole: Hole,
     pub cycle_ns: f64,
 }
 
@@ -28,8 +29,8 @@ impl Layout {
         kernel_tags: PhysAddr(0x6_4c00_0000),
         user_tags: PhysAddr(0x6_4400_0000),
         log_buffer: PhysAddr(0x5_0400_0000),
-        hole_start: 2 << 30,
-        hole_size: 2 << 30,
+        log_size: 5 << 30,
+        hole: Hole::CLASSIC,
         cycle_ns: 2.5,
     };
     pub const DDR4: Self = Self {
@@ -66,8 +67,9 @@ impl Layout {
             "kernel_tags" => self.kernel_tags = PhysAddr(address()?),
             "user_tags" => self.user_tags = PhysAddr(address()?),
             "log_buffer" => self.log_buffer = PhysAddr(address()?),
-            "hole_start" => self.hole_start = address()?,
-            "hole_size" => self.hole_size = address()?,
+            "log_size" => self.log_size = address()?,
+            "hole_start" => self.hole.start = address()?,
+            "hole_size" => self.hole.size = address()?,
             "cycle_ns" => self.cycle_ns = parse_cycle_ns(text)?,
             _ => return Err(format!("unknown key; the keys are {KEYS}")),
         }

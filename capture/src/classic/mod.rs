@@ -1,8 +1,27 @@
 //! The classic HMTT files: `X.trace` from the card, and `X.kt` from the patched kernel.
+//!
+//! One pass over the trace cuts it into blocks and sets its tags aside. The tags are then paired
+//! with the kernel's records, which gives ordinary events, each marked with the number of the
+//! access that it precedes. Whoever reads the result sees neither tags nor idle records.
 
+mod compressed;
+mod kernel_log;
 mod layout;
+mod owners;
+mod pairing;
+mod spool;
+mod survey;
+mod tag;
+mod trace;
+mod writer;
+
+use std::path::{Path, PathBuf};
 
 pub use layout::{Layout, parse_cycle_ns};
+pub(crate) use trace::InPlace;
+pub use writer::Writer;
+
+use crate::{CardKind, Error, Manifest, Result};
 
 /// What a classic trace does not say about itself.
 #[derive(Clone, Debug, Default)]
@@ -10,4 +29,62 @@ pub struct Options {
     pub layout: Layout,
     /// Overrides the layout's length of a cycle.
     pub cycle_ns: Option<f64>,
+}
+
+/// A trace, and the kernel's log if there is one.
+pub(crate) struct Files {
+    pub trace: PathBuf,
+    pub kernel_log: Option<PathBuf>,
+}
+
+impl Files {
+    pub fn beside(trace: &Path) -> Self {
+        let stem = compressed::plain_name(trace);
+        let logs = ["kt", "KT"].map(|extension| stem.with_extension(extension));
+        let kernel_log =
+            logs.iter().flat_map(|log| compressed::names(log)).find(|log| log.exists());
+        Self { trace: trace.into(), kernel_log }
+    }
+
+    /// Writes the events, and the accesses too unless they can and may be read where they are.
+    pub fn convert(
+        &self,
+        options: &Options,
+        may_stay: bool,
+        writer: &crate::Writer,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<Option<InPlace>> {
+        let layout = &options.layout;
+        let cycle_ns = options.cycle_ns.unwrap_or(layout.cycle_ns);
+        let (trace, log) = rayon::join(
+            || trace::read(&self.trace, layout, may_stay, writer, progress),
+            || self.kernel_log.as_deref().map(kernel_log::read).transpose(),
+        );
+        let (trace::Trace { tags, in_place, mut notes }, log) = (trace?, log?);
+        match &self.kernel_log {
+            Some(_) if !tags.are_plausible() => return Err(self.wrong_layout(layout)),
+            Some(_) => {}
+            None => notes
+                .push("There is no .kt file beside the trace, so no access has an owner.".into()),
+        }
+        notes.extend(pairing::write_events(tags, log, layout, cycle_ns, writer)?);
+        writer.amend(|manifest| {
+            *manifest = Manifest { cycle_ns, notes, ..Manifest::new(CardKind::Classic) };
+        })?;
+        Ok(in_place)
+    }
+
+    fn wrong_layout(&self, layout: &Layout) -> Error {
+        let problem = format!(
+            "no kernel tags at {}, so the .kt file cannot be matched with it; \
+             name the machine's layout with --layout ddr3, --layout ddr4 or --layout FILE",
+            layout.kernel_tags
+        );
+        Error::invalid(&self.trace, problem)
+    }
+}
+
+/// Whether the name ends in `extension`, once a compressor's is taken off.
+pub(crate) fn is_named(path: &Path, extension: &str) -> bool {
+    compressed::plain_name(path).extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }
