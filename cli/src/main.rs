@@ -2,6 +2,7 @@
 
 mod commands;
 mod input;
+mod lab;
 #[allow(dead_code)] // NOT BUILT YET: its callers
 mod repeat;
 mod terminal;

@@ -5,11 +5,15 @@
 
 mod drain;
 mod error;
+mod listener;
 mod receiver;
+mod session;
 mod sink;
 mod store;
 
 pub use error::{Error, Result};
+pub use listener::Listener;
 pub use receiver::Receiver;
+pub use session::Daemon;
 pub use sink::CaptureSink;
 pub use store::Progress;

@@ -99,7 +99,7 @@ impl Drop for Receiver {
     }
 }
 
-fn join(thread: JoinHandle<()>) {
+pub(crate) fn join(thread: JoinHandle<()>) {
     thread.join().unwrap_or_else(|panic| resume_unwind(panic))
 }
 

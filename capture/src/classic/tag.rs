@@ -141,7 +141,8 @@ impl Tags {
     }
 
     fn push_kernel(&mut self, kind: u64, sequence: u64, place: Place) -> Result<()> {
-        let number = match self.previous {
+        let previous = self.previous;
+        let number = match previous {
             None => sequence,
             Some(previous) if previous.kind == END => return Ok(()),
             Some(previous) if !self.numbered && self.first_sequence()? == sequence => {

@@ -1,0 +1,167 @@
+//! A running receiver: it follows orders, and decides when the capture is over and if it is whole.
+
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use hmtt_card::hardware::{Config, Overruns, Registers, Ring};
+use hmtt_protocol::event::CardRequest;
+use hmtt_receiver::{Daemon, Listener, Receiver};
+
+use super::console::{Console, Order};
+use super::meter::{self, Meter};
+
+const TICK: Duration = Duration::from_millis(10);
+/// How long a card that was told to stop may give nothing before it counts as stuck.
+const CARD_PATIENCE: Duration = Duration::from_secs(30);
+/// For the events that belong with the card's last records.
+const LAST_EVENTS: Duration = Duration::from_secs(1);
+
+pub struct Card {
+    config: Config,
+    registers: Registers,
+    overruns: Overruns,
+}
+
+impl Card {
+    pub fn configure(config: Config, registers: Registers, ring: Ring, receiver: &mut Receiver) -> Result<Self> {
+        let card = Self { config, registers, overruns: ring.overruns() };
+        if card.config.is_filtered() {
+            card.note_filter(receiver)?;
+        }
+        receiver.attach(Box::new(ring));
+        card.registers.configure(&card.config);
+        Ok(card)
+    }
+
+    fn note_filter(&self, receiver: &Receiver) -> Result<()> {
+        let Config { filter_start: start, filter_end: end, .. } = self.config;
+        let records = receiver.progress().records;
+        let text = format!(
+            "After {records} records the card's filter was set to {start:#x}..{end:#x}; \
+             it passes no access and no marker outside that."
+        );
+        note(receiver, text)
+    }
+}
+
+/// However the receiver ends, the card must not go on writing.
+impl Drop for Card {
+    fn drop(&mut self) {
+        self.registers.stop();
+    }
+}
+
+pub struct Station {
+    pub receiver: Receiver,
+    pub listener: Listener,
+    pub card: Option<Card>,
+    pub output: PathBuf,
+}
+
+impl Station {
+    pub fn run(mut self, console: &Console, patience: Duration) -> Result<()> {
+        let mut meter = Meter::new();
+        let gave_up = loop {
+            self.receiver.check()?;
+            let daemon = self.listener.daemon();
+            meter.update(self.receiver.progress(), daemon, &self.output);
+            match daemon {
+                Daemon::Done => break false,
+                Daemon::Away(time) if time > patience => break true,
+                Daemon::Awaited if self.card.is_some() && !self.receiver.is_draining() => break false,
+                _ => {}
+            }
+            match console.next(TICK) {
+                Some(Order::Quit) => break false,
+                Some(order) => self.obey(order)?,
+                None => {}
+            }
+        };
+        let card_ended = self.stop_card(console)?;
+        drop(meter);
+        self.close(card_ended)?;
+        if gave_up {
+            bail!("the daemon has not come back within {patience:?}; see --patience");
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, order: Order) -> Result<()> {
+        match (order, &mut self.card) {
+            (Order::Start, Some(_)) => self.ask_card(CardRequest::Start),
+            (Order::Pause, Some(_)) => self.ask_card(CardRequest::Pause),
+            (Order::Stop, Some(card)) => card.registers.stop(),
+            (Order::Filter(range), Some(card)) => {
+                card.config = card.config.clone().filtered(Some(range));
+                card.registers.set_filter(&card.config);
+                card.note_filter(&self.receiver)?;
+            }
+            _ => log::warn!("there is no card; see --card"),
+        }
+        Ok(())
+    }
+
+    fn ask_card(&self, request: CardRequest) {
+        self.listener.ask_card(request);
+        if self.listener.daemon() != Daemon::Connected {
+            log::warn!("only the machine under test can do that; its daemon will, once connected");
+        }
+    }
+
+    /// Says whether the card gave all its records. A signal ends the wait for them.
+    fn stop_card(&mut self, console: &Console) -> Result<bool> {
+        let Some(card) = self.card.take() else { return Ok(true) };
+        let overruns = card.overruns.clone();
+        drop(card);
+        let mut last = (Instant::now(), self.receiver.progress());
+        while self.receiver.is_draining() && last.0.elapsed() < CARD_PATIENCE {
+            if matches!(console.next(TICK), Some(Order::Quit)) {
+                break;
+            }
+            let progress = self.receiver.progress();
+            if progress.records > last.1.records {
+                last = (Instant::now(), progress);
+            }
+        }
+        if overruns.count() > 0 {
+            let text = format!(
+                "Times that the card overtook the receiver: {}. The bus time that each loss took \
+                 is missing, and its size is a lower bound if the receiver was not running at all.",
+                overruns.count()
+            );
+            note(&self.receiver, text)?;
+        }
+        Ok(!self.receiver.is_draining())
+    }
+
+    fn close(self, card_ended: bool) -> Result<()> {
+        let Self { receiver, listener, output, .. } = self;
+        if listener.daemon() == Daemon::Connected {
+            thread::sleep(LAST_EVENTS);
+        }
+        let daemon = listener.close();
+        let daemon_ended = matches!(daemon, Daemon::Done | Daemon::Awaited);
+        let notes = [
+            (!card_ended, "The card did not end its trace, so its last records are missing."),
+            (!daemon_ended, "The daemon did not end its run, so its last events are missing."),
+            (daemon == Daemon::Awaited, "No daemon connected, so no access has an owner."),
+        ];
+        for (_, text) in notes.into_iter().filter(|(applies, _)| *applies) {
+            note(&receiver, text.into())?;
+        }
+        let (progress, state) = if card_ended && daemon_ended {
+            (receiver.finish()?, "finished")
+        } else {
+            (receiver.abandon()?, "unfinished")
+        };
+        log::info!("{} is {state}: {}", output.display(), meter::totals(progress, &output));
+        Ok(())
+    }
+}
+
+fn note(receiver: &Receiver, text: String) -> Result<()> {
+    log::warn!("{text}");
+    Ok(receiver.amend(|manifest| manifest.notes.push(text))?)
+}
