@@ -89,6 +89,19 @@ impl Trace {
         std::iter::empty()
     }
 
+    /// The events before the time range.
+    pub fn earlier_events(&self) -> impl Iterator<Item = Result<Placed, Error>> + '_ {
+        std::iter::empty()
+    }
+
+    pub fn filter(&self) -> &Filter {
+        unimplemented!("NOT BUILT YET")
+    }
+
+    pub fn manifest(&self) -> &hmtt_capture::Manifest {
+        unimplemented!("NOT BUILT YET")
+    }
+
     /// The figures that describe the whole capture, with no access counted.
     pub fn trust(&self) -> Trust {
         Trust::default()

@@ -1,0 +1,121 @@
+//! A power meter's log: a CSV with a column of times and one of watts, or of volts and amperes.
+
+mod align;
+mod columns;
+mod values;
+
+use std::path::Path;
+
+pub(crate) use self::align::{Alignment, Measured, Rapl};
+use self::columns::{Column, Columns, Quantity};
+use self::values::Decimal;
+use crate::{Error, text};
+
+const LARGEST_FILE: u64 = 256 << 20;
+/// How far down the header may be.
+const PREAMBLE_LINES: usize = 100;
+/// A time in seconds beyond this (the year 2001) is since 1970, not since the log began.
+const UNIX_TIME: f64 = 1e9;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Log {
+    /// Seconds since the first row, and watts. Each reading holds until the next.
+    pub samples: Vec<(f64, f64)>,
+    /// Seconds since 1970 at the first row, if the file says.
+    pub unix_start: Option<f64>,
+    /// Rows with a time and no reading.
+    pub gaps: u64,
+}
+
+impl Log {
+    pub fn read(path: &Path, column: Option<&str>) -> Result<Self, Error> {
+        let text = text::read(path, LARGEST_FILE)?;
+        Self::parse(&text, column).map_err(|reason| Error::File { path: path.into(), reason })
+    }
+
+    pub fn parse(text: &str, column: Option<&str>) -> Result<Self, String> {
+        let (separator, header_row, mut columns) = find_header(text, column)?;
+        let decimal = Decimal::of(records(text, separator).skip(header_row + 1), &columns);
+        let mut samples: Vec<(f64, f64)> = Vec::new();
+        let (mut gaps, mut zoned) = (0, true);
+        for record in records(text, separator).skip(header_row + 1) {
+            let line = record.position().map_or(0, csv::Position::line);
+            let at_line = |reason| format!("line {line}: {reason}");
+            let cell = |column: &Column| record.get(column.index).unwrap_or_default();
+            if !cell(&columns.time).contains(|c: char| c.is_numeric()) || is_comment(&record) {
+                // A row of units, a rule, a total or an empty row.
+                if samples.is_empty() {
+                    columns.take_units(&record);
+                }
+                continue;
+            }
+            if record.iter().skip(columns.width).any(|cell| !cell.is_empty()) {
+                return Err(at_line("more cells than the header has; is a comma unquoted?".into()));
+            }
+            let time =
+                values::time(cell(&columns.time), &columns.time, decimal).map_err(at_line)?;
+            zoned &= time.zoned;
+            let readings = columns.readings.iter().map(|column| decimal.read(cell(column), column));
+            match readings.product::<Result<Option<f64>, String>>().map_err(at_line)? {
+                Some(reading) => samples.push((time.seconds, reading)),
+                None => gaps += 1,
+            }
+        }
+        samples.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let start = samples.first().map_or(0.0, |sample| sample.0);
+        samples.iter_mut().for_each(|sample| sample.0 -= start);
+        if columns.readings[0].quantity == Quantity::Energy {
+            samples = differentiate(&samples)?;
+        }
+        if samples.last().is_none_or(|last| last.0 == 0.0) {
+            return Err("fewer than two readings at different times follow the header".into());
+        }
+        Ok(Self { samples, unix_start: (zoned && start > UNIX_TIME).then_some(start), gaps })
+    }
+}
+
+fn is_comment(record: &csv::StringRecord) -> bool {
+    record.get(0).is_some_and(|cell| cell.starts_with('#'))
+}
+
+fn records(text: &str, separator: u8) -> impl Iterator<Item = csv::StringRecord> {
+    let mut format = csv::ReaderBuilder::new();
+    format.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
+    // Valid text in memory, with rows of any length, leaves the reader no way to fail.
+    format.from_reader(text.as_bytes()).into_records().flatten()
+}
+
+fn find_header(text: &str, column: Option<&str>) -> Result<(u8, usize, Columns), String> {
+    let mut refusal = None;
+    for separator in *b",;\t|" {
+        for (row, record) in records(text, separator).take(PREAMBLE_LINES).enumerate() {
+            match Columns::find(&record, column) {
+                Ok(Some(columns)) => return Ok((separator, row, columns)),
+                Ok(None) => {}
+                Err(reason) => refusal = refusal.or(Some(reason)),
+            }
+        }
+    }
+    Err(refusal.unwrap_or_else(|| match column {
+        Some(name) => format!("no header row has both a time column and the column {name:?}"),
+        None => "no header row names a time column and a power column (or voltage and current, \
+                 or energy), as in `time (s),power (W)`; --meter-column names another"
+            .into(),
+    }))
+}
+
+/// From a counter of joules to watts.
+fn differentiate(samples: &[(f64, f64)]) -> Result<Vec<(f64, f64)>, String> {
+    let mut watts = Vec::with_capacity(samples.len());
+    for pair in samples.windows(2) {
+        let [(start, before), (end, after)] = [pair[0], pair[1]];
+        if after < before {
+            return Err(format!("the energy falls after {start} s, so it is not a running total"));
+        }
+        if end > start {
+            watts.push((start, (after - before) / (end - start)));
+        }
+    }
+    watts.extend(samples.last().zip(watts.last().copied()).map(|(end, last)| (end.0, last.1)));
+    Ok(watts)
+}

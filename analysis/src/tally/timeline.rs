@@ -1,0 +1,59 @@
+//! A value for each window of time. When the windows become too many, neighbours merge.
+
+pub(crate) trait Merge: Default {
+    fn merge(&mut self, other: &Self);
+}
+
+pub(crate) struct Timeline<T> {
+    /// Where the first window starts: a multiple of the first width, fixed by the first use.
+    pub start: u64,
+    pub width: u64,
+    pub windows: Vec<T>,
+    most: usize,
+    current: usize,
+    current_start: u64,
+}
+
+impl<T: Merge> Timeline<T> {
+    pub fn new(width: u64, most: usize) -> Self {
+        let width = width.max(1);
+        Self { start: 0, width, windows: Vec::new(), most, current: 0, current_start: 0 }
+    }
+
+    #[inline]
+    pub fn is_current(&self, time: u64) -> bool {
+        time.wrapping_sub(self.current_start) < self.width && self.current < self.windows.len()
+    }
+
+    /// A time before the first counts as the first.
+    #[inline]
+    pub fn at(&mut self, time: u64) -> &mut T {
+        if !self.is_current(time) {
+            self.seek(time);
+        }
+        &mut self.windows[self.current]
+    }
+
+    #[cold]
+    fn seek(&mut self, time: u64) {
+        if self.windows.is_empty() {
+            self.start = time - time % self.width;
+        }
+        let elapsed = time.saturating_sub(self.start);
+        while elapsed / self.width >= self.most as u64 {
+            self.width *= 2;
+            let mut old = std::mem::take(&mut self.windows).into_iter();
+            while let Some(mut window) = old.next() {
+                old.next().inspect(|next| window.merge(next));
+                self.windows.push(window);
+            }
+        }
+        self.current = (elapsed / self.width) as usize;
+        self.current_start = self.start_of(self.current);
+        super::slot(&mut self.windows, self.current);
+    }
+
+    pub fn start_of(&self, window: usize) -> u64 {
+        self.start.saturating_add(window as u64 * self.width)
+    }
+}
