@@ -4,6 +4,7 @@
 //! the length of the trace, and a file gets its name only once it is complete. A format is one
 //! module and one line of [`FORMATS`].
 
+mod classic;
 mod column;
 mod csv;
 mod digits;
@@ -47,6 +48,7 @@ pub const FORMATS: &[Format] = &[
     },
     Format { name: "ramulator", output: Output::Text(simulator::ramulator), setting: None },
     Format { name: "ramulator2", output: Output::Text(simulator::ramulator2), setting: None },
+    Format { name: "classic", output: Output::Files(classic::write), setting: None },
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +63,6 @@ enum Output {
     /// May go to standard output.
     Text(fn(&Job, &mut Stream) -> Result<Trust>),
     Binary(fn(&Job, &mut Stream) -> Result<Trust>),
-    #[allow(dead_code)] // NOT BUILT YET: classic
     Files(fn(&Job, &Path) -> Result<Trust>),
 }
 
@@ -106,7 +107,7 @@ impl Format {
             (Output::Text(_), None) => Ok(()),
             (_, None) => Err(Error::NeedsPath(self.name)),
             (Output::Files(_), Some(path)) => {
-                [path].iter().try_for_each(|path| output::check(path))
+                classic::paths(path).iter().try_for_each(|path| output::check(path))
             }
             (_, Some(path)) => output::check(path),
         }
