@@ -8,6 +8,7 @@
 extern crate alloc;
 
 mod bus;
+pub mod counter;
 #[cfg(feature = "events")]
 pub mod event;
 pub mod hook;

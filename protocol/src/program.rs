@@ -81,6 +81,8 @@ impl Grant {
     pub const EXACT_HEAP: u32 = 1 << 2;
     pub const EXACT_LOCKS: u32 = 1 << 3;
     pub const EXACT_FUNCTIONS: u32 = 1 << 4;
+    /// The bits from here on are a [`CounterSet`](crate::counter::CounterSet).
+    pub const COUNTERS_SHIFT: u32 = 12;
 }
 
 /// Keeps what the two sides write on lines that no prefetcher fetches together.
@@ -148,6 +150,9 @@ kinds! {
     CardStart,
     CardPause,
     CardStop,
+    /// A reading of counter `number`, just inside a region's `BEGIN` or `END`: value, time enabled,
+    /// time running and the kernel's id. No words if it cannot be read.
+    Counter,
 }
 
 /// The values of [`Tag::detail`].
@@ -161,6 +166,9 @@ pub mod detail {
     pub const WRITE: u8 = 2;
     pub const SPIN: u8 = 3;
     pub const CONDITION: u8 = 4;
+
+    pub const BEGIN: u8 = 0;
+    pub const END: u8 = 1;
 }
 
 /// The first word of a record.

@@ -10,6 +10,7 @@ use hmtt_protocol::{Mark, Nanos, VirtAddr};
 use rustc_hash::FxHashMap;
 
 use super::clock::Clock;
+use super::counters::Readings;
 use super::definitions::{Definitions, Frame};
 use super::ring::{Corrupt, Ring};
 
@@ -26,6 +27,7 @@ pub struct Decoder {
     /// By the ring's own numbers. A module is its number in the definitions, and its bias.
     modules: Vec<(usize, u64)>,
     stacks: Vec<StackId>,
+    readings: Readings,
     last_time: Nanos,
     pub next_mark: Option<Mark>,
 }
@@ -50,6 +52,7 @@ impl Decoder {
             root: if elsewhere { format!("/proc/{pid}/root") } else { String::new() },
             modules: Vec::new(),
             stacks: Vec::new(),
+            readings: Readings::default(),
             last_time: Nanos(0),
             next_mark: None,
         }
@@ -163,7 +166,10 @@ impl Decoder {
                 let (vaddr, size) = range(address, size);
                 ProgramEvent::Sensitive { vaddr, size, name: name(text) }
             }
-            (Kind::RegionBegin, text) => ProgramEvent::RegionBegin { name: name(text) },
+            (Kind::RegionBegin, text) => {
+                self.readings.region = name(text);
+                ProgramEvent::RegionBegin { name: self.readings.region }
+            }
             (Kind::RegionEnd, []) => ProgramEvent::RegionEnd,
             (Kind::Tag, &[value]) => ProgramEvent::Tag { value },
             (Kind::Send, &[message, bytes, ref text @ ..]) => {
@@ -190,6 +196,14 @@ impl Decoder {
                 let frames: Vec<Frame> = frames.iter().map(|word| self.frame(*word)).collect();
                 let stack = context.definitions.stack(&frames, context.events);
                 renumber(&mut self.stacks, tag.number, stack)?;
+            }
+            (Kind::Counter, reading) => {
+                let define = |name: &str| context.definitions.name(name.as_bytes(), context.events);
+                if let Some(body) = self.readings.take(tag, reading, define)?.map(Body::Measurement)
+                {
+                    let Self { last_time: time, pid, tid, .. } = *self;
+                    context.events.push(Event { time, span: Nanos(0), pid, tid, mark: None, body });
+                }
             }
             _ => return Err(Corrupt),
         }

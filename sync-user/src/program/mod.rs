@@ -4,6 +4,7 @@
 //! ring for nothing but that process's own story. [`Symbolizer`] gives their stacks names.
 
 mod clock;
+mod counters;
 mod decode;
 mod definitions;
 mod departures;
@@ -23,6 +24,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use hmtt_protocol::counter::CounterSet;
 use hmtt_protocol::event::{Body, Event, KernelEvent};
 use hmtt_protocol::program::{self, Grant, Request};
 use hmtt_protocol::{MarkerWindow, Nanos};
@@ -54,11 +56,20 @@ pub struct Settings {
     pub buffer: u64,
     /// Whether programs that the daemon did not start can find it.
     pub by_hand: bool,
+    /// What each thread reads around its regions.
+    pub counters: CounterSet,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { shim: None, exact: Exact::default(), markers: None, buffer: 2 << 20, by_hand: false }
+        Self {
+            shim: None,
+            exact: Exact::default(),
+            markers: None,
+            buffer: 2 << 20,
+            by_hand: false,
+            counters: CounterSet(0),
+        }
     }
 }
 
@@ -95,7 +106,7 @@ pub struct Programs {
 
 impl Programs {
     pub fn listen(settings: Settings) -> io::Result<Self> {
-        let Settings { shim, exact, markers, buffer, by_hand } = settings;
+        let Settings { shim, exact, markers, buffer, by_hand, counters } = settings;
         let socket = Socket::bind(by_hand)?;
         let mut notices = Vec::new();
         if by_hand && socket.name().as_bytes() != program::DEFAULT_SOCKET.to_bytes() {
@@ -112,6 +123,7 @@ impl Programs {
             (exact.heap, Grant::EXACT_HEAP),
             (exact.locks, Grant::EXACT_LOCKS),
             (exact.functions, Grant::EXACT_FUNCTIONS),
+            (true, counters.0 << Grant::COUNTERS_SHIFT),
         ];
         let words =
             (buffer / 8).clamp(program::MIN_RING_WORDS.into(), program::MAX_RING_WORDS.into());
