@@ -7,6 +7,7 @@
 #[cfg(feature = "events")]
 extern crate alloc;
 
+pub mod activity;
 mod bus;
 pub mod counter;
 #[cfg(feature = "events")]
@@ -15,6 +16,7 @@ pub mod hook;
 mod marker;
 pub mod packed;
 pub mod plugin;
+#[cfg(not(target_arch = "bpf"))]
 pub mod program;
 #[cfg(feature = "events")]
 pub mod quantity;

@@ -14,6 +14,7 @@
 #![allow(internal_features)]
 #![feature(core_intrinsics)]
 
+mod activity;
 mod area;
 mod fentry;
 mod kernel;

@@ -75,4 +75,12 @@ layout! {
     mount_vfsmount: "mount.mnt",
     mount_parent: "mount.mnt_parent",
     mount_point: "mount.mnt_mountpoint",
+
+    task_active_mm: "task_struct.active_mm",
+    device_name: "device.kobj.name",
+    list_entry_size: "sizeof scatterlist",
+    list_link: "scatterlist.page_link",
+    list_offset: "scatterlist.offset",
+    list_length: "scatterlist.length",
+    list_bus_address: "scatterlist.dma_address",
 }
