@@ -1,11 +1,13 @@
 //! The `hmtt` command: arguments in, results on standard output, the rest on standard error.
 
 mod commands;
+mod guest;
 mod input;
 mod lab;
 #[allow(dead_code)] // NOT BUILT YET: its callers
 mod repeat;
 mod terminal;
+mod truth;
 
 use std::process::ExitCode;
 

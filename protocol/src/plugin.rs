@@ -1,6 +1,6 @@
 //! What passes between the guest, the virtual card's QEMU plugin and the host.
 
-use crate::{PhysAddr, VirtAddr};
+use crate::{MarkerWindow, PhysAddr, VirtAddr};
 
 /// An order from guest code to the virtual card. On any CPU it is one instruction that does nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,12 +18,14 @@ pub enum Signal {
 }
 
 impl Signal {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 5] = [Self::Arm, Self::Record, Self::Pause, Self::Stop, Self::End];
     /// A long `nop` whose displacement spells "HMT", followed by the signal's number.
     const PREFIX: [u8; 7] = [0x0f, 0x1f, 0x84, 0x00, b'H', b'M', b'T'];
 
     pub fn decode(instruction: &[u8]) -> Option<Self> {
         let [number] = instruction.strip_prefix(&Self::PREFIX)? else { return None };
-        [Self::Arm, Self::Record, Self::Pause, Self::Stop, Self::End].get(*number as usize).copied()
+        Self::ALL.get(*number as usize).copied()
     }
 
     #[cfg(target_arch = "x86_64")]
@@ -33,6 +35,8 @@ impl Signal {
             // SAFETY: a `nop` touches no memory, register or flag, whatever its operand.
             unsafe {
                 core::arch::asm!(
+                    // Aligned, so that it never straddles two pages.
+                    ".p2align 3",
                     ".byte 0x0f, 0x1f, 0x84, 0x00, 'H', 'M', 'T', {}",
                     const NUMBER,
                     options(nostack, preserves_flags)
@@ -52,6 +56,12 @@ impl Signal {
 /// RAM past this much lies above the PCI hole, from 4 GiB on.
 pub const LOW_MEMORY: u64 = 2 << 30;
 pub const HIGH_MEMORY_START: PhysAddr = PhysAddr(4 << 30);
+
+/// The guest's marker window, which the card treats as uncached.
+pub const WINDOW: MarkerWindow =
+    MarkerWindow { base: PhysAddr(128 << 20), size: 32 << 20, channel_mask: 0 };
+/// The threads' half of it. Before `Arm`, the guest writes its [`KernelLayout`] there.
+pub const THREAD_WINDOW: PhysAddr = PhysAddr(WINDOW.base.0 + WINDOW.size / 2);
 
 /// The shape of the modelled last-level cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +88,6 @@ impl CacheShape {
 
 /// Where the guest kernel notes what each CPU runs: two addresses, then offsets of fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "events", derive(serde::Serialize, serde::Deserialize))]
 pub struct KernelLayout {
     pub per_cpu_offsets: u64,
     pub current_task: u64,

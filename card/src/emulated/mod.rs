@@ -1,1 +1,22 @@
-//! The virtual card: a guest under QEMU, watched by our plugin.
+//! The virtual card: a guest under QEMU, and a plugin that turns its accesses into bus records.
+
+mod error;
+mod feed;
+mod flaws;
+mod guest;
+mod host;
+mod initramfs;
+mod kernel;
+mod machine;
+mod monitor;
+mod plugin;
+mod qemu;
+mod saved;
+
+pub use error::{Error, Result};
+pub use feed::VirtualCard;
+pub use flaws::{CHANNEL_MASK, Flaw};
+pub use guest::Guest;
+pub use kernel::Kernel;
+pub use machine::{Clock, Machine};
+pub use plugin::{Model, Plugin};

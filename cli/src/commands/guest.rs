@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
+/// The guest's side of `run` and `boot`
 #[derive(clap::Args)]
 pub struct Args {}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("NOT BUILT YET")
+pub fn run(_: Args) -> anyhow::Result<ExitCode> {
+    crate::guest::inside::serve().map(|()| ExitCode::SUCCESS)
 }

@@ -44,5 +44,7 @@ commands! {
     Doctor => doctor,
     Setup => setup,
     #[command(hide = true)]
+    Boot => boot,
+    #[command(hide = true)]
     Guest => guest,
 }

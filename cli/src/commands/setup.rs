@@ -1,10 +1,28 @@
 //! `hmtt setup`
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
+use hmtt_card::emulated::{Guest, Kernel};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("NOT BUILT YET")
+use crate::terminal;
+
+/// Download a guest kernel for `hmtt run` into the cache; needs no root
+#[derive(clap::Args)]
+pub struct Args {
+    /// The series of a Debian kernel: 6.1 (the default) or 6.12
+    #[arg(long, value_name = "SERIES")]
+    kernel: Option<PathBuf>,
+    /// Download nothing, and fail if something is missing
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let choice = args.kernel.as_deref();
+    let kernel = if args.check { Kernel::find(choice) } else { Kernel::fetch(choice) }?;
+    Guest::check(&kernel)?;
+    terminal::print_line(&kernel.image.to_string_lossy())?;
+    Ok(ExitCode::SUCCESS)
 }

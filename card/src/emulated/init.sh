@@ -1,0 +1,42 @@
+#!/bin/busybox sh
+# shellcheck shell=dash
+# The guest's first process. It stays, to reap orphans, and its end is the end of the guest.
+set -e
+/bin/busybox --install -s /bin
+export PATH=/bin
+
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+mount -t tracefs tracefs /sys/kernel/tracing
+mount -t devtmpfs devtmpfs /dev
+mkdir /dev/pts /dev/shm /dev/hmtt
+mount -t devpts -o ptmxmode=666 devpts /dev/pts
+mount -t tmpfs tmpfs /dev/shm
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+ip link set lo up
+
+for module in /modules/*; do
+    # An optional one may not suit this CPU. A vital one is missed below.
+    insmod "$module" 2>/dev/null || true
+done
+grep -q 9p /proc/filesystems || { echo "hmtt: error: this kernel has no 9p file system"; exit 1; }
+# Reading all symbols takes seconds here, so it is done before the guest is saved.
+grep -wF -e __per_cpu_offset -e current_task -e pcpu_hot /proc/kallsyms >/dev/hmtt/symbols || true
+
+until [ -e /dev/vport0p1 ] && [ -e /dev/vport0p2 ]; do sleep 0.01; done
+exec 3<>/dev/vport0p1 4<>/dev/vport0p2
+echo >&3
+
+# The guest is saved here: QEMU cannot save one that has mounted the host's files.
+IFS= read -r hmtt <&3
+IFS= read -r HMTT_LOG <&3
+export HMTT_LOG
+mount -t 9p -o trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
+for folder in dev proc sys; do mount --move /$folder /host/$folder; done
+cd /host
+mount --move . /
+chroot . "$hmtt" guest

@@ -1,0 +1,99 @@
+//! The virtual machine, as QEMU's arguments.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use hmtt_protocol::plugin::{LOW_MEMORY, WINDOW};
+
+use super::Kernel;
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub kernel: Kernel,
+    pub cpus: u16,
+    /// In bytes: whole MiB, from [`Self::MIN_MEMORY`] up.
+    pub memory: u64,
+    pub clock: Clock,
+    /// An image that the guest sees as `/dev/nvme0n1`. What the guest writes to it is not kept.
+    pub disk: Option<PathBuf>,
+    pub qemu_arguments: Vec<OsString>,
+    pub kernel_arguments: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clock {
+    /// The host's time, with CPUs that run at once. The card cannot follow those.
+    Host,
+    /// An instruction takes a nanosecond, CPUs run in turn, and waiting takes the host's time.
+    Instructions,
+    /// The same, but a waiting guest skips to its next timer, so the host's time plays no part.
+    InstructionsOnly,
+}
+
+impl Machine {
+    pub const MIN_MEMORY: u64 = 256 << 20;
+
+    /// All that the guest can see, which must be the same when a saved guest is restored.
+    pub(super) fn hardware(&self) -> Vec<OsString> {
+        let clock = match self.clock {
+            Clock::Host => "-accel tcg,thread=multi",
+            Clock::Instructions => "-accel tcg,thread=single -icount shift=0",
+            Clock::InstructionsOnly => {
+                "-accel tcg,thread=single -icount shift=0,sleep=off -seed 1 -rtc clock=vm"
+            }
+        };
+        // Without fast strings, copies go by words: QEMU runs `rep movsb` a byte at a time.
+        let words = format!(
+            "-nodefaults -no-user-config -no-reboot -display none -serial chardev:console {clock} \
+             -machine q35,max-ram-below-4g={LOW_MEMORY},sata=off,smbus=off,i8042=off \
+             -cpu max,-erms,-la57 -smp {} -m {}M -device virtio-serial-pci,id=virtio-serial,max_ports=3,ioeventfd=off \
+             -device virtserialport,nr=1,chardev=control -device virtserialport,nr=2,chardev=streams \
+             -fsdev local,id=host,path=/,security_model=none,multidevs=remap \
+             -device virtio-9p-pci,id=virtio-9p,fsdev=host,mount_tag=host,ioeventfd=off",
+            self.cpus,
+            self.memory >> 20
+        );
+        let mut arguments: Vec<OsString> = words.split(' ').map(OsString::from).collect();
+        arguments.extend(["-kernel".into(), self.kernel.image.clone().into()]);
+        arguments.extend(["-append".into(), self.command_line().into()]);
+        if let Some(disk) = &self.disk {
+            let mut drive = OsString::from("if=none,id=disk,format=raw,snapshot=on,file.filename=");
+            drive.push(escaped(disk));
+            let device = "nvme,drive=disk,serial=hmtt";
+            arguments.extend(["-drive".into(), drive, "-device".into(), device.into()]);
+        }
+        arguments.extend_from_slice(&self.qemu_arguments);
+        arguments
+    }
+
+    fn command_line(&self) -> String {
+        let mut line = String::from(
+            "console=ttyS0 quiet panic=-1 oops=panic nokaslr mitigations=off tsc=reliable \
+             no_timer_check nowatchdog cryptomgr.notests",
+        );
+        if self.clock != Clock::Host {
+            // The hooks read their half of the window through the direct map, which keeps a crash
+            // kernel's memory. Programs map theirs from /dev/mem, which refuses RAM.
+            let (start, half) = (WINDOW.base.0, WINDOW.size / 2);
+            line += &format!(" crashkernel={half}@{start} memmap={half}${}", start + half);
+            line += " tsc_early_khz=1000000";
+        }
+        self.kernel_arguments.iter().fold(line, |line, argument| line + " " + argument)
+    }
+
+    /// QEMU cannot save an NVMe controller, and may not be able to save a device of the user's.
+    pub(super) fn can_be_saved(&self) -> bool {
+        self.disk.is_none() && self.qemu_arguments.is_empty()
+    }
+
+    pub(super) fn modules(&self) -> &'static [&'static str] {
+        if self.disk.is_some() { &["nvme"] } else { &[] }
+    }
+}
+
+/// In QEMU's options a comma ends a value, unless it is doubled.
+fn escaped(path: &Path) -> OsString {
+    let parts: Vec<&[u8]> = path.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
+    OsString::from_vec(parts.join(&b",,"[..]))
+}

@@ -1,0 +1,70 @@
+//! Puts the card into QEMU. Its code is in `card/plugin`, and is carried inside this crate.
+
+use std::io::{self, PipeReader, PipeWriter};
+
+use hmtt_protocol::plugin::CacheShape;
+use nix::fcntl::{FcntlArg, fcntl};
+
+use super::Machine;
+use super::qemu::{Launch, memory_file};
+
+const LIBRARY: &[u8] = include_bytes!(env!("HMTT_PLUGIN"));
+/// What QEMU logs of the disk's commands, from which the plugin learns the device's accesses.
+const DISK_EVENTS: [&str; 4] =
+    ["pci_nvme_admin_cmd", "pci_nvme_read", "pci_nvme_write", "pci_nvme_map_addr"];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Model {
+    pub cache: CacheShape,
+    /// Whether each record comes with what caused it.
+    pub truth: bool,
+    /// Whether a TLB is modelled, whose misses read a page table.
+    pub tlb: bool,
+    pub from_boot: bool,
+}
+
+/// The card's end inside QEMU.
+pub struct Plugin {
+    model: Model,
+    output: PipeWriter,
+}
+
+impl Plugin {
+    pub(super) fn new(model: Model) -> io::Result<(Self, PipeReader)> {
+        let (input, output) = io::pipe()?;
+        // Only speed depends on it.
+        let _ = fcntl(&output, FcntlArg::F_SETPIPE_SZ(1 << 20));
+        Ok((Self { model, output }, input))
+    }
+
+    pub(super) fn follows_the_boot(&self) -> bool {
+        self.model.from_boot
+    }
+
+    pub(super) fn install(self, launch: &mut Launch, machine: &Machine) -> io::Result<()> {
+        let Model { cache, truth, tlb, from_boot } = self.model;
+        let qemu = launch.version.number;
+        let mut settings = vec![
+            ("output", launch.pass(self.output) as u64),
+            ("memory", machine.memory),
+            ("cpus", machine.cpus.into()),
+            ("cache", cache.size()),
+            ("truth", truth.into()),
+            ("tlb", tlb.into()),
+            ("from_boot", from_boot.into()),
+            ("ram_offsets", (qemu < (8, 2)).into()),
+            ("host_time", (machine.clock == super::Clock::Instructions).into()),
+        ];
+        if machine.disk.is_some() {
+            let log = launch.pass(memory_file()?);
+            launch.option("-D", format!("/proc/self/fd/{log}"));
+            DISK_EVENTS.iter().for_each(|event| launch.option("-trace", event));
+            settings.push(("disk_log", log as u64));
+        }
+        let library = launch.pass_bytes(LIBRARY)?;
+        let settings = settings.iter().map(|(name, value)| format!(",{name}={value}"));
+        launch.option("-plugin", library + &settings.collect::<String>());
+        launch.command.env("HMTT_PLUGIN_VERSION", if qemu < (9, 0) { "1" } else { "2" });
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! `hmtt` as the guest's root: makes the guest look like the host, and runs the job.
+
+mod streams;
+mod surroundings;
+mod tracing;
+
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+use std::os::fd::{AsFd, FromRawFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use super::link::{self, News, Order};
+
+/// In the guest's time, which can run a hundred times slower than the host's.
+const HEARTBEAT: Duration = Duration::from_millis(100);
+
+/// The sending side of the control port.
+#[derive(Clone)]
+struct Host(Arc<Mutex<File>>);
+
+impl Host {
+    fn tell(&self, news: &News) -> io::Result<()> {
+        link::send(&*self.0.lock().expect("no sender panics"), news)
+    }
+}
+
+pub fn serve() -> Result<()> {
+    ensure!(
+        nix::unistd::getppid().as_raw() == 1 && fs::exists("/dev/hmtt/symbols")?,
+        "this command is for the guest of `hmtt run`"
+    );
+    let (control, streams_port) = (port(3)?, port(4)?);
+    let host = Host(Arc::new(Mutex::new(control.try_clone()?)));
+    let mut orders = BufReader::new(control);
+    let Order::Run(job) = link::receive(&mut orders)? else { bail!("the host sent no job") };
+    surroundings::imitate_host(&job)?;
+    let heart = host.clone();
+    thread::spawn(move || {
+        while heart.tell(&News::Alive).is_ok() {
+            thread::sleep(HEARTBEAT);
+        }
+    });
+
+    let mut command = surroundings::command(&job);
+    let pumps = streams::connect(&job, &mut command, streams_port)?;
+    let tracer = job.tracing.as_ref().map(|how| tracing::attach(how, host.clone())).transpose()?;
+    host.tell(&News::Started)?;
+    let child = match &tracer {
+        Some(tracer) => tracer.spawn(&mut command)?,
+        None => command.spawn(),
+    };
+    // It holds the program's ends of the streams.
+    drop(command);
+
+    let last_news = match child {
+        Ok(mut child) => {
+            let (group, closer) = (Pid::from_raw(child.id() as i32), pumps.closer());
+            thread::spawn(move || obey(orders, group, &closer));
+            let status = child.wait()?.into_raw();
+            News::Exited { status, out_of_memory: has_run_out_of_memory() }
+        }
+        Err(cause) => News::CannotStart { errno: cause.raw_os_error().unwrap_or(libc::EINVAL) },
+    };
+    tracer.map(tracing::Tracer::finish).transpose()?;
+    nix::unistd::sync();
+    pumps.finish()?;
+    host.tell(&last_news)?;
+    loop {
+        thread::park();
+    }
+}
+
+fn port(number: RawFd) -> Result<File> {
+    // SAFETY: `init.sh` opened the descriptor for us, and nothing else here owns it.
+    let port = unsafe { File::from_raw_fd(number) };
+    fcntl(port.as_fd(), FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    Ok(port)
+}
+
+fn obey(mut orders: BufReader<File>, group: Pid, closer: &streams::Closer) {
+    while let Ok(order) = link::receive(&mut orders) {
+        match order {
+            Order::Signal(signal) => drop(Signal::try_from(signal).map(|s| killpg(group, s))),
+            Order::Close(stream) => closer.close(stream),
+            Order::Run(_) => {}
+        }
+    }
+}
+
+fn has_run_out_of_memory() -> bool {
+    let counters = fs::read_to_string("/proc/vmstat").unwrap_or_default();
+    counters.lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|count| count != "0"))
+}
