@@ -37,7 +37,7 @@ pub extern "C" fn hmtt_describe(mm: u64, address: u64, area: *mut Area) -> u64 {
     let Some(area) = kernel::lent(area) else { return 0 };
     let mut search = Search { address, entry: field!(mm, mm_tree_root), last: u64::MAX };
     kernel::repeat(TREE_HEIGHT, &mut search, descend);
-    *area = Area::default();
+    *area = kernel::zeroed();
     let vma = search.entry;
     if vma == 0 {
         return search.last.saturating_add(1);

@@ -95,3 +95,16 @@ pub fn repeat<T>(limit: u32, state: &mut T, turn: extern "C" fn(u32, &mut T) -> 
 pub fn opaque(value: u64) -> u64 {
     crate::shared::load(&raw const value)
 }
+
+/// A struct of integers, cleared by words: the compiler would call a `memset` that goes by bytes.
+#[inline(always)]
+pub fn zeroed<T>() -> T {
+    const { assert!(align_of::<T>() == 8) };
+    let mut value = MaybeUninit::<T>::uninit();
+    for word in 0..size_of::<T>() / 8 {
+        // SAFETY: the word lies inside the value, which is aligned for it.
+        unsafe { value.as_mut_ptr().cast::<u64>().add(word).write_volatile(0) };
+    }
+    // SAFETY: every byte has been written, and zeros are integers.
+    unsafe { value.assume_init() }
+}

@@ -37,17 +37,12 @@ impl Walk {
     pub fn new(mm: u64, start: u64, end: u64, cause: u16) -> Option<Self> {
         let space = task::space(mm)?.id;
         let task = task::current();
-        Some(Self {
-            mm,
-            next: start & !(PAGE_SIZE - 1),
-            end: end.min(1 << ((entry::shift(machine!(levels)) + 8) % 64)),
-            table: 0,
-            link: 0,
-            link_value: 0,
-            space,
-            tid: if field!(task, task_mm) == mm { task::tid(task) } else { 0 },
-            seen: Observation { cause, ..Observation::default() },
-        })
+        let mut walk: Self = kernel::zeroed();
+        (walk.mm, walk.space, walk.seen.cause) = (mm, space, cause);
+        walk.next = start & !(PAGE_SIZE - 1);
+        walk.end = end.min(1 << ((entry::shift(machine!(levels)) + 8) % 64));
+        walk.tid = if field!(task, task_mm) == mm { task::tid(task) } else { 0 };
+        Some(walk)
     }
 
     /// Takes at most `steps` steps, and returns the first address not reported, if there is one.

@@ -3,16 +3,25 @@
 //! Records from the kernel hooks and events from inside programs come in; one stream of events,
 //! sorted by time, goes out to a sink. Whatever is lost on the way is counted in that stream.
 
+mod btf;
+mod daemon;
+mod delivery;
 mod error;
+mod hooks;
+mod mirror;
 pub mod module;
 mod options;
 pub mod program;
 mod rapl;
 mod recorder;
+mod session;
 pub mod ship;
 mod source;
+mod target;
 
+pub use btf::KernelTypes;
 pub use error::Error;
+pub use hooks::best_tier;
 pub use options::{Options, Target, Tier, Window};
 pub use rapl::Rapl;
 pub use recorder::{Recorder, Summary};

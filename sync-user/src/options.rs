@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hmtt_protocol::MarkerWindow;
+use hmtt_protocol::event::SinkError;
 
-use crate::Source;
+use crate::{KernelTypes, Source};
 
 /// Whom to follow. Children are always followed too.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +35,8 @@ pub struct Window {
     pub kernel_address: Option<u64>,
 }
 
+type Callback = Box<dyn FnOnce(&KernelTypes) -> Result<(), SinkError> + Send>;
+
 pub struct Options {
     pub target: Target,
     /// `None` takes the best tier that the kernel allows.
@@ -51,6 +54,8 @@ pub struct Options {
     pub period: Duration,
     /// Events that do not come from the hooks.
     pub sources: Vec<Box<dyn Source>>,
+    /// Runs once the hooks are loaded, just before they are attached.
+    pub before_attach: Option<Callback>,
 }
 
 impl Options {
@@ -67,6 +72,7 @@ impl Options {
             ring_size: 16 << 20,
             period: Duration::from_millis(20),
             sources: Vec::new(),
+            before_attach: None,
         }
     }
 }

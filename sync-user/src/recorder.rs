@@ -1,13 +1,25 @@
 //! The daemon as its callers see it.
 
+use std::os::fd::AsFd;
 use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::thread::{self, JoinHandle};
 
 use hmtt_protocol::event::EventSink;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use crate::daemon::Daemon;
+use crate::error::cannot;
 use crate::{Error, Options};
 
 /// Records on a thread of its own, from [`Self::attach`] to [`Self::finish`].
-pub struct Recorder {}
+pub struct Recorder {
+    /// Commands for the daemon to adjust and hand back. Closing it stops the daemon.
+    commands: Sender<(Command, Sender<Command>)>,
+    bell: Arc<EventFd>,
+    daemon: JoinHandle<Result<Summary, Error>>,
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Summary {
@@ -17,17 +29,58 @@ pub struct Summary {
 
 impl Recorder {
     /// Returns once the hooks are in place and what already runs has been snapshotted.
-    pub fn attach(_options: Options, _sink: Box<dyn EventSink>) -> Result<Self, Error> {
-        unimplemented!("NOT BUILT YET")
+    pub fn attach(options: Options, sink: Box<dyn EventSink>) -> Result<Self, Error> {
+        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(cannot("wait"))?);
+        let (commands, to_prepare) = mpsc::channel();
+        let (ready, is_ready) = mpsc::channel();
+        let its_bell = bell.clone();
+        let daemon = thread::Builder::new().name("hmtt-daemon".into()).spawn(move || {
+            let daemon = Daemon::attach(options, sink, its_bell.as_fd())?;
+            let _ = ready.send(());
+            serve(daemon, &to_prepare)
+        });
+        let recorder = Self { commands, bell, daemon: daemon.map_err(cannot("start a thread"))? };
+        match is_ready.recv() {
+            Ok(()) => Ok(recorder),
+            Err(_) => Err(recorder.finish().err().unwrap_or(Error::Stopped)),
+        }
     }
 
     /// Starts a command, which is followed from its `exec` on.
-    pub fn spawn(&self, _command: &mut Command) -> Result<Child, Error> {
-        unimplemented!("NOT BUILT YET")
+    pub fn spawn(&self, command: &mut Command) -> Result<Child, Error> {
+        let program = command.get_program().to_string_lossy().into_owned();
+        let (reply, prepared) = mpsc::channel();
+        let _ = self.commands.send((std::mem::replace(command, Command::new("")), reply));
+        let _ = self.bell.write(1);
+        *command = prepared.recv().map_err(|_| Error::Stopped)?;
+        command.spawn().map_err(|source| Error::Spawn { program, source })
+    }
+
+    /// Whether the daemon has stopped by itself. [`Self::finish`] tells why.
+    pub fn has_failed(&self) -> bool {
+        self.daemon.is_finished()
     }
 
     /// Delivers the remaining events, finishes the sink and unloads the hooks.
     pub fn finish(self) -> Result<Summary, Error> {
-        unimplemented!("NOT BUILT YET")
+        drop(self.commands);
+        let _ = self.bell.write(1);
+        self.daemon.join().map_err(|_| Error::Stopped)?
+    }
+}
+
+fn serve(
+    mut daemon: Daemon,
+    commands: &Receiver<(Command, Sender<Command>)>,
+) -> Result<Summary, Error> {
+    loop {
+        match commands.try_recv() {
+            Ok((mut command, reply)) => {
+                daemon.prepare(&mut command);
+                let _ = reply.send(command);
+            }
+            Err(TryRecvError::Empty) if daemon.turn()? => {}
+            Err(_) => return daemon.finish(),
+        }
     }
 }

@@ -13,6 +13,11 @@ pub trait Source: Send {
     /// after this call, so one that is older and comes later has its time raised.
     fn poll(&mut self, now: Nanos, events: &mut Vec<Event>);
 
+    /// Asked after each poll: holds back delivery, if events older than `now` may still come.
+    fn complete_until(&self, now: Nanos) -> Nanos {
+        now
+    }
+
     /// The last call, in place of [`Self::poll`].
     fn finish(&mut self, now: Nanos, events: &mut Vec<Event>) {
         self.poll(now, events);

@@ -21,7 +21,6 @@ impl Config {
     /// Follow the daemon's children.
     pub const SPAWNED: u64 = 1 << 1;
     pub const CGROUP: u64 = 1 << 2;
-    pub const TRACEPOINT_TIER: u64 = 1 << 3;
     pub const EXACT_FUTEXES: u64 = 1 << 4;
     pub const EXACT_HEAP: u64 = 1 << 5;
 

@@ -1,0 +1,335 @@
+//! The daemon's thread: drains the ring, keeps time, takes snapshots and recovers from loss.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use aya::maps::{MapData, RingBuf};
+use hmtt_protocol::event::{EventSink, KernelEvent, LossCause};
+use hmtt_protocol::hook::{Header, Request, kind};
+use hmtt_protocol::{Nanos, SpaceId};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+
+use crate::delivery::Delivery;
+use crate::error::cannot;
+use crate::hooks::{self, Hooks};
+use crate::mirror::{self, Mirror, Stamp};
+use crate::session::{self, now};
+use crate::{Error, KernelTypes, Options, Summary, Target, btf, target};
+
+/// No step of a sweep writes more than a table's entries and a path.
+const STEP_BYTES: u64 = 8192;
+/// A request runs with preemption off, so it is kept short.
+const MAX_STEPS: u64 = 256;
+/// After sweeping, the daemon does not sweep for this many times as long.
+const SWEEP_REST: u32 = 8;
+const CGROUP_PERIOD: Duration = Duration::from_millis(100);
+
+pub struct Daemon {
+    hooks: Hooks,
+    ring: RingBuf<MapData>,
+    mirror: Mirror,
+    delivery: Delivery,
+    wakers: Epoll,
+    target: Target,
+    period: Duration,
+    /// The last record read that was written before any loss since.
+    latest: Nanos,
+    /// The last clock record.
+    clock: Stamp,
+    /// How many of the hooks' lost records and skipped runs have been reported.
+    lost: u32,
+    skipped: u64,
+    lost_events: u64,
+    /// [`Mirror::losses`] when the last recovery began.
+    recovered: u64,
+    next_sweep: Instant,
+    next_cgroup_look: Instant,
+}
+
+impl Daemon {
+    /// `bell` interrupts [`Self::turn`].
+    pub fn attach(
+        mut options: Options,
+        sink: Box<dyn EventSink>,
+        bell: BorrowedFd,
+    ) -> Result<Self, Error> {
+        let began = Instant::now();
+        let types = btf::read()?;
+        let types = KernelTypes::index(&types);
+        let functions = hooks::functions()?;
+        log::debug!("read the kernel's types after {:.1?}", began.elapsed());
+        let mut hooks = Hooks::load(&options, &types, &functions)?;
+        let ring = hooks.take_ring()?;
+        log::debug!("loaded the hooks after {:.1?}", began.elapsed());
+        if let Some(callback) = options.before_attach.take() {
+            callback(&types).map_err(cannot("prepare for attaching"))?;
+        }
+        let start = Stamp::at(now());
+        hooks.attach(&options, &types, &functions)?;
+        log::debug!("attached the hooks after {:.1?}", began.elapsed());
+
+        let mut delivery = Delivery::start(sink, std::mem::take(&mut options.sources))?;
+        delivery.horizon = start.time;
+        delivery.push(start.event(session::describe(&options, &hooks)));
+        session::kernel_memory().for_each(|memory| delivery.push(start.event(memory)));
+        // SAFETY: the daemon keeps the ring open for as long as it waits on it.
+        let ring_fd = unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) };
+        let sources = delivery.sources.iter().filter_map(|source| source.wake());
+        let wakers = wakers(sources.chain([bell.as_fd(), ring_fd])).map_err(cannot("wait"))?;
+        let mut daemon = Self {
+            mirror: Mirror::new(hooks.machine.levels),
+            hooks,
+            ring,
+            delivery,
+            wakers,
+            target: options.target,
+            period: options.period,
+            latest: start.time,
+            clock: start,
+            lost: 0,
+            skipped: 0,
+            lost_events: 0,
+            recovered: 0,
+            next_sweep: began,
+            next_cgroup_look: began,
+        };
+        daemon.adopt_target(options.window.is_some())?;
+        daemon.mend()?;
+        daemon.name_threads();
+        daemon.tick()?;
+        log::debug!("took the first snapshots after {:.1?}", began.elapsed());
+        Ok(daemon)
+    }
+
+    pub fn prepare(&mut self, command: &mut Command) {
+        self.delivery.sources.iter_mut().for_each(|source| source.prepare(command));
+    }
+
+    /// Waits for at most one period, and does what is due. Returns whether the sink still works.
+    pub fn turn(&mut self) -> Result<bool, Error> {
+        let timeout = EpollTimeout::try_from(self.period).unwrap_or(EpollTimeout::MAX);
+        // A signal only ends the wait early.
+        let _ = self.wakers.wait(&mut [EpollEvent::empty(); 4], timeout);
+        self.tick()?;
+        if Instant::now() >= self.next_cgroup_look {
+            self.adopt_cgroup()?;
+        }
+        if Instant::now() >= self.next_sweep {
+            self.mend()?;
+        }
+        Ok(!self.delivery.has_failed())
+    }
+
+    pub fn finish(mut self) -> Result<Summary, Error> {
+        self.tick()?;
+        self.mend()?;
+        self.tick()?;
+        let events = self.delivery.finish(now())?;
+        Ok(Summary { events, lost_events: self.lost_events })
+    }
+
+    /// Reads every record up to now, and delivers the events.
+    fn tick(&mut self) -> Result<(), Error> {
+        let now = self.catch_up()?;
+        self.hooks.flush_log();
+        self.delivery.deliver(now);
+        Ok(())
+    }
+
+    /// Returns a time before which no record is still to be read.
+    fn catch_up(&mut self) -> Result<Nanos, Error> {
+        loop {
+            self.drain();
+            let now = now();
+            let skipped = self.hooks.skipped();
+            if skipped > self.skipped {
+                let count = skipped - std::mem::replace(&mut self.skipped, skipped);
+                self.lose(self.clock.time, LossCause::HookSkipped, count);
+            }
+            if self.hooks.ask(Request::Clock, &[])? != 0 {
+                while !self.drain() {
+                    // A hook is still writing an earlier record.
+                    std::thread::sleep(Duration::from_micros(50));
+                }
+                self.delivery.has_waited = false;
+                return Ok(now);
+            }
+        }
+    }
+
+    /// Reads up to the next clock record, but at most a ringful. Returns whether it met one.
+    fn drain(&mut self) -> bool {
+        let mut bytes = 0;
+        while bytes < self.hooks.ring_size
+            && let Some(record) = self.ring.next()
+        {
+            bytes += record.len() as u64;
+            let (header, body) = mirror::split::<Header>(&record);
+            let lost = header.lost.wrapping_sub(self.lost) as i32;
+            if lost > 0 {
+                let is_slow = self.delivery.has_waited;
+                let cause = if is_slow { LossCause::SlowReceiver } else { LossCause::RingFull };
+                self.delivery.push(self.mirror.lose(self.latest, cause, lost as u64));
+                self.lost_events += lost as u64;
+                self.lost = header.lost;
+            }
+            self.latest = Nanos(header.time);
+            self.mirror.decode(header, body, &mut |event| self.delivery.push(event));
+            if header.kind == kind::CLOCK {
+                self.clock = Stamp::of(header);
+                return true;
+            }
+        }
+        false
+    }
+
+    fn lose(&mut self, since: Nanos, cause: LossCause, count: u64) {
+        self.delivery.push(self.mirror.lose(since, cause, count));
+        self.lost_events += count;
+    }
+
+    /// Returns whether the process is followed.
+    fn adopt(&mut self, pid: u32) -> Result<bool, Error> {
+        let id = self.hooks.ask(Request::Adopt, &[pid.into()])?;
+        self.drain();
+        Ok(id != 0)
+    }
+
+    fn adopt_target(&mut self, sees_bus: bool) -> Result<(), Error> {
+        // So that the daemon's own traffic gets its row.
+        if sees_bus {
+            self.adopt(std::process::id())?;
+        }
+        match self.target {
+            Target::Spawned => {}
+            Target::System => _ = self.adopt(0)?,
+            Target::Cgroup(_) => self.adopt_cgroup()?,
+            Target::Process(pid) => self.adopt_family(pid)?,
+        }
+        self.hooks.report_running();
+        self.catch_up().map(drop)
+    }
+
+    fn adopt_family(&mut self, pid: u32) -> Result<(), Error> {
+        if pid == 0 || !self.adopt(pid)? {
+            return Err(Error::NoProcess(pid));
+        }
+        if !target::proc_is_ours() {
+            let text = "/proc belongs to another pid namespace, so children that were running \
+                        already are not followed";
+            self.delivery.push(Stamp::at(now()).event(KernelEvent::Notice { text: text.into() }));
+            return Ok(());
+        }
+        let mut family = BTreeSet::from([pid]);
+        loop {
+            let children = target::children(&family);
+            // What a followed process forks is followed anyway, so this ends.
+            let mut has_grown = false;
+            self.catch_up()?;
+            for child in children {
+                family.insert(child);
+                has_grown |= !self.follows(child) && self.adopt(child)?;
+            }
+            if !has_grown {
+                return Ok(());
+            }
+        }
+    }
+
+    fn follows(&self, pid: u32) -> bool {
+        self.mirror.spaces.values().any(|space| space.pid == pid)
+    }
+
+    /// A process that is moved into the cgroup passes no hook until it forks or calls `exec`.
+    fn adopt_cgroup(&mut self) -> Result<(), Error> {
+        self.next_cgroup_look = Instant::now() + CGROUP_PERIOD;
+        let Target::Cgroup(path) = &self.target else { return Ok(()) };
+        let mut members = BTreeSet::new();
+        // A cgroup that has been removed has no members.
+        let _ = target::cgroup_members(path, &mut members);
+        self.mirror.spaces.values().for_each(|space| _ = members.remove(&space.pid));
+        for pid in members {
+            if self.adopt(pid)? {
+                self.hooks.report_running();
+            }
+        }
+        Ok(())
+    }
+
+    fn name_threads(&mut self) {
+        if !target::proc_is_ours() {
+            return;
+        }
+        let stamp = Stamp::at(self.clock.time);
+        for (&id, space) in &self.mirror.spaces {
+            for (tid, name) in target::threads(space.pid) {
+                let name = KernelEvent::Name { space: SpaceId(id), name };
+                self.delivery.push(Stamp { pid: space.pid, tid, ..stamp }.event(name));
+            }
+        }
+    }
+
+    /// Recovers from losses, and sweeps the spaces whose copies may be wrong.
+    fn mend(&mut self) -> Result<(), Error> {
+        let began = Instant::now();
+        let has_lost = self.recovered != self.mirror.losses;
+        if has_lost || self.mirror.names.are_many() {
+            self.hooks.forget_names()?;
+            self.mirror.names.retire();
+        }
+        if has_lost {
+            self.recovered = self.mirror.losses;
+            self.adopt(0)?;
+            self.hooks.report_running();
+            self.catch_up()?;
+        }
+        let suspects = self.mirror.spaces.iter().filter(|(_, space)| space.suspect_since.is_some());
+        for id in suspects.map(|(id, _)| *id).collect::<BTreeSet<_>>() {
+            self.sweep(id)?;
+        }
+        self.next_sweep = Instant::now() + began.elapsed() * SWEEP_REST;
+        Ok(())
+    }
+
+    fn sweep(&mut self, id: u32) -> Result<(), Error> {
+        const END: u64 = 1 << 63;
+        let Some(space) = self.mirror.spaces.get_mut(&id) else { return Ok(()) };
+        space.sweeping_since = space.suspect_since.take();
+        if space.is_unknown && self.recovered != 0 {
+            space.forget_areas();
+        }
+        let (mm, losses) = (space.mm, self.mirror.losses);
+        let steps = (self.hooks.ring_size / 2 / STEP_BYTES).clamp(1, MAX_STEPS);
+        let mut next = 0;
+        while next < END && self.mirror.losses == losses {
+            next = self.hooks.ask(Request::Sweep, &[mm, id.into(), next, END, steps])?;
+            self.tick()?;
+        }
+        if next == Request::GONE {
+            // Unless the record of its end has been lost, the mirror knows already.
+            self.mirror.end(id, self.clock, &mut |event| self.delivery.push(event));
+        } else if self.mirror.losses == losses
+            && self.recovered == losses
+            && let Some(space) = self.mirror.spaces.get_mut(&id)
+            && std::mem::take(&mut space.is_unknown)
+        {
+            let snapshot = KernelEvent::Snapshot { space: SpaceId(id) };
+            self.delivery.push(Stamp { pid: space.pid, ..self.clock }.event(snapshot));
+        } else if let Some(space) = self.mirror.spaces.get_mut(&id).filter(|space| space.is_unknown)
+        {
+            space.suspect_since.get_or_insert(self.clock.time);
+        }
+        Ok(())
+    }
+}
+
+/// Edge-triggered, or the ring would count as ready whenever it holds a record.
+fn wakers<'a>(descriptors: impl Iterator<Item = BorrowedFd<'a>>) -> nix::Result<Epoll> {
+    let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+    for descriptor in descriptors {
+        epoll.add(descriptor, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, 0))?;
+    }
+    Ok(epoll)
+}

@@ -1,0 +1,194 @@
+//! The daemon's copy of one address space's page tables, and how an observation changes it.
+
+use std::collections::BTreeMap;
+
+use hmtt_protocol::PAGE_SIZE;
+use hmtt_protocol::event::Origin;
+use hmtt_protocol::hook::{Cause, Observation, entry};
+
+const PER_TABLE: usize = entry::PER_TABLE as usize;
+const BLOCK: u64 = entry::PER_TABLE * PAGE_SIZE;
+const EMPTY: u64 = u64::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub vaddr: u64,
+    pub paddr: u64,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Map { run: Run, huge: bool, origin: Origin },
+    Unmap(Run),
+    Table { paddr: u64, vaddr: u64, level: u8 },
+    TableFree { paddr: u64 },
+}
+
+struct Leaf {
+    paddr: u64,
+    pages: [u64; PER_TABLE],
+}
+
+/// Each map's key is the first address that its value translates.
+#[derive(Default)]
+pub struct Tables {
+    leaves: BTreeMap<u64, Box<Leaf>>,
+    huge: BTreeMap<u64, Run>,
+    /// The physical addresses of the tables from level 2 up.
+    upper: [BTreeMap<u64, u64>; 4],
+    /// A huge page was split unseen, so its other entries were assumed.
+    pub has_guessed: bool,
+}
+
+impl Tables {
+    /// `origin` judges a new entry. The top table is at level `levels`.
+    pub fn observe(
+        &mut self,
+        seen: &Observation,
+        entries: &[u64],
+        levels: u64,
+        origin: impl Fn(u64) -> Origin,
+        emit: &mut impl FnMut(Change),
+    ) {
+        let (level, only_adds) = (u64::from(seen.level), Cause::only_adds(seen.cause as u8));
+        if level == 1 {
+            let block = seen.vaddr & !(BLOCK - 1);
+            let first = entry::index(seen.vaddr, 1) as usize;
+            let entries = &entries[..seen.count as usize];
+            let leaf = match self.leaves.get_mut(&block) {
+                Some(leaf) if leaf.paddr == seen.tables[0] => leaf,
+                _ => self.new_leaf(seen, levels, emit),
+            };
+            return update(&mut leaf.pages[first..], seen.vaddr, entries, only_adds, origin, emit);
+        }
+        let size = u64::from(seen.count) << entry::shift(level);
+        let page =
+            entry::page(entries[0], level).map(|paddr| Run { vaddr: seen.vaddr, paddr, size });
+        if page.is_none() && only_adds {
+            return;
+        }
+        self.note_upper(seen, levels, emit);
+        if page.is_none() || self.huge.get(&seen.vaddr) != page.as_ref() {
+            self.clear(seen.vaddr..seen.vaddr + size, level, emit);
+            if let Some(run) = page {
+                self.huge.insert(run.vaddr, run);
+                emit(Change::Map { run, huge: true, origin: origin(entries[0]) });
+            }
+        }
+    }
+
+    pub fn clear_all(&mut self, emit: &mut impl FnMut(Change)) {
+        self.clear(0..u64::MAX, 6, emit);
+    }
+
+    /// Removes the pages in a range, and its tables below `level`.
+    fn clear(&mut self, range: std::ops::Range<u64>, level: u64, emit: &mut impl FnMut(Change)) {
+        for (block, mut leaf) in self.leaves.extract_if(range.clone(), |_, _| true) {
+            update(&mut leaf.pages, block, &[0; PER_TABLE], false, |_| Origin::Existing, emit);
+            emit(Change::TableFree { paddr: leaf.paddr });
+        }
+        for (_, run) in self.huge.extract_if(range.clone(), |_, _| true) {
+            emit(Change::Unmap(run));
+        }
+        for tables in &mut self.upper[..level as usize - 2] {
+            for (_, paddr) in tables.extract_if(range.clone(), |_, _| true) {
+                emit(Change::TableFree { paddr });
+            }
+        }
+    }
+
+    fn note_upper(&mut self, seen: &Observation, levels: u64, emit: &mut impl FnMut(Change)) {
+        for level in (u64::from(seen.level).max(2)..=levels).rev() {
+            let vaddr = seen.vaddr >> entry::shift(level + 1) << entry::shift(level + 1);
+            let paddr = seen.tables[level as usize - 1];
+            let before = self.upper[level as usize - 2].insert(vaddr, paddr);
+            if before == Some(paddr) {
+                continue;
+            }
+            if let Some(paddr) = before {
+                emit(Change::TableFree { paddr });
+            }
+            // A table has taken the place of a page of 1 GiB.
+            if self.huge.get(&vaddr).is_some_and(|run| run.size >> entry::shift(level + 1) != 0) {
+                self.huge.remove(&vaddr).into_iter().for_each(|run| emit(Change::Unmap(run)));
+            }
+            emit(Change::Table { paddr, vaddr, level: level as u8 });
+        }
+    }
+
+    #[cold]
+    fn new_leaf(
+        &mut self,
+        seen: &Observation,
+        levels: u64,
+        emit: &mut impl FnMut(Change),
+    ) -> &mut Box<Leaf> {
+        self.note_upper(seen, levels, emit);
+        let (block, paddr) = (seen.vaddr & !(BLOCK - 1), seen.tables[0]);
+        let fresh = || Box::new(Leaf { paddr: EMPTY, pages: [EMPTY; PER_TABLE] });
+        let leaf = self.leaves.entry(block).or_insert_with(fresh);
+        if leaf.paddr != EMPTY {
+            emit(Change::TableFree { paddr: leaf.paddr });
+        }
+        leaf.paddr = paddr;
+        emit(Change::Table { paddr, vaddr: block, level: 1 });
+        if let Some(run) = self.huge.remove(&block) {
+            emit(Change::Unmap(run));
+            emit(Change::Map { run, huge: false, origin: Origin::Existing });
+            leaf.pages = std::array::from_fn(|index| run.paddr + index as u64 * PAGE_SIZE);
+            self.has_guessed |= seen.count as usize != PER_TABLE;
+        }
+        leaf
+    }
+}
+
+/// Joins pages into runs that are contiguous in both addresses and alike in `K`.
+struct Runs<K>(Option<(Run, K)>);
+
+impl<K: Copy + PartialEq> Runs<K> {
+    /// Returns the run that this page does not continue.
+    fn add(&mut self, vaddr: u64, paddr: u64, kind: K) -> Option<(Run, K)> {
+        if let Some((run, run_kind)) = &mut self.0
+            && (run.vaddr + run.size, run.paddr + run.size) == (vaddr, paddr)
+            && *run_kind == kind
+        {
+            run.size += PAGE_SIZE;
+            return None;
+        }
+        self.0.replace((Run { vaddr, paddr, size: PAGE_SIZE }, kind))
+    }
+}
+
+/// Brings `pages`, which start at `vaddr`, in line with `entries`: first what went, then what came.
+fn update(
+    pages: &mut [u64],
+    vaddr: u64,
+    entries: &[u64],
+    only_adds: bool,
+    origin: impl Fn(u64) -> Origin,
+    emit: &mut impl FnMut(Change),
+) {
+    let addresses = || (vaddr..).step_by(PAGE_SIZE as usize).zip(entries);
+    let mut gone = Runs(None);
+    for (page, (vaddr, &value)) in pages.iter_mut().zip(addresses()) {
+        let now = entry::page(value, 1).unwrap_or(if only_adds { *page } else { EMPTY });
+        if *page != EMPTY && *page != now {
+            let paddr = std::mem::replace(page, EMPTY);
+            gone.add(vaddr, paddr, ()).into_iter().for_each(|(run, ())| emit(Change::Unmap(run)));
+        }
+    }
+    gone.0.into_iter().for_each(|(run, ())| emit(Change::Unmap(run)));
+
+    let mut map = |(run, origin)| emit(Change::Map { run, huge: false, origin });
+    let mut come = Runs(None);
+    for (page, (vaddr, &value)) in pages.iter_mut().zip(addresses()) {
+        if *page == EMPTY
+            && let Some(paddr) = entry::page(value, 1)
+        {
+            *page = paddr;
+            come.add(vaddr, paddr, origin(value)).into_iter().for_each(&mut map);
+        }
+    }
+    come.0.into_iter().for_each(map);
+}

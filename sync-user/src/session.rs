@@ -1,0 +1,47 @@
+//! The events that open a capture: the machine, and where its kernel lies.
+
+use hmtt_protocol::event::{KernelEvent, Purpose, Session};
+use hmtt_protocol::{Nanos, PhysAddr};
+use nix::time::{ClockId, clock_gettime};
+
+use crate::hooks::Hooks;
+use crate::{Options, Target};
+
+fn nanoseconds(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock).expect("Linux has both clocks");
+    std::time::Duration::from(time).as_nanos() as u64
+}
+
+pub fn now() -> Nanos {
+    Nanos(nanoseconds(ClockId::CLOCK_MONOTONIC))
+}
+
+pub fn describe(options: &Options, hooks: &Hooks) -> KernelEvent {
+    let system = nix::sys::utsname::uname().expect("uname cannot fail");
+    KernelEvent::Session(Box::new(Session {
+        host: system.nodename().to_string_lossy().into_owned(),
+        kernel: system.release().to_string_lossy().into_owned(),
+        cpus: hooks.cpus.last().map_or(0, |last| *last as u16 + 1),
+        unix_offset_ns: nanoseconds(ClockId::CLOCK_REALTIME) as i64 - now().0 as i64,
+        tier: hooks.tier.name().into(),
+        blind_spots: hooks.blind_spots.clone(),
+        whole_system: options.target == Target::System,
+        window: options.window.map(|window| window.layout),
+    }))
+}
+
+/// The kernel's sections, and the memory that the firmware keeps.
+pub fn kernel_memory() -> impl Iterator<Item = KernelEvent> {
+    procfs::iomem().into_iter().flatten().filter_map(|(_, region)| {
+        let purpose = match region.name.as_str() {
+            "Kernel code" => Purpose::Text,
+            name if name.starts_with("Kernel ") || name.starts_with("ACPI ") => {
+                Purpose::Named(region.name)
+            }
+            _ => return None,
+        };
+        // Without privileges every address reads as 0.
+        let (first, last) = Some(region.address).filter(|(_, last)| *last != 0)?;
+        Some(KernelEvent::KernelMemory { paddr: PhysAddr(first), size: last + 1 - first, purpose })
+    })
+}
