@@ -122,6 +122,11 @@ impl Daemon {
         Ok(!self.delivery.has_failed())
     }
 
+    pub fn is_idle(&self) -> bool {
+        let is_whole = self.recovered == self.mirror.losses;
+        is_whole && self.mirror.spaces.values().all(|space| space.pid == std::process::id())
+    }
+
     pub fn finish(mut self) -> Result<Summary, Error> {
         self.tick()?;
         self.mend()?;

@@ -3,6 +3,8 @@
 use std::os::fd::AsFd;
 use std::process::{Child, Command};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, JoinHandle};
 
@@ -17,8 +19,14 @@ use crate::{Error, Options};
 pub struct Recorder {
     /// Commands for the daemon to adjust and hand back. Closing it stops the daemon.
     commands: Sender<(Command, Sender<Command>)>,
-    bell: Arc<EventFd>,
+    shared: Arc<Shared>,
     daemon: JoinHandle<Result<Summary, Error>>,
+}
+
+struct Shared {
+    /// Wakes the daemon.
+    bell: EventFd,
+    is_idle: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,16 +38,17 @@ pub struct Summary {
 impl Recorder {
     /// Returns once the hooks are in place and what already runs has been snapshotted.
     pub fn attach(options: Options, sink: Box<dyn EventSink>) -> Result<Self, Error> {
-        let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(cannot("wait"))?);
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(cannot("wait"))?;
+        let shared = Arc::new(Shared { bell, is_idle: AtomicBool::new(false) });
         let (commands, to_prepare) = mpsc::channel();
         let (ready, is_ready) = mpsc::channel();
-        let its_bell = bell.clone();
+        let its_share = shared.clone();
         let daemon = thread::Builder::new().name("hmtt-daemon".into()).spawn(move || {
-            let daemon = Daemon::attach(options, sink, its_bell.as_fd())?;
+            let daemon = Daemon::attach(options, sink, its_share.bell.as_fd())?;
             let _ = ready.send(());
-            serve(daemon, &to_prepare)
+            serve(daemon, &to_prepare, &its_share.is_idle)
         });
-        let recorder = Self { commands, bell, daemon: daemon.map_err(cannot("start a thread"))? };
+        let recorder = Self { commands, shared, daemon: daemon.map_err(cannot("start a thread"))? };
         match is_ready.recv() {
             Ok(()) => Ok(recorder),
             Err(_) => Err(recorder.finish().err().unwrap_or(Error::Stopped)),
@@ -51,7 +60,7 @@ impl Recorder {
         let program = command.get_program().to_string_lossy().into_owned();
         let (reply, prepared) = mpsc::channel();
         let _ = self.commands.send((std::mem::replace(command, Command::new("")), reply));
-        let _ = self.bell.write(1);
+        let _ = self.shared.bell.write(1);
         *command = prepared.recv().map_err(|_| Error::Stopped)?;
         command.spawn().map_err(|source| Error::Spawn { program, source })
     }
@@ -61,10 +70,15 @@ impl Recorder {
         self.daemon.is_finished()
     }
 
+    /// Whether no followed process is left.
+    pub fn is_idle(&self) -> bool {
+        self.shared.is_idle.load(Relaxed)
+    }
+
     /// Delivers the remaining events, finishes the sink and unloads the hooks.
     pub fn finish(self) -> Result<Summary, Error> {
         drop(self.commands);
-        let _ = self.bell.write(1);
+        let _ = self.shared.bell.write(1);
         self.daemon.join().map_err(|_| Error::Stopped)?
     }
 }
@@ -72,6 +86,7 @@ impl Recorder {
 fn serve(
     mut daemon: Daemon,
     commands: &Receiver<(Command, Sender<Command>)>,
+    is_idle: &AtomicBool,
 ) -> Result<Summary, Error> {
     loop {
         match commands.try_recv() {
@@ -79,7 +94,7 @@ fn serve(
                 daemon.prepare(&mut command);
                 let _ = reply.send(command);
             }
-            Err(TryRecvError::Empty) if daemon.turn()? => {}
+            Err(TryRecvError::Empty) if daemon.turn()? => is_idle.store(daemon.is_idle(), Relaxed),
             Err(_) => return daemon.finish(),
         }
     }
