@@ -37,7 +37,7 @@ pub extern "C" fn hmtt_describe(mm: u64, address: u64, area: *mut Area) -> u64 {
     let Some(area) = kernel::lent(area) else { return 0 };
     let mut search = Search { address, entry: field!(mm, mm_tree_root), last: u64::MAX };
     kernel::repeat(TREE_HEIGHT, &mut search, descend);
-    *area = kernel::zeroed();
+    kernel::clear(area);
     let vma = search.entry;
     if vma == 0 {
         return search.last.saturating_add(1);
@@ -74,7 +74,7 @@ extern "C" fn descend(_: u32, search: &mut Search) -> u64 {
     if search.entry == 0 && slot < count {
         search.last = read(pivots + 8 * slot);
     }
-    if node_type == LEAF_NODE { DONE } else { AGAIN }
+    kernel::done_if(node_type == LEAF_NODE)
 }
 
 /// The position of the first of 15 pivots that is not below `address`. A zero ends the node.
@@ -91,19 +91,13 @@ pub extern "C" fn hmtt_first_pivot(pivots: u64, address: u64) -> u64 {
 #[inline(never)]
 pub extern "C" fn hmtt_area_name(vma: u64) -> u64 {
     let file = field!(vma, vma_file);
-    let mut path = Path {
-        key: 0,
-        mount: field!(file, file_mount),
-        dentry: field!(file, file_dentry),
-        depth: 0,
-        complete: 0,
-    };
+    let (mount, dentry) = (field!(file, file_mount), field!(file, file_dentry));
     let special = field!(vma, vma_private);
     // The kernel reuses these objects, so their addresses alone do not tell files apart.
     let identity = match file {
         0 => special,
         _ => {
-            let place = mix(mix(path.mount, path.dentry), field!(path.dentry, dentry_hash));
+            let place = mix(mix(mount, dentry), field!(dentry, dentry_hash));
             mix(place, field!(field!(file, file_inode), inode_number))
         }
     };
@@ -114,10 +108,10 @@ pub extern "C" fn hmtt_area_name(vma: u64) -> u64 {
     if *spelled == key {
         return key;
     }
+    let mut path = Path { key, mount, dentry, depth: kernel::opaque(0), complete: 0 };
     if file == 0 {
         path.complete = hmtt_path_part(key, 0, PathPart::SPECIAL, field!(special, special_name));
     } else {
-        path.key = key;
         kernel::repeat(2 * PathPart::MAX_DEPTH, &mut path, climb);
     }
     if path.complete != 0 {

@@ -96,15 +96,18 @@ pub fn opaque(value: u64) -> u64 {
     crate::shared::load(&raw const value)
 }
 
-/// A struct of integers, cleared by words: the compiler would call a `memset` that goes by bytes.
+/// Clears a struct of integers by words: the compiler would call a `memset` that goes by bytes.
 #[inline(always)]
-pub fn zeroed<T>() -> T {
+pub fn clear<T>(value: *mut T) {
     const { assert!(align_of::<T>() == 8) };
-    let mut value = MaybeUninit::<T>::uninit();
     for word in 0..size_of::<T>() / 8 {
-        // SAFETY: the word lies inside the value, which is aligned for it.
-        unsafe { value.as_mut_ptr().cast::<u64>().add(word).write_volatile(0) };
+        // SAFETY: the word lies inside the struct, which the verifier checks.
+        unsafe { value.cast::<u64>().add(word).write_volatile(0) };
     }
-    // SAFETY: every byte has been written, and zeros are integers.
-    unsafe { value.assume_init() }
+}
+
+/// The result of a turn, in a form that shows the verifier that it is 0 or 1.
+#[inline(always)]
+pub fn done_if(is_done: bool) -> u64 {
+    opaque(is_done.into()) & DONE
 }

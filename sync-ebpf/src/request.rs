@@ -5,7 +5,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
 use hmtt_protocol::hook::{Cause, Request, Start, kind};
 
-use crate::kernel::{self, AGAIN, DONE, field, read};
+use crate::kernel::{self, field, read};
 use crate::process::{self, hmtt_announce, hmtt_end, hmtt_follow};
 use crate::shared::{layout, machine, outbox};
 use crate::walk::Walk;
@@ -49,8 +49,9 @@ pub extern "C" fn hmtt_sweep(mm: u64, id: u32, start: u64, end: u64, steps: u32)
     if start == 0 {
         space.suspect = 0;
     }
-    let walk = Walk::new(mm, start, end, Cause::Sweep as u16);
-    walk.map_or(Request::GONE, |mut walk| walk.take(steps).unwrap_or(end))
+    let mut next = Request::GONE;
+    Walk::with(mm, start, end, Cause::Sweep as u16, |walk| next = walk.take(steps).unwrap_or(end));
+    next
 }
 
 struct Search {
@@ -67,7 +68,7 @@ pub extern "C" fn hmtt_adopt_all(pid: u32) -> u64 {
     extern "C" fn visit(_: u32, search: &mut Search) -> u64 {
         search.found = search.found.max(hmtt_adopt(search.process, search.pid as u32));
         search.process = field!(search.process, task_tasks) - layout!(task_tasks);
-        if search.process == search.first { DONE } else { AGAIN }
+        kernel::done_if(search.process == search.first)
     }
     let first = field!(task::current(), task_group_leader);
     let mut search = Search { first, process: first, pid: pid.into(), found: 0 };

@@ -1,5 +1,7 @@
 //! Reports what a range of an address space's page tables holds.
 
+use core::mem::MaybeUninit;
+
 use hmtt_protocol::PAGE_SIZE;
 use hmtt_protocol::hook::{Area, Cause, Observation, entry, kind};
 
@@ -32,17 +34,20 @@ pub struct Walk {
 }
 
 impl Walk {
-    /// `None` if the address space is not followed.
+    /// Lends a new walk to `body`, unless the address space is not followed. It is made in place,
+    /// as a move would cost a copy by bytes.
     #[inline(always)]
-    pub fn new(mm: u64, start: u64, end: u64, cause: u16) -> Option<Self> {
-        let space = task::space(mm)?.id;
-        let task = task::current();
-        let mut walk: Self = kernel::zeroed();
-        (walk.mm, walk.space, walk.seen.cause) = (mm, space, cause);
+    pub fn with(mm: u64, start: u64, end: u64, cause: u16, body: impl FnOnce(&mut Self)) {
+        let Some(space) = task::space(mm) else { return };
+        let mut walk = MaybeUninit::<Self>::uninit();
+        kernel::clear(walk.as_mut_ptr());
+        // SAFETY: its fields are integers, and all have just been written.
+        let walk = unsafe { walk.assume_init_mut() };
+        (walk.mm, walk.space, walk.seen.cause) = (mm, space.id, cause);
         walk.next = start & !(PAGE_SIZE - 1);
         walk.end = end.min(1 << ((entry::shift(machine!(levels)) + 8) % 64));
-        walk.tid = if field!(task, task_mm) == mm { task::tid(task) } else { 0 };
-        Some(walk)
+        walk.tid = hmtt_tid_in(mm);
+        body(walk);
     }
 
     /// Takes at most `steps` steps, and returns the first address not reported, if there is one.
@@ -96,36 +101,41 @@ impl Walk {
     }
 }
 
+/// The current thread's id, or 0 if it works on another's address space.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_tid_in(mm: u64) -> u32 {
+    let task = task::current();
+    if field!(task, task_mm) == mm { task::tid(task) } else { 0 }
+}
+
 /// Reports the pages that a fault at `address` may have mapped.
 #[inline(always)]
 pub fn fault(mm: u64, address: u64) {
-    let Some(mut walk) = Walk::new(mm, address, address + 1, Cause::Fault as u16) else { return };
-    if walk.next < walk.end && hmtt_descend(&mut walk) != 0 {
-        area::hmtt_describe(mm, address, &mut walk.seen.area);
-        hmtt_widen(&mut walk);
-        hmtt_report(&mut walk);
-    }
+    Walk::with(mm, address, address + 1, Cause::Fault as u16, |walk| {
+        if walk.next < walk.end && hmtt_descend(walk) != 0 {
+            area::hmtt_describe(mm, address, &mut walk.seen.area);
+            hmtt_widen(walk);
+            hmtt_report(walk);
+        }
+    });
 }
 
 /// Reports a range in which mappings may be new too.
 #[inline(always)]
 pub fn areas(mm: u64, start: u64, end: u64, cause: u16) {
-    if let Some(mut walk) = Walk::new(mm, start, end, cause) {
-        walk.take(MAX_STEPS);
-    }
+    Walk::with(mm, start, end, cause, |walk| _ = walk.take(MAX_STEPS));
 }
 
 /// Reports a range without its mappings, which spares the verifier most of its work.
 #[inline(always)]
 pub fn pages(mm: u64, start: u64, end: u64, cause: Cause) {
-    if let Some(mut walk) = Walk::new(mm, start, end, cause as u16) {
-        kernel::repeat(MAX_STEPS, &mut walk, step);
-    }
+    Walk::with(mm, start, end, cause as u16, |walk| kernel::repeat(MAX_STEPS, walk, step));
 }
 
 extern "C" fn step(_: u32, walk: &mut Walk) -> u64 {
     let is_done = walk.next >= walk.end || (hmtt_descend(walk) != 0 && hmtt_report(walk) == 0);
-    if is_done { DONE } else { AGAIN }
+    kernel::done_if(is_done)
 }
 
 extern "C" fn step_with_area(_: u32, walk: &mut Walk) -> u64 {
@@ -139,7 +149,7 @@ extern "C" fn step_with_area(_: u32, walk: &mut Walk) -> u64 {
     if walk.seen.level == 1 && area_end > walk.next {
         walk.cover(walk.end.min(area_end));
     }
-    if hmtt_report(walk) == 0 { DONE } else { AGAIN }
+    kernel::done_if(hmtt_report(walk) == 0)
 }
 
 /// Finds the entries to report next. Returns 0 if it has passed over some that need no report.
