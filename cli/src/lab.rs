@@ -1,5 +1,4 @@
 //! The arguments that the commands of a two-machine lab share, and where their files lie.
-#![allow(dead_code)] // NOT BUILT YET: the caller of `Shipping`
 
 use std::env;
 use std::ops::Range;

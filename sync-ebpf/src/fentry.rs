@@ -75,7 +75,12 @@ fn folio_at(folio: u64, vma: u64, address: u64, cause: Cause) {
 }
 
 hook!(split(vma = 0, address = 2) { block(field!(vma, vma_mm), address, Cause::Arrival) });
-hook!(table_withdrawn(vma = 0, address = 1) { block(field!(vma, vma_mm), address, Cause::Tables) });
+// A table or huge page that is withdrawn for a collapse or a split shows only in this flush.
+hook!(flushed(mm = 0, start = 1, end = 2) {
+    if end - start == BLOCK {
+        block(mm, start, Cause::Tables);
+    }
+});
 hook!(collapsed(mm = 0, address = 1) { block(mm, address, Cause::Fill) });
 hook!(collapsed_file(mm = 0, address = 1) { block(mm, address, Cause::Change) });
 
@@ -101,7 +106,9 @@ hook!(swapped_off(vma = 0, start = 2, end = 3) {
 });
 
 hook!(user_filled(vma = 1, address = 2) { walk::fault(field!(vma, vma_mm), address) });
-hook!(user_filled_6_1(mm = 0, address = 3) { walk::fault(mm, address) });
+hook!(user_copied(mm = 0, start = 1, length = 3) {
+    walk::areas(mm, start, start + length, Cause::Fault as u16);
+});
 hook!(user_moved(to = 1, from = 2, length = 3) {
     let mm = task::current_mm();
     walk::pages(mm, from, from + length, Cause::Change);

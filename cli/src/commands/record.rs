@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use hmtt_capture::{CardKind, Manifest};
@@ -23,6 +23,8 @@ use signal_hook::iterator::Signals;
 use crate::lab::Shipping;
 use crate::terminal;
 
+/// Readable by all, since a traced command may change its user.
+const SHIM_FOLDER: &str = "/var/cache/hmtt";
 /// How often to check on what no signal announces.
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 /// How long a command that was interrupted with us is recorded while it ends.
@@ -196,7 +198,7 @@ impl Args {
         if let Some(reason) = program::why_no_shim(program) {
             log::warn!("{reason}");
         }
-        program::install_shim(&env::temp_dir()).context("cannot write the shim").map(Some)
+        program::install_shim(SHIM_FOLDER.as_ref()).context("cannot write the shim").map(Some)
     }
 
     fn sink(&self) -> Result<Box<dyn EventSink>> {

@@ -61,7 +61,7 @@ const FENTRY: &[Point] = &[
         .covers("migration and compaction"),
     after("split", "__split_huge_pmd", "vm_area_struct _ n")
         .covers("the splitting of huge pages"),
-    after("table_withdrawn", "pmdp_collapse_flush", "vm_area_struct n")
+    after("flushed", "flush_tlb_mm_range", "mm_struct n n")
         .covers("page tables that a collapse frees"),
     after("collapsed", "collapse_huge_page", "mm_struct n")
         .covers("the collapse into huge pages"),
@@ -75,7 +75,7 @@ const FENTRY: &[Point] = &[
         .covers("swapoff"),
     after("user_filled", "mfill_atomic_install_pte", "_ vm_area_struct n")
         .covers("pages that userfaultfd fills"),
-    after("user_filled_6_1", "mfill_atomic_install_pte", "mm_struct _ vm_area_struct n")
+    after("user_copied", "mcopy_atomic", "mm_struct n n n")
         .covers("pages that userfaultfd fills"),
     // Kernels before 6.8 cannot do that, so nothing goes unseen.
     after("user_moved", "move_pages", "userfaultfd_ctx n n n").covers(""),
