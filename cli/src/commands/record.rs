@@ -215,7 +215,7 @@ impl Args {
     fn wait(&self, recorder: &Recorder, signals: &mut Signals) {
         let began = Instant::now();
         while !recorder.has_failed()
-            && !(self.pid.is_some() && recorder.is_idle())
+            && (self.pid.is_none() || !recorder.is_idle())
             && self.duration.is_none_or(|duration| began.elapsed() < duration)
             && signals.pending().all(|signal| signal == SIGCHLD)
         {
