@@ -1,0 +1,96 @@
+//! Passes each annotated batch to the rules, the detectors and the tally.
+
+use std::time::Duration;
+
+use hmtt_annotate::{Access, Batch, Catalogue, Item, Key};
+use hmtt_protocol::Op;
+
+use crate::actors::Cpus;
+use crate::alert::{Alerts, Clock};
+use crate::detectors::Detectors;
+use crate::guard::Guard;
+use crate::status::Tally;
+use crate::{Alert, Settings, Status};
+
+pub(crate) struct Watcher {
+    guard: Guard,
+    detectors: Detectors,
+    cpus: Cpus,
+    alerts: Alerts,
+    tally: Option<Tally>,
+    cycle: u64,
+    reported_ns: u64,
+}
+
+impl Watcher {
+    pub fn new(Settings { rules, dram, scope, tally, .. }: &Settings, clock: Clock) -> Self {
+        Self {
+            guard: Guard::new(rules.rules.clone()),
+            detectors: Detectors::new(rules, dram, clock),
+            cpus: Cpus::default(),
+            alerts: Alerts::new(clock, scope.clone(), clock.cycles(rules.repeat_after.as_nanos())),
+            tally: tally.then(Tally::default),
+            cycle: 0,
+            reported_ns: 0,
+        }
+    }
+
+    /// How much of the trace has been seen.
+    pub fn time(&self) -> Duration {
+        self.alerts.clock.time(self.cycle)
+    }
+
+    pub fn see(&mut self, batch: &Batch) -> impl Iterator<Item = Alert> {
+        for item in batch.items() {
+            match item {
+                Item::Accesses(accesses) => self.accesses(accesses, batch),
+                Item::Event(placed) => {
+                    self.cycle = placed.cycle.0;
+                    self.cpus.event(placed);
+                    self.guard.event(placed, batch.catalogue);
+                    self.detectors.event(placed);
+                }
+            }
+        }
+        self.alerts.pending.drain(..)
+    }
+
+    fn accesses(&mut self, accesses: &[Access], batch: &Batch) {
+        for access in accesses {
+            self.detectors.access(access, batch, &self.cpus, &mut self.alerts);
+            if self.guard.may_watch(access.paddr().frame()) {
+                self.guard.judge(access, batch, &self.cpus, &mut self.alerts);
+            }
+        }
+        self.cycle = accesses.last().map_or(self.cycle, |access| access.cycle().0);
+        let Some(tally) = &mut self.tally else { return };
+        let Alerts { clock, scope, .. } = &self.alerts;
+        let time = |access: &Access| clock.time(access.cycle().0);
+        let accesses = &accesses[accesses.partition_point(|access| time(access) < scope.from)..];
+        let timely = &accesses[..accesses.partition_point(|access| scope.has_time(time(access)))];
+        let owner = |access: &Access| (access.group(Key::Object), access.region);
+        let runs = timely.chunk_by(|a, b| owner(a) == owner(b));
+        for run in runs.filter(|run| scope.has_owner(&run[0], batch.catalogue)) {
+            let reads = run.iter().filter(|access| access.op() == Op::Read).count();
+            tally.add(&run[0], [reads as u64, (run.len() - reads) as u64]);
+        }
+    }
+
+    /// Adds what the watcher knows to `status`, and starts a new interval.
+    pub fn complete(&mut self, status: Status, catalogue: &Catalogue) -> Box<Status> {
+        let time_ns = self.alerts.clock.nanos(self.cycle);
+        let mut status = Box::new(Status {
+            time_ns,
+            watched_ns: time_ns.saturating_sub(self.alerts.scope.from.as_nanos() as u64),
+            interval_ns: time_ns.saturating_sub(std::mem::replace(&mut self.reported_ns, time_ns)),
+            alerts: self.alerts.raised,
+            silenced: self.alerts.silenced,
+            idle_rules: self.guard.idle_rules(),
+            ..status
+        });
+        if let Some(tally) = &mut self.tally {
+            tally.report(&mut status, catalogue);
+        }
+        status
+    }
+}
