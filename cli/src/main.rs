@@ -4,6 +4,7 @@ mod commands;
 mod guest;
 mod input;
 mod lab;
+mod live;
 #[allow(dead_code)] // NOT BUILT YET: its callers
 mod repeat;
 mod terminal;

@@ -1,10 +1,141 @@
 //! `hmtt watch`
 
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use hmtt_analysis::dram::{DEFAULT_PRESET, Dram};
+use hmtt_annotate::Options;
+use hmtt_capture::Capture;
+use hmtt_protocol::quantity;
+use hmtt_watch::{News, Rules, Scope, Settings};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::live::{self, Log, Runner, View};
+use crate::terminal;
+
+/// News that may wait for a slow reader, before the watcher does.
+const QUEUED_NEWS: usize = 4096;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A capture that is being written, a finished one, or a classic X.trace
+    #[arg(required_unless_present = "check")]
+    capture: Option<PathBuf>,
+    /// Who may read and write what, and the detectors' limits
+    #[arg(long, value_name = "FILE")]
+    rules: Option<PathBuf>,
+    /// Say how the rules were understood, and exit
+    #[arg(long, conflicts_with = "capture")]
+    check: bool,
+    /// Print alerts as JSON lines, even on a terminal
+    #[arg(long)]
+    json: bool,
+    /// Also append the alerts to this file, as JSON lines
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// Run this shell command for each alert, with the alert on its standard input
+    #[arg(long, value_name = "COMMAND")]
+    exec: Option<String>,
+    /// Wait for the capture to appear
+    #[arg(long)]
+    wait: bool,
+    /// Replay a finished capture at this many times its own pace [default: at once]
+    #[arg(long, value_name = "FACTOR", value_parser = speed)]
+    speed: Option<f64>,
+    /// The memory system, for the hammer detector
+    #[arg(long, value_name = "NAME|FILE", default_value = DEFAULT_PRESET)]
+    dram: String,
+    /// Address layout of a classic trace [default: ddr3]
+    #[arg(long, value_name = "ddr3|ddr4|FILE")]
+    layout: Option<String>,
+    /// Report nothing before this time from the start, such as 1.5s or 20ms
+    #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
+    from: Option<Duration>,
+    /// Stop at this time from the start
+    #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
+    to: Option<Duration>,
+    /// Only the accesses that these processes could have made
+    #[arg(long, value_name = "PID", value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// Only the reads whose innermost region could be this one
+    #[arg(long, value_name = "NAME")]
+    region: Option<String>,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("NOT BUILT YET")
+fn speed(text: &str) -> Result<f64, &'static str> {
+    let factor = text.trim().trim_end_matches(['x', 'X']).parse().ok();
+    factor.filter(|factor| *factor > 0.0).ok_or("expected a number above 0, such as 0.1 or 2")
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let rules = args.rules.as_deref().map(Rules::load).transpose()?.unwrap_or_default();
+    let Some(capture) = &args.capture else {
+        rules.describe().iter().try_for_each(|line| terminal::print_line(line))?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let (from, to) = (args.from.unwrap_or_default(), args.to);
+    ensure!(to.is_none_or(|to| to > from), "--to must be later than --from");
+    let shows_view = !args.json && io::stdout().is_terminal();
+    let settings = Settings {
+        rules,
+        dram: Dram::load(&args.dram)?,
+        scope: Scope { from, to, pids: args.pid, region: args.region },
+        tally: shows_view,
+        options: Options { layout: args.layout, ..Options::default() },
+        speed: args.speed,
+    };
+    let mut outputs: Vec<Box<dyn Write>> = Vec::new();
+    if let Some(path) = &args.log {
+        let file = File::options().create(true).append(true).open(path);
+        outputs.push(Box::new(file.with_context(|| path.display().to_string())?));
+    }
+    if !shows_view {
+        outputs.push(Box::new(io::stdout()));
+    }
+    if args.wait {
+        wait_for(capture);
+    }
+
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, stop.clone())?;
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+    let mut log = Log::new(outputs, args.exec.map(|command| Runner::new(command, shows_view)));
+    let (sender, news) = mpsc::sync_channel(QUEUED_NEWS);
+    let (shown, watched) = std::thread::scope(|scope| {
+        let watcher = scope.spawn(|| {
+            let sender = sender;
+            hmtt_watch::watch(capture, &settings, &stop, &mut |news: News| drop(sender.send(news)))
+        });
+        let shown = match shows_view {
+            true => View::new(capture).show(&news, &mut log, &stop),
+            false => live::print(&news, &mut log),
+        };
+        stop.store(true, Ordering::Relaxed);
+        // What is still on its way counts, and the watcher must not be left waiting to send it.
+        let rest: Vec<_> = news.iter().map(|news| log.take(&news)).collect();
+        (shown.and(rest.into_iter().collect::<io::Result<()>>()), watcher.join())
+    });
+    watched.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    shown?;
+    log.finish();
+    Ok(ExitCode::SUCCESS)
+}
+
+fn wait_for(capture: &Path) {
+    let _spinner = terminal::progress("Waiting for the capture", None);
+    let is_absent = || match capture.is_dir() {
+        true => matches!(Capture::open(capture), Err(hmtt_capture::Error::NotACapture(_))),
+        false => !capture.exists(),
+    };
+    while is_absent() {
+        std::thread::sleep(Duration::from_millis(20));
+    }
 }
