@@ -11,6 +11,7 @@ use hmtt_protocol::hook::{Header, Request, kind};
 use hmtt_protocol::{Nanos, SpaceId};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
+use crate::activity::Activity;
 use crate::delivery::Delivery;
 use crate::error::cannot;
 use crate::hooks::{self, Hooks};
@@ -30,6 +31,7 @@ pub struct Daemon {
     hooks: Hooks,
     ring: RingBuf<MapData>,
     mirror: Mirror,
+    activity: Activity,
     delivery: Delivery,
     wakers: Epoll,
     target: Target,
@@ -61,6 +63,7 @@ impl Daemon {
         let functions = hooks::functions()?;
         log::debug!("read the kernel's types after {:.1?}", began.elapsed());
         let mut hooks = Hooks::load(&options, &types, &functions)?;
+        let mut activity = Activity::load(&mut hooks, &options, &types, &functions)?;
         let ring = hooks.take_ring()?;
         log::debug!("loaded the hooks after {:.1?}", began.elapsed());
         if let Some(callback) = options.before_attach.take() {
@@ -68,6 +71,7 @@ impl Daemon {
         }
         let start = Stamp::at(now());
         hooks.attach(&options, &types, &functions)?;
+        activity.attach(&mut hooks);
         log::debug!("attached the hooks after {:.1?}", began.elapsed());
 
         let mut delivery = Delivery::start(sink, std::mem::take(&mut options.sources))?;
@@ -80,6 +84,7 @@ impl Daemon {
         let wakers = wakers(sources.chain([bell.as_fd(), ring_fd])).map_err(cannot("wait"))?;
         let mut daemon = Self {
             mirror: Mirror::new(hooks.machine.levels),
+            activity,
             hooks,
             ring,
             delivery,
@@ -105,6 +110,7 @@ impl Daemon {
 
     pub fn prepare(&mut self, command: &mut Command) {
         self.delivery.sources.iter_mut().for_each(|source| source.prepare(command));
+        self.activity.prepare(command);
     }
 
     /// Waits for at most one period, and does what is due. Returns whether the sink still works.
@@ -131,6 +137,7 @@ impl Daemon {
         self.tick()?;
         self.mend()?;
         self.tick()?;
+        self.activity.poll(&self.mirror, now(), true, |event| self.delivery.push(event));
         let events = self.delivery.finish(now())?;
         Ok(Summary { events, lost_events: self.lost_events })
     }
@@ -139,6 +146,7 @@ impl Daemon {
     fn tick(&mut self) -> Result<(), Error> {
         let now = self.catch_up()?;
         self.hooks.flush_log();
+        self.activity.poll(&self.mirror, now, false, |event| self.delivery.push(event));
         self.delivery.deliver(now);
         Ok(())
     }
@@ -181,7 +189,8 @@ impl Daemon {
                 self.lost = header.lost;
             }
             self.latest = Nanos(header.time);
-            self.mirror.decode(header, body, &mut |event| self.delivery.push(event));
+            let mut emit = |event| self.delivery.push(event);
+            self.activity.decode(&mut self.mirror, header, body, &mut emit);
             if header.kind == kind::CLOCK {
                 self.clock = Stamp::of(header);
                 return true;

@@ -3,6 +3,7 @@
 //! Records from the kernel hooks and events from inside programs come in; one stream of events,
 //! sorted by time, goes out to a sink. Whatever is lost on the way is counted in that stream.
 
+mod activity;
 mod btf;
 mod daemon;
 mod delivery;

@@ -1,5 +1,6 @@
 //! What to record, and how.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -46,6 +47,8 @@ pub struct Options {
     pub futexes: bool,
     pub dma: bool,
     pub heap_uprobes: bool,
+    /// The command that will be spawned, so that its allocator is probed before it starts.
+    pub program: Option<OsString>,
     pub exact_futexes: bool,
     pub exact_heap: bool,
     /// Bytes in the ring between the hooks and the daemon, rounded up to a power of two.
@@ -67,6 +70,7 @@ impl Options {
             futexes: true,
             dma: true,
             heap_uprobes: false,
+            program: None,
             exact_futexes: false,
             exact_heap: false,
             ring_size: 16 << 20,

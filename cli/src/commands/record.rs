@@ -180,6 +180,7 @@ impl Args {
         });
         options.ring_size = self.ring.unwrap_or(options.ring_size);
         options.dma = self.dma || self.all || options.window.is_some();
+        options.program = self.command.first().cloned();
         options.heap_uprobes = self.heap == Some(Heap::Uprobes);
         (options.exact_heap, options.exact_futexes) = (exact.heap, is_exact(Exact::Futex));
         options.sources.push(Box::new(Programs::listen(settings).context("cannot serve programs")?));

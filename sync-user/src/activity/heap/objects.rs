@@ -1,0 +1,152 @@
+//! Turns the records of calls into the beginnings and ends of objects.
+
+use std::hash::BuildHasher;
+
+use hmtt_protocol::activity::{HeapRecord, heap_step};
+use hmtt_protocol::event::{Allocator, ProgramEvent, StackFrame, StackId};
+use hmtt_protocol::{Nanos, VirtAddr};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::program::next_stack_id;
+
+const RECENT_FREES: usize = 4096;
+
+pub struct Objects {
+    by_space: FxHashMap<u32, Space>,
+    /// Space and address, by their hash. One `free` may pass its object on to another, and without
+    /// a return probe that shows only as the same object ending twice.
+    recent_frees: Vec<(u32, u64)>,
+}
+
+#[derive(Default)]
+struct Space {
+    stacks: FxHashMap<u64, StackId>,
+    /// The `realloc` calls under way.
+    resizing: Vec<Resize>,
+}
+
+struct Resize {
+    tid: u32,
+    address: u64,
+    since: Nanos,
+}
+
+/// Who made a call, and when its record was written.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub space: u32,
+    pub tid: u32,
+    pub time: Nanos,
+}
+
+impl Default for Objects {
+    fn default() -> Self {
+        Self { by_space: FxHashMap::default(), recent_frees: vec![(0, 0); RECENT_FREES] }
+    }
+}
+
+impl Objects {
+    /// `emit` takes an event's span too.
+    pub fn decode(
+        &mut self,
+        caller: Caller,
+        record: &HeapRecord,
+        mut emit: impl FnMut(Nanos, ProgramEvent),
+    ) {
+        let HeapRecord { step, address, size, site } = *record;
+        let object = (caller.space, address);
+        let freed = &mut self.recent_frees[FxBuildHasher.hash_one(object) as usize % RECENT_FREES];
+        if step == heap_step::FREEING {
+            if std::mem::replace(freed, object) != object {
+                emit(Nanos(0), free(address));
+            }
+            return;
+        }
+        let space = self.by_space.entry(caller.space).or_default();
+        if step == heap_step::RESIZING {
+            space.resizing.push(Resize { tid: caller.tid, address, since: caller.time });
+            return;
+        }
+
+        // An old object ends with its `realloc`, or earlier if another thread is given its place.
+        let failed = address == 0 && size != 0;
+        space.resizing.retain(|resize| {
+            let ends = resize.tid == caller.tid || resize.address == address;
+            if ends && !failed {
+                emit(Nanos(caller.time.0.saturating_sub(resize.since.0)), free(resize.address));
+            }
+            !ends
+        });
+        if address == 0 {
+            return;
+        }
+        *freed = (0, 0);
+        let stack = *space.stacks.entry(site).or_insert_with(|| {
+            let stack = next_stack_id();
+            let frames = vec![StackFrame { address: VirtAddr(site), ..StackFrame::default() }];
+            emit(Nanos(0), ProgramEvent::Stack { stack, frames, site: 0 });
+            stack
+        });
+        let vaddr = VirtAddr(address);
+        emit(Nanos(0), ProgramEvent::Alloc { vaddr, size, stack, allocator: Allocator::Heap });
+    }
+
+    /// New code may lie where a known site was.
+    pub fn forget_sites(&mut self, space: u32) {
+        self.by_space.entry(space).and_modify(|space| space.stacks.clear());
+    }
+
+    pub fn forget_space(&mut self, space: u32) {
+        self.by_space.remove(&space);
+    }
+
+    /// After a loss, the other half of what is remembered may never come.
+    pub fn forget_calls(&mut self) {
+        self.by_space.values_mut().for_each(|space| space.resizing.clear());
+        self.recent_frees.fill((0, 0));
+    }
+}
+
+fn free(address: u64) -> ProgramEvent {
+    ProgramEvent::Free { vaddr: VirtAddr(address), size: 0, allocator: Allocator::Heap }
+}
+
+#[cfg(test)]
+mod tests {
+    use heap_step::{ALLOCATED, FREEING, RESIZED, RESIZING};
+
+    use super::*;
+
+    /// From thread, step, address and size to `+address` and `-address`.
+    fn changes(calls: &[(u32, u64, u64, u64)]) -> Vec<i64> {
+        let (mut objects, mut changes) = (Objects::default(), Vec::new());
+        for &(tid, step, address, size) in calls {
+            let caller = Caller { space: 1, tid, time: Nanos(0) };
+            let record = HeapRecord { step, address, size, site: 7 };
+            objects.decode(caller, &record, |_, event| match event {
+                ProgramEvent::Alloc { vaddr, .. } => changes.push(vaddr.0 as i64),
+                ProgramEvent::Free { vaddr, .. } => changes.push(-(vaddr.0 as i64)),
+                _ => {}
+            });
+        }
+        changes
+    }
+
+    #[test]
+    fn a_failed_realloc_keeps_its_object_and_one_to_nothing_ends_it() {
+        assert_eq!(changes(&[(1, RESIZING, 16, 0), (1, RESIZED, 0, 99)]), [0; 0]);
+        assert_eq!(changes(&[(1, RESIZING, 16, 0), (1, RESIZED, 0, 0)]), [-16]);
+    }
+
+    #[test]
+    fn a_realloc_that_returns_late_spares_the_object_in_its_old_place() {
+        let calls = [(1, RESIZING, 16, 0), (2, ALLOCATED, 16, 8), (1, RESIZED, 64, 99)];
+        assert_eq!(changes(&calls), [-16, 16, 64]);
+    }
+
+    #[test]
+    fn a_free_inside_a_free_counts_once() {
+        let life = [(1, ALLOCATED, 16, 8), (1, FREEING, 16, 0), (1, FREEING, 16, 0)];
+        assert_eq!(changes(&[life, life].concat()), [16, -16, 16, -16]);
+    }
+}
