@@ -4,6 +4,7 @@ use hmtt_protocol::event::Event;
 use hmtt_protocol::{BusRecord, Cycles, Op, PhysAddr, VirtAddr};
 use serde::{Deserialize, Serialize};
 
+use crate::ids::NestId;
 use crate::{Catalogue, FunctionId, MappingId, ObjectId, ProcessId, RegionId, SiteId, ThreadId};
 
 /// One line crossing the bus, and all that is known about it. `None` means unknown or absent.
@@ -32,11 +33,38 @@ pub struct Access {
     /// The thread's innermost region. Never set for a write, which is an eviction.
     pub region: Option<RegionId>,
     pub function: Option<FunctionId>,
+    pub(crate) nest: Option<NestId>,
     /// Where the candidates start in the batch's list, and how many there are.
     pub(crate) candidates: (u32, u32),
 }
 
 impl Access {
+    pub(crate) const UNKNOWN: Self = Self {
+        record: BusRecord { cycle: Cycles(0), word: 0 },
+        index: 0,
+        class: Class::Unknown,
+        source: Source::Cpu,
+        frame: FrameUse::Unowned,
+        unsure: Unsure(0),
+        selected: true,
+        process: None,
+        line: VirtAddr(0),
+        mapping: None,
+        thread: None,
+        object: None,
+        site: None,
+        region: None,
+        function: None,
+        nest: None,
+        candidates: (0, 0),
+    };
+
+    #[inline]
+    pub(crate) fn candidates_in<'a>(&self, list: &'a [Candidate]) -> &'a [Candidate] {
+        let (start, count) = self.candidates;
+        &list[start as usize..][..count as usize]
+    }
+
     #[inline]
     pub fn cycle(&self) -> Cycles {
         self.record.cycle
@@ -120,7 +148,7 @@ pub enum FrameUse {
 }
 
 /// Which fields are `None` because there were several possible answers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unsure(pub(crate) u8);
 
 impl Unsure {
@@ -200,8 +228,7 @@ impl<'a> Batch<'a> {
     /// Empty unless the access is ambiguous.
     #[inline]
     pub fn candidates(&self, access: &Access) -> &'a [Candidate] {
-        let (start, count) = access.candidates;
-        &self.candidates[start as usize..][..count as usize]
+        access.candidates_in(self.candidates)
     }
 
     /// Runs of accesses and the events between them, in bus order.

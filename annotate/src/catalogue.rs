@@ -61,7 +61,35 @@ pub struct Stack {
     pub site: Option<SiteId>,
 }
 
+/// The kinds of kernel memory that every catalogue starts with.
+pub(crate) mod kernel {
+    use crate::MappingId;
+
+    pub const NAMES: [&str; 4] = ["[kernel other]", "[kernel text]", "[page tables]", "[page cache]"];
+    pub const OTHER: MappingId = MappingId::from_index(0);
+    pub const TEXT: MappingId = MappingId::from_index(1);
+    pub const TABLES: MappingId = MappingId::from_index(2);
+    pub const PAGE_CACHE: MappingId = MappingId::from_index(3);
+}
+
 impl Catalogue {
+    pub(crate) fn new() -> Self {
+        let mappings = kernel::NAMES.map(|name| MappingInfo { process: None, name: name.into() });
+        Self { mappings: mappings.into(), ..Self::default() }
+    }
+
+    pub(crate) fn add_mapping(&mut self, mapping: MappingInfo) -> MappingId {
+        self.mappings.push(mapping);
+        MappingId::from_index(self.mappings.len() - 1)
+    }
+
+    pub(crate) fn notice(&mut self, text: &str) {
+        const MAX_NOTICES: usize = 1000;
+        if self.notices.len() < MAX_NOTICES && !self.notices.iter().any(|known| known == text) {
+            self.notices.push(text.into());
+        }
+    }
+
     /// `None` for a classic trace.
     pub fn session(&self) -> Option<&Session> {
         self.session.as_ref()

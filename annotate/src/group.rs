@@ -173,7 +173,10 @@ impl Catalogue {
     pub fn label(&self, group: Group) -> Label {
         let name = match group {
             Group::Process(process) => self.process(process).name.clone(),
-            Group::Thread(thread) => self.thread(thread).name.clone(),
+            Group::Thread(thread) => {
+                let thread = self.thread(thread);
+                format!("{} (thread {})", thread.name, thread.tid)
+            }
             Group::Mapping(mapping) | Group::Kernel(mapping) => self.mapping(mapping).name.clone(),
             Group::Object(object) => self.object_name(object),
             Group::SomeObject(_, site) => format!("[objects from {}]", self.site_name(site)),

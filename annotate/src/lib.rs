@@ -5,10 +5,17 @@
 //! live one to an [`Annotator`]. Where the evidence allows several answers the access says so, and
 //! the answers do not depend on the number of threads or on where a time range begins.
 
-#![allow(dead_code)] // NOT BUILT YET
-
 mod access;
+mod align;
+mod batches;
 mod catalogue;
+mod change;
+mod compile;
+mod engine;
+mod index;
+mod pass;
+mod range_map;
+mod who;
 mod error;
 mod filter;
 mod group;
@@ -29,5 +36,6 @@ pub use ids::{FunctionId, MappingId, ObjectId, ProcessId, RegionId, SiteId, Thre
 pub use live::Annotator;
 pub use object_table::Object;
 pub use report::{Report, Row};
-pub use trace::{Needs, Options, Trace};
+pub use trace::{Needs, Options, Progress, Trace};
 pub use trust::Trust;
+pub use who::{Ownership, Tenure};

@@ -46,6 +46,11 @@ impl ObjectTable {
         (self.chunks.len() * CHUNK + self.tail.len()) / ENTRY
     }
 
+    pub fn checksum(&self) -> u32 {
+        let parts = self.chunks.iter().map(|chunk| &chunk[..]).chain([&self.tail[..]]);
+        parts.fold(0, crc32c::crc32c_append)
+    }
+
     pub fn push(&mut self, object: Object) -> io::Result<ObjectId> {
         let id = ObjectId::from_index(self.len());
         let optional = |number: Option<u32>| u64::from(number.unwrap_or(u32::MAX));

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use hmtt_capture::{CacheModel, CardKind, Manifest, Writer};
 use hmtt_protocol::event::{
     Allocator, Birth, Body, Event, KernelEvent, Mapping, NameId, Origin, ProgramEvent, Session,
     StackFrame, StackId,
@@ -205,14 +206,46 @@ impl Synthetic {
         self.cycle += cycles;
     }
 
-    /// Opens what has been played so far, without a capture directory.
-    pub fn trace(&self, _options: &Options) -> Result<Trace, Error> {
-        Err(Error::NotBuilt)
+    /// Opens what has been played so far, from a capture that goes with the trace.
+    pub fn trace(&self, options: &Options) -> Result<Trace, Error> {
+        let scratch = tempfile::tempdir()?;
+        self.save(scratch.path())?;
+        let trace = Trace::open(scratch.path(), options)?;
+        Ok(Trace { scratch: Some(scratch), ..trace })
     }
 
     /// Writes a finished capture into a new directory.
-    pub fn save(&self, _directory: &Path) -> Result<(), Error> {
-        Err(Error::NotBuilt)
+    pub fn save(&self, directory: &Path) -> Result<(), Error> {
+        let writer = Self::create(directory)?;
+        self.write_to(&writer)?;
+        self.finish(&writer)
+    }
+
+    /// Starts a capture too large to hold: see [`Self::move_to`] and [`Self::finish`].
+    pub fn create(directory: &Path) -> Result<Writer, Error> {
+        let cache = CacheModel { size: 8 << 20, ways: 16 };
+        Ok(Writer::create(directory, Manifest::new(CardKind::Virtual { cache }))?)
+    }
+
+    /// Writes what has been played so far, and forgets it.
+    pub fn move_to(&mut self, writer: &Writer) -> Result<(), Error> {
+        self.write_to(writer)?;
+        self.records.clear();
+        self.events.clear();
+        Ok(())
+    }
+
+    fn write_to(&self, writer: &Writer) -> Result<(), Error> {
+        writer.bus().write(&self.records)?;
+        Ok(writer.events().write(&self.events)?)
+    }
+
+    /// Ends with an event, as a daemon does: nothing is known of what follows the last one.
+    pub fn finish(&self, writer: &Writer) -> Result<(), Error> {
+        let mut last = Self { records: Vec::new(), events: Vec::new(), ..*self };
+        last.clock();
+        last.write_to(writer)?;
+        Ok(writer.finish()?)
     }
 
     fn number(&mut self) -> u32 {

@@ -34,6 +34,18 @@ pub struct Trust {
 }
 
 impl Trust {
+    /// Adds the accesses and lost records that a part of a pass has counted.
+    pub(crate) fn add(&mut self, part: &Self) {
+        self.accesses += part.accesses;
+        self.attributed += part.attributed;
+        self.ambiguous += part.ambiguous;
+        self.kernel += part.kernel;
+        self.tracer += part.tracer;
+        self.unknown += part.unknown;
+        self.lost_records += part.lost_records;
+    }
+
+    #[inline]
     pub(crate) fn count(&mut self, class: Class, accesses: u64) {
         self.accesses += accesses;
         *match class {
