@@ -50,6 +50,7 @@ pub struct Trace {
     pub(crate) capture: Capture,
     pub(crate) index: Index,
     pub(crate) ties: Ties,
+    pub(crate) filter: Filter,
     pub(crate) selector: Option<Selector>,
     pub(crate) cycles: Range<u64>,
     pub(crate) threads: usize,
@@ -74,7 +75,8 @@ impl Trace {
             threads => threads,
         };
         let (ties, cycles) = (Ties::of(&capture), 0..u64::MAX);
-        let trace = Self { capture, index, ties, selector, cycles, threads, progress: None, scratch: None };
+        let filter = options.filter.clone();
+        let trace = Self { capture, index, ties, filter, selector, cycles, threads, progress: None, scratch: None };
         Ok(Self { cycles: trace.select(&options.filter)?, ..trace })
     }
 
@@ -200,15 +202,15 @@ impl Trace {
 
     /// The events before the time range.
     pub fn earlier_events(&self) -> impl Iterator<Item = Result<Placed, Error>> + '_ {
-        std::iter::empty()
+        self.events_in(0..self.cycles.start)
     }
 
     pub fn filter(&self) -> &Filter {
-        unimplemented!("NOT BUILT YET")
+        &self.filter
     }
 
     pub fn manifest(&self) -> &hmtt_capture::Manifest {
-        unimplemented!("NOT BUILT YET")
+        self.capture.manifest()
     }
 
     /// The figures that describe the whole capture, with no access counted.

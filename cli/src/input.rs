@@ -1,7 +1,7 @@
 //! The capture argument and the filters that every reading command shares.
-#![allow(dead_code)] // NOT BUILT YET: some callers
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hmtt_annotate::{Filter, Options, Shard, Trace, Trust};
@@ -23,6 +23,9 @@ pub struct Selection {
     /// Address layout of a classic trace [default: ddr3]
     #[arg(long, value_name = "ddr3|ddr4|FILE")]
     pub layout: Option<String>,
+    /// Length of a classic trace's bus cycle, such as 2.5ns [default: the layout's]
+    #[arg(long, value_name = "NS", value_parser = hmtt_capture::classic::parse_cycle_ns)]
+    pub cycle: Option<f64>,
     /// Skip what comes before this time from the start, such as 1.5s or 20ms
     #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
     pub from: Option<Duration>,
@@ -39,18 +42,35 @@ pub struct Selection {
     #[arg(long, value_name = "K/N")]
     pub shard: Option<Shard>,
     /// Threads to annotate with [default: one a core]
-    #[arg(long, value_name = "N")]
-    pub threads: Option<usize>,
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    pub threads: Option<u8>,
 }
 
 impl Input {
     pub fn open(&self) -> anyhow::Result<Trace> {
         self.selection.open(&self.capture)
     }
+
+    /// For a command that shows the capture's notes and damage itself.
+    pub fn open_quietly(&self) -> anyhow::Result<Trace> {
+        self.selection.open_quietly(&self.capture)
+    }
 }
 
 impl Selection {
     pub fn open(&self, capture: &Path) -> anyhow::Result<Trace> {
+        const MOST_SHOWN: usize = 5;
+
+        let trace = self.open_quietly(capture)?;
+        let (notes, damage) = (&trace.manifest().notes, trace.damage());
+        notes.iter().chain(&damage).take(MOST_SHOWN).for_each(|text| log::warn!("{text}"));
+        if notes.len() + damage.len() > MOST_SHOWN {
+            log::warn!("there is more, which `hmtt info` lists");
+        }
+        Ok(trace)
+    }
+
+    fn open_quietly(&self, capture: &Path) -> anyhow::Result<Trace> {
         let filter = Filter {
             from: self.from,
             to: self.to,
@@ -58,11 +78,29 @@ impl Selection {
             region: self.region.clone(),
             shard: self.shard,
         };
-        let options =
-            Options { layout: self.layout.clone(), filter, threads: self.threads.unwrap_or(0) };
+        let options = Options {
+            layout: self.layout.clone(),
+            cycle_ns: self.cycle,
+            filter,
+            threads: self.threads.map_or(0, usize::from),
+            ..Options::default()
+        };
         let _spinner = terminal::progress("Aligning", None);
         Ok(Trace::open(capture, &options)?)
     }
+}
+
+/// Shows a bar while `pass` goes through the trace.
+pub fn with_progress<T>(trace: &mut Trace, pass: impl FnOnce(&Trace) -> T) -> T {
+    let bar = terminal::progress("Annotating", Some(1));
+    let shown = bar.downgrade();
+    trace.on_progress(Arc::new(move |more, total| {
+        if let Some(bar) = shown.upgrade() {
+            bar.set_length(total);
+            bar.inc(more);
+        }
+    }));
+    pass(trace)
 }
 
 /// The lines that end every table of results.
@@ -76,5 +114,18 @@ pub fn print_trust(trust: &Trust) -> std::io::Result<()> {
         share(trust.kernel),
         share(trust.tracer),
         share(trust.unknown),
-    ))
+    ))?;
+    let [events, records] = [trust.lost_events, trust.lost_records].map(count);
+    let end = if trust.finished { "finished" } else { "unfinished, so its end is missing" };
+    terminal::print_line(&format!("Lost: {events} events, {records} records. The capture is {end}."))?;
+    if trust.memory_seen < 1.0 {
+        terminal::print_line(&format!("The card saw {:.0}% of memory.", 100.0 * trust.memory_seen))?;
+    }
+    if trust.sampled {
+        terminal::print_line("These are samples of loads and stores, not every DRAM access.")?;
+    }
+    if trust.modelled {
+        terminal::print_line("The cache and bus time are the virtual card's model.")?;
+    }
+    Ok(())
 }

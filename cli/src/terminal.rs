@@ -1,5 +1,4 @@
 //! Tables, JSON, progress and messages. Users' text is escaped here before a terminal sees it.
-#![allow(dead_code)] // NOT BUILT YET: some callers
 
 use std::io::{self, Write};
 use std::time::Duration;

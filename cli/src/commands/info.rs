@@ -1,10 +1,126 @@
 //! `hmtt info`
 
+use std::io;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use hmtt_annotate::{Key, Trace, Trust};
+use hmtt_capture::{Block, CardKind};
+use indicatif::HumanBytes;
+use serde::Serialize;
+
+use crate::input::{self, Input};
+use crate::terminal::{self, count};
+
+/// Show what a capture holds, and how far to trust it
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: Input,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("NOT BUILT YET")
+#[derive(Serialize)]
+struct Info<'a> {
+    command: &'a [String],
+    card: &'a CardKind,
+    cycle_ns: f64,
+    length_ns: u64,
+    records: u64,
+    events: u64,
+    /// Without our own.
+    processes: usize,
+    objects: u64,
+    host: Option<&'a str>,
+    kernel: Option<&'a str>,
+    cpus: Option<u16>,
+    tier: Option<&'a str>,
+    blind_spots: &'a [String],
+    notes: Vec<&'a str>,
+    damage: Vec<String>,
+    trust: Trust,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut trace = args.input.open_quietly()?;
+    let trust = input::with_progress(&mut trace, |trace| trace.report(Key::Process))?.trust;
+    let info = Info::of(&trace, trust);
+    if args.json {
+        terminal::print_json(&info)?;
+    } else {
+        info.print()?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl<'a> Info<'a> {
+    fn of(trace: &'a Trace, trust: Trust) -> Self {
+        let (manifest, catalogue) = (trace.manifest(), trace.catalogue());
+        let total = |blocks: &[Block]| blocks.iter().map(|block| u64::from(block.count)).sum();
+        let session = catalogue.session();
+        Self {
+            command: &manifest.command,
+            card: &manifest.card,
+            cycle_ns: manifest.cycle_ns,
+            length_ns: trace.length().as_nanos() as u64,
+            records: total(trace.capture().bus_blocks()),
+            events: total(trace.capture().event_blocks()),
+            processes: catalogue.processes().iter().filter(|process| !process.tracer).count(),
+            objects: catalogue.object_count(),
+            host: session.map(|session| session.host.as_str()),
+            kernel: session.map(|session| session.kernel.as_str()),
+            cpus: session.map(|session| session.cpus),
+            tier: session.map(|session| session.tier.as_str()),
+            blind_spots: session.map_or(&[], |session| &session.blind_spots),
+            notes: manifest.notes.iter().chain(catalogue.notices()).map(String::as_str).collect(),
+            damage: trace.damage(),
+            trust,
+        }
+    }
+
+    fn print(&self) -> io::Result<()> {
+        let line = |label: &str, text: &str| match text {
+            "" => Ok(()),
+            _ => terminal::print_line(&format!("{label:<12}{text}")),
+        };
+        line("command", &self.command.join(" "))?;
+        line("card", &self.describe_card())?;
+        if let Some(((host, kernel), cpus)) = self.host.zip(self.kernel).zip(self.cpus) {
+            line("machine", &format!("{host}, Linux {kernel}, CPUs: {cpus}"))?;
+        }
+        line("hooks", self.tier.unwrap_or_default())?;
+        line("length", &format!("{:.3?}", Duration::from_nanos(self.length_ns)))?;
+        line("records", &count(self.records))?;
+        line("events", &count(self.events))?;
+        line("processes", &count(self.processes as u64))?;
+        line("objects", &count(self.objects))?;
+        let trust = &self.trust;
+        if trust.markers + trust.lost_markers + trust.stray_markers > 0 {
+            let [paired, lost, stray] =
+                [trust.markers, trust.lost_markers, trust.stray_markers].map(count);
+            line("markers", &format!("{paired} paired, {lost} lost, {stray} stray"))?;
+            let [mean, worst] =
+                [trust.clock_error_ns, trust.worst_clock_error_ns].map(Duration::from_nanos);
+            line("clock", &format!("places events within {mean:.1?}, and {worst:.1?} at worst"))?;
+        }
+        self.blind_spots.iter().try_for_each(|text| line("blind spot", text))?;
+        self.notes.iter().try_for_each(|text| line("note", text))?;
+        self.damage.iter().try_for_each(|text| line("damage", text))?;
+        terminal::print_line("")?;
+        input::print_trust(trust)
+    }
+
+    fn describe_card(&self) -> String {
+        match self.card {
+            CardKind::None => "none: there are only events".into(),
+            CardKind::Virtual { cache } => {
+                format!("virtual, behind a {}-way cache of {}", cache.ways, HumanBytes(cache.size))
+            }
+            CardKind::Real => format!("real, {} ns a cycle", self.cycle_ns),
+            CardKind::Classic => format!("a classic trace, {} ns a cycle", self.cycle_ns),
+            CardKind::Samples => "none: samples from perf".into(),
+        }
+    }
 }

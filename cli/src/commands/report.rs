@@ -1,10 +1,65 @@
 //! `hmtt report`
 
+use std::io;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use hmtt_annotate::{Catalogue, Key, Report, Row};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("NOT BUILT YET")
+use crate::input::{self, Input};
+use crate::terminal::{self, count, percent};
+
+/// Show who causes the DRAM traffic
+#[derive(clap::Args)]
+pub struct Args {
+    /// process, thread, mapping, object, site, region, function, page or source
+    #[arg(long, value_name = "KEY", default_value_t = Key::Process)]
+    by: Key,
+    /// Print every row, and the trust figures, as JSON
+    #[arg(long)]
+    json: bool,
+    /// How many rows the table lists before it sums up the rest
+    #[arg(long, value_name = "N", default_value_t = 40, conflicts_with = "json")]
+    top: usize,
+    #[command(flatten)]
+    input: Input,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut trace = args.input.open()?;
+    let report = input::with_progress(&mut trace, |trace| trace.report(args.by))?;
+    if args.json {
+        terminal::print_json(&report)?;
+    } else {
+        print_rows(&report, args.by, args.top, trace.catalogue())?;
+        terminal::print_line("")?;
+        input::print_trust(&report.trust)?;
+    }
+    if !trace.has_bus() {
+        log::warn!("the capture has no bus trace; `hmtt events` and `hmtt who` show what it holds");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_rows(report: &Report, key: Key, top: usize, catalogue: &Catalogue) -> io::Result<()> {
+    let cells = |reads: u64, writes: u64, owner: String, name: String| {
+        let share = percent(reads + writes, report.trust.accesses);
+        vec![count(reads), count(writes), share, owner, name]
+    };
+    let owner = |row: &Row| match catalogue.group_process(row.group).map(|id| catalogue.process(id))
+    {
+        Some(process) if key == Key::Process => process.pid.to_string(),
+        Some(process) => format!("{} ({})", process.name, process.pid),
+        None => String::new(),
+    };
+    let (listed, rest) = report.rows.split_at(top.min(report.rows.len()));
+    let row = |row: &Row| cells(row.reads, row.writes, owner(row), row.name.clone());
+    let mut rows: Vec<_> = listed.iter().map(row).collect();
+    if !rest.is_empty() {
+        let (reads, writes) =
+            (rest.iter().map(|row| row.reads).sum(), rest.iter().map(|row| row.writes).sum());
+        let name = format!("({} more; --top lists them)", count(rest.len() as u64));
+        rows.push(cells(reads, writes, String::new(), name));
+    }
+    let owner = if key == Key::Process { "pid" } else { "process" };
+    terminal::print_table(&["reads", "writes", "share", owner, key.name()], &rows)
 }

@@ -1,10 +1,113 @@
 //! `hmtt who`
 
+use std::io;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use hmtt_annotate::{Tenure, Trace};
+use hmtt_protocol::{PhysAddr, quantity};
+use serde::Serialize;
+
+use crate::input::Input;
+use crate::terminal;
+
+/// Show the owners of a physical address
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(mut_arg("capture", |capture| capture.index(1)))]
+pub struct Args {
+    /// A physical address, such as 0x1f000
+    #[arg(index = 2, value_parser = quantity::address)]
+    address: u64,
+    /// Only the owners at this time from the start, with the object [default: all of them]
+    #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
+    #[arg(conflicts_with_all = ["from", "to", "shard"])]
+    at: Option<Duration>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: Input,
+}
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("NOT BUILT YET")
+#[derive(Serialize)]
+struct Answer {
+    paddr: String,
+    owners: Vec<Owner>,
+    /// What the kernel used the frame for.
+    kernel: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Owner {
+    name: String,
+    pid: u32,
+    vaddr: String,
+    mapping: String,
+    object: Option<String>,
+    from_ns: Option<u64>,
+    to_ns: Option<u64>,
+    sure: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (trace, address) = (args.input.open()?, PhysAddr(args.address));
+    if trace.filter().region.is_some() {
+        log::warn!("--region selects reads, so it does not change who owns an address");
+    }
+    let ownership = match args.at {
+        Some(time) => trace.owners_at(address, time)?,
+        None => trace.owners(address)?,
+    };
+    let answer = Answer {
+        paddr: address.to_string(),
+        owners: ownership.tenures.iter().map(|tenure| Owner::of(tenure, &trace)).collect(),
+        kernel: ownership.kernel.map(|group| trace.catalogue().label(group).name),
+    };
+    match (args.json, &answer.owners[..], &answer.kernel) {
+        (true, ..) => terminal::print_json(&answer)?,
+        (_, [], Some(kind)) => terminal::print_line(&format!("{address} is in {kind}"))?,
+        (_, [], None) => terminal::print_line(&format!("no known process maps {address}"))?,
+        (_, owners, _) if args.at.is_some() => print_moment(owners)?,
+        (_, owners, _) => print_history(owners)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Owner {
+    fn of(tenure: &Tenure, trace: &Trace) -> Self {
+        let catalogue = trace.catalogue();
+        let process = catalogue.process(tenure.process);
+        Self {
+            name: process.name.clone(),
+            pid: process.pid,
+            vaddr: tenure.vaddr.to_string(),
+            mapping: catalogue.mapping(tenure.mapping).name.clone(),
+            object: tenure.object.map(|object| catalogue.object_name(object)),
+            from_ns: tenure.from.map(|cycle| trace.nanos(cycle)),
+            to_ns: tenure.to.map(|cycle| trace.nanos(cycle)),
+            sure: tenure.is_sure,
+        }
+    }
+
+    fn cells(&self) -> [String; 4] {
+        let name = if self.sure { self.name.clone() } else { format!("{} (perhaps)", self.name) };
+        [self.pid.to_string(), name, self.vaddr.clone(), self.mapping.clone()]
+    }
+}
+
+fn print_moment(owners: &[Owner]) -> io::Result<()> {
+    let row = |owner: &Owner| owner.cells().into_iter().chain(owner.object.clone()).collect();
+    let rows: Vec<Vec<String>> = owners.iter().map(row).collect();
+    terminal::print_table(&["pid", "process", "address", "mapping", "object"], &rows)
+}
+
+fn print_history(owners: &[Owner]) -> io::Result<()> {
+    let seconds = |time: Option<u64>| {
+        time.map_or("-".into(), |ns| format!("{}.{:09}s", ns / 1_000_000_000, ns % 1_000_000_000))
+    };
+    let row = |owner: &Owner| {
+        [owner.from_ns, owner.to_ns].map(seconds).into_iter().chain(owner.cells()).collect()
+    };
+    let rows: Vec<Vec<String>> = owners.iter().map(row).collect();
+    terminal::print_table(&["from", "to", "pid", "process", "address", "mapping"], &rows)
 }

@@ -1,0 +1,145 @@
+//! The kind and the fields of each event. Scripts depend on these names.
+
+use std::fmt::Debug;
+
+use hmtt_annotate::{Catalogue, Placed};
+use hmtt_protocol::event::{Body, KernelEvent, MeasurementEvent, ProgramEvent, Purpose};
+use serde_json::{Value, json};
+
+type Fields = (&'static str, Value);
+
+pub fn of(placed: &Placed, catalogue: &Catalogue) -> Fields {
+    match &placed.event.body {
+        Body::Kernel(event) => kernel(event, catalogue),
+        Body::Program(event) => program(event, catalogue),
+        Body::Measurement(event) => measurement(event, placed.event.span.0, catalogue),
+    }
+}
+
+/// A variant's name, as `from_device` for `FromDevice`.
+fn word(variant: &impl Debug) -> String {
+    let mut word = String::new();
+    for letter in format!("{variant:?}").chars() {
+        if letter.is_ascii_uppercase() && !word.is_empty() {
+            word.push('_');
+        }
+        word.push(letter.to_ascii_lowercase());
+    }
+    word
+}
+
+fn hex(address: &impl ToString) -> String {
+    address.to_string()
+}
+
+fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
+    use KernelEvent::*;
+    match event {
+        Session(session) => (
+            "session",
+            json!({"host": session.host, "kernel": session.kernel, "cpus": session.cpus,
+                   "tier": session.tier, "unix_offset_ns": session.unix_offset_ns}),
+        ),
+        Clock => ("clock", json!({})),
+        Switch { cpu, .. } => ("switch", json!({"cpu": cpu})),
+        ProcessStart { parent, name, cause, tracer, .. } => (
+            "process_start",
+            json!({"name": name, "parent": parent, "cause": word(cause), "tracer": tracer}),
+        ),
+        ProcessEnd { .. } => ("process_end", json!({})),
+        Name { name, .. } => ("thread_name", json!({"name": name})),
+        Mapping { vaddr, size, mapping, .. } => (
+            "mapping",
+            json!({"vaddr": hex(vaddr), "size": size, "name": mapping.name,
+                   "file_offset": mapping.file_offset, "writable": mapping.writable,
+                   "executable": mapping.executable, "shared": mapping.shared}),
+        ),
+        Map { vaddr, paddr, size, huge, origin, .. } => (
+            "map",
+            json!({"vaddr": hex(vaddr), "paddr": hex(paddr), "size": size, "huge": huge,
+                   "origin": word(origin)}),
+        ),
+        Unmap { vaddr, paddr, size, .. } => {
+            ("unmap", json!({"vaddr": hex(vaddr), "paddr": hex(paddr), "size": size}))
+        }
+        PageTable { paddr, vaddr, level, .. } => {
+            ("page_table", json!({"vaddr": hex(vaddr), "paddr": hex(paddr), "level": level}))
+        }
+        PageTableFree { paddr, .. } => ("page_table_free", json!({"paddr": hex(paddr)})),
+        KernelMemory { paddr, size, purpose } => {
+            let purpose = if let Purpose::Named(name) = purpose { name } else { &word(purpose) };
+            ("kernel_memory", json!({"paddr": hex(paddr), "size": size, "purpose": purpose}))
+        }
+        Loss { cause, count, .. } => ("loss", json!({"cause": word(cause), "count": count})),
+        Snapshot { .. } => ("snapshot", json!({})),
+        FutexWait { vaddr, wait_ns, waker } => {
+            ("futex_wait", json!({"vaddr": hex(vaddr), "wait_ns": wait_ns, "waker": waker}))
+        }
+        FutexWake { vaddr, woken } => ("futex_wake", json!({"vaddr": hex(vaddr), "woken": woken})),
+        Device { name, .. } => ("device", json!({"device": name})),
+        Dma { action, device, direction, paddr, size } => (
+            "dma",
+            json!({"action": word(action), "device": catalogue.device(*device),
+                   "direction": word(direction), "paddr": hex(paddr), "size": size}),
+        ),
+        Notice { text } => ("notice", json!({"text": text})),
+    }
+}
+
+fn program(event: &ProgramEvent, catalogue: &Catalogue) -> Fields {
+    use ProgramEvent::*;
+    match event {
+        Stack { stack, frames, .. } => {
+            let frames: Vec<String> = frames.iter().map(Catalogue::frame_name).collect();
+            ("stack", json!({"stack": stack.0, "frames": frames}))
+        }
+        Name { text, .. } => ("name", json!({"name": text})),
+        Alloc { vaddr, size, stack, allocator } => (
+            "alloc",
+            json!({"vaddr": hex(vaddr), "size": size, "site": catalogue.stack_name(*stack),
+                   "stack": stack.0, "allocator": word(allocator)}),
+        ),
+        Free { vaddr, allocator, .. } => {
+            ("free", json!({"vaddr": hex(vaddr), "allocator": word(allocator)}))
+        }
+        NameRange { vaddr, size, name } | Sensitive { vaddr, size, name } => (
+            if matches!(event, Sensitive { .. }) { "sensitive" } else { "name_range" },
+            json!({"vaddr": hex(vaddr), "size": size, "name": catalogue.name(*name)}),
+        ),
+        RegionBegin { name } => ("region_begin", json!({"name": catalogue.name(*name)})),
+        RegionEnd => ("region_end", json!({})),
+        FunctionEnter { function } => {
+            ("function_enter", json!({"function": catalogue.stack_name(*function)}))
+        }
+        FunctionExit => ("function_exit", json!({})),
+        Tag { value } => ("tag", json!({"value": value})),
+        Send { channel, message, bytes } | Receive { channel, message, bytes } => (
+            if matches!(event, Send { .. }) { "send" } else { "receive" },
+            json!({"channel": catalogue.name(*channel), "message": message, "bytes": bytes}),
+        ),
+        Lock { vaddr, kind, wait_ns, holder, stack } => (
+            "lock",
+            json!({"vaddr": hex(vaddr), "wait_ns": wait_ns, "type": word(kind), "holder": holder,
+                   "site": catalogue.stack_name(*stack)}),
+        ),
+        Unlock { vaddr } => ("unlock", json!({"vaddr": hex(vaddr)})),
+        Card(request) => ("card", json!({"request": word(request)})),
+        Loss { count } => ("loss", json!({"cause": "program", "count": count})),
+    }
+}
+
+fn measurement(event: &MeasurementEvent, span_ns: u64, catalogue: &Catalogue) -> Fields {
+    match event {
+        MeasurementEvent::Counter { region, counter, value, enabled_ns, running_ns } => (
+            "counter",
+            json!({"region": catalogue.name(*region), "counter": catalogue.name(*counter),
+                   "value": value, "enabled_ns": enabled_ns, "running_ns": running_ns}),
+        ),
+        MeasurementEvent::CounterMissing { counter } => {
+            ("counter_missing", json!({"counter": catalogue.name(*counter)}))
+        }
+        MeasurementEvent::Energy { domain, microjoules } => {
+            ("energy", json!({"domain": domain, "microjoules": microjoules, "span_ns": span_ns}))
+        }
+    }
+}
