@@ -29,7 +29,12 @@ impl<'a> Batches<'a> {
     ) -> Result<(), E> {
         let is_before = |access: &Access| events.last().is_some_and(|last| !last.precedes(access));
         let accesses = self.accesses.drain(..self.accesses.partition_point(is_before));
-        visit(&Batch { accesses: accesses.as_slice(), events, catalogue, candidates: &self.candidates })
+        visit(&Batch {
+            accesses: accesses.as_slice(),
+            events,
+            catalogue,
+            candidates: &self.candidates,
+        })
     }
 
     /// Hands over what has gathered, unless that is nothing.
@@ -40,7 +45,12 @@ impl<'a> Batches<'a> {
         visit: impl FnOnce(&Batch) -> Result<(), E>,
     ) -> Result<(), E> {
         if !self.accesses.is_empty() || !events.is_empty() {
-            visit(&Batch { accesses: &self.accesses, events, catalogue, candidates: &self.candidates })?;
+            visit(&Batch {
+                accesses: &self.accesses,
+                events,
+                catalogue,
+                candidates: &self.candidates,
+            })?;
         }
         self.accesses.clear();
         self.candidates.clear();
@@ -61,14 +71,16 @@ impl Sink for Batches<'_> {
             let line = VirtAddr(verdict.line.0 | record.word & (PAGE_SIZE - LINE_SIZE));
             Access { record: *record, index, line, ..*verdict }
         };
-        let accesses = (run.index..run.index + run.records.len() as u64).zip(run.records).map(spell);
+        let accesses =
+            (run.index..run.index + run.records.len() as u64).zip(run.records).map(spell);
         if verdicts.iter().all(|verdict| verdict.selected && verdict.candidates.1 == 0) {
             return self.accesses.extend(accesses);
         }
         for mut access in accesses.filter(|access| access.selected || self.keeps_unselected) {
             let (own, offset) = (access.candidates_in(candidates), access.paddr().page_offset());
             access.candidates.0 = self.candidates.len() as u32;
-            let at_line = |page: &Candidate| Candidate { vaddr: VirtAddr(page.vaddr.0 | offset), ..*page };
+            let at_line =
+                |page: &Candidate| Candidate { vaddr: VirtAddr(page.vaddr.0 | offset), ..*page };
             self.candidates.extend(own.iter().map(at_line));
             self.accesses.push(access);
         }

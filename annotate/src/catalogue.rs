@@ -65,7 +65,8 @@ pub struct Stack {
 pub(crate) mod kernel {
     use crate::MappingId;
 
-    pub const NAMES: [&str; 4] = ["[kernel other]", "[kernel text]", "[page tables]", "[page cache]"];
+    pub const NAMES: [&str; 4] =
+        ["[kernel other]", "[kernel text]", "[page tables]", "[page cache]"];
     pub const OTHER: MappingId = MappingId::from_index(0);
     pub const TEXT: MappingId = MappingId::from_index(1);
     pub const TABLES: MappingId = MappingId::from_index(2);

@@ -38,23 +38,61 @@ impl Changes for &[Timed] {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Change {
     /// `noted` is the cycle of the event.
-    Hold { owner: Owner, frame: u64, pages: u32, step: Step, noted: u64 },
+    Hold {
+        owner: Owner,
+        frame: u64,
+        pages: u32,
+        step: Step,
+        noted: u64,
+    },
     /// The mapping can write to the page cache.
     Writable(MappingId),
-    Purpose { frame: u64, end: u64, purpose: Option<KernelUse> },
-    TableFreed { frame: u64 },
-    Dma { action: DmaAction, device: u32, direction: DmaDirection, start: u64, end: u64 },
-    Run { who: Who, count: i32 },
+    Purpose {
+        frame: u64,
+        end: u64,
+        purpose: Option<KernelUse>,
+    },
+    TableFreed {
+        frame: u64,
+    },
+    Dma {
+        action: DmaAction,
+        device: u32,
+        direction: DmaDirection,
+        start: u64,
+        end: u64,
+    },
+    Run {
+        who: Who,
+        count: i32,
+    },
     /// Events of the process, or with `None` of anything, are missing.
-    Blind { process: Option<ProcessId>, count: i32 },
+    Blind {
+        process: Option<ProcessId>,
+        count: i32,
+    },
     /// The process is older than the capture, and its pages are still being listed.
-    Unlisted { process: ProcessId, count: i32 },
+    Unlisted {
+        process: ProcessId,
+        count: i32,
+    },
     WholeSystem,
     /// The thread may have left its region or function.
-    Waver { process: ProcessId, thread: ThreadId, scope: Scope },
+    Waver {
+        process: ProcessId,
+        thread: ThreadId,
+        scope: Scope,
+    },
     /// Ends a `Waver`.
-    Enter { process: ProcessId, thread: ThreadId, scope: Scope },
-    Object { process: ProcessId, change: ObjectChange },
+    Enter {
+        process: ProcessId,
+        thread: ThreadId,
+        scope: Scope,
+    },
+    Object {
+        process: ProcessId,
+        change: ObjectChange,
+    },
     End(ProcessId),
 }
 
@@ -71,7 +109,13 @@ impl Owner {
     const FILE: u64 = 1;
     const TRACER: u64 = 2;
 
-    pub fn new(process: ProcessId, vaddr: u64, mapping: MappingId, file: bool, tracer: bool) -> Self {
+    pub fn new(
+        process: ProcessId,
+        vaddr: u64,
+        mapping: MappingId,
+        file: bool,
+        tracer: bool,
+    ) -> Self {
         let flags = (u64::from(file) * Self::FILE) | (u64::from(tracer) * Self::TRACER);
         Self { word: vaddr & !(PAGE_SIZE - 1) | flags, process, mapping }
     }
@@ -213,10 +257,20 @@ pub(crate) struct Identity {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum ObjectChange {
-    Begin { start: u64, end: u64, identity: Identity },
+    Begin {
+        start: u64,
+        end: u64,
+        identity: Identity,
+    },
     /// Ends this part of the object.
-    End { start: u64, end: u64, object: ObjectId },
-    Inherit { parent: ProcessId },
+    End {
+        start: u64,
+        end: u64,
+        object: ObjectId,
+    },
+    Inherit {
+        parent: ProcessId,
+    },
     /// Objects with a lower index may be gone, and others may have come unseen.
     TrustFrom(u64),
 }

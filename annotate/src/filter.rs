@@ -52,7 +52,9 @@ impl Selector {
     /// `None` if every access passes.
     pub fn new(filter: &Filter, catalogue: &Catalogue) -> Result<Option<Self>, Error> {
         let all = catalogue.processes();
-        if let Some(&pid) = filter.pids.iter().find(|&&pid| all.iter().all(|known| known.pid != pid)) {
+        if let Some(&pid) =
+            filter.pids.iter().find(|&&pid| all.iter().all(|known| known.pid != pid))
+        {
             let known = all.iter().rev().map(|known| format!("{} ({})", known.pid, known.name));
             return Err(Error::NoProcess { pid, known: some_of(known) });
         }
@@ -66,7 +68,9 @@ impl Selector {
             }
             let inside: &mut Vec<bool> = nests.insert(Vec::new());
             for &(region, outer) in &catalogue.nests {
-                inside.push(catalogue.region(region) == name || outer.is_some_and(|id| inside[id.index()]));
+                inside.push(
+                    catalogue.region(region) == name || outer.is_some_and(|id| inside[id.index()]),
+                );
             }
         }
         Ok((processes.is_some() || nests.is_some()).then_some(Self { processes, nests }))
@@ -81,7 +85,10 @@ impl Selector {
         let candidates = access.candidates_in(candidates).iter().map(|candidate| candidate.process);
         let mut processes = access.process.into_iter().chain(candidates);
         (self.processes.is_none() || processes.any(|process| self.selects_process(process)))
-            && self.nests.as_ref().is_none_or(|inside| access.nest.is_some_and(|id| inside[id.index()]))
+            && self
+                .nests
+                .as_ref()
+                .is_none_or(|inside| access.nest.is_some_and(|id| inside[id.index()]))
     }
 }
 

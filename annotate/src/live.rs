@@ -76,9 +76,14 @@ impl Annotator {
             while self.losses.pop_front_if(|index| *index <= self.searched).is_some() {
                 self.aligner.lose_records();
             }
-            let ((front, back), done) = (self.records.as_slices(), (self.searched - self.first) as usize);
-            let rest = if done < front.len() { &front[done..] } else { &back[done - front.len()..] };
-            let count = self.losses.front().map_or(rest.len(), |index| rest.len().min((index - self.searched) as usize));
+            let ((front, back), done) =
+                (self.records.as_slices(), (self.searched - self.first) as usize);
+            let rest =
+                if done < front.len() { &front[done..] } else { &back[done - front.len()..] };
+            let count = self
+                .losses
+                .front()
+                .map_or(rest.len(), |index| rest.len().min((index - self.searched) as usize));
             if count == 0 {
                 return;
             }
@@ -104,13 +109,17 @@ impl Annotator {
     }
 
     fn align(&mut self, expects_more: bool) -> Result<(), Error> {
-        let supply = Supply { more_events: expects_more, more_records: expects_more, is_live: true };
+        let supply =
+            Supply { more_events: expects_more, more_records: expects_more, is_live: true };
         let mut result = Ok(());
-        self.aligner.advance(supply, &mut |event, place| match self.compiler.compile(&event, place) {
-            Ok(placement) if self.wants_events => self.events.push_back(placement.of(event)),
-            Ok(_) => {}
-            Err(cause) => result = Err(cause.into()),
-        });
+        self.aligner.advance(
+            supply,
+            &mut |event, place| match self.compiler.compile(&event, place) {
+                Ok(placement) if self.wants_events => self.events.push_back(placement.of(event)),
+                Ok(_) => {}
+                Err(cause) => result = Err(cause.into()),
+            },
+        );
         result
     }
 
@@ -151,7 +160,8 @@ impl Annotator {
 
     pub fn trust(&self) -> Trust {
         let (lost_events, lost_records) = (self.compiler.lost_events, self.lost_records);
-        let mut trust = Trust { lost_events, lost_records, memory_seen: 1.0, ..self.aligner.trust() };
+        let mut trust =
+            Trust { lost_events, lost_records, memory_seen: 1.0, ..self.aligner.trust() };
         trust.add(&self.batches.counts);
         trust
     }

@@ -25,7 +25,12 @@ impl Trace {
         let catalogue = self.catalogue();
         let wants_objects = wants_objects && catalogue.object_count() > 0;
         let mut engine = Engine::new(self.ties, self.ns_per_cycle(), wants_objects);
-        engine.set_window(catalogue.session().and_then(|session| session.window).filter(|_| self.ties == Ties::Markers));
+        engine.set_window(
+            catalogue
+                .session()
+                .and_then(|session| session.window)
+                .filter(|_| self.ties == Ties::Markers),
+        );
         let snapshots = &self.index.summary.snapshots;
         let Some(snapshot) = snapshots[..snapshots.partition_point(is_early)].last() else {
             return Ok((engine, self.index.changes_from(0), 0));
@@ -49,15 +54,17 @@ impl Trace {
         let (all, wanted) = (self.capture.bus_blocks(), self.blocks(cycles));
         let Some(first) = all[wanted.clone()].first() else { return Ok(0) };
         let has_evictions = self.ties == Ties::Markers;
-        let (mut engine, mut feed, unseen) = self.resume(wants_objects, |snapshot| match has_evictions {
-            true => snapshot.block <= wanted.start,
-            false => snapshot.at <= first.first,
-        })?;
+        let (mut engine, mut feed, unseen) =
+            self.resume(wants_objects, |snapshot| match has_evictions {
+                true => snapshot.block <= wanted.start,
+                false => snapshot.at <= first.first,
+            })?;
         let total = self.progress.as_ref().map(|_| self.blocks(&self.cycles).len() as u64);
         let (mut reader, mut records, mut lost) = (self.capture.reader(), Vec::new(), 0);
         for number in if has_evictions { unseen } else { wanted.start }..wanted.end {
             let block = &all[number];
-            let is_own = number >= wanted.start && (cycles.contains(&block.start) || cycles.start == self.cycles.start);
+            let is_own = number >= wanted.start
+                && (cycles.contains(&block.start) || cycles.start == self.cycles.start);
             if let Err(damage) = reader.bus(number, &mut records)
                 && is_own
                 && !self.index.summary.damaged_blocks.contains(&number)
@@ -66,7 +73,8 @@ impl Trace {
                 lost += damage.count;
             }
             let is_inside = |record: &BusRecord| cycles.contains(&record.cycle.0);
-            let is_uniform = number < wanted.start || cycles.contains(&block.start) && cycles.contains(&block.end);
+            let is_uniform = number < wanted.start
+                || cycles.contains(&block.start) && cycles.contains(&block.end);
             let mut index = block.first;
             for part in records.chunk_by(|a, b| is_uniform || is_inside(a) == is_inside(b)) {
                 for stretch in part.chunks(STRETCH) {
@@ -97,7 +105,8 @@ impl Trace {
             self.index.check_objects()?;
         }
         let count = self.threads.min(self.blocks(&self.cycles).len()).max(1);
-        let parts = (0..count).into_par_iter().map(|number| job(&self.part(&self.cycles, number, count)));
+        let parts =
+            (0..count).into_par_iter().map(|number| job(&self.part(&self.cycles, number, count)));
         let (results, counts): (Vec<T>, Vec<Trust>) = parts.collect::<Result<_, _>>()?;
         let mut trust = self.trust();
         counts.iter().for_each(|counts| trust.add(counts));
@@ -141,10 +150,13 @@ impl Trace {
         needs: Needs,
         mut visit: impl FnMut(&Batch) -> Result<(), E>,
     ) -> Result<Trust, E> {
-        let mut events = needs.events.then(|| self.events_in(cycles.clone())).into_iter().flatten().peekable();
+        let mut events =
+            needs.events.then(|| self.events_in(cycles.clone())).into_iter().flatten().peekable();
         let mut due = Vec::new();
         let mut hand_over = |batches: &mut Batches, last: u64| -> Result<(), E> {
-            while let Some(event) = events.next_if(|event| event.as_ref().map_or(true, |event| event.cycle.0 <= last)) {
+            while let Some(event) =
+                events.next_if(|event| event.as_ref().map_or(true, |event| event.cycle.0 <= last))
+            {
                 due.push(event?);
                 if due.len() == BATCH_EVENTS {
                     batches.hand_over_with(&due, self.catalogue(), &mut visit)?;

@@ -55,7 +55,8 @@ impl Trace {
         let (parts, trust) = self.in_parts(wants_objects, |cycles| {
             let (rows, counts) = Default::default();
             let mut tally = Tally { key, selector: self.selector.as_ref(), rows, counts };
-            let lost_records = self.annotate(cycles, wants_objects, &mut tally, |_, _| Ok::<_, Error>(()))?;
+            let lost_records =
+                self.annotate(cycles, wants_objects, &mut tally, |_, _| Ok::<_, Error>(()))?;
             Ok((tally.rows, Trust { lost_records, ..tally.counts }))
         })?;
         let mut totals: Vec<(Group, [u64; 2])> = parts.into_iter().flatten().collect();

@@ -67,7 +67,8 @@ impl Trace {
 
         let layout = options.layout.as_deref().map(str::parse::<classic::Layout>).transpose();
         let layout = layout.map_err(|cause| Error::Layout(cause.to_string()))?.unwrap_or_default();
-        let capture = Capture::open_with(path, &classic::Options { layout, cycle_ns: options.cycle_ns })?;
+        let capture =
+            Capture::open_with(path, &classic::Options { layout, cycle_ns: options.cycle_ns })?;
         let index = Index::open(&capture, options.snapshot_spacing)?;
         let selector = Selector::new(&options.filter, &index.summary.catalogue)?;
         let threads = match options.threads {
@@ -76,7 +77,17 @@ impl Trace {
         };
         let (ties, cycles) = (Ties::of(&capture), 0..u64::MAX);
         let filter = options.filter.clone();
-        let trace = Self { capture, index, ties, filter, selector, cycles, threads, progress: None, scratch: None };
+        let trace = Self {
+            capture,
+            index,
+            ties,
+            filter,
+            selector,
+            cycles,
+            threads,
+            progress: None,
+            scratch: None,
+        };
         Ok(Self { cycles: trace.select(&options.filter)?, ..trace })
     }
 
@@ -88,7 +99,9 @@ impl Trace {
             return Err(Error::EmptyRange { from: filter.from.unwrap_or_default(), to, length });
         }
         Ok(match filter.shard {
-            Some(shard) => self.part(&(start..end), shard.number as usize - 1, shard.count as usize),
+            Some(shard) => {
+                self.part(&(start..end), shard.number as usize - 1, shard.count as usize)
+            }
             None => start..end,
         })
     }
@@ -109,7 +122,11 @@ impl Trace {
     pub(crate) fn blocks(&self, cycles: &Range<u64>) -> Range<usize> {
         let blocks = self.capture.bus_blocks();
         let first = blocks.partition_point(|block| block.end < cycles.start);
-        let count = if cycles.is_empty() { 0 } else { blocks[first..].partition_point(|block| block.start < cycles.end) };
+        let count = if cycles.is_empty() {
+            0
+        } else {
+            blocks[first..].partition_point(|block| block.start < cycles.end)
+        };
         first..first + count
     }
 
@@ -121,7 +138,10 @@ impl Trace {
             _ if number == 0 => cycles.start,
             _ if number == count => cycles.end,
             Some(block) if blocks.len() >= count => block.start.clamp(cycles.start, end),
-            _ => cycles.start + (u128::from(end - cycles.start) * number as u128 / count as u128) as u64,
+            _ => {
+                cycles.start
+                    + (u128::from(end - cycles.start) * number as u128 / count as u128) as u64
+            }
         };
         boundary(number)..boundary(number + 1)
     }
@@ -181,22 +201,33 @@ impl Trace {
         self.events_in(self.cycles.clone())
     }
 
-    pub(crate) fn events_in(&self, cycles: Range<u64>) -> impl Iterator<Item = Result<Placed, Error>> + '_ {
+    pub(crate) fn events_in(
+        &self,
+        cycles: Range<u64>,
+    ) -> impl Iterator<Item = Result<Placed, Error>> + '_ {
         let (Range { start, end }, mut reader) = (cycles, self.capture.reader());
         let chunks = &self.index.summary.placements;
         let chunks = chunks[chunks.partition_point(|(_, chunk)| chunk.last < start)..].iter();
-        let blocks = chunks.take_while(move |(_, chunk)| chunk.first < end).flat_map(move |(number, chunk)| {
-            let mut events = Vec::new();
-            if let Err(damage) = reader.events(*number, &mut events) {
-                log::warn!("{damage}");
-            }
-            let (placements, error) = match self.index.get::<Vec<Placement>>(chunk.extent) {
-                Ok(placements) => (placements, None),
-                Err(error) => (Vec::new(), Some(Err(error))),
-            };
-            let placed = placements.into_iter().zip(events).map(|(placement, event)| placement.of(event));
-            placed.filter(move |placed| (start..end).contains(&placed.cycle.0)).map(Ok).chain(error)
-        });
+        let blocks = chunks.take_while(move |(_, chunk)| chunk.first < end).flat_map(
+            move |(number, chunk)| {
+                let mut events = Vec::new();
+                if let Err(damage) = reader.events(*number, &mut events) {
+                    log::warn!("{damage}");
+                }
+                let (placements, error) = match self.index.get::<Vec<Placement>>(chunk.extent) {
+                    Ok(placements) => (placements, None),
+                    Err(error) => (Vec::new(), Some(Err(error))),
+                };
+                let placed = placements
+                    .into_iter()
+                    .zip(events)
+                    .map(|(placement, event)| placement.of(event));
+                placed
+                    .filter(move |placed| (start..end).contains(&placed.cycle.0))
+                    .map(Ok)
+                    .chain(error)
+            },
+        );
         self.index.check_objects().err().map(Err).into_iter().chain(blocks)
     }
 

@@ -105,7 +105,8 @@ impl Trace {
             *holds = (*holds + count).max(0);
         }
         tenures.retain(|tenure| {
-            let overlaps = tenure.from < Some(Cycles(self.cycles.end)) && tenure.to.is_none_or(|to| to.0 >= self.cycles.start);
+            let overlaps = tenure.from < Some(Cycles(self.cycles.end))
+                && tenure.to.is_none_or(|to| to.0 >= self.cycles.start);
             overlaps && self.selects(tenure)
         });
         Ok(Ownership { tenures, kernel: None })

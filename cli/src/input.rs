@@ -25,7 +25,7 @@ pub struct Selection {
     pub layout: Option<String>,
     /// Length of a classic trace's bus cycle, such as 2.5ns [default: the layout's]
     #[arg(long, value_name = "NS", value_parser = hmtt_capture::classic::parse_cycle_ns)]
-    pub cycle: Option<f64>,
+    pub cycle_ns: Option<f64>,
     /// Skip what comes before this time from the start, such as 1.5s or 20ms
     #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
     pub from: Option<Duration>,
@@ -80,7 +80,7 @@ impl Selection {
         };
         let options = Options {
             layout: self.layout.clone(),
-            cycle_ns: self.cycle,
+            cycle_ns: self.cycle_ns,
             filter,
             threads: self.threads.map_or(0, usize::from),
             ..Options::default()
@@ -117,9 +117,14 @@ pub fn print_trust(trust: &Trust) -> std::io::Result<()> {
     ))?;
     let [events, records] = [trust.lost_events, trust.lost_records].map(count);
     let end = if trust.finished { "finished" } else { "unfinished, so its end is missing" };
-    terminal::print_line(&format!("Lost: {events} events, {records} records. The capture is {end}."))?;
+    terminal::print_line(&format!(
+        "Lost: {events} events, {records} records. The capture is {end}."
+    ))?;
     if trust.memory_seen < 1.0 {
-        terminal::print_line(&format!("The card saw {:.0}% of memory.", 100.0 * trust.memory_seen))?;
+        terminal::print_line(&format!(
+            "The card saw {:.0}% of memory.",
+            100.0 * trust.memory_seen
+        ))?;
     }
     if trust.sampled {
         terminal::print_line("These are samples of loads and stores, not every DRAM access.")?;

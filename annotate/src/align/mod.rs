@@ -214,7 +214,12 @@ impl Aligner {
         self.unexplained = 0;
     }
 
-    fn place_front(&mut self, count: usize, next: Option<Anchor>, out: &mut impl FnMut(Event, Place)) {
+    fn place_front(
+        &mut self,
+        count: usize,
+        next: Option<Anchor>,
+        out: &mut impl FnMut(Event, Place),
+    ) {
         for _ in 0..count {
             let Some(event) = self.events.pop_front() else { return };
             let place = self.place(&event, next);
@@ -270,7 +275,9 @@ impl Aligner {
                 (low.min(last.cycle), high)
             }
             (Some(last), _) => around(last),
-            (None, Some(next)) if self.unexplained > 0 => (around(next).0.min(next.cycle), next.cycle),
+            (None, Some(next)) if self.unexplained > 0 => {
+                (around(next).0.min(next.cycle), next.cycle)
+            }
             (None, Some(next)) => (around(next).0, around(next).1.min(next.cycle)),
             (None, None) => (0, 0),
         }
@@ -283,7 +290,8 @@ impl Aligner {
         };
         // Times were rounded down from cycles.
         let exact = event.time.0.saturating_sub(origin) as f64 * self.clock.rate;
-        let cycle = (exact as u64 + u64::from(exact - (exact as u64) as f64 > 1e-3)).max(self.previous.cycle);
+        let cycle = (exact as u64 + u64::from(exact - (exact as u64) as f64 > 1e-3))
+            .max(self.previous.cycle);
         let earliest = cycle.saturating_sub((event.span.0 as f64 * self.clock.rate) as u64);
         self.previous = Place { cycle, earliest, latest: cycle, marker };
         self.previous

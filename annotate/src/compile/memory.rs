@@ -40,7 +40,12 @@ impl Compiler {
             }
             (&KernelEvent::Unmap { vaddr, paddr, size, .. }, Some(process)) => {
                 let owner = Owner::new(process, vaddr.0, kernel::OTHER, false, false);
-                self.hold_in_interval(owner, paddr, size, [Step::Doubt, Step::Release, Step::Unmap]);
+                self.hold_in_interval(
+                    owner,
+                    paddr,
+                    size,
+                    [Step::Doubt, Step::Release, Step::Unmap],
+                );
             }
             (KernelEvent::PageTable { paddr, .. }, _) => {
                 let (frame, purpose) = (paddr.frame().0, Some(KernelUse::Kind(kernel::TABLES)));

@@ -175,20 +175,25 @@ impl Compiler {
 
     fn region(&mut self, name: NameId, outer: Option<NestId>) -> (RegionId, NestId) {
         let (catalogue, numbering) = (&mut self.catalogue, &mut self.numbering);
-        let region = *(numbering.regions.entry(catalogue.name(name).into()))
-            .or_insert_with_key(|name| RegionId::from_index(append(&mut catalogue.regions, name.clone())));
+        let region =
+            *(numbering.regions.entry(catalogue.name(name).into())).or_insert_with_key(|name| {
+                RegionId::from_index(append(&mut catalogue.regions, name.clone()))
+            });
         let new = || NestId::from_index(append(&mut catalogue.nests, (region, outer)));
         (region, *numbering.nests.entry((region, outer)).or_insert_with(new))
     }
 
     fn function(&mut self, stack: StackId) -> FunctionId {
-        let Self { catalogue, numbering: Numbering { functions, function_of_stack, .. }, .. } = self;
+        let Self { catalogue, numbering: Numbering { functions, function_of_stack, .. }, .. } =
+            self;
         *function_of_stack.entry(stack).or_insert_with(|| {
             let frame = catalogue.stack(stack).and_then(|stack| stack.frames.first());
             let name = frame.and_then(|frame| frame.function.clone());
-            *functions.entry(name.unwrap_or_else(|| catalogue.stack_name(stack))).or_insert_with_key(
-                |name| FunctionId::from_index(append(&mut catalogue.functions, name.clone())),
-            )
+            *functions
+                .entry(name.unwrap_or_else(|| catalogue.stack_name(stack)))
+                .or_insert_with_key(|name| {
+                    FunctionId::from_index(append(&mut catalogue.functions, name.clone()))
+                })
         })
     }
 
@@ -197,7 +202,12 @@ impl Compiler {
         &mut self.live(process).threads.entry(tid).or_insert((thread, Scopes::default())).1
     }
 
-    fn enter(&mut self, process: ProcessId, tid: u32, step: impl FnOnce(&mut Scopes) -> Option<Scope>) {
+    fn enter(
+        &mut self,
+        process: ProcessId,
+        tid: u32,
+        step: impl FnOnce(&mut Scopes) -> Option<Scope>,
+    ) {
         let thread = self.thread(process, tid);
         if let Some(scope) = step(self.scopes(process, tid)) {
             self.emit(self.when.earliest, Change::Waver { process, thread, scope });
@@ -206,7 +216,8 @@ impl Compiler {
     }
 
     fn lose_objects(&mut self, process: ProcessId) {
-        let steps = [(self.when.earliest, u64::MAX), (self.when.latest, self.catalogue.object_count())];
+        let steps =
+            [(self.when.earliest, u64::MAX), (self.when.latest, self.catalogue.object_count())];
         for (at, index) in steps {
             self.emit(at, Change::Object { process, change: ObjectChange::TrustFrom(index) });
         }
@@ -220,7 +231,8 @@ impl Compiler {
     /// The stack of the innermost allocation that starts at `vaddr`, or of the `mmap` around it.
     fn stack_at(&mut self, process: ProcessId, vaddr: VirtAddr) -> Option<StackId> {
         let heap = &self.live(process).heap;
-        let block = [Layer::Pool, Layer::Heap].iter().find_map(|&at| heap.blocks.get(&(vaddr.0, at)));
+        let block =
+            [Layer::Pool, Layer::Heap].iter().find_map(|&at| heap.blocks.get(&(vaddr.0, at)));
         let object = block.map(|block| block.1).or_else(|| Some(heap.mapped.get(vaddr.0)?.0))?;
         self.catalogue.object(object).stack
     }
@@ -242,7 +254,13 @@ impl Compiler {
         Ok(object)
     }
 
-    fn free(&mut self, process: ProcessId, mut range: Range<u64>, layer: Layer, ends_names: bool) -> Option<ObjectId> {
+    fn free(
+        &mut self,
+        process: ProcessId,
+        mut range: Range<u64>,
+        layer: Layer,
+        ends_names: bool,
+    ) -> Option<ObjectId> {
         let heap = &mut self.live.entry(process).or_default().heap;
         let mut freed = None;
         let mut end = |part: Range<u64>, object| {
@@ -262,7 +280,9 @@ impl Compiler {
         }
         // A pool's name outlives the blocks that are handed out from it.
         let is_in_larger = |(_, end): (ObjectId, u64)| end > range.end;
-        if ends_names && !(layer == Layer::Pool && heap.named.get(range.start).is_some_and(is_in_larger)) {
+        if ends_names
+            && !(layer == Layer::Pool && heap.named.get(range.start).is_some_and(is_in_larger))
+        {
             heap.named.remove(range, end);
         }
         freed

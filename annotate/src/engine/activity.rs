@@ -28,7 +28,13 @@ pub(super) struct ProcessState {
 
 impl ProcessState {
     const NEW: Self = Self {
-        moment: Moment { thread: None, region: None, nest: None, function: None, unsure: Unsure(0) },
+        moment: Moment {
+            thread: None,
+            region: None,
+            nest: None,
+            function: None,
+            unsure: Unsure(0),
+        },
         threads: Known::Nothing,
         blind: 0,
         unlisted: 0,
@@ -120,13 +126,16 @@ impl Activity {
 
     pub fn may_run_blind(&self) -> bool {
         !self.is_clear()
-            && (self.is_dark() || self.may_run_anyone() || self.running().any(|id| self.is_blind(id)))
+            && (self.is_dark()
+                || self.may_run_anyone()
+                || self.running().any(|id| self.is_blind(id)))
     }
 
     /// Whether a followed process, other than `but`, may be using pages that we do not know of.
     pub fn may_run_unlisted(&self, but: Option<ProcessId>) -> bool {
         let is_unlisted = |id| Some(id) != but && self.process(id).unlisted > 0;
-        self.may_run_blind() || self.unlisted > 0 && (self.may_run_anyone() || self.running().any(is_unlisted))
+        self.may_run_blind()
+            || self.unlisted > 0 && (self.may_run_anyone() || self.running().any(is_unlisted))
     }
 
     pub fn blind(&mut self, process: Option<ProcessId>, count: i32) {
@@ -158,7 +167,8 @@ impl Activity {
     /// With `has_entered` the change of scope is over, and without it has begun.
     pub fn scope(&mut self, process: ProcessId, thread: ThreadId, scope: Scope, has_entered: bool) {
         let state = self.scopes.entry(process).or_default().entry(thread).or_default();
-        state.wavers[usize::from(matches!(scope, Scope::Function(_)))] += if has_entered { -1 } else { 1 };
+        state.wavers[usize::from(matches!(scope, Scope::Function(_)))] +=
+            if has_entered { -1 } else { 1 };
         match scope {
             Scope::Region(region) if has_entered => state.region = region,
             Scope::Function(function) if has_entered => state.function = function,
@@ -174,7 +184,8 @@ impl Activity {
 
     fn refresh(&mut self, process: ProcessId) {
         let scopes = self.scopes.get(&process);
-        let (mut threads, mut regions, mut functions) = (Known::Nothing, Known::Nothing, Known::Nothing);
+        let (mut threads, mut regions, mut functions) =
+            (Known::Nothing, Known::Nothing, Known::Nothing);
         let mut add = |thread: ThreadId| {
             let state = scopes.and_then(|scopes| scopes.get(&thread)).copied().unwrap_or_default();
             threads.add(thread);
@@ -204,7 +215,12 @@ impl Activity {
             | flag(region == Known::Several, Unsure::REGION)
             | flag(function == Known::Several, Unsure::FUNCTION);
         let (region, nest) = region.one().unzip();
-        self.process_mut(process).moment =
-            Moment { thread: threads.one(), region, nest, function: function.one(), unsure: Unsure(unsure) };
+        self.process_mut(process).moment = Moment {
+            thread: threads.one(),
+            region,
+            nest,
+            function: function.one(),
+            unsure: Unsure(unsure),
+        };
     }
 }

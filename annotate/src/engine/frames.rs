@@ -75,7 +75,8 @@ impl Detail {
     }
 
     pub fn source(&self, line: u64, op: Op) -> Source {
-        let against = if op == Op::Read { DmaDirection::FromDevice } else { DmaDirection::ToDevice };
+        let against =
+            if op == Op::Read { DmaDirection::FromDevice } else { DmaDirection::ToDevice };
         let mut source = Source::Cpu;
         for buffer in self.buffers.iter().filter(|buffer| buffer.lines & line != 0) {
             if buffer.is_coherent {
@@ -104,7 +105,10 @@ impl Detail {
     }
 
     fn is_empty(&self) -> bool {
-        self.holders == 0 && self.haunted_lines() == 0 && self.next.is_empty() && self.buffers.is_empty()
+        self.holders == 0
+            && self.haunted_lines() == 0
+            && self.next.is_empty()
+            && self.buffers.is_empty()
     }
 }
 
@@ -150,12 +154,17 @@ impl Frames {
     ) -> impl Iterator<Item = Holder> {
         let first = process.unwrap_or(ProcessId::from_index(0));
         let is_wanted = move |id| process.is_none_or(|process| process == id);
-        let crowd = (slot.has_detail && slot.lone.is_none()).then(|| self.crowd.range((frame, first, 0)..));
+        let crowd =
+            (slot.has_detail && slot.lone.is_none()).then(|| self.crowd.range((frame, first, 0)..));
         let crowd = (crowd.into_iter().flatten())
             .take_while(move |(key, _)| key.0 == frame && is_wanted(key.1))
             .map(|(_, &holder)| holder)
             .filter(|holder| holder.possible > 0);
-        slot.lone.filter(|owner| is_wanted(owner.process)).map(Holder::lone).into_iter().chain(crowd)
+        slot.lone
+            .filter(|owner| is_wanted(owner.process))
+            .map(Holder::lone)
+            .into_iter()
+            .chain(crowd)
     }
 
     pub fn may_write(&self, holder: &Holder) -> bool {
@@ -172,7 +181,9 @@ impl Frames {
                 slot.lone = Some(owner);
                 return Outcome::Began;
             }
-            (Step::Unmap, Some(lone)) if !self.evicts && !slot.has_detail && lone.is_same_page(owner) => {
+            (Step::Unmap, Some(lone))
+                if !self.evicts && !slot.has_detail && lone.is_same_page(owner) =>
+            {
                 self.table.remove(frame);
                 return Outcome::Ended { may_have_written: false };
             }
@@ -213,7 +224,8 @@ impl Frames {
         });
         let was_held = holder.possible > 0;
         if possible > 0 {
-            (holder.owner, holder.is_heir) = (owner, if was_held { holder.is_heir } else { is_heir });
+            (holder.owner, holder.is_heir) =
+                (owner, if was_held { holder.is_heir } else { is_heir });
         }
         holder.possible = holder.possible.saturating_add(possible);
         holder.certain = holder.certain.saturating_add(certain);
@@ -226,7 +238,8 @@ impl Frames {
         self.crowd.remove(&key(owner));
         let may_have_written = was_held && self.evicts && self.may_write(&holder);
         if self.evicts {
-            self.table.entry(frame, self.tick).reused_until = self.tick.saturating_add(Self::REUSE_TICKS);
+            self.table.entry(frame, self.tick).reused_until =
+                self.tick.saturating_add(Self::REUSE_TICKS);
         }
         let detail = self.detail_mut(frame);
         detail.holders -= 1;
@@ -241,7 +254,8 @@ impl Frames {
         let Some(detail) = self.details.get_mut(&frame) else { return };
         let slot = self.table.entry(frame, self.tick);
         if detail.holders == 1
-            && let Some((&key, holder)) = self.crowd.range_mut((frame, ProcessId::from_index(0), 0)..).next()
+            && let Some((&key, holder)) =
+                self.crowd.range_mut((frame, ProcessId::from_index(0), 0)..).next()
         {
             holder.is_heir = false;
             if (holder.possible, holder.certain) == (1, 1) {
@@ -266,28 +280,41 @@ impl Frames {
     }
 
     pub fn free_table(&mut self, frame: u64) {
-        if self.purposes.get(frame).is_some_and(|(used, _)| used == KernelUse::Kind(kernel::TABLES)) {
+        if self.purposes.get(frame).is_some_and(|(used, _)| used == KernelUse::Kind(kernel::TABLES))
+        {
             self.purposes.remove(frame..frame + 1, |_, _| {});
         }
     }
 
-    pub fn dma(&mut self, action: DmaAction, device: u32, direction: DmaDirection, start: u64, end: u64) {
+    pub fn dma(
+        &mut self,
+        action: DmaAction,
+        device: u32,
+        direction: DmaDirection,
+        start: u64,
+        end: u64,
+    ) {
         let is_coherent = matches!(action, DmaAction::AllocCoherent | DmaAction::FreeCoherent);
         for frame in start >> PAGE_SHIFT..end.div_ceil(PAGE_SIZE) {
             let lines = lines::of_range(frame, start, end);
             let buffers = &mut self.detail_mut(frame).buffers;
             let is_it = |buffer: &Buffer| {
-                (buffer.device, buffer.is_coherent) == (device, is_coherent) && buffer.lines & lines != 0
+                (buffer.device, buffer.is_coherent) == (device, is_coherent)
+                    && buffer.lines & lines != 0
             };
             match action {
                 DmaAction::Map | DmaAction::AllocCoherent => {
                     // A buffer whose end was lost must not pile up.
                     buffers.truncate(u64::BITS as usize);
-                    buffers.insert(0, Buffer { lines, lent: lines, device, direction, is_coherent });
+                    buffers
+                        .insert(0, Buffer { lines, lent: lines, device, direction, is_coherent });
                 }
                 DmaAction::Unmap | DmaAction::FreeCoherent => {
-                    let exact = buffers.iter().position(|buffer| is_it(buffer) && buffer.lines == lines);
-                    exact.or_else(|| buffers.iter().position(is_it)).map(|index| buffers.remove(index));
+                    let exact =
+                        buffers.iter().position(|buffer| is_it(buffer) && buffer.lines == lines);
+                    exact
+                        .or_else(|| buffers.iter().position(is_it))
+                        .map(|index| buffers.remove(index));
                 }
                 DmaAction::SyncForCpu | DmaAction::SyncForDevice => {
                     let lent = if action == DmaAction::SyncForDevice { lines } else { 0 };

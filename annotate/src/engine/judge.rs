@@ -38,7 +38,14 @@ fn owned(owner: Owner) -> Access {
 pub(super) fn read_by(owner: Owner, activity: &Activity) -> Access {
     let moment = activity.process(owner.process).moment;
     let (thread, region, nest) = (moment.thread, moment.region, moment.nest);
-    Access { thread, region, nest, function: moment.function, unsure: moment.unsure, ..owned(owner) }
+    Access {
+        thread,
+        region,
+        nest,
+        function: moment.function,
+        unsure: moment.unsure,
+        ..owned(owner)
+    }
 }
 
 #[inline(always)]
@@ -52,7 +59,13 @@ impl Judge<'_> {
     }
 
     /// The verdict on `line`, and whether its owner has given up the page.
-    pub fn verdict(&self, op: Op, line: u64, tick: u32, candidates: &mut Vec<Candidate>) -> (Access, bool) {
+    pub fn verdict(
+        &self,
+        op: Op,
+        line: u64,
+        tick: u32,
+        candidates: &mut Vec<Candidate>,
+    ) -> (Access, bool) {
         let source = self.detail.map_or(Source::Cpu, |detail| detail.source(line, op));
         let mut is_gone = false;
         let mut access = match op {
@@ -88,7 +101,9 @@ impl Judge<'_> {
     fn use_of_the_moment(&self, op: Op, candidates: &mut Vec<Candidate>) -> Access {
         let activity = self.activity;
         let Some(first) = self.holders().next() else {
-            return self.next_owner().map_or_else(|| self.unowned(op, false), |next| self.preparation(next));
+            return self
+                .next_owner()
+                .map_or_else(|| self.unowned(op, false), |next| self.preparation(next));
         };
         let is_file = first.owner.is_file();
         let mut found = SmallVec::<[Holder; 4]>::new();
@@ -158,9 +173,12 @@ impl Judge<'_> {
     /// A device works for the owner of an anonymous page, and otherwise for the kernel.
     fn device(&self, op: Op, candidates: &mut Vec<Candidate>) -> Access {
         match self.holders().next() {
-            Some(holder) if !holder.owner.is_file() => {
-                self.among(self.holders().map(|holder| holder.owner).collect(), true, candidates, owned)
-            }
+            Some(holder) if !holder.owner.is_file() => self.among(
+                self.holders().map(|holder| holder.owner).collect(),
+                true,
+                candidates,
+                owned,
+            ),
             holder => self.kernel(op, holder.is_some()),
         }
     }
@@ -172,7 +190,9 @@ impl Judge<'_> {
         candidates: &mut Vec<Candidate>,
         attribute: impl Fn(Owner) -> Access,
     ) -> Access {
-        if owners.len() > MAX_CANDIDATES || owners.iter().any(|owner| self.activity.is_blind(owner.process)) {
+        if owners.len() > MAX_CANDIDATES
+            || owners.iter().any(|owner| self.activity.is_blind(owner.process))
+        {
             return Access::UNKNOWN;
         }
         if is_sure && let [owner] = owners[..] {
@@ -187,7 +207,11 @@ impl Judge<'_> {
             vaddr: owner.vaddr(),
             mapping: owner.mapping,
         }));
-        Access { class: Class::Ambiguous, candidates: (start, owners.len() as u32), ..Access::UNKNOWN }
+        Access {
+            class: Class::Ambiguous,
+            candidates: (start, owners.len() as u32),
+            ..Access::UNKNOWN
+        }
     }
 
     /// No known process can have made the access.
@@ -204,7 +228,9 @@ impl Judge<'_> {
 
     fn kernel(&self, op: Op, is_file: bool) -> Access {
         let kind = match self.frames.purposes.get(self.frame) {
-            Some((KernelUse::Tracer, _)) => return Access { class: Class::Tracer, ..Access::UNKNOWN },
+            Some((KernelUse::Tracer, _)) => {
+                return Access { class: Class::Tracer, ..Access::UNKNOWN };
+            }
             _ if is_file => kernel::PAGE_CACHE,
             Some((KernelUse::Kind(kind), _)) => kind,
             None => kernel::OTHER,

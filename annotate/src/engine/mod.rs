@@ -48,7 +48,11 @@ impl<'a> Run<'a> {
         let (records, rest) = self.records.split_at(1 + more.count());
         let writes = records.iter().map(|record| record.word as usize & 1).sum();
         let front = Run { records, index: self.index, writes };
-        *self = Run { records: rest, index: self.index + records.len() as u64, writes: self.writes - writes };
+        *self = Run {
+            records: rest,
+            index: self.index + records.len() as u64,
+            writes: self.writes - writes,
+        };
         front
     }
 
@@ -115,7 +119,9 @@ impl Engine {
 
     /// About how many entries a snapshot would have.
     pub fn size(&self) -> usize {
-        self.state.frames.len() + self.state.activity.len() + self.objects.as_ref().map_or(0, Objects::len)
+        self.state.frames.len()
+            + self.state.activity.len()
+            + self.objects.as_ref().map_or(0, Objects::len)
     }
 
     /// The holders of `address`, and what the kernel uses its frame for.
@@ -125,9 +131,14 @@ impl Engine {
         let slot = frames.table.get(frame);
         let holdings = frames.holders(frame, &slot, None).map(|holder| {
             let owner = holder.owner;
-            let view = self.objects.as_ref().map(|objects| objects.view(owner.process, owner.page()));
+            let view =
+                self.objects.as_ref().map(|objects| objects.view(owner.process, owner.page()));
             let object = view.and_then(|view| view.answer(line).0.object());
-            Holding { owner, is_sure: holder.is_sure() && !activity.is_blind(owner.process), object }
+            Holding {
+                owner,
+                is_sure: holder.is_sure() && !activity.is_blind(owner.process),
+                object,
+            }
         });
         (holdings.collect(), frames.purposes.get(frame).map(|(purpose, _)| purpose))
     }
@@ -156,7 +167,9 @@ impl Engine {
                 }
             }
             Change::Writable(mapping) => drop(frames.writable.insert(mapping)),
-            Change::Purpose { frame, end, purpose: None } => frames.purposes.remove(frame..end, |_, _| {}),
+            Change::Purpose { frame, end, purpose: None } => {
+                frames.purposes.remove(frame..end, |_, _| {})
+            }
             Change::Purpose { frame, end, purpose: Some(purpose) } => {
                 frames.purposes.insert(frame..end, purpose);
                 if end - frame <= OVERWRITTEN_FRAMES {
@@ -171,8 +184,12 @@ impl Engine {
             Change::Blind { process, count } => activity.blind(process, count),
             Change::Unlisted { process, count } => activity.unlist(process, count),
             Change::WholeSystem => activity.is_whole_system = true,
-            Change::Waver { process, thread, scope } => activity.scope(process, thread, scope, false),
-            Change::Enter { process, thread, scope } => activity.scope(process, thread, scope, true),
+            Change::Waver { process, thread, scope } => {
+                activity.scope(process, thread, scope, false)
+            }
+            Change::Enter { process, thread, scope } => {
+                activity.scope(process, thread, scope, true)
+            }
             Change::Object { process, change } => {
                 if let Some(objects) = &mut self.objects {
                     objects.change(process, change, frames.evicts);
@@ -260,14 +277,28 @@ impl Engine {
         let slot = frames.table.get(frame);
         match slot.lone {
             _ if !S::WANTS_VERDICTS => {
-                if slot.has_detail || self.objects.as_ref().is_some_and(|all| all.ghosts(frame).is_some()) {
+                if slot.has_detail
+                    || self.objects.as_ref().is_some_and(|all| all.ghosts(frame).is_some())
+                {
                     self.clean(frame, lines::of_all(run.records));
                 }
             }
-            Some(owner) if !slot.has_detail && !owner.is_file() && activity.is_clear() && !self.is_reused(&slot, run) => {
+            Some(owner)
+                if !slot.has_detail
+                    && !owner.is_file()
+                    && activity.is_clear()
+                    && !self.is_reused(&slot, run) =>
+            {
                 let read = Access { frame: FrameUse::Private, ..judge::read_by(owner, activity) };
-                let write = Access { frame: FrameUse::Private, ..judge::evicted_from(owner, activity) };
-                self.deliver(frame, run, [read, if frames.evicts { write } else { read }], false, sink);
+                let write =
+                    Access { frame: FrameUse::Private, ..judge::evicted_from(owner, activity) };
+                self.deliver(
+                    frame,
+                    run,
+                    [read, if frames.evicts { write } else { read }],
+                    false,
+                    sink,
+                );
             }
             _ => self.annotate_with_care(frame, run, sink),
         }
@@ -282,11 +313,13 @@ impl Engine {
     fn annotate_with_care<S: Sink>(&mut self, frame: u64, mut run: Run, sink: &mut S) {
         while let Some(first) = run.records.first() {
             let State { frames, activity } = &self.state;
-            let (slot, line, tick) = (frames.table.get(frame), lines::of(first), self.tick(first.cycle.0));
+            let (slot, line, tick) =
+                (frames.table.get(frame), lines::of(first), self.tick(first.cycle.0));
             let detail = frames.detail(frame, &slot);
             let haunted = detail.map_or(0, |detail| detail.haunted_lines());
             let special = haunted | detail.map_or(0, |detail| detail.device_lines());
-            let stays_reused = run.records.last().is_some_and(|last| self.tick(last.cycle.0) < slot.reused_until);
+            let stays_reused =
+                run.records.last().is_some_and(|last| self.tick(last.cycle.0) < slot.reused_until);
             let part = match special & line != 0 || (tick < slot.reused_until) != stays_reused {
                 true => run.split_off(0),
                 false => run.split_off(!special),
@@ -308,11 +341,19 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn deliver<S: Sink>(&mut self, frame: u64, run: Run, verdicts: [Access; 2], is_gone: bool, sink: &mut S) {
+    fn deliver<S: Sink>(
+        &mut self,
+        frame: u64,
+        run: Run,
+        verdicts: [Access; 2],
+        is_gone: bool,
+        sink: &mut S,
+    ) {
         match &mut self.objects {
             None => sink.take(run, &verdicts, &self.candidates),
             Some(objects) => {
-                let mut take = |run: Run, verdicts: &[Access; 2]| sink.take(run, verdicts, &self.candidates);
+                let mut take =
+                    |run: Run, verdicts: &[Access; 2]| sink.take(run, verdicts, &self.candidates);
                 deliver_by_object(objects, frame, run, verdicts, is_gone, &mut take);
             }
         }
@@ -334,7 +375,9 @@ fn deliver_by_object(
         access.process.filter(|_| has_objects).map(|process| (process, access.line.0 >> PAGE_SHIFT))
     };
     let [reader, writer] = [page(&verdicts[0]), page(&verdicts[1])];
-    let view = |page: Option<_>| page.map_or_else(View::default, |(process, page)| objects.view(process, page));
+    let view = |page: Option<_>| {
+        page.map_or_else(View::default, |(process, page)| objects.view(process, page))
+    };
     let read_view = view(reader);
     let write_view = (is_gone || writer != reader).then(|| view(writer.filter(|_| !is_gone)));
     let ghosts = objects.ghosts(frame);

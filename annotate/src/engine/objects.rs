@@ -38,7 +38,8 @@ impl Piece {
     fn hides(&self, other: &Self, offset: u16) -> bool {
         let (start, end) = (other.start.max(offset), other.end.min(offset + (1 << LINE_SHIFT)));
         self.identity.layer > other.identity.layer
-            && (self.start <= start && end <= self.end || other.start <= self.start && self.end <= other.end)
+            && (self.start <= start && end <= self.end
+                || other.start <= self.start && self.end <= other.end)
     }
 }
 
@@ -57,7 +58,8 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    const UNSURE: Self = Self { object: Known::Several, site: Known::Several, layer: Some(Layer::Name) };
+    const UNSURE: Self =
+        Self { object: Known::Several, site: Known::Several, layer: Some(Layer::Name) };
 
     #[inline]
     fn add(&mut self, identity: Identity) {
@@ -72,7 +74,11 @@ impl Answer {
             return if self.layer > other.layer { self } else { other };
         }
         let object = if self.object == other.object { self.object } else { Known::Several };
-        Self { object, site: if self.site == other.site { self.site } else { Known::Several }, ..self }
+        Self {
+            object,
+            site: if self.site == other.site { self.site } else { Known::Several },
+            ..self
+        }
     }
 
     pub fn object(self) -> Option<ObjectId> {
@@ -117,20 +123,27 @@ impl View<'_> {
 
     fn answer_among_several(self, line: u64, alike: u64) -> (Answer, u64) {
         let is_trusted = |piece: &&Piece| piece.identity.object.index() as u64 >= self.trusted_from;
-        let present: SmallVec<[&Piece; 8]> =
-            self.pieces.iter().filter(|piece| piece.lines() & line != 0).filter(is_trusted).collect();
+        let present: SmallVec<[&Piece; 8]> = self
+            .pieces
+            .iter()
+            .filter(|piece| piece.lines() & line != 0)
+            .filter(is_trusted)
+            .collect();
         if present.is_empty() {
             return (Answer::UNSURE, alike);
         }
-        let (offset, mut answer) = ((line.trailing_zeros() << LINE_SHIFT) as u16, Answer::default());
+        let (offset, mut answer) =
+            ((line.trailing_zeros() << LINE_SHIFT) as u16, Answer::default());
         for piece in &present {
             if !present.iter().any(|other| other.hides(piece, offset)) {
                 answer.add(piece.identity);
             }
         }
         // What hides what can differ only in a line where a piece starts or ends.
-        let edge = |offset: u16| u64::from(!offset.is_multiple_of(64)) << (offset >> LINE_SHIFT & 63);
-        let edges = present.iter().fold(0, |edges, piece| edges | edge(piece.start) | edge(piece.end));
+        let edge =
+            |offset: u16| u64::from(!offset.is_multiple_of(64)) << (offset >> LINE_SHIFT & 63);
+        let edges =
+            present.iter().fold(0, |edges, piece| edges | edge(piece.start) | edge(piece.end));
         (answer, if edges & line == 0 { alike & !edges } else { line })
     }
 }
@@ -191,12 +204,14 @@ fn pages_of(range: &Range<u64>) -> Range<u64> {
 impl Space {
     fn large_in(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, Identity)> {
         let first = ObjectId::from_index(0);
-        let sizes = (SMALL.ilog2()..u64::BITS - self.sizes.leading_zeros()).filter(|size| self.sizes >> size & 1 == 1);
+        let sizes = (SMALL.ilog2()..u64::BITS - self.sizes.leading_zeros())
+            .filter(|size| self.sizes >> size & 1 == 1);
         let near = sizes.flat_map(move |size| {
             let from = range.start.saturating_sub((1_u64 << size).saturating_mul(2));
             self.large.range((size, from, first)..(size, range.end, first))
         });
-        near.map(|(key, &(end, identity))| (key.1..end, identity)).filter(move |(own, _)| own.end > range.start)
+        near.map(|(key, &(end, identity))| (key.1..end, identity))
+            .filter(move |(own, _)| own.end > range.start)
     }
 
     fn add_large(&mut self, range: Range<u64>, identity: Identity) {
@@ -210,7 +225,8 @@ impl Space {
     fn page(&mut self, page: u64) -> &mut Page {
         let mut pieces = Vec::new();
         if self.sizes != 0 && !self.pages.contains_key(&page) {
-            let large = self.large_in(page << PAGE_SHIFT..(page << PAGE_SHIFT).saturating_add(PAGE_SIZE));
+            let large =
+                self.large_in(page << PAGE_SHIFT..(page << PAGE_SHIFT).saturating_add(PAGE_SIZE));
             pieces.extend(large.map(|(range, identity)| Piece::new(page, &range, identity)));
         }
         self.pages.entry(page).or_insert(Page { frame: None, pieces })
@@ -226,7 +242,8 @@ impl Space {
 
     fn begin(&mut self, range: Range<u64>, identity: Identity) {
         let is_large = range.end - range.start > SMALL;
-        let pages = if is_large { self.listed(pages_of(&range)) } else { pages_of(&range).collect() };
+        let pages =
+            if is_large { self.listed(pages_of(&range)) } else { pages_of(&range).collect() };
         for page in pages.into_iter().filter(|_| !range.is_empty()) {
             self.page(page).pieces.push(Piece::new(page, &range, identity));
         }
@@ -235,8 +252,14 @@ impl Space {
         }
     }
 
-    fn end(&mut self, range: Range<u64>, object: ObjectId, mut ghosts: Option<&mut FxHashMap<u64, Ghosts>>) {
-        let large: Vec<_> = self.large_in(range.clone()).filter(|(_, own)| own.object == object).collect();
+    fn end(
+        &mut self,
+        range: Range<u64>,
+        object: ObjectId,
+        mut ghosts: Option<&mut FxHashMap<u64, Ghosts>>,
+    ) {
+        let large: Vec<_> =
+            self.large_in(range.clone()).filter(|(_, own)| own.object == object).collect();
         for (own, identity) in large {
             self.large.remove(&((own.end - own.start).max(SMALL).ilog2(), own.start, object));
             self.add_large(own.start..range.start, identity);
@@ -249,7 +272,9 @@ impl Space {
                 let view = View { pieces, trusted_from: self.trusted_from };
                 ghosts.entry(frame).or_default().add(view, lines::between(start, end));
             }
-            let is_cut = |piece: &Piece| piece.identity.object == object && piece.start < end && start < piece.end;
+            let is_cut = |piece: &Piece| {
+                piece.identity.object == object && piece.start < end && start < piece.end
+            };
             while let Some(index) = pieces.iter().position(is_cut) {
                 let piece = pieces.swap_remove(index);
                 let rests = [Piece { end: start, ..piece }, Piece { start: end, ..piece }];
@@ -261,7 +286,9 @@ impl Space {
 
     /// An unmapped page is worth keeping only for its small objects.
     fn forget_if_unused(&mut self, number: u64) {
-        let Some(page) = self.pages.get(&number).filter(|page| page.frame.is_none()) else { return };
+        let Some(page) = self.pages.get(&number).filter(|page| page.frame.is_none()) else {
+            return;
+        };
         let start = number << PAGE_SHIFT;
         if page.pieces.len() == self.large_in(start..start.saturating_add(PAGE_SIZE)).count() {
             self.pages.remove(&number);
@@ -277,7 +304,8 @@ pub(crate) struct Objects {
 
 impl Objects {
     pub(super) fn len(&self) -> usize {
-        let size = |space: &Space| space.pages.values().map(|page| 1 + page.pieces.len()).sum::<usize>();
+        let size =
+            |space: &Space| space.pages.values().map(|page| 1 + page.pieces.len()).sum::<usize>();
         self.spaces.values().map(size).sum::<usize>() + self.ghosts.len()
     }
 

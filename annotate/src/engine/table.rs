@@ -55,7 +55,8 @@ impl Table {
 
     #[inline]
     fn home(&self, frame: u64) -> usize {
-        (frame.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - self.slots.len().trailing_zeros())) as usize
+        (frame.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - self.slots.len().trailing_zeros()))
+            as usize
     }
 
     /// The frame's slot, or the free one where it would go.

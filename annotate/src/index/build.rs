@@ -52,7 +52,16 @@ pub(super) fn build(
     let mut compiler = Compiler::new(ties, manifest.cycle_ns);
     compiler.catalogue.objects = objects;
     let (summary, blocks, placements) = Default::default();
-    let mut output = Output { store, compiler, summary, blocks, placements, horizon, threshold: 0, result: Ok(()) };
+    let mut output = Output {
+        store,
+        compiler,
+        summary,
+        blocks,
+        placements,
+        horizon,
+        threshold: 0,
+        result: Ok(()),
+    };
     let aligner = align(capture, ties, &mut output);
     let mut summary = output.finish()?;
 
@@ -67,7 +76,9 @@ pub(super) fn build(
         ..aligner.trust()
     };
     if ties == Ties::Markers && summary.trust.markers == 0 {
-        summary.catalogue.notice("No marker on the bus matches an event, so no access has an owner.");
+        summary
+            .catalogue
+            .notice("No marker on the bus matches an event, so no access has an owner.");
     } else if (aligner.ns_per_cycle() / manifest.cycle_ns - 1.0).abs() > 0.02 {
         summary.catalogue.notice(&format!(
             "By the kernel's clock a bus cycle lasts {:.4} ns. Times are given for the stated {} ns.",
@@ -96,15 +107,23 @@ fn align(capture: &Capture, ties: Ties, output: &mut Output) -> Aligner {
     while output.result.is_ok() {
         let (more_events, more_records) = (!event_blocks.is_empty(), !bus_blocks.is_empty());
         let supply = Supply { more_events, more_records, is_live: false };
-        match (aligner.advance(supply, &mut |event, place| output.take(&event, place)), aligner.window) {
+        match (
+            aligner.advance(supply, &mut |event, place| output.take(&event, place)),
+            aligner.window,
+        ) {
             (Want::Records, Some(window)) => {
                 let numbers = next_blocks(&mut bus_blocks, BUS_BLOCKS);
                 let start = || (capture.reader(), Vec::new());
-                let found = numbers.clone().into_par_iter().with_min_len(4).map_init(start, |(reader, records), number| {
-                    reader.bus(number, records)?;
-                    Ok(Sightings::find(window, records, capture.bus_blocks()[number].first))
-                });
-                for (found, number) in found.collect::<Vec<Result<_, Damage>>>().into_iter().zip(numbers) {
+                let found = numbers.clone().into_par_iter().with_min_len(4).map_init(
+                    start,
+                    |(reader, records), number| {
+                        reader.bus(number, records)?;
+                        Ok(Sightings::find(window, records, capture.bus_blocks()[number].first))
+                    },
+                );
+                for (found, number) in
+                    found.collect::<Vec<Result<_, Damage>>>().into_iter().zip(numbers)
+                {
                     if found.is_err() || capture.bus_blocks()[number].lost_before > 0 {
                         aligner.lose_records();
                     }
@@ -124,7 +143,8 @@ fn align(capture: &Capture, ties: Ties, output: &mut Output) -> Aligner {
             _ => {
                 let numbers = next_blocks(&mut event_blocks, EVENT_BLOCKS);
                 let decoded = numbers.clone().into_par_iter().map(|number| {
-                    let mut events = Vec::with_capacity(capture.event_blocks()[number].count as usize);
+                    let mut events =
+                        Vec::with_capacity(capture.event_blocks()[number].count as usize);
                     capture.reader().events(number, &mut events).map(|()| events)
                 });
                 for (events, number) in decoded.collect::<Vec<_>>().into_iter().zip(numbers) {
@@ -132,7 +152,11 @@ fn align(capture: &Capture, ties: Ties, output: &mut Output) -> Aligner {
                     match events {
                         Ok(events) if events.is_empty() => {}
                         Ok(events) => {
-                            output.blocks.push_back((number, events.len(), std::mem::take(&mut has_gap)));
+                            output.blocks.push_back((
+                                number,
+                                events.len(),
+                                std::mem::take(&mut has_gap),
+                            ));
                             events.into_iter().for_each(|event| aligner.push_event(event));
                         }
                         Err(damage) => {
@@ -215,7 +239,12 @@ impl Output<'_> {
     }
 }
 
-fn take_snapshots(capture: &Capture, store: &mut Store, summary: &Summary, spacing: Option<u64>) -> io::Result<Vec<Snapshot>> {
+fn take_snapshots(
+    capture: &Capture,
+    store: &mut Store,
+    summary: &Summary,
+    spacing: Option<u64>,
+) -> io::Result<Vec<Snapshot>> {
     let (ties, catalogue) = (Ties::of(capture), &summary.catalogue);
     let blocks = if ties == Ties::Markers { capture.bus_blocks() } else { &[] };
     let chunk_work = CHUNK_CHANGES as u64 * RECORDS_PER_CHANGE;
@@ -230,7 +259,8 @@ fn take_snapshots(capture: &Capture, store: &mut Store, summary: &Summary, spaci
     let (mut snapshots, mut last_work, mut due) = (Vec::new(), 0, spacing.unwrap_or(SPACING));
     let mut offer = |engine: &Engine, block, at, work: u64| {
         if work >= due {
-            let distance = spacing.unwrap_or_else(|| SPACING.max(RECORDS_PER_ENTRY * engine.size() as u64));
+            let distance =
+                spacing.unwrap_or_else(|| SPACING.max(RECORDS_PER_ENTRY * engine.size() as u64));
             if work >= last_work + distance {
                 let (state, objects) = (store.put(&engine.state)?, store.put(&engine.objects)?);
                 snapshots.push(Snapshot { block, at, state, objects });
@@ -243,26 +273,36 @@ fn take_snapshots(capture: &Capture, store: &mut Store, summary: &Summary, spaci
 
     let (mut numbers, mut reached) = (0..blocks.len(), 0);
     let decode = |numbers: Range<usize>| -> Vec<(usize, Vec<BusRecord>)> {
-        let decoded = numbers.into_par_iter().with_min_len(2).map_init(|| capture.reader(), |reader, number| {
-            let mut records = Vec::new();
-            // Damage was counted in the first pass, and leaves no records.
-            reader.bus(number, &mut records).ok();
-            (number, records)
-        });
+        let decoded = numbers.into_par_iter().with_min_len(2).map_init(
+            || capture.reader(),
+            |reader, number| {
+                let mut records = Vec::new();
+                // Damage was counted in the first pass, and leaves no records.
+                reader.bus(number, &mut records).ok();
+                (number, records)
+            },
+        );
         decoded.collect()
     };
-    let mut decoded = Vec::new();
+    let mut decoded: Vec<(usize, Vec<BusRecord>)> = Vec::new();
     while !(decoded.is_empty() && numbers.is_empty()) {
         let (now, next) = (std::mem::take(&mut decoded), next_blocks(&mut numbers, BUS_BLOCKS / 2));
         let annotate = || {
-            for (number, records) in now.into_iter().filter(|(_, records): &(_, Vec<_>)| !records.is_empty()) {
+            for (number, records) in
+                now.into_iter().filter(|(_, records)| !records.is_empty())
+            {
                 for stretch in records.chunks(STRETCH) {
                     engine.annotate(stretch, 0, &mut feed, &mut Ignore);
                 }
                 let block = &blocks[number];
                 reached = block.end.max(reached);
                 let chunks = summary.changes.len() - feed.chunks.len();
-                offer(&engine, number + 1, reached + 1, block.first + u64::from(block.count) + chunks as u64 * chunk_work)?;
+                offer(
+                    &engine,
+                    number + 1,
+                    reached + 1,
+                    block.first + u64::from(block.count) + chunks as u64 * chunk_work,
+                )?;
             }
             io::Result::Ok(())
         };

@@ -82,7 +82,8 @@ impl Index {
             }
         }
         let mut store = Store::new(tempfile::tempfile()?, false);
-        let summary = build::build(capture, &mut store, ObjectTable::default(), false, snapshot_spacing)?;
+        let summary =
+            build::build(capture, &mut store, ObjectTable::default(), false, snapshot_spacing)?;
         Ok(Self { summary, store, folder: None })
     }
 
@@ -103,11 +104,22 @@ impl Index {
     }
 
     /// Builds beside the final place and renames, so that no reader meets half an index.
-    fn build_in(directory: &Path, capture: &Capture, fingerprint: u32, spacing: Option<u64>) -> io::Result<Self> {
+    fn build_in(
+        directory: &Path,
+        capture: &Capture,
+        fingerprint: u32,
+        spacing: Option<u64>,
+    ) -> io::Result<Self> {
         let draft = tempfile::TempDir::with_prefix_in(".index-", directory)?;
         let create = |name| File::create_new(draft.path().join(name));
         let mut store = Store::new(create(VALUES)?, true);
-        let mut summary = build::build(capture, &mut store, ObjectTable::in_file(create(OBJECTS)?)?, true, spacing)?;
+        let mut summary = build::build(
+            capture,
+            &mut store,
+            ObjectTable::in_file(create(OBJECTS)?)?,
+            true,
+            spacing,
+        )?;
         let objects = &mut summary.catalogue.objects;
         objects.save()?;
         summary.objects = (objects.len(), objects.checksum());
@@ -168,7 +180,9 @@ fn fingerprint(directory: &Path) -> io::Result<u32> {
     let mut files = Vec::new();
     for entry in fs::read_dir(directory)? {
         let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "seg") || path.ends_with("manifest.json") {
+        if path.extension().is_some_and(|extension| extension == "seg")
+            || path.ends_with("manifest.json")
+        {
             let metadata = path.metadata()?;
             let name = path.file_name().map(ToOwned::to_owned);
             files.push((name, metadata.len(), metadata.mtime(), metadata.mtime_nsec()));

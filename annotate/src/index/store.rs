@@ -43,7 +43,12 @@ impl Store {
         self.file.write_all_at(&self.buffer, self.length)?;
         let (offset, length) = (self.length, self.buffer.len() as u64);
         self.length += length;
-        Ok(Extent { offset, length, crc: crc32c::crc32c(&self.buffer), is_compressed: self.compresses })
+        Ok(Extent {
+            offset,
+            length,
+            crc: crc32c::crc32c(&self.buffer),
+            is_compressed: self.compresses,
+        })
     }
 
     /// `None` if it is damaged.
