@@ -61,8 +61,8 @@ impl Trace {
             })?;
         let total = self.progress.as_ref().map(|_| self.blocks(&self.cycles).len() as u64);
         let (mut reader, mut records, mut lost) = (self.capture.reader(), Vec::new(), 0);
-        for number in if has_evictions { unseen } else { wanted.start }..wanted.end {
-            let block = &all[number];
+        let start = if has_evictions { unseen } else { wanted.start };
+        for (number, block) in (start..).zip(&all[start..wanted.end]) {
             let is_own = number >= wanted.start
                 && (cycles.contains(&block.start) || cycles.start == self.cycles.start);
             if let Err(damage) = reader.bus(number, &mut records)

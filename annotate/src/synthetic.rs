@@ -211,7 +211,7 @@ impl Synthetic {
         let scratch = tempfile::tempdir()?;
         self.save(scratch.path())?;
         let trace = Trace::open(scratch.path(), options)?;
-        Ok(Trace { scratch: Some(scratch), ..trace })
+        Ok(Trace { _scratch: Some(scratch), ..trace })
     }
 
     /// Writes a finished capture into a new directory.

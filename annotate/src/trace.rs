@@ -56,7 +56,7 @@ pub struct Trace {
     pub(crate) threads: usize,
     pub(crate) progress: Option<Progress>,
     /// Holds the capture of a [`Synthetic`](crate::synthetic::Synthetic).
-    pub(crate) scratch: Option<tempfile::TempDir>,
+    pub(crate) _scratch: Option<tempfile::TempDir>,
 }
 
 impl Trace {
@@ -86,7 +86,7 @@ impl Trace {
             cycles,
             threads,
             progress: None,
-            scratch: None,
+            _scratch: None,
         };
         Ok(Self { cycles: trace.select(&options.filter)?, ..trace })
     }
