@@ -1,5 +1,8 @@
-//! The virtual card's truth, which only the scorer reads.
+//! The virtual card's truth, and the score of the annotator against it. Nothing else reads it.
 
+mod accuracy;
 mod file;
+mod scorer;
 
 pub use file::create;
+pub use scorer::score;

@@ -1,33 +1,85 @@
 //! The daemon, and the card's signals, around the traced program.
 
+use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::process::{Child, Command};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use hmtt_protocol::MarkerWindow;
 use hmtt_protocol::event::{Event, EventSink, SinkError};
-use hmtt_protocol::plugin::{Signal, WINDOW};
-use hmtt_sync_user::{Options, Recorder, Target, Window};
+use hmtt_protocol::plugin::{KernelLayout, Signal, THREAD_WINDOW, WINDOW};
+use hmtt_sync_user::program::{Settings, ThreadMarkers};
+use hmtt_sync_user::{Error, KernelTypes, Options, Recorder, Target, Window};
 
-use super::Host;
+use super::{Host, OWN_FOLDER};
 use crate::guest::Tracing;
 use crate::guest::link::News;
+
+const MEMORY: &str = "/dev/mem";
+/// Small rings stay in the modelled cache, and so off the bus.
+const THREAD_RING_SIZE: u64 = 64 << 10;
 
 pub struct Tracer(Recorder);
 
 pub fn attach(how: &Tracing, host: Host) -> Result<Tracer> {
     let mut options = Options::new(Target::System);
-    let layout = MarkerWindow { channel_mask: how.channel_mask, ..WINDOW };
-    options.window = Some(Window { layout, kernel_address: None });
-    Signal::Arm.send();
+    let window = MarkerWindow { channel_mask: how.channel_mask, ..WINDOW };
+    options.window = Some(Window { layout: window, kernel_address: None });
+    options.dma = how.dma;
+    let file = File::open(MEMORY).context("the guest's kernel needs CONFIG_DEVMEM")?;
+    let markers = Some(ThreadMarkers { window, file, offset: THREAD_WINDOW.0 });
+    let settings = Settings { markers, buffer: THREAD_RING_SIZE, ..Settings::default() };
+    how.detail.apply(&mut options, Path::new(OWN_FOLDER), settings)?;
+
+    let needs_layout = how.kernel_layout;
+    options.before_attach = Some(Box::new(move |types| {
+        if needs_layout {
+            tell_card_the_layout(types)?;
+        }
+        Signal::Arm.send();
+        Ok(())
+    }));
     Ok(Tracer(Recorder::attach(options, Box::new(host))?))
+}
+
+fn tell_card_the_layout(types: &KernelTypes) -> Result<()> {
+    let symbols = fs::read_to_string(Path::new(OWN_FOLDER).join("symbols"))?;
+    let layout = kernel_layout(types, &symbols)
+        .context("--truth and --tlb need a kernel with CONFIG_KALLSYMS_ALL and CONFIG_MEMCG")?;
+    let bytes = layout.to_words().map(u64::to_le_bytes);
+    let memory = File::options().write(true).open(MEMORY)?;
+    Ok(memory.write_all_at(bytes.as_flattened(), THREAD_WINDOW.0)?)
+}
+
+fn kernel_layout(types: &KernelTypes, symbols: &str) -> Option<KernelLayout> {
+    let symbol = |name: &str| {
+        let line = symbols.lines().find(|line| line.split(' ').nth(2) == Some(name))?;
+        u64::from_str_radix(line.split(' ').next()?, 16).ok()
+    };
+    let offset = |path| types.offset(path).map(u64::from);
+    Some(KernelLayout {
+        per_cpu_offsets: symbol("__per_cpu_offset")?,
+        // From 6.2 to 6.14 it is a field of a structure.
+        current_task: symbol("current_task")
+            .or_else(|| Some(symbol("pcpu_hot")? + offset("pcpu_hot.current_task")?))?,
+        task_mm: offset("task_struct.mm")?,
+        task_tgid: offset("task_struct.tgid")?,
+        mm_owner: offset("mm_struct.owner")?,
+        mm_pgd: offset("mm_struct.pgd")?,
+        mm_id: offset("mm_struct.context.ctx_id")?,
+    })
 }
 
 impl Tracer {
     /// The inner error is the program's failure to start.
     pub fn spawn(&self, command: &mut Command) -> Result<io::Result<Child>> {
         Signal::Record.send();
-        Ok(Ok(self.0.spawn(command)?))
+        match self.0.spawn(command) {
+            Err(Error::Spawn { source, .. }) => Ok(Err(source)),
+            outcome => Ok(Ok(outcome?)),
+        }
     }
 
     pub fn finish(self) -> Result<()> {
