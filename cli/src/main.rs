@@ -1,6 +1,7 @@
 //! The `hmtt` command: arguments in, results on standard output, the rest on standard error.
 
 mod commands;
+mod detail;
 mod guest;
 mod input;
 mod lab;

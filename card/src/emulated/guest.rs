@@ -15,7 +15,7 @@ use super::host::lock;
 use super::monitor::Monitor;
 use super::plugin::Plugin;
 use super::qemu::{Launch, Qemu, memory_file};
-use super::{Kernel, Machine, initramfs, saved};
+use super::{Clock, Kernel, Machine, initramfs, saved};
 
 /// Even under the card, on a busy host.
 const BOOT_PATIENCE: Duration = Duration::from_secs(900);
@@ -32,6 +32,7 @@ pub struct Guest {
     qemu: Qemu,
     /// The serial console, and QEMU's own messages.
     console: File,
+    held: bool,
 }
 
 /// Says whether the user has asked us to stop.
@@ -101,7 +102,8 @@ impl Guest {
         launch.command.args(machine.hardware());
         let own_path = format!("/proc/self/fd/{}", console.as_raw_fd());
         let qemu = launch.spawn(OpenOptions::new().append(true).open(own_path)?)?;
-        Ok(Self { control, streams, monitor: Monitor::greet(monitor).ok(), qemu, console })
+        let monitor = Monitor::greet(monitor).ok();
+        Ok(Self { control, streams, monitor, qemu, console, held: false })
     }
 
     fn boot(
@@ -126,15 +128,27 @@ impl Guest {
     ) -> Result<Self> {
         launch.command.env(SAVED_VARIABLE, saved);
         launch.option("-incoming", format!("exec:cat \"${SAVED_VARIABLE}\""));
-        let mut guest = Self::spawn(launch, machine, initramfs)?;
-        let running = |guest: &mut Self| Ok(guest.ask("query-status")?["running"] == true);
-        match guest.wait_until(interrupted, running) {
+        let held = machine.clock == Clock::InstructionsOnly;
+        launch.command.args(held.then_some("-S"));
+        let mut guest = Self { held, ..Self::spawn(launch, machine, initramfs)? };
+        let loaded = |guest: &mut Self| Ok(guest.ask("query-status")?["status"] != "inmigrate");
+        match guest.wait_until(interrupted, loaded) {
             Err(Error::Died(cause)) => {
                 let _ = fs::remove_file(saved);
                 Err(Error::Died(format!("{cause}\nThe saved guest was removed: try again")))
             }
             outcome => outcome.map(|()| guest),
         }
+    }
+
+    /// To be called once the guest has its orders. One that must not see the host's timing has
+    /// stood still so far, and goes on with all of them in its memory.
+    pub fn release(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.held) {
+            self.wait_until(&|| false, |guest| Ok(unread_bytes(&guest.control) == 0))?;
+            self.ask("cont")?;
+        }
+        Ok(())
     }
 
     fn save(mut self, interrupted: Interrupted) -> Result<()> {
@@ -195,6 +209,14 @@ impl Guest {
         log::debug!("the guest's console:\n{console}");
         Error::Died(diagnose(&console))
     }
+}
+
+/// Of those that we have sent.
+fn unread_bytes(socket: &UnixStream) -> libc::c_int {
+    let mut count = 0;
+    // SAFETY: the request writes one `int`.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut count) };
+    count
 }
 
 fn diagnose(console: &str) -> String {

@@ -1,12 +1,13 @@
 //! Puts the card into QEMU. Its code is in `card/plugin`, and is carried inside this crate.
 
 use std::io::{self, PipeReader, PipeWriter};
+use std::os::unix::net::UnixStream;
 
 use hmtt_protocol::plugin::CacheShape;
 use nix::fcntl::{FcntlArg, fcntl};
 
-use super::Machine;
 use super::qemu::{Launch, memory_file};
+use super::{Clock, Machine};
 
 const LIBRARY: &[u8] = include_bytes!(env!("HMTT_PLUGIN"));
 /// What QEMU logs of the disk's commands, from which the plugin learns the device's accesses.
@@ -53,13 +54,20 @@ impl Plugin {
             ("tlb", tlb.into()),
             ("from_boot", from_boot.into()),
             ("ram_offsets", (qemu < (8, 2)).into()),
-            ("host_time", (machine.clock == super::Clock::Instructions).into()),
+            ("host_time", (machine.clock == Clock::Instructions).into()),
         ];
         if machine.disk.is_some() {
             let log = launch.pass(memory_file()?);
             launch.option("-D", format!("/proc/self/fd/{log}"));
             DISK_EVENTS.iter().for_each(|event| launch.option("-trace", event));
             settings.push(("disk_log", log as u64));
+        }
+        if machine.clock == Clock::InstructionsOnly {
+            let (plugins_end, monitors_end) = UnixStream::pair()?;
+            let monitors_end = launch.pass(monitors_end);
+            launch.option("-chardev", format!("socket,id=lockstep,fd={monitors_end}"));
+            launch.option("-mon", "chardev=lockstep,mode=control");
+            settings.push(("lockstep", launch.pass(plugins_end) as u64));
         }
         let library = launch.pass_bytes(LIBRARY)?;
         let settings = settings.iter().map(|(name, value)| format!(",{name}={value}"));

@@ -13,6 +13,13 @@ use nix::sys::stat::{Mode, fstat, umask};
 use nix::unistd::{self, AccessFlags, Whence, lseek};
 use serde::{Deserialize, Serialize};
 
+use crate::detail::Detail;
+
+/// The job must fit into the port of a guest that stands still.
+const MAX_REPEATABLE_SIZE: usize = 128 << 10;
+/// The start of 2030: later than the files that a program will see.
+const REPEATABLE_TIME: Duration = Duration::from_secs(1_893_456_000);
+
 /// Those that change how a program behaves. Limits on memory were meant for QEMU's host.
 pub const LIMITS: [Resource; 5] = [
     Resource::RLIMIT_CORE,
@@ -68,9 +75,13 @@ pub enum Input {
     Terminal,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Tracing {
+    pub detail: Detail,
     pub channel_mask: u64,
+    pub dma: bool,
+    /// Whether the card wants to read the kernel's structures.
+    pub kernel_layout: bool,
 }
 
 impl Job {
@@ -112,6 +123,21 @@ impl Job {
             streams: Streams::current(),
             tracing: None,
         })
+    }
+
+    /// Takes out what differs from run to run.
+    pub fn make_repeatable(&mut self) -> Result<()> {
+        let fits = postcard::to_stdvec(self)?.len() <= MAX_REPEATABLE_SIZE;
+        ensure!(fits, "with --deterministic, arguments and environment can take 128 KiB at most");
+        self.since_1970 = REPEATABLE_TIME;
+        if !matches!(self.streams.input, Input::File { .. }) {
+            // A terminal or a pipe delivers on the host's time.
+            if self.streams.input == Input::Pipe {
+                log::warn!("with --deterministic, standard input is empty unless it is a file");
+            }
+            self.streams.input = Input::File { path: "/dev/null".into(), offset: 0 };
+        }
+        Ok(())
     }
 
     /// Fails as `exec` would, without the wait for a guest.

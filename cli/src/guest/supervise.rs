@@ -103,6 +103,7 @@ pub fn supervise(
     // A failure to send shows as the end of the news.
     let order = move |order| drop(link::send(&*control.lock().expect("no panics"), &order));
     order(Order::Run(Box::new(job)));
+    guest.release()?;
 
     let (input_port, output_port) = (guest.streams.try_clone()?, guest.streams.try_clone()?);
     if forwards_input {

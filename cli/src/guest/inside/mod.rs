@@ -19,6 +19,8 @@ use nix::unistd::Pid;
 
 use super::link::{self, News, Order};
 
+/// Made by `init.sh`, in memory.
+const OWN_FOLDER: &str = "/dev/hmtt";
 /// In the guest's time, which can run a hundred times slower than the host's.
 const HEARTBEAT: Duration = Duration::from_millis(100);
 
@@ -34,7 +36,7 @@ impl Host {
 
 pub fn serve() -> Result<()> {
     ensure!(
-        nix::unistd::getppid().as_raw() == 1 && fs::exists("/dev/hmtt/symbols")?,
+        nix::unistd::getppid().as_raw() == 1 && fs::exists(OWN_FOLDER)?,
         "this command is for the guest of `hmtt run`"
     );
     let (control, streams_port) = (port(3)?, port(4)?);

@@ -1,5 +1,56 @@
-use crate::support::Case;
+//! `hmtt run`: the whole pipeline, from a program in a guest to the score against the truth.
+
+mod accuracy;
+mod failures;
+mod lab;
+mod models;
+mod surroundings;
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::{Case, Need, hmtt, json};
+
+const GUEST: Need = Need::Guest("6.1");
+/// Two CPUs, and RAM above the PCI hole. One shape for both, as each shape costs a boot.
+const LARGE: [&str; 4] = ["--cpus", "2", "--memory", "6G"];
 
 pub fn cases() -> Vec<Case> {
-    Vec::new() // NOT BUILT YET
+    let areas = [accuracy::cases, failures::cases, lab::cases, models::cases, surroundings::cases];
+    areas.into_iter().flat_map(|cases| cases()).collect()
 }
+
+/// `hmtt run -o cap FLAGS --` in `folder`, for the caller to add a program to.
+fn run(folder: &Path, flags: &[&str]) -> Command {
+    let mut command = hmtt();
+    command.current_dir(folder).args(["run", "-o", "cap"]).args(flags).arg("--");
+    command
+}
+
+fn info(capture: &Path) -> Value {
+    json(hmtt().arg("info").arg(capture))
+}
+
+fn share(counts: &Value, names: &[&str]) -> f64 {
+    let sum: u64 = names.iter().map(|name| counts[name].as_u64().unwrap()).sum();
+    sum as f64 / counts["checked"].as_u64().unwrap() as f64
+}
+
+fn assert_rarely_wrong(accuracy: &Value) {
+    for counts in [accuracy, &accuracy["writes"]] {
+        assert!(counts["checked"].as_u64().unwrap() > 10_000, "{accuracy}");
+        assert!(share(counts, &["wrong"]) <= 0.0001, "{accuracy}");
+    }
+}
+
+fn assert_meets_the_bar(accuracy: &Value) {
+    assert_rarely_wrong(accuracy);
+    for counts in [accuracy, &accuracy["writes"]] {
+        assert!(share(counts, &["right", "ambiguous"]) >= 0.999, "{accuracy}");
+    }
+}
+
+/// Short-lived processes, which reuse each other's frames.
+const PIPELINE: &str = "for n in $(seq $0); do seq $n 4000 | sort -r | tr 1 2 | md5sum; done";
