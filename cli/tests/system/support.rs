@@ -126,3 +126,12 @@ pub fn compile<A: AsRef<OsStr>>(folder: &Path, file: &str, flags: &[A]) -> PathB
     succeeds(&mut compiler);
     program
 }
+
+/// The limit is generous, as no test may depend on the machine's speed.
+pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !has_happened() {
+        assert!(start.elapsed().as_secs() < 300, "gave up waiting for {what}");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}
