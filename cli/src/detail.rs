@@ -45,7 +45,12 @@ enum Kind {
 impl Detail {
     /// Adds the programs' own events to `options`. The shim is installed below `shim_folder`, and
     /// `settings` gives what the flags do not.
-    pub fn apply(&self, options: &mut Options, shim_folder: &Path, settings: Settings) -> Result<()> {
+    pub fn apply(
+        &self,
+        options: &mut Options,
+        shim_folder: &Path,
+        settings: Settings,
+    ) -> Result<()> {
         let exact = |kind| self.exact.contains(&kind) || self.exact.contains(&Kind::All);
         options.heap_uprobes = self.heap == Heap::Uprobes;
         options.exact_heap = exact(Kind::Heap);

@@ -89,7 +89,9 @@ impl Scorer {
             (Class::Ambiguous, _) if candidates.any(|it| is_true(it.process, it.vaddr)) => {
                 Verdict::Ambiguous
             }
-            (Class::Attributed | Class::Tracer, Some((process, vaddr))) if is_true(process, vaddr) => {
+            (Class::Attributed | Class::Tracer, Some((process, vaddr)))
+                if is_true(process, vaddr) =>
+            {
                 Verdict::Right
             }
             _ => Verdict::Wrong,

@@ -19,6 +19,7 @@ macro_rules! benchmarks {
 }
 
 benchmarks! {
+    accuracy,
     virtual_card,
 }
 

@@ -58,8 +58,7 @@ fn misses_agree_with_cachegrind(folder: &Path) {
         let capture = folder.join("cap");
         let report = json(hmtt().arg("report").arg(&capture).args(["--by", "mapping"]));
         let ours = report["rows"][0]["reads"].as_f64().unwrap();
-        let allowed = if order == "rows" { 0.05 } else { 0.05 };
-        assert!((ours / theirs - 1.0).abs() < allowed, "{order}: {ours} against {theirs}");
+        assert!((ours / theirs - 1.0).abs() < 0.05, "{order}: {ours} against {theirs}");
         misses.push(ours);
         fs::remove_dir_all(capture).unwrap();
     }
