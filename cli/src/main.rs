@@ -6,7 +6,6 @@ mod guest;
 mod input;
 mod lab;
 mod live;
-#[allow(dead_code)] // NOT BUILT YET: its callers
 mod repeat;
 mod terminal;
 mod truth;

@@ -19,7 +19,10 @@ pub fn run_all() -> Result<()> {
     let path = env::join_paths([python].into_iter().chain(env::split_paths(&inherited)))?;
 
     lint(&path)?;
-    build_hmtt()?;
+    let hmtt = build_hmtt()?;
+    for series in ["6.1", "6.12"] {
+        run(Command::new(&hmtt).args(["setup", "--kernel", series]))?;
+    }
     run(cargo().args(["test", "--release", "--workspace", "--no-fail-fast"]).env("PATH", path))
 }
 

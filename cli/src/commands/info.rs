@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::input::{self, Input};
 use crate::terminal::{self, count};
+use crate::truth::{self, Accuracy};
 
 /// Show what a capture holds, and how far to trust it
 #[derive(clap::Args)]
@@ -41,12 +42,16 @@ struct Info<'a> {
     notes: Vec<&'a str>,
     damage: Vec<String>,
     trust: Trust,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    accuracy: Option<Accuracy>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut trace = args.input.open_quietly()?;
     let trust = input::with_progress(&mut trace, |trace| trace.report(Key::Process))?.trust;
-    let info = Info::of(&trace, trust);
+    let score = |trace: &Trace| truth::score(&args.input.capture, trace);
+    let accuracy = input::with_progress(&mut trace, score)?;
+    let info = Info { accuracy, ..Info::of(&trace, trust) };
     if args.json {
         terminal::print_json(&info)?;
     } else {
@@ -77,6 +82,7 @@ impl<'a> Info<'a> {
             notes: manifest.notes.iter().chain(catalogue.notices()).map(String::as_str).collect(),
             damage: trace.damage(),
             trust,
+            accuracy: None,
         }
     }
 
@@ -109,6 +115,10 @@ impl<'a> Info<'a> {
         self.notes.iter().try_for_each(|text| line("note", text))?;
         self.damage.iter().try_for_each(|text| line("damage", text))?;
         terminal::print_line("")?;
+        if let Some(accuracy) = &self.accuracy {
+            accuracy.print()?;
+            terminal::print_line("")?;
+        }
         input::print_trust(trust)
     }
 

@@ -4,5 +4,6 @@ mod accuracy;
 mod file;
 mod scorer;
 
+pub use accuracy::Accuracy;
 pub use file::create;
 pub use scorer::score;

@@ -53,7 +53,8 @@ pub fn serve() -> Result<()> {
 
     let mut command = surroundings::command(&job);
     let pumps = streams::connect(&job, &mut command, streams_port)?;
-    let tracer = job.tracing.as_ref().map(|how| tracing::attach(how, host.clone())).transpose()?;
+    let attach = |how| tracing::attach(how, &job.command[0], host.clone());
+    let tracer = job.tracing.as_ref().map(attach).transpose()?;
     host.tell(&News::Started)?;
     let child = match &tracer {
         Some(tracer) => tracer.spawn(&mut command)?,

@@ -1,5 +1,6 @@
 //! The daemon, and the card's signals, around the traced program.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -23,11 +24,12 @@ const THREAD_RING_SIZE: u64 = 64 << 10;
 
 pub struct Tracer(Recorder);
 
-pub fn attach(how: &Tracing, host: Host) -> Result<Tracer> {
+pub fn attach(how: &Tracing, program: &OsStr, host: Host) -> Result<Tracer> {
     let mut options = Options::new(Target::System);
     let window = MarkerWindow { channel_mask: how.channel_mask, ..WINDOW };
     options.window = Some(Window { layout: window, kernel_address: None });
     options.dma = how.dma;
+    options.program = Some(program.into());
     let file = File::open(MEMORY).context("the guest's kernel needs CONFIG_DEVMEM")?;
     let markers = Some(ThreadMarkers { window, file, offset: THREAD_WINDOW.0 });
     let settings = Settings { markers, buffer: THREAD_RING_SIZE, ..Settings::default() };
