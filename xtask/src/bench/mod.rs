@@ -1,6 +1,8 @@
 //! `cargo xtask bench`: each module measures one part beside its peers, in the same run.
 #![allow(dead_code)] // NOT BUILT YET: some callers
 
+mod classic_trace;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -20,6 +22,7 @@ macro_rules! benchmarks {
 
 benchmarks! {
     accuracy,
+    annotator,
     virtual_card,
 }
 

@@ -1,0 +1,103 @@
+//! `large_capture DIRECTORY ACCESSES pages|sparse|objects` makes up a capture for benchmarks.
+//!
+//! Three processes take turns on one CPU. They hold 262,144 pages, which they read and write in
+//! runs of 1 to 32 lines, and a frame changes owner about every thousand accesses. `sparse`
+//! scatters the frames over 52 bits of address, and `objects` puts four objects on each page.
+
+use std::error::Error;
+use std::path::Path;
+
+use hmtt_annotate::synthetic::{Synthetic, Task};
+use hmtt_protocol::event::{Origin, StackId};
+use hmtt_protocol::{LINE_SIZE, Op, PAGE_SIZE};
+
+const PAGES: u64 = 1 << 18;
+const OBJECT_SIZE: usize = 1 << 10;
+const RUNS_PER_TURN: u32 = 60;
+/// Longer than the kernel is taken to prepare a frame.
+const FAULT_CYCLES: u64 = 200_000;
+
+#[derive(Clone, Copy)]
+struct Page {
+    vaddr: u64,
+    paddr: u64,
+}
+
+struct Machine {
+    bus: Synthetic,
+    random: fastrand::Rng,
+    /// Empty for a capture without objects.
+    sites: Vec<StackId>,
+    next_vaddr: u64,
+}
+
+impl Machine {
+    fn objects(&self, page: Page) -> impl Iterator<Item = u64> + use<> {
+        let size = if self.sites.is_empty() { 0 } else { PAGE_SIZE };
+        (page.vaddr..page.vaddr + size).step_by(OBJECT_SIZE)
+    }
+
+    fn map(&mut self, task: Task, paddr: u64) -> Page {
+        self.next_vaddr += PAGE_SIZE;
+        let page = Page { vaddr: self.next_vaddr, paddr };
+        self.bus.wait(FAULT_CYCLES);
+        self.bus.map_from(task, page.vaddr, paddr, PAGE_SIZE, Origin::Fresh);
+        for vaddr in self.objects(page) {
+            let site = self.sites[self.random.usize(..self.sites.len())];
+            self.bus.alloc(task, vaddr, OBJECT_SIZE as u64, site);
+        }
+        page
+    }
+
+    fn unmap(&mut self, task: Task, page: Page) {
+        self.objects(page).for_each(|vaddr| self.bus.free(task, vaddr));
+        self.bus.unmap(task, page.vaddr, page.paddr, PAGE_SIZE);
+    }
+
+    fn walk(&mut self, page: Page, length: u64) {
+        let first = self.random.u64(..=64 - length);
+        for line in first..first + length {
+            let op = if self.random.u8(..4) == 0 { Op::Write } else { Op::Read };
+            self.bus.access(page.paddr + line * LINE_SIZE, op);
+        }
+    }
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let [_, directory, accesses, kind] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: large_capture DIRECTORY ACCESSES pages|sparse|objects".into());
+    };
+    let (writer, mut left) = (Synthetic::create(Path::new(directory))?, accesses.parse::<u64>()?);
+    let (mut bus, random) = (Synthetic::new(1), fastrand::Rng::with_seed(1));
+    let sites = if kind == "objects" { 0..100 } else { 0..0 };
+    let sites = sites.map(|site| bus.stack(&[&format!("site{site}"), "main"])).collect();
+    let tasks = [4100, 4101, 4102].map(|pid| bus.process(pid, "worker"));
+    let mut machine = Machine { bus, random, sites, next_vaddr: 0x7f00_0000_0000 };
+
+    let spacing = if kind == "sparse" { (1 << 40) / PAGES - 8 } else { 12 };
+    let mut pages = [const { Vec::new() }; 3];
+    for number in 0..PAGES {
+        let frame = (4 << 18) + number * spacing + machine.random.u64(..spacing);
+        let owner = number as usize % 3;
+        pages[owner].push(machine.map(tasks[owner], frame * PAGE_SIZE));
+        machine.bus.move_to(&writer)?;
+    }
+    for turn in (0..3).cycle() {
+        let (before, task) = ((turn + 2) % 3, tasks[turn]);
+        let taken = pages[before].swap_remove(machine.random.usize(..pages[before].len()));
+        machine.unmap(tasks[before], taken);
+        machine.bus.run(0, task);
+        pages[turn].push(machine.map(task, taken.paddr));
+        for _ in 0..RUNS_PER_TURN {
+            let length = machine.random.u64(1..=32).min(left);
+            let page = pages[turn][machine.random.usize(..pages[turn].len())];
+            machine.walk(page, length);
+            left -= length;
+        }
+        machine.bus.move_to(&writer)?;
+        if left == 0 {
+            break;
+        }
+    }
+    Ok(machine.bus.finish(&writer)?)
+}
