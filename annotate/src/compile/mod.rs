@@ -245,7 +245,11 @@ impl Compiler {
     fn switch(&mut self, cpu: usize, event: &Event, process: Option<ProcessId>) {
         let who = match process {
             Some(process) => Some(Who::Thread(process, self.thread(process, event.tid))),
-            None => (event.pid != 0).then_some(Who::Stranger),
+            // The hooks do not report a switch from the idle task to a process they do not follow.
+            None => {
+                let sees_all = self.catalogue.session().is_some_and(|known| known.whole_system);
+                (event.pid != 0 || !sees_all).then_some(Who::Stranger)
+            }
         };
         self.seat(cpu, who, event.tid);
     }

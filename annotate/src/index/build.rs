@@ -288,9 +288,7 @@ fn take_snapshots(
     while !(decoded.is_empty() && numbers.is_empty()) {
         let (now, next) = (std::mem::take(&mut decoded), next_blocks(&mut numbers, BUS_BLOCKS / 2));
         let annotate = || {
-            for (number, records) in
-                now.into_iter().filter(|(_, records)| !records.is_empty())
-            {
+            for (number, records) in now.into_iter().filter(|(_, records)| !records.is_empty()) {
                 for stretch in records.chunks(STRETCH) {
                     engine.annotate(stretch, 0, &mut feed, &mut Ignore);
                 }

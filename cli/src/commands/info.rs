@@ -64,7 +64,8 @@ impl<'a> Info<'a> {
     fn of(trace: &'a Trace, trust: Trust) -> Self {
         let (manifest, catalogue) = (trace.manifest(), trace.catalogue());
         let total = |blocks: &[Block]| blocks.iter().map(|block| u64::from(block.count)).sum();
-        let session = catalogue.session();
+        // Other tools' traces say nothing of their machine.
+        let session = catalogue.session().filter(|session| session.cpus > 0);
         Self {
             command: &manifest.command,
             card: &manifest.card,

@@ -1,0 +1,128 @@
+//! Time ranges, shards and look-ups, which start from the index; and the live annotator.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use hmtt_annotate::synthetic::Synthetic;
+use hmtt_annotate::{Annotator, Batch, Filter, Key, Needs, Options, Shard, Trace};
+use hmtt_protocol::PhysAddr;
+use tempfile::TempDir;
+
+use crate::reference::{History, answer, assert_same};
+use crate::support::{PAGE, collect, open, save};
+
+fn stored(seed: u64) -> (History, TempDir) {
+    let (history, folder) = (History::random(seed, 1500), tempfile::tempdir().unwrap());
+    save(&history.machine, folder.path(), 200, |_| false);
+    (history, folder)
+}
+
+fn filtered(folder: &Path, filter: Filter) -> Trace {
+    let options = Options { filter, snapshot_spacing: Some(700), ..Options::default() };
+    Trace::open(folder, &options).unwrap()
+}
+
+#[test]
+fn the_shards_together_equal_the_whole() {
+    let (history, folder) = stored(2);
+    for count in [2, 7, 100] {
+        let (mut accesses, mut events) = (Vec::new(), 0);
+        for number in 1..=count {
+            let shard = Shard::new(number, count);
+            let trace = filtered(folder.path(), Filter { shard, ..Filter::default() });
+            accesses.extend(collect(&trace, answer));
+            events += trace.events().count();
+        }
+        assert_same(&accesses, &history.expected, &format!("{count} shards"));
+        assert_eq!(events, history.machine.events.len() + 1);
+    }
+}
+
+#[test]
+fn a_time_range_has_the_answers_that_the_whole_gives_it() {
+    let (_, folder) = stored(3);
+    let timed = |batch: &Batch, access: &_| (answer(batch, access), access.cycle().0);
+    let whole = collect(&filtered(folder.path(), Filter::default()), timed);
+    for start in (0..whole.len() - 300).step_by(997) {
+        let [from, to] = [start, start + 300].map(|at| Some(Duration::from_nanos(whole[at].1)));
+        let part =
+            collect(&filtered(folder.path(), Filter { from, to, ..Filter::default() }), timed);
+        assert_same(&part, &whole[start..start + 300], &format!("from {from:?}"));
+    }
+}
+
+#[test]
+fn a_shard_does_not_read_the_blocks_far_before_it() {
+    let (_, folder) = stored(4);
+    let last = || filtered(folder.path(), Filter { shard: Shard::new(4, 4), ..Filter::default() });
+    let expected = collect(&last(), answer);
+    let is_bus = |path: &Path| path.file_name().unwrap().to_str().unwrap().starts_with("bus");
+    let mut paths = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
+    let (path, trace) = (paths.find(|path| is_bus(path)).unwrap(), last());
+    let mut bytes = fs::read(&path).unwrap();
+    let half = bytes.len() / 2;
+    bytes[..half].fill(0);
+    fs::write(path, bytes).unwrap();
+    assert_same(&collect(&trace, answer), &expected, "with the first half erased");
+}
+
+#[test]
+fn a_damaged_index_never_changes_an_answer() {
+    let (_, folder) = stored(5);
+    let report = || Trace::open(folder.path(), &Options::default())?.report(Key::Object);
+    let expected = report().unwrap();
+    for entry in fs::read_dir(folder.path().join("index")).unwrap().collect::<Vec<_>>() {
+        let path = entry.unwrap().path();
+        let mut bytes = fs::read(&path).unwrap();
+        bytes.iter_mut().step_by(50).for_each(|byte| *byte ^= 1);
+        fs::write(&path, bytes).unwrap();
+        let found = report().or_else(|error| {
+            assert!(error.to_string().contains("run the command again"), "{error}");
+            report()
+        });
+        assert!(found.unwrap() == expected, "{}", path.display());
+    }
+}
+
+#[test]
+fn an_address_has_a_history_of_owners_and_an_owner_at_each_moment() {
+    let (mut machine, frame) = (Synthetic::new(1), 0x20_0000);
+    let mut moments = Vec::new();
+    for (pid, vaddr) in [(10, 0x1000), (11, 0x5000)] {
+        let task = machine.process(pid, "worker");
+        machine.map(task, vaddr - PAGE, frame - PAGE, 2 * PAGE);
+        machine.name_range(task, vaddr, PAGE, &format!("table {pid}"));
+        moments.push(machine.cycle);
+        machine.unmap(task, vaddr, frame, PAGE);
+        moments.push(machine.cycle);
+    }
+    let (trace, address) = (open(&machine), PhysAddr(frame + 8));
+    let history = trace.owners(address).unwrap().tenures;
+    assert_eq!(history.iter().map(|it| it.vaddr.0).collect::<Vec<_>>(), [0x1008, 0x5008]);
+    assert_eq!(history[0].to.unwrap().0, moments[1] - Synthetic::QUIET);
+    let objects = moments.iter().map(|&moment| {
+        let owners = trace.owners_at(address, Duration::from_nanos(moment)).unwrap().tenures;
+        owners.iter().map(|it| trace.catalogue().object_name(it.object.unwrap())).collect()
+    });
+    assert_eq!(objects.collect::<Vec<String>>(), ["table 10", "", "table 11", ""]);
+}
+
+#[test]
+fn a_live_trace_gets_the_answers_of_a_stored_one() {
+    let mut history = History::random(6, 3000);
+    history.machine.clock();
+    let Synthetic { records, events, .. } = &history.machine;
+    let mut annotator = Annotator::new(1.0, Duration::from_millis(1), Needs::OBJECTS);
+    let mut found = Vec::new();
+    let mut visit = |batch: &Batch| found.extend(batch.accesses.iter().map(|it| answer(batch, it)));
+    let mut events = events.chunks(events.len() / 40);
+    for records in records.chunks(records.len() / 50) {
+        annotator.push_records(records, 0);
+        annotator.push_events(events.next().unwrap_or_default().iter().cloned());
+        annotator.drain(&mut visit).unwrap();
+    }
+    assert!(annotator.held() < records.len() / 4);
+    annotator.flush(&mut visit).unwrap();
+    assert_same(&found, &history.expected, "live");
+}
