@@ -1,5 +1,30 @@
-use crate::support::Case;
+mod loss;
+mod model;
+mod oracle;
+mod record;
+mod rig;
+mod workload;
+
+use self::{loss::*, record::*, workload::*};
+use crate::support::Need::{Guest, Program, Root};
+use crate::support::{Case, cases};
 
 pub fn cases() -> Vec<Case> {
-    Vec::new() // NOT BUILT YET
+    cases![
+        events_add_up_to_pagemap_on_linux_6_1: [Guest("6.1")],
+        events_add_up_to_pagemap_on_linux_6_12: [Guest("6.12")],
+        events_add_up_to_pagemap_on_this_kernel: [Root],
+        a_running_process_and_its_child_are_snapshotted: [Root],
+        the_comparison_notices_a_wrong_frame: [Root],
+        a_full_ring_is_counted_and_mended: [Root],
+        a_slow_receiver_is_counted_and_mended: [Root],
+        a_skipped_hook_is_counted_and_mended: [Guest("6.1")],
+        a_command_is_followed_with_its_children_and_keeps_its_status: [Root],
+        sigterm_finishes_the_capture: [Root],
+        recording_ends_with_the_followed_process: [Root],
+        a_killed_daemon_leaves_nothing_loaded: [Root, Program("bpftool")],
+        pids_are_those_of_the_daemons_namespace: [Root],
+        what_cannot_be_recorded_is_named_and_leaves_no_capture: [Root],
+        a_cgroup_is_followed_as_processes_join_it: [Guest("6.1")],
+    ]
 }

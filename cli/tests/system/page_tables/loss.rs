@@ -1,0 +1,49 @@
+//! Each kind of loss is counted, and followed by snapshots that are right again.
+
+use std::path::Path;
+use std::time::Duration;
+
+use hmtt_protocol::event::LossCause;
+use hmtt_sync_user::{Options, Target};
+
+use super::rig::{Rig, churn, in_guest, shell, wait_until};
+
+/// Storms, with `pause` in between, until there is a loss of `cause`.
+fn recovers_from(cause: LossCause, mut rig: Rig, program: &Path, folder: &Path, pause: Duration) {
+    let mut workload = rig.spawn(program, 1, folder);
+    wait_until("there was a loss", || {
+        std::thread::sleep(pause);
+        workload.ask("storm");
+        workload.ask("change");
+        rig.catch_up();
+        rig.model.losses.contains(&cause)
+    });
+    rig.compare(2, "the loss");
+}
+
+fn small_ring() -> Options {
+    Options { ring_size: 16 << 10, ..Rig::options(Target::Spawned) }
+}
+
+pub fn a_full_ring_is_counted_and_mended(folder: &Path) {
+    let rig = Rig::attach(small_ring(), 1 << 16);
+    recovers_from(LossCause::RingFull, rig, &churn(folder), folder, Duration::ZERO);
+}
+
+pub fn a_slow_receiver_is_counted_and_mended(folder: &Path) {
+    // Long enough for the clock events alone to fill the daemon's queue.
+    let pause = Duration::from_millis(500);
+    let rig = Rig::attach(Options { period: Duration::from_millis(5), ..small_ring() }, 0);
+    recovers_from(LossCause::SlowReceiver, rig, &churn(folder), folder, pause);
+}
+
+pub fn a_skipped_hook_is_counted_and_mended(folder: &Path) {
+    in_guest(folder, "6.1", "a_skipped_hook_is_counted_and_mended", || {
+        // A thread can now be preempted inside a hook, which the next one then finds busy.
+        shell("mkdir /dev/shm/debug; mount -t debugfs none /dev/shm/debug");
+        shell("echo full > /dev/shm/debug/sched/preempt");
+        let rig = Rig::attach(Rig::options(Target::Spawned), 1 << 16);
+        let shared = Path::new("/dev/shm");
+        recovers_from(LossCause::HookSkipped, rig, &churn(folder), shared, Duration::ZERO);
+    });
+}

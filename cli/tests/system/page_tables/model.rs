@@ -1,0 +1,84 @@
+//! The state that a stream of events adds up to. It shares no code with the daemon, and checks each
+//! promise that the events' documentation makes.
+
+use std::collections::BTreeMap;
+
+use hmtt_protocol::event::{Body, Event, KernelEvent, LossCause, Mapping};
+use hmtt_protocol::{Nanos, PAGE_SIZE, SpaceId};
+
+#[derive(Default)]
+pub struct Process {
+    pub pid: u32,
+    pub name: String,
+    /// Physical by virtual address.
+    pub pages: BTreeMap<u64, u64>,
+    /// Level and first address, by physical address.
+    pub tables: BTreeMap<u64, (u8, u64)>,
+    /// Start and size. Later ones hide earlier ones.
+    pub mappings: Vec<(u64, u64, Mapping)>,
+    pub is_known: bool,
+}
+
+#[derive(Default)]
+pub struct Model {
+    pub time: Nanos,
+    pub tier: String,
+    pub processes: BTreeMap<SpaceId, Process>,
+    pub ended: Vec<Process>,
+    pub losses: Vec<LossCause>,
+    pub huge_pages: u64,
+}
+
+impl Model {
+    pub fn apply(&mut self, event: &Event) {
+        assert!(event.time >= self.time, "out of order: {event:?}");
+        self.time = event.time;
+        let Body::Kernel(body) = &event.body else { return };
+        let offsets = |size: &u64| (0..*size).step_by(PAGE_SIZE as usize);
+        match body {
+            KernelEvent::Session(session) => self.tier = session.tier.clone(),
+            KernelEvent::ProcessStart { space, name, .. } => {
+                let process = Process { pid: event.pid, name: name.clone(), ..Process::default() };
+                assert!(self.processes.insert(*space, process).is_none(), "{event:?}");
+            }
+            KernelEvent::ProcessEnd { space } => {
+                let process = self.processes.remove(space).unwrap();
+                assert!(process.pages.is_empty() && process.tables.is_empty(), "{event:?}");
+                self.ended.push(process);
+            }
+            KernelEvent::Mapping { space, vaddr, size, mapping } => {
+                self.of(space).mappings.push((vaddr.0, *size, (**mapping).clone()));
+            }
+            KernelEvent::Map { space, vaddr, paddr, size, huge, .. } => {
+                self.huge_pages += u64::from(*huge);
+                let pages = &mut self.of(space).pages;
+                for at in offsets(size) {
+                    assert_eq!(pages.insert(vaddr.0 + at, paddr.0 + at), None, "{event:?}");
+                }
+            }
+            KernelEvent::Unmap { space, vaddr, paddr, size } => {
+                let pages = &mut self.of(space).pages;
+                for at in offsets(size) {
+                    assert_eq!(pages.remove(&(vaddr.0 + at)), Some(paddr.0 + at), "{event:?}");
+                }
+            }
+            KernelEvent::PageTable { space, paddr, vaddr, level } => {
+                let before = self.of(space).tables.insert(paddr.0, (*level, vaddr.0));
+                assert_eq!(before, None, "{event:?}");
+            }
+            KernelEvent::PageTableFree { space, paddr } => {
+                assert!(self.of(space).tables.remove(&paddr.0).is_some(), "{event:?}");
+            }
+            KernelEvent::Loss { cause, .. } => {
+                self.losses.push(*cause);
+                self.processes.values_mut().for_each(|process| process.is_known = false);
+            }
+            KernelEvent::Snapshot { space } => self.of(space).is_known = true,
+            _ => {}
+        }
+    }
+
+    fn of(&mut self, space: &SpaceId) -> &mut Process {
+        self.processes.get_mut(space).expect("an event about a process that has not started")
+    }
+}
