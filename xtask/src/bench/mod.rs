@@ -23,6 +23,8 @@ macro_rules! benchmarks {
 benchmarks! {
     accuracy,
     annotator,
+    record,
+    soak,
     virtual_card,
 }
 

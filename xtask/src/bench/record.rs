@@ -1,0 +1,112 @@
+//! `hmtt record` on this machine's kernel: what it costs programs, beside perf and bpftrace, and its
+//! memory. Needs root.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Bench, show};
+use crate::{install, shell};
+
+const ROUNDS: usize = 7;
+const SQL: &str = "
+    create table t as with recursive n(i) as (select 1 union all select i + 1 from n where i < 200000)
+        select i, hex(i * 2654435761 % 4294967296) as h from n;
+    create index by_h on t(h);
+    select count(*) from t a join t b on a.h = b.h;";
+/// Prints less than we record: no frame, and nothing but faults.
+const BPFTRACE: &str = r#"software:minor-faults:1 /comm == "faults"/ {
+    printf("%lu %d %lx\n", nsecs, tid, ctx->addr); }"#;
+
+#[derive(Clone, Copy)]
+enum Tracer {
+    None,
+    Hmtt,
+    Perf,
+    Bpftrace,
+}
+
+pub fn run(bench: &Bench) -> Result<()> {
+    install::packages(&["bpftrace", "linux-perf", "sqlite3"])?;
+    let faults = bench.compile("xtask/src/bench/faults.c", &[])?;
+    let start_up = bench.seconds(3, |run| record(bench, &format!("true{run}"), &["true"]))?;
+    show("hmtt record -- true", &format!("{start_up:.2} s"), "");
+
+    let storm = format!("exec {} 64 12", faults.display());
+    let tracers = [Tracer::None, Tracer::Hmtt, Tracer::Perf, Tracer::Bpftrace];
+    let [native, ours, perf, bpftrace] = fastest(bench, &storm, tracers)?;
+    let storm_faults = (64 * 256 * 12) as f64;
+    for (name, seconds, target) in
+        [("hmtt record", ours, "at most 1.4×"), ("perf record", perf, ""), ("bpftrace", bpftrace, "")]
+    {
+        let each = (seconds - native) / storm_faults * 1e9;
+        let figure = format!("{:.2}× ({each:.0} ns a fault)", seconds / native);
+        show(&format!("fault storm under {name}"), &figure, target);
+    }
+
+    fs::write(bench.scratch.join("load.sql"), SQL)?;
+    let numbers: String = (0..400_000_u64).map(|n| format!("{}\n", n * n % 1_000_003)).collect();
+    fs::write(bench.scratch.join("numbers"), numbers)?;
+    let source = shell::root().join("cli/tests/system/page_tables/churn.c");
+    for (name, script) in [
+        ("sqlite", "rm -f db; sqlite3 -cmd 'pragma synchronous = off' db < load.sql"),
+        ("gzip", "gzip < numbers"),
+        ("a compile", &format!("cc -O2 -g -c '{}'", source.display())),
+    ] {
+        let [native, ours, perf] = fastest(bench, script, [Tracer::None, Tracer::Hmtt, Tracer::Perf])?;
+        let slower = |seconds: f64| (seconds / native - 1.0) * 100.0;
+        let figure = format!("{:+.1}% (perf {:+.1}%) of {native:.2} s", slower(ours), slower(perf));
+        show(name, &figure, "at most +2%");
+    }
+
+    // The daemon's peak is read by its child, as `time` would give the larger of the two.
+    let script = format!("{} 8192 1 && cat /proc/$PPID/status /proc/$PPID/fdinfo/*", faults.display());
+    let facts = shell::output(&mut record(bench, "large", &["sh", "-c", &script]))?;
+    let sum = |key: &str| -> f64 {
+        let values = facts.lines().filter_map(|line| line.strip_prefix(key));
+        values.filter_map(|value| value.split_whitespace().next()?.parse::<f64>().ok()).sum()
+    };
+    let (daemon, maps) = (sum("VmHWM:") * 1024.0 / 1e6, sum("memlock:") / 1e6);
+    let figure = format!("{:.0} MB ({daemon:.0} + {maps:.0})", daemon + maps);
+    show("daemon and BPF objects, following 8 GiB", &figure, "under 200 MB");
+    Ok(())
+}
+
+fn record(bench: &Bench, capture: &str, command: &[&str]) -> Command {
+    let mut record = bench.hmtt();
+    record.env("HMTT_LOG", "warn").args(["record", "--heap", "off", "-o"]);
+    record.arg(bench.scratch.join(capture)).arg("--").args(command);
+    record
+}
+
+/// The script's best time under each tracer, without the tracer's start and end. The tracers take
+/// turns, so that a change of the machine's speed meets all alike.
+fn fastest<const N: usize>(bench: &Bench, script: &str, tracers: [Tracer; N]) -> Result<[f64; N]> {
+    let timed = format!("TIMEFORMAT=%3R; {{ time ({script} > /dev/null); }} 2> seconds");
+    fs::write(bench.scratch.join("timed"), timed)?;
+    let mut best = [f64::INFINITY; N];
+    for _ in 0..ROUNDS {
+        for (tracer, best) in tracers.into_iter().zip(&mut best) {
+            let words = |program: &str, arguments: &[&str]| {
+                let mut command = Command::new(program);
+                command.args(arguments);
+                command
+            };
+            let mut command = match tracer {
+                Tracer::None => words("bash", &["timed"]),
+                Tracer::Hmtt => record(bench, "capture", &["bash", "timed"]),
+                Tracer::Perf => words("perf", &["record", "-qN", "-e", "minor-faults", "-c", "1", "-d", "--phys-data", "bash", "timed"]),
+                Tracer::Bpftrace => words("bpftrace", &["-o", "faults.txt", "-e", BPFTRACE, "-c", "/bin/bash timed"]),
+            };
+            let output = command.current_dir(bench.scratch).stdout(Stdio::null()).output()?;
+            let messages = String::from_utf8_lossy(&output.stderr);
+            ensure!(output.status.success(), "{command:?} failed: {messages}");
+            ensure!(!messages.contains("were lost"), "a run with loss does not count: {messages}");
+            let seconds = fs::read_to_string(bench.scratch.join("seconds"))?;
+            *best = best.min(seconds.trim().parse().with_context(|| format!("{script}: {seconds}"))?);
+            let _ = fs::remove_dir_all(bench.scratch.join("capture"));
+        }
+    }
+    Ok(best)
+}
