@@ -44,6 +44,10 @@ impl Recorder {
         let (ready, is_ready) = mpsc::channel();
         let its_share = shared.clone();
         let daemon = thread::Builder::new().name("hmtt-daemon".into()).spawn(move || {
+            // Busy programs must not starve their tracer into loss. This affects only this thread
+            // and those that it starts, and a refusal does no harm.
+            // SAFETY: the call takes only numbers.
+            unsafe { libc::nice(-10) };
             let daemon = Daemon::attach(options, sink, its_share.bell.as_fd())?;
             let _ = ready.send(());
             serve(daemon, &to_prepare, &its_share.is_idle)

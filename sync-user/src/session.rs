@@ -32,10 +32,11 @@ pub fn describe(options: &Options, hooks: &Hooks) -> KernelEvent {
 
 /// The kernel's sections, and the memory that the firmware keeps.
 pub fn kernel_memory() -> impl Iterator<Item = KernelEvent> {
+    const NAMED: [&str; 4] = ["Kernel ", "ACPI ", "Reserved", " ROM"];
     procfs::iomem().into_iter().flatten().filter_map(|(_, region)| {
         let purpose = match region.name.as_str() {
             "Kernel code" => Purpose::Text,
-            name if name.starts_with("Kernel ") || name.starts_with("ACPI ") => {
+            name if NAMED.iter().any(|part| name.contains(part)) => {
                 Purpose::Named(region.name)
             }
             _ => return None,

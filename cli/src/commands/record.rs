@@ -1,38 +1,46 @@
 //! `hmtt record`
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
-use std::process::{Child, Command, ExitCode};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, io, thread};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use clap::builder::ArgPredicate::{Equals, IsPresent};
 use hmtt_capture::{CardKind, Manifest};
-use hmtt_protocol::counter::CounterSet;
 use hmtt_protocol::event::EventSink;
 use hmtt_protocol::{MarkerWindow, quantity};
 use hmtt_receiver::CaptureSink;
-use hmtt_sync_user::program::{self, Programs, Symbolizer, ThreadMarkers};
-use hmtt_sync_user::{Options, Rapl, Recorder, Summary, Target, Tier, Window, module};
+use hmtt_sync_user::program::{self, Symbolizer, ThreadMarkers};
+use hmtt_sync_user::{Error, Options, Rapl, Recorder, Summary, Target, Tier, Window, module};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use signal_hook::iterator::{Signals, SignalsInfo};
 
+use crate::detail::{Detail, Heap};
+use crate::guest::Ending;
 use crate::lab::Shipping;
+use crate::repeat::Repeat;
 use crate::terminal;
 
 /// Readable by all, since a traced command may change its user.
 const SHIM_FOLDER: &str = "/var/cache/hmtt";
 /// How often to check on what no signal announces.
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
-/// How long a command that was interrupted with us is recorded while it ends.
-const GRACE: Duration = Duration::from_secs(1);
 
+/// Record the page tables, threads and objects of processes on this machine; needs root
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("destination").required(true).args(["output", "to"]))]
 #[command(group = clap::ArgGroup::new("target").required(true).args(["pid", "all", "cgroup", "command"]))]
+#[command(mut_arg("heap", |heap| heap
+    .default_value_ifs([("pid", IsPresent, "off"), ("cgroup", IsPresent, "off")])
+    .default_value_if("all", Equals("true".into()), "off")
+    .hide_default_value(true)
+    .help("How to follow heap objects [default: shim for a command, else off]")))]
+#[command(mut_arg("repeat", |repeat| repeat.conflicts_with_all(["to", "pid", "all", "cgroup"])))]
 pub struct Args {
     /// The capture to create
     #[arg(short, long, value_name = "DIR")]
@@ -49,18 +57,13 @@ pub struct Args {
     /// Follow the processes of a cgroup, such as /sys/fs/cgroup/system.slice
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
-    /// How to see heap objects [default: shim for a command, else off]
-    #[arg(long, value_enum, ignore_case = true)]
-    heap: Option<Heap>,
-    /// Give these events markers of their own
-    #[arg(long, value_name = "KINDS", value_enum, value_delimiter = ',', ignore_case = true)]
-    exact: Vec<Exact>,
+    #[command(flatten)]
+    detail: Detail,
+    #[command(flatten)]
+    repeat: Repeat,
     /// Record the whole machine's DMA [default: with --all or markers]
     #[arg(long)]
     dma: bool,
-    /// Read these counters around each region
-    #[arg(long, value_name = "LIST")]
-    counters: Option<CounterSet>,
     /// Stop after this long
     #[arg(long, value_name = "TIME", value_parser = quantity::duration, conflicts_with = "command")]
     duration: Option<Duration>,
@@ -74,31 +77,10 @@ pub struct Args {
     #[arg(long, value_name = "MASK", value_parser = quantity::address, default_value = "0")]
     channel_mask: u64,
     /// The command to run and follow, with its children
-    #[arg(last = true, value_name = "CMD")]
+    #[arg(value_name = "CMD", trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
     shipping: Shipping,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Heap {
-    /// Preload a library into the command
-    Shim,
-    /// Probe the allocator, also in running and static programs
-    Uprobes,
-    Off,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Exact {
-    #[value(alias = "alloc")]
-    Heap,
-    #[value(alias = "futexes")]
-    Futex,
-    #[value(alias = "lock")]
-    Locks,
-    #[value(alias = "function")]
-    Functions,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -108,40 +90,81 @@ enum TierName {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGCHLD])?;
-    let options = args.options()?;
-    let created = args.output.as_ref().filter(|output| !output.exists());
-    let sink = Box::new(Symbolizer::new(args.sink()?));
-    // A capture of nothing would only stand in the way of the next try.
-    let discard = |_: &_| created.into_iter().for_each(|output| _ = fs::remove_dir_all(output));
-    let recorder = Recorder::attach(options, sink).inspect_err(discard)?;
-
-    let Some((program, arguments)) = args.command.split_first() else {
-        log::info!("recording; stop with Ctrl-C");
-        args.wait(&recorder, &mut signals);
-        report(recorder.finish()?);
-        return Ok(ExitCode::SUCCESS);
+    let Some(program) = args.command.first() else {
+        anyhow::ensure!(
+            args.detail.heap != Heap::Shim,
+            "the shim cannot enter a running process: use --heap uprobes"
+        );
+        return args.record_running().map(|()| ExitCode::SUCCESS);
     };
-    let mut child = match recorder.spawn(Command::new(program).args(arguments)) {
-        Ok(child) => child,
-        Err(error) => {
-            recorder.finish()?;
-            discard(&error);
-            log::error!("{:#}", anyhow::Error::from(error));
-            return Ok(ExitCode::from(127));
-        }
-    };
-    wait_for(&mut child, &mut signals)?;
-    let summary = recorder.finish();
-    if child.try_wait()?.is_none() {
-        kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM)?;
+    if args.detail.heap == Heap::Shim
+        && let Some(reason) = program::why_no_shim(program)
+    {
+        log::warn!("{reason}");
     }
-    report(summary?);
-    let status = child.wait()?;
-    Ok(ExitCode::from(status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8))
+    // A handler would keep the command from inheriting what `nohup` or the shell has ignored.
+    let relayed = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|it| !is_ignored(*it));
+    let mut signals = SignalsInfo::new(relayed.chain([SIGCHLD]))?;
+    let mut record = |output: Option<&Path>| {
+        Ok(args.record_command(output, &mut signals)?.pass_on(program))
+    };
+    let status = match &args.output {
+        Some(output) => args.repeat.run(output, |output| record(Some(output))),
+        None => record(None),
+    };
+    Ok(status.unwrap_or_else(|error| {
+        log::error!("{error:#}");
+        Ending::OUR_FAILURE.into()
+    }))
 }
 
 impl Args {
+    fn record_running(&self) -> Result<()> {
+        let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
+        let (recorder, _) = self.attach(self.output.as_deref())?;
+        log::info!("recording; stop with Ctrl-C");
+        let began = Instant::now();
+        while !recorder.has_failed()
+            && (self.pid.is_none() || !recorder.is_idle())
+            && self.duration.is_none_or(|duration| began.elapsed() < duration)
+            && signals.pending().next().is_none()
+        {
+            thread::sleep(LOOK_PERIOD);
+        }
+        report(recorder.finish()?);
+        Ok(())
+    }
+
+    fn record_command(
+        &self,
+        output: Option<&Path>,
+        signals: &mut SignalsInfo<WithRawSiginfo>,
+    ) -> Result<Ending> {
+        let (recorder, discard) = self.attach(output)?;
+        match recorder.spawn(Command::new(&self.command[0]).args(&self.command[1..])) {
+            Ok(child) => {
+                let status = wait_for(child, signals)?;
+                report(recorder.finish()?);
+                Ok(Ending::Exited(status))
+            }
+            Err(error) => {
+                recorder.finish()?;
+                discard();
+                let Error::Spawn { source, .. } = error else { return Err(error.into()) };
+                Ok(Ending::CannotStart(source))
+            }
+        }
+    }
+
+    /// Also returns a way to remove the capture: one of nothing would only block the next try.
+    fn attach(&self, output: Option<&Path>) -> Result<(Recorder, impl Fn() + use<>)> {
+        let options = self.options()?;
+        let created = output.filter(|output| !output.exists()).map(Path::to_owned);
+        let discard = move || created.iter().for_each(|output| _ = fs::remove_dir_all(output));
+        let sink = Box::new(Symbolizer::new(self.sink(output)?));
+        Ok((Recorder::attach(options, sink).inspect_err(|_| discard())?, discard))
+    }
+
     fn options(&self) -> Result<Options> {
         let mut options = Options::new(match (self.pid, &self.cgroup) {
             (Some(pid), _) => Target::Process(pid),
@@ -149,19 +172,8 @@ impl Args {
             _ if self.all => Target::System,
             _ => Target::Spawned,
         });
-        let is_exact = |kind| self.exact.contains(&kind);
-        let exact = program::Exact {
-            heap: is_exact(Exact::Heap),
-            locks: is_exact(Exact::Locks),
-            functions: is_exact(Exact::Functions),
-        };
-        let mut settings = program::Settings {
-            shim: self.shim()?,
-            exact,
-            by_hand: self.command.is_empty(),
-            counters: self.counters.unwrap_or(CounterSet(0)),
-            ..Default::default()
-        };
+        let mut settings =
+            program::Settings { by_hand: self.command.is_empty(), ..Default::default() };
         match module::open() {
             Ok(module) => {
                 let layout = MarkerWindow::new(module.base, module.size, self.channel_mask)?;
@@ -169,7 +181,7 @@ impl Args {
                 // The daemon holds the device open, which keeps the module loaded.
                 settings.markers = Some(ThreadMarkers { window: layout, file: module.device, offset: 0 });
             }
-            Err(cause) if self.to.is_some() || !self.exact.is_empty() => {
+            Err(cause) if self.to.is_some() => {
                 log::warn!("no markers, so a card's trace cannot be aligned: {cause}");
             }
             Err(cause) => log::info!("recording events without markers: {cause}"),
@@ -180,31 +192,14 @@ impl Args {
         });
         options.ring_size = self.ring.unwrap_or(options.ring_size);
         options.dma = self.dma || self.all || options.window.is_some();
-        options.program = self.command.first().cloned();
-        options.heap_uprobes = self.heap == Some(Heap::Uprobes);
-        (options.exact_heap, options.exact_futexes) = (exact.heap, is_exact(Exact::Futex));
-        options.sources.push(Box::new(Programs::listen(settings).context("cannot serve programs")?));
+        self.detail.apply(&mut options, SHIM_FOLDER.as_ref(), settings)?;
         options.sources.extend(Rapl::of_this_machine().map(|rapl| Box::new(rapl) as _));
         Ok(options)
     }
 
-    fn shim(&self) -> Result<Option<PathBuf>> {
-        let program = match (self.heap, self.command.first()) {
-            (None | Some(Heap::Shim), Some(program)) => program,
-            (Some(Heap::Shim), None) => {
-                anyhow::bail!("the shim cannot enter a running process: use --heap uprobes")
-            }
-            _ => return Ok(None),
-        };
-        if let Some(reason) = program::why_no_shim(program) {
-            log::warn!("{reason}");
-        }
-        program::install_shim(SHIM_FOLDER.as_ref()).context("cannot write the shim").map(Some)
-    }
-
-    fn sink(&self) -> Result<Box<dyn EventSink>> {
+    fn sink(&self, output: Option<&Path>) -> Result<Box<dyn EventSink>> {
         let command = self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        Ok(match (&self.output, &self.to) {
+        Ok(match (output, &self.to) {
             (Some(output), _) => {
                 let manifest = Manifest { command, ..Manifest::new(CardKind::None) };
                 Box::new(CaptureSink::create(output, manifest)?)
@@ -212,34 +207,31 @@ impl Args {
             (_, to) => Box::new(self.shipping.connect(to.as_deref().unwrap_or_default(), command)?),
         })
     }
+}
 
-    fn wait(&self, recorder: &Recorder, signals: &mut Signals) {
-        let began = Instant::now();
-        while !recorder.has_failed()
-            && (self.pid.is_none() || !recorder.is_idle())
-            && self.duration.is_none_or(|duration| began.elapsed() < duration)
-            && signals.pending().all(|signal| signal == SIGCHLD)
-        {
-            thread::sleep(LOOK_PERIOD);
-        }
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros are a valid action, and without a new one the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
     }
 }
 
-/// Returns when the command has ended, or has had time to after a signal.
-fn wait_for(child: &mut Child, signals: &mut Signals) -> Result<()> {
-    while child.try_wait()?.is_none() {
-        let Some(signal) = signals.wait().find(|signal| *signal != SIGCHLD) else { continue };
-        // The terminal sends an interrupt to the command too.
-        if signal != SIGINT {
-            kill(Pid::from_raw(child.id() as i32), Signal::try_from(signal)?)?;
+/// Whether a signal ends the command is for the command to decide, so it is only passed on.
+fn wait_for(mut child: Child, signals: &mut SignalsInfo<WithRawSiginfo>) -> io::Result<ExitStatus> {
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
         }
-        let began = Instant::now();
-        while child.try_wait()?.is_none() && began.elapsed() < GRACE {
-            thread::sleep(LOOK_PERIOD);
+        for signal in signals.wait() {
+            // The terminal sends its keys' signals to the command too.
+            let is_key = signal.si_code == libc::SI_KERNEL && signal.si_signo != SIGHUP;
+            if signal.si_signo != SIGCHLD && !is_key {
+                kill(Pid::from_raw(child.id() as i32), Signal::try_from(signal.si_signo)?)?;
+            }
         }
-        break;
     }
-    Ok(())
 }
 
 fn report(Summary { events, lost_events }: Summary) {

@@ -212,7 +212,8 @@ impl Space {
         if seen.count == 0 {
             return;
         }
-        if seen.cause == Cause::Sweep as u16 {
+        let is_sweep = seen.cause == Cause::Sweep as u16;
+        if is_sweep {
             stamp.tid = 0;
             if let Some(since) = self.sweeping_since.filter(|_| !self.is_unknown) {
                 stamp.span = Nanos(stamp.time.0.saturating_sub(since.0));
@@ -228,9 +229,13 @@ impl Space {
             area = self.areas.at(seen.vaddr).unwrap_or(area);
         }
         let origin = |value| areas::origin(area, seen.cause as u8, value);
-        let mut emit = |change| emit(stamp.event(event(space, change)));
-        self.tables.observe(seen, entries, levels, origin, &mut emit);
-        if std::mem::take(&mut self.tables.has_guessed) {
+        let mut has_removed = false;
+        self.tables.observe(seen, entries, levels, origin, &mut |change| {
+            has_removed |= matches!(change, Change::Unmap(_));
+            emit(stamp.event(event(space, change)));
+        });
+        // A sweep takes no lock, so it may have met an entry that was empty only for a moment.
+        if std::mem::take(&mut self.tables.has_guessed) || (is_sweep && has_removed) {
             self.suspect_since.get_or_insert(stamp.time);
         }
     }
