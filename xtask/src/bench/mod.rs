@@ -25,6 +25,7 @@ benchmarks! {
     annotator,
     record,
     soak,
+    heap_uprobes,
     virtual_card,
 }
 
