@@ -5,6 +5,7 @@ mod checks;
 mod demo;
 mod ebpf;
 mod install;
+mod package;
 mod shell;
 
 use clap::Parser;
@@ -18,6 +19,8 @@ enum Task {
     Test,
     /// Rebuild the kernel hooks' object, after a change to their source
     Ebpf,
+    /// Build a Debian package in target/package
+    Package,
     /// Measure speed and memory beside peers
     Bench {
         /// Which benchmarks; all by default
@@ -31,6 +34,7 @@ fn main() -> anyhow::Result<()> {
         Task::Demo => demo::show(),
         Task::Test => checks::run_all(),
         Task::Ebpf => ebpf::build(),
+        Task::Package => package::build(),
         Task::Bench { names } => bench::run(&names),
     }
 }

@@ -20,3 +20,4 @@ pub use guest::Guest;
 pub use kernel::Kernel;
 pub use machine::{Clock, Machine};
 pub use plugin::{Model, Plugin};
+pub use qemu::qemu_version;

@@ -41,6 +41,11 @@ impl Version {
     }
 }
 
+/// The banner of the QEMU that would run the guest, if it is a supported one.
+pub fn qemu_version() -> Result<String> {
+    Ok(Launch::new()?.version.text)
+}
+
 impl Launch {
     pub fn new() -> Result<Self> {
         let qemu = program("qemu-system-x86_64", "qemu-system-x86")?;

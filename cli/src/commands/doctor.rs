@@ -1,10 +1,217 @@
 //! `hmtt doctor`
 
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::{Context, Result};
+use hmtt_card::emulated::{self, Guest, Kernel};
+use hmtt_card::hardware::{CommandWindow, Status};
+use hmtt_sync_user::module::{self, ModuleError};
+use hmtt_sync_user::{Error, Tier, best_tier};
+use serde::Serialize;
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("NOT BUILT YET")
+use crate::lab::CardFile;
+use crate::terminal::{print_json, print_line};
+
+const OLDEST_KERNEL: [u32; 2] = [6, 1];
+const MODULE: &str = concat!("hmtt-shim-", env!("CARGO_PKG_VERSION"));
+const DKMS_NAME: &str = concat!("hmtt-shim/", env!("CARGO_PKG_VERSION"));
+
+/// Show what works on this machine, and the fix for what does not
+///
+/// Exits with 1 if neither `hmtt run` nor `hmtt record` can work.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one object, with `ok`, `finding` and `fix` for each check
+    #[arg(long)]
+    json: bool,
+    /// Check nothing, and write the kernel module's source into this new folder
+    #[arg(long, value_name = "DIR", conflicts_with = "json")]
+    module_source: Option<PathBuf>,
+    #[command(flatten)]
+    card: CardFile,
+}
+
+#[derive(Serialize)]
+struct Check {
+    ok: bool,
+    finding: String,
+    fix: Vec<String>,
+}
+
+fn passed(finding: impl ToString) -> Check {
+    Check { ok: true, finding: finding.to_string(), fix: Vec::new() }
+}
+
+fn failed(finding: impl ToString, fix: &[&str]) -> Check {
+    Check { ok: false, finding: finding.to_string(), fix: fix.iter().map(|step| step.to_string()).collect() }
+}
+
+/// Our errors say what is wrong, a colon, and what to do.
+fn explained(error: impl Into<anyhow::Error>, otherwise: &str) -> Check {
+    let error = error.into();
+    let message = error.to_string();
+    match message.split_once(": ") {
+        Some((finding, fix)) => failed(finding, &[fix]),
+        None => failed(format!("{error:#}"), &[otherwise]),
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    if let Some(folder) = &args.module_source {
+        write_module_source(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (hooks, guest) = (best_tier(), guest());
+    let works = hooks.is_ok() || guest.ok;
+    let groups = [
+        ("hmtt run", vec![("qemu", qemu()), ("guest", guest)]),
+        (
+            "hmtt record",
+            vec![
+                ("kernel", kernel(&nix::sys::utsname::uname()?.release().to_string_lossy())),
+                ("btf", btf()),
+                ("privileges", privileges(&hooks)),
+                ("tier", tier(hooks)),
+            ],
+        ),
+        ("a real card only", vec![("module", kernel_module()), ("card", card(&args.card))]),
+    ];
+    if args.json {
+        let checks = groups.iter().flat_map(|(_, checks)| checks);
+        let checks = checks.map(|(name, check)| (name.to_string(), serde_json::json!(check)));
+        print_json(&checks.collect::<serde_json::Map<_, _>>())?;
+    } else {
+        groups.iter().try_for_each(|(purpose, checks)| print_group(purpose, checks))?;
+    }
+    Ok(if works { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print_group(purpose: &str, checks: &[(&str, Check)]) -> std::io::Result<()> {
+    print_line(&format!("For {purpose}"))?;
+    for (name, Check { ok, finding, fix }) in checks {
+        print_line(&format!("  {:<4}{name:<12}{finding}", if *ok { "ok" } else { "no" }))?;
+        fix.iter().try_for_each(|step| print_line(&format!("{:18}> {step}", "")))?;
+    }
+    Ok(())
+}
+
+fn write_module_source(folder: &Path) -> std::io::Result<()> {
+    fs::create_dir(folder)?;
+    module::SOURCE.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))
+}
+
+fn qemu() -> Check {
+    match emulated::qemu_version() {
+        Ok(version) => passed(version),
+        Err(error) => explained(error, "sudo apt-get install --reinstall qemu-system-x86"),
+    }
+}
+
+fn guest() -> Check {
+    match Kernel::find(None).and_then(|kernel| Guest::check(&kernel).map(|()| kernel)) {
+        Ok(kernel) => passed(format!("Linux {}", kernel.release)),
+        Err(error) => explained(error, "hmtt setup"),
+    }
+}
+
+fn kernel(release: &str) -> Check {
+    let numbers = release.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse().ok());
+    if numbers.take(2).ge(OLDEST_KERNEL) {
+        return passed(format!("Linux {release}"));
+    }
+    failed(format!("Linux {release} is too old for the hooks"), &["boot Linux 6.1 or later"])
+}
+
+fn btf() -> Check {
+    match fs::File::open("/sys/kernel/btf/vmlinux") {
+        Ok(_) => passed("the kernel describes its types"),
+        Err(cause) => failed(
+            format!("/sys/kernel/btf/vmlinux: {cause}"),
+            &["mount /sys, and boot a kernel built with CONFIG_DEBUG_INFO_BTF, such as Debian's"],
+        ),
+    }
+}
+
+fn privileges(hooks: &Result<Tier, Error>) -> Check {
+    let lockdown = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    match (hooks, nix::unistd::geteuid().is_root()) {
+        (Ok(_), _) => passed("may load eBPF programs"),
+        (_, false) => failed("not root", &["sudo hmtt doctor"]),
+        _ if lockdown.contains("[confidentiality]") => {
+            failed("the kernel is locked down", &["boot with lockdown=integrity"])
+        }
+        (Err(Error::NoPrivileges), _) => failed(
+            "root may not load eBPF programs here",
+            &["run outside the container, or make it a privileged one"],
+        ),
+        _ => passed("root"),
+    }
+}
+
+fn tier(hooks: Result<Tier, Error>) -> Check {
+    match hooks {
+        Ok(Tier::Fentry) => passed("fentry: each change of a page table is seen as it happens"),
+        Ok(Tier::Tracepoints) => Check {
+            fix: vec!["for the fentry tier, boot a kernel that allows it, such as Debian's".into()],
+            ..passed("tracepoints: changes by other tasks, such as reclaim, are seen a little late")
+        },
+        Err(Error::NoPrivileges | Error::NoBtf(_)) => {
+            failed("not probed", &["mend the checks above"])
+        }
+        Err(error) => failed(
+            format!("{:#}", anyhow::Error::from(error)).lines().next().unwrap_or_default(),
+            &["boot a kernel that the hooks are tested on: Debian's 6.1 or 6.12"],
+        ),
+    }
+}
+
+fn kernel_module() -> Check {
+    match module::open() {
+        Ok(window) => passed(format!("marker window of {} KiB at {:#x}", window.size >> 10, window.base.0)),
+        Err(ModuleError::NotLoaded) => {
+            let unpack = format!("sudo hmtt doctor --module-source /usr/src/{MODULE}");
+            let steps = [
+                &unpack,
+                "sudo apt-get install dkms linux-headers-amd64",
+                &format!("sudo dkms install {DKMS_NAME}"),
+                "boot with memmap=32M$0x40000000, or another range of System RAM in /proc/iomem",
+                "sudo modprobe hmtt_shim window=32M@0x40000000",
+            ];
+            let has_source = Path::new("/usr/src").join(MODULE).exists();
+            failed("hmtt_shim is not loaded, so there are no markers", &steps[has_source.into()..])
+        }
+        Err(error) => failed(error, &["sudo hmtt doctor"]),
+    }
+}
+
+/// Looks at the end of the card that this machine holds, and sends it nothing.
+fn card(file: &CardFile) -> Check {
+    let look = || -> Result<Option<String>> {
+        let Some(config) = file.read_if_any()? else { return Ok(None) };
+        if config.registers.exists() {
+            Status::read(&config)?;
+            return Ok(Some(format!("the receiver's end is at {}", config.registers.display())));
+        }
+        CommandWindow::open(&config)?;
+        Ok(Some(format!("commands can be sent through {:#x}", config.command_window)))
+    };
+    match look() {
+        Ok(Some(finding)) => passed(finding),
+        Ok(None) => failed("none is set up", &["write ~/.config/hmtt/card.toml, as docs/lab.md shows"]),
+        Err(error) => failed(
+            format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" "),
+            &["compare card.toml and the drivers with docs/lab.md"],
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn releases_are_compared_by_number() {
+        let verdicts = ["5.15.0-9", "6.0.19", "6.1.0-59-amd64", "6.12.9+deb12", "10.0-rc1", "odd"];
+        assert_eq!(verdicts.map(|release| super::kernel(release).ok), [false, false, true, true, true, false]);
+    }
 }

@@ -43,6 +43,8 @@ commands! {
     Probe => probe,
     Doctor => doctor,
     Setup => setup,
+    Completions => completions,
+    Man => man,
     #[command(hide = true)]
     Boot => boot,
     #[command(hide = true)]

@@ -16,6 +16,7 @@ areas! {
     analyses,
     exports,
     hooks,
+    install,
     kernel_module,
     measurement,
     page,
