@@ -2,6 +2,6 @@
 mod carry;
 
 fn main() {
-    let sources = ["hmtt-api/preload", "protocol/src"];
+    let sources = ["hmtt-api/preload", "hmtt-api/runtime", "protocol/src"];
     carry::carry("hmtt-preload", "HMTT_SHIM", &sources);
 }

@@ -1,0 +1,80 @@
+//! The `malloc` family. `reallocarray`, `strdup` and the like come here through the C library.
+
+use std::ffi::c_int;
+
+use hmtt_runtime::{Caller, Kind, detail, record};
+
+use crate::next::{self, Pointer};
+
+#[inline(always)]
+pub fn allocated(object: Pointer, size: usize, caller: Caller) -> Pointer {
+    if !object.is_null() {
+        record(|thread| thread.alloc(Kind::Alloc, detail::HEAP, object.addr(), size, caller));
+    }
+    object
+}
+
+#[inline(always)]
+pub fn freeing(object: Pointer) {
+    if !object.is_null() {
+        record(|thread| thread.free(detail::HEAP, object.addr()));
+    }
+}
+
+/// One copy of the unwinder for all the rarer calls.
+#[inline(never)]
+pub fn allocated_rarely(object: Pointer, size: usize, caller: Caller) -> Pointer {
+    allocated(object, size, caller)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn free(object: Pointer) {
+    freeing(object);
+    // SAFETY: the caller keeps the contract of `free`.
+    unsafe { next::free(object) }
+}
+
+hooks! {
+    fn malloc(caller; size: usize) -> Pointer {
+        allocated(next::malloc(size), size, caller)
+    }
+
+    fn calloc(caller; count: usize, size: usize) -> Pointer {
+        allocated_rarely(next::calloc(count, size), count.wrapping_mul(size), caller)
+    }
+
+    fn realloc(caller; old: Pointer, size: usize) -> Pointer {
+        // Before the call, during which another thread may be given the old address.
+        freeing(old);
+        let new = next::realloc(old, size);
+        if new.is_null() && size != 0 && !old.is_null() {
+            let size = next::malloc_usable_size(old);
+            record(|thread| thread.alloc(Kind::Restore, detail::HEAP, old.addr(), size, caller));
+        }
+        allocated_rarely(new, size, caller)
+    }
+
+    fn memalign(caller; alignment: usize, size: usize) -> Pointer {
+        allocated_rarely(next::memalign(alignment, size), size, caller)
+    }
+
+    fn aligned_alloc(caller; alignment: usize, size: usize) -> Pointer {
+        allocated_rarely(next::aligned_alloc(alignment, size), size, caller)
+    }
+
+    fn posix_memalign(caller; object: *mut Pointer, alignment: usize, size: usize) -> c_int {
+        let error = next::posix_memalign(object, alignment, size);
+        if error == 0 {
+            allocated_rarely(*object, size, caller);
+        }
+        error
+    }
+
+    fn valloc(caller; size: usize) -> Pointer {
+        allocated_rarely(next::valloc(size), size, caller)
+    }
+
+    fn pvalloc(caller; size: usize) -> Pointer {
+        allocated_rarely(next::pvalloc(size), size, caller)
+    }
+}

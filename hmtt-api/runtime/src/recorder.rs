@@ -1,0 +1,125 @@
+//! What a thread can record.
+
+use hmtt_protocol::program::{Grant, Kind, Tag, detail};
+
+use crate::Caller;
+use crate::ring::Ring;
+use crate::unwind::Stacks;
+
+const ALWAYS: Option<u32> = Some(0);
+
+#[repr(C)]
+pub struct Recorder {
+    ring: Ring,
+    tid: u32,
+    /// Whether the daemon has yet to hear of `tid`, because the ring was full.
+    is_unannounced: bool,
+    stacks: Stacks,
+}
+
+impl Recorder {
+    /// # Safety
+    /// `recorder` must point to zeros, of which no more are touched than need be.
+    pub(crate) unsafe fn initialise(recorder: *mut Self, ring: Ring) {
+        // SAFETY: zeros are valid for the other fields.
+        unsafe {
+            (&raw mut (*recorder).ring).write(ring);
+            (*recorder).stacks.initialise();
+        }
+    }
+
+    #[cold]
+    pub(crate) fn begin_thread(&mut self, tid: u32) {
+        self.tid = tid;
+        self.is_unannounced = !self.ring.write(Tag::new(Kind::Thread, 0, tid), None, &[], &[]);
+    }
+
+    #[inline(always)]
+    fn write(&mut self, tag: Tag, exact: Option<u32>, words: &[u64], text: &[u8]) {
+        if self.is_unannounced {
+            self.begin_thread(self.tid);
+            if self.is_unannounced {
+                return;
+            }
+        }
+        self.ring.write(tag, exact, words, text);
+    }
+
+    #[inline(always)]
+    pub fn tid(&self) -> u32 {
+        self.tid
+    }
+
+    /// In the unit that [`Self::lock`] takes.
+    #[inline(always)]
+    pub fn now(&self) -> u64 {
+        self.ring.now()
+    }
+
+    pub fn wants_exact_locks(&self) -> bool {
+        self.ring.has(Grant::EXACT_LOCKS)
+    }
+
+    /// To be called once the object exists. `kind` is `Alloc` or `Restore`.
+    #[inline(always)]
+    pub fn alloc(
+        &mut self,
+        kind: Kind,
+        allocator: u8,
+        address: usize,
+        size: usize,
+        caller: Caller,
+    ) {
+        let tag = Tag::new(kind, allocator, self.stacks.number(caller, &mut self.ring));
+        self.write(tag, Some(Grant::EXACT_HEAP), &[address as u64, size as u64], &[]);
+    }
+
+    /// To be called before another thread can be given the address.
+    #[inline(always)]
+    pub fn free(&mut self, allocator: u8, address: usize) {
+        self.write(
+            Tag::new(Kind::Free, allocator, 0),
+            Some(Grant::EXACT_HEAP),
+            &[address as u64],
+            &[],
+        );
+    }
+
+    pub fn unmap(&mut self, address: usize, size: usize) {
+        let tag = Tag::new(Kind::Free, detail::MMAP, 0);
+        self.write(tag, Some(Grant::EXACT_HEAP), &[address as u64, size as u64], &[]);
+    }
+
+    /// `wait` is when the thread began to wait, and for which thread or 0.
+    #[inline(always)]
+    pub fn lock(&mut self, kind: u8, address: usize, wait: Option<(u64, u32)>, caller: Caller) {
+        let wait = wait.map(|(start, holder)| (self.now().saturating_sub(start), holder));
+        let tag = Tag::new(Kind::Lock, kind, self.stacks.number(caller, &mut self.ring));
+        let (exact, address) = (Some(Grant::EXACT_LOCKS), address as u64);
+        match wait {
+            Some((ticks, holder)) => self.write(tag, exact, &[address, ticks, holder.into()], &[]),
+            None => self.write(tag, exact, &[address], &[]),
+        }
+    }
+
+    #[inline(always)]
+    pub fn unlock(&mut self, address: usize) {
+        self.write(Tag::new(Kind::Unlock, 0, 0), Some(Grant::EXACT_LOCKS), &[address as u64], &[]);
+    }
+
+    #[inline]
+    pub fn enter(&mut self, function: usize) {
+        let tag = Tag::new(Kind::FunctionEnter, 0, self.stacks.function(function, &mut self.ring));
+        self.write(tag, Some(Grant::EXACT_FUNCTIONS), &[], &[]);
+    }
+
+    #[inline]
+    pub fn exit(&mut self) {
+        self.write(Tag::new(Kind::FunctionExit, 0, 0), Some(Grant::EXACT_FUNCTIONS), &[], &[]);
+    }
+
+    /// Any other kind of record, which always has a marker.
+    pub fn announce(&mut self, kind: Kind, words: &[u64], text: &[u8]) {
+        self.write(Tag::new(kind, 0, 0), ALWAYS, &words[..words.len().min(8)], text);
+    }
+}

@@ -1,0 +1,177 @@
+//! The writing end of a ring, and its marker stream.
+
+use core::arch::x86_64::{_mm_lfence, _rdtsc};
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use hmtt_protocol::program::{Grant, Header, MAX_TEXT, Request, Tag};
+use hmtt_protocol::{Mark, MarkerWindow};
+
+use crate::daemon::{self, NAP_US, PATIENCE_US};
+use crate::{process, system};
+
+pub struct Ring {
+    header: *const Header,
+    mask: u32,
+    head: u32,
+    /// How many words can be written before the daemon's progress needs another look.
+    room: u32,
+    flags: u32,
+    /// Where the daemon stood when waiting for it was given up.
+    stalled_at: Option<u32>,
+    number: u64,
+    stream: Option<Stream>,
+}
+
+struct Stream {
+    /// Where the whole window would start, if more than this stream were mapped.
+    origin: *const u8,
+    window: MarkerWindow,
+    next: Mark,
+}
+
+impl Ring {
+    /// # Safety
+    /// `memory` must be a lasting mapping of the file that came with `grant`.
+    pub unsafe fn new(memory: *mut u8, grant: &Grant) -> Self {
+        let Grant { ring: number, ring_words, flags, .. } = *grant;
+        let (header, mask) = (memory.cast(), ring_words - 1);
+        Self { header, mask, head: 0, room: 0, flags, stalled_at: None, number, stream: None }
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &'static Header {
+        // SAFETY: the mapping starts with the header, and lasts.
+        unsafe { &*self.header }
+    }
+
+    /// Whether the daemon has set all of these flags of [`Grant`].
+    #[inline(always)]
+    pub fn has(&self, flags: u32) -> bool {
+        self.flags & flags == flags
+    }
+
+    #[inline(always)]
+    pub fn now(&self) -> u64 {
+        // SAFETY: every x86-64 processor has the instruction.
+        if self.has(Grant::TSC) { unsafe { _rdtsc() } } else { monotonic() }
+    }
+
+    #[inline(always)]
+    pub fn is_stalled(&self) -> bool {
+        self.stalled_at.is_some_and(|tail| tail == self.header().tail.0.load(Ordering::Relaxed))
+    }
+
+    /// Returns whether there was room. The record gets a marker if the daemon has set `exact`.
+    #[inline(always)]
+    pub fn write(&mut self, tag: Tag, exact: Option<u32>, words: &[u64], text: &[u8]) -> bool {
+        let text = &text[..text.len().min(MAX_TEXT)];
+        let count = words.len() + text.len().div_ceil(8);
+        let length = 2 + count as u32;
+        if self.room < length && !self.make_room(length) {
+            return false;
+        }
+        let marked =
+            exact.is_some_and(|exact| self.has(exact | Grant::MARKERS)) && self.has_stream();
+
+        let (head, mask) = (self.head, self.mask);
+        let ring = self.header.wrapping_add(1).cast::<AtomicU64>();
+        let put = |ahead: u32, word: u64| {
+            // SAFETY: the ring's words follow the header, and the mask keeps the index among them.
+            unsafe { &*ring.add((head.wrapping_add(ahead) & mask) as usize) }
+                .store(word, Ordering::Relaxed);
+        };
+        put(0, Tag { marked, words: count as u8, ..tag }.to_word());
+        (2..).zip(words).for_each(|(ahead, word)| put(ahead, *word));
+        for (ahead, bytes) in (2 + words.len() as u32..).zip(text.chunks(8)) {
+            put(ahead, bytes.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte)));
+        }
+        put(1, self.now());
+        self.room -= length;
+        self.head = head.wrapping_add(length);
+        // Before the marker: a kill in between then loses a marker, and repeats no number.
+        self.header().head.0.store(self.head, Ordering::Release);
+        if marked && let Some(stream) = &mut self.stream {
+            stream.mark();
+        }
+        true
+    }
+
+    /// Waits for the daemon if need be, but only once for a daemon that has stopped.
+    #[cold]
+    fn make_room(&mut self, length: u32) -> bool {
+        let (header, capacity) = (self.header(), self.mask + 1);
+        let free = |head: u32| capacity - head.wrapping_sub(header.tail.0.load(Ordering::Acquire));
+        if !self.is_stalled() {
+            self.stalled_at = None;
+            let is_filling = free(self.head) <= capacity - capacity / 4;
+            for nap in 0..PATIENCE_US / NAP_US {
+                let is_gone = is_filling && nap % 256 == 0 && !daemon::wake();
+                if is_gone || header.closed.load(Ordering::Relaxed) != 0 {
+                    process::turn_off();
+                    return false;
+                }
+                if free(self.head) >= length {
+                    self.room = free(self.head).min(capacity / 4 + length);
+                    return true;
+                }
+                system::wait(None, NAP_US);
+            }
+            self.stalled_at = Some(header.tail.0.load(Ordering::Relaxed));
+            self.room = 0;
+        }
+        header.dropped.fetch_add(1, Ordering::Relaxed);
+        false
+    }
+
+    #[inline(never)]
+    fn has_stream(&mut self) -> bool {
+        // The stream may be another thread's by now, in another recording.
+        if self.header().closed.load(Ordering::Relaxed) != 0 {
+            process::turn_off();
+            return false;
+        }
+        if self.stream.is_none() {
+            self.stream = Stream::borrow(self.number);
+            if self.stream.is_none() {
+                self.flags &= !Grant::MARKERS;
+            }
+        }
+        self.stream.is_some()
+    }
+}
+
+impl Stream {
+    #[cold]
+    fn borrow(ring: u64) -> Option<Self> {
+        let (grant, file) = daemon::ask(Request::STREAM, ring)?;
+        let size = MarkerWindow::STREAM_SIZE as usize;
+        let start = file.map(grant.stream_offset, size, libc::PROT_READ)?;
+        let next = Mark { stream: grant.stream as u16, sequence: grant.first_sequence };
+        Some(Self {
+            origin: start.wrapping_sub(grant.stream as usize * size),
+            window: grant.window,
+            next,
+        })
+    }
+
+    #[inline(always)]
+    fn mark(&mut self) {
+        let line = self.origin.wrapping_add(self.window.offset(self.next) as usize);
+        self.next.sequence += 1;
+        // SAFETY: the offset lies in this stream, which is mapped. The fences keep the program's
+        // own reads on their side of the marker.
+        unsafe {
+            _mm_lfence();
+            line.read_volatile();
+            _mm_lfence();
+        }
+    }
+}
+
+#[inline(never)]
+fn monotonic() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is valid, and with this clock the call cannot fail and set `errno`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

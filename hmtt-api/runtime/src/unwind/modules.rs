@@ -1,0 +1,145 @@
+//! Finds the file that an address belongs to, without the loader's lock, and tells the daemon.
+
+use core::ffi::{CStr, c_char, c_int};
+use core::{mem, ptr, slice};
+
+use hmtt_protocol::program::{Kind, MAX_FRAMES, MAX_MODULES, MAX_TEXT, Tag};
+use libc::{Elf64_Ehdr, Elf64_Phdr};
+
+use crate::ring::Ring;
+use crate::system;
+
+/// The public start of glibc's `struct link_map`.
+#[repr(C)]
+struct LinkMap {
+    bias: u64,
+    name: *const c_char,
+}
+
+#[repr(C)]
+struct FoundObject {
+    flags: u64,
+    start: *const Elf64_Ehdr,
+    end: u64,
+    link_map: *const LinkMap,
+    unwind_index: u64,
+    reserved: [u64; 7],
+}
+
+unsafe extern "C" {
+    /// Since glibc 2.35. It is safe in a signal handler.
+    fn _dl_find_object(address: u64, found: *mut FoundObject) -> c_int;
+}
+
+/// The program or a library. It stays loaded while a frame of it is on the stack.
+pub struct Object {
+    /// Empty for the program.
+    name: &'static [u8],
+    bias: u64,
+    segments: &'static [Elf64_Phdr],
+    pub unwind_index: u64,
+}
+
+impl Object {
+    pub fn containing(address: u64) -> Option<Self> {
+        // SAFETY: the loader fills in `found`, and what that points to lives as long as the object.
+        // A library's mapping starts with its ELF header, and the program headers follow in it.
+        unsafe {
+            let mut found: FoundObject = mem::zeroed();
+            (_dl_find_object(address, &mut found) == 0).then_some(())?;
+            let link_map = found.link_map.as_ref()?;
+            let name = link_map.name.as_ref().map_or(c"", |name| CStr::from_ptr(name)).to_bytes();
+            let (first, count) = if name.is_empty() {
+                (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM))
+            } else {
+                let header =
+                    found.start.as_ref().filter(|it| it.e_ident.starts_with(b"\x7fELF"))?;
+                (found.start as u64 + header.e_phoff, header.e_phnum.into())
+            };
+            // `patchelf` moves them to the file's end, where offset and address need not agree.
+            let last = first + count * size_of::<Elf64_Phdr>() as u64 - 8;
+            (system::is_readable(first as usize) && system::is_readable(last as usize))
+                .then_some(())?;
+            let segments =
+                slice::from_raw_parts(ptr::with_exposed_provenance(first as usize), count as usize);
+            Some(Self { name, bias: link_map.bias, segments, unwind_index: found.unwind_index })
+        }
+    }
+
+    /// The segment that holds `address`, and how far into it that is.
+    fn segment(&self, address: u64) -> Option<(&Elf64_Phdr, u64)> {
+        self.segments.iter().filter(|it| it.p_type == libc::PT_LOAD).find_map(|segment| {
+            let distance = address.wrapping_sub(self.bias).wrapping_sub(segment.p_vaddr);
+            (distance < segment.p_memsz).then_some((segment, distance))
+        })
+    }
+
+    /// From `address` to the end of its segment.
+    pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+        let (segment, distance) =
+            self.segment(address).filter(|(it, _)| it.p_flags & libc::PF_R != 0)?;
+        let start = ptr::with_exposed_provenance(address as usize);
+        // SAFETY: the segment is loaded and readable.
+        Some(unsafe { slice::from_raw_parts(start, (segment.p_memsz - distance) as usize) })
+    }
+
+    fn path<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let (start, room) = (buffer.as_mut_ptr() as usize, buffer.len());
+        let mut name = self.name;
+        // SAFETY: the buffer is as long as the calls are told. Both entries of the auxiliary vector
+        // exist, so `errno` stays, and the second is a C string.
+        let folder = unsafe {
+            if name.is_empty() && libc::getauxval(libc::AT_BASE) != 0 {
+                let link = c"/proc/self/exe".as_ptr() as usize;
+                return buffer.get(..system::call(libc::SYS_readlink, [link, start, room]).ok()?);
+            } else if name.is_empty() {
+                // There is no loader, or it was itself the command and is what that link names.
+                name = CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const c_char).to_bytes();
+            }
+            if name.starts_with(b"/") {
+                0
+            } else {
+                system::call(libc::SYS_getcwd, [start, room]).ok()?
+            }
+        };
+        if let Some(terminator) = buffer[..folder].last_mut() {
+            *terminator = b'/';
+        }
+        buffer.get_mut(folder..folder + name.len())?.copy_from_slice(name);
+        Some(&buffer[..folder + name.len()])
+    }
+}
+
+/// The segments that the daemon knows of. Zeros are an empty table.
+#[repr(C)]
+pub struct Modules {
+    count: usize,
+    path: [u8; MAX_TEXT],
+    starts: [u64; MAX_MODULES],
+}
+
+impl Modules {
+    /// Whether one more stack might not fit.
+    pub fn is_full(&self) -> bool {
+        self.count + MAX_FRAMES > MAX_MODULES
+    }
+
+    pub fn forget(&mut self) {
+        self.count = 0;
+    }
+
+    /// From 1 on, or 0 for a place in no file. `None` if the ring had no room.
+    pub fn number(&mut self, object: &Object, address: u64, ring: &mut Ring) -> Option<u64> {
+        let Some((segment, distance)) = object.segment(address) else { return Some(0) };
+        let start = address - distance;
+        if let Some(index) = self.starts[..self.count].iter().position(|known| *known == start) {
+            return Some(index as u64 + 1);
+        }
+        self.starts[self.count] = start;
+        self.count += 1;
+        let tag = Tag::new(Kind::Module, 0, self.count as u32);
+        let path = object.path(&mut self.path).unwrap_or(b"[unknown]");
+        ring.write(tag, None, &[start.wrapping_sub(segment.p_offset)], path)
+            .then_some(self.count as u64)
+    }
+}
