@@ -16,6 +16,9 @@ pub const DEFAULT_SOCKET: &CStr = c"hmtt";
 pub const RING_FILE: &CStr = c"hmtt-ring";
 pub const SHIM_FILE: &str = "libhmtt_preload.so";
 
+/// How long a daemon that does nothing may hold a thread up.
+pub const PATIENCE_US: u32 = 5_000_000;
+
 pub const MIN_RING_WORDS: u32 = 1 << 11;
 pub const MAX_RING_WORDS: u32 = 1 << 25;
 pub const SCRATCH_SIZE: usize = 5 << 20;

@@ -1,7 +1,7 @@
 //! Libraries that go away, and the calls that `-finstrument-functions` adds.
 
-use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering};
+use core::ffi::c_int;
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use hmtt_runtime::{forget_code, record};
 

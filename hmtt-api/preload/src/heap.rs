@@ -1,6 +1,6 @@
 //! The `malloc` family. `reallocarray`, `strdup` and the like come here through the C library.
 
-use std::ffi::c_int;
+use core::ffi::c_int;
 
 use hmtt_runtime::{Caller, Kind, detail, record};
 

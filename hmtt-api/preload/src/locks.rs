@@ -3,8 +3,8 @@
 //! A lock is tried first, which tells a wait from a mere call. A process with one thread waits for
 //! nobody, so its private locks are recorded only if markers are asked for.
 
-use std::ffi::c_int;
-use std::sync::atomic::{AtomicI32, AtomicU8, AtomicU64, Ordering};
+use core::ffi::c_int;
+use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU64, Ordering};
 
 use hmtt_runtime::{Caller, detail, is_off, record};
 use libc::{

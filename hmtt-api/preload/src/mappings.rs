@@ -1,6 +1,6 @@
 //! Anonymous mappings that the program makes itself. Those inside glibc's `malloc` do not come here.
 
-use std::ffi::c_int;
+use core::ffi::c_int;
 
 use hmtt_runtime::{Caller, Kind, detail, record};
 use libc::off_t;

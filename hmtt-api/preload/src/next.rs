@@ -4,10 +4,11 @@
 //! loader's lock and clear the program's `dlerror`. It does not allocate when it succeeds.
 #![allow(clippy::missing_safety_doc)]
 
-use std::ffi::{CStr, c_int, c_void};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::{mem, ptr};
+use core::ffi::{CStr, c_int, c_void};
+use core::mem;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use hmtt_runtime::file_name;
 use libc::{
     clockid_t, off_t, pthread_cond_t, pthread_mutex_t, pthread_rwlock_t, pthread_spinlock_t,
     timespec,
@@ -136,16 +137,6 @@ pub fn resolve() {
     }
 }
 
-/// What the loader knows of the file that holds `address`.
-pub fn file_of(address: usize) -> libc::Dl_info {
-    // SAFETY: zeros are a valid answer, and `dladdr` only compares the address.
-    unsafe {
-        let mut file = mem::zeroed();
-        libc::dladdr(ptr::without_provenance(address), &mut file);
-        file
-    }
-}
-
 pub fn is_same_file(one: usize, other: usize) -> bool {
-    file_of(one).dli_fbase == file_of(other).dli_fbase
+    file_name(one) == file_name(other)
 }

@@ -5,12 +5,12 @@
 //! with it, so it is called in their place; likewise when C++ comes only with a plug-in. A failure
 //! jumps to the real operator, so that no exception passes through the shim.
 
-use std::arch::{asm, naked_asm};
-use std::ffi::CStr;
-use std::mem;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use core::arch::{asm, naked_asm};
+use core::ffi::CStr;
+use core::sync::atomic::{AtomicUsize, Ordering};
+use core::{mem, ptr};
 
-use hmtt_runtime::Caller;
+use hmtt_runtime::{Caller, file_name};
 
 use crate::heap;
 use crate::next::{self, ADDRESSES, Pointer};
@@ -163,7 +163,7 @@ fn real(operator: &Operator, caller: Caller) -> usize {
     if global != 0 {
         return global;
     }
-    let file = next::file_of(caller.return_address()).dli_fname;
+    let file = file_name(caller.return_address()).unwrap_or(ptr::null());
     [file, c"libstdc++.so.6".as_ptr(), c"libc++abi.so.1".as_ptr()]
         .into_iter()
         .filter(|library| !library.is_null())
@@ -177,7 +177,7 @@ fn real(operator: &Operator, caller: Caller) -> usize {
             (local != 0 && !next::is_same_file(local, resolve as *const () as usize))
                 .then_some(local)
         })
-        .unwrap_or_else(|| std::process::abort())
+        .unwrap_or_else(|| crate::abort())
 }
 
 const _: () = assert!(mem::offset_of!(Operator, forward) == 0);

@@ -4,12 +4,12 @@ use core::ffi::CStr;
 use core::mem;
 use core::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 
-use hmtt_protocol::program::{DEFAULT_SOCKET, Grant, Request, SOCKET_VARIABLE, VERSION};
+use hmtt_protocol::program::{
+    DEFAULT_SOCKET, Grant, PATIENCE_US, Request, SOCKET_VARIABLE, VERSION,
+};
 
 use crate::system::{self, Descriptor};
 
-/// How long a daemon that does nothing may hold a thread up.
-pub const PATIENCE_US: u32 = 5_000_000;
 pub const NAP_US: u32 = 200;
 
 /// Kept from the first look, since the program may clear its environment before it forks.

@@ -16,4 +16,4 @@ pub use hmtt_protocol::program::{Grant, Kind, detail};
 pub use process::{is_off, note_process};
 pub use recorder::Recorder;
 pub use thread::record;
-pub use unwind::{Caller, forget_code};
+pub use unwind::{Caller, file_name, forget_code};

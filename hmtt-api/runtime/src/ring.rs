@@ -3,10 +3,10 @@
 use core::arch::x86_64::{_mm_lfence, _rdtsc};
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use hmtt_protocol::program::{Grant, Header, MAX_TEXT, Request, Tag};
+use hmtt_protocol::program::{Grant, Header, MAX_TEXT, PATIENCE_US, Request, Tag};
 use hmtt_protocol::{Mark, MarkerWindow};
 
-use crate::daemon::{self, NAP_US, PATIENCE_US};
+use crate::daemon::{self, NAP_US};
 use crate::{process, system};
 
 pub struct Ring {

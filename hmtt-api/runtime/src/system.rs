@@ -4,11 +4,16 @@
 use core::arch::asm;
 use core::ffi::c_long;
 use core::ptr;
-use core::sync::atomic::{AtomicUsize, Ordering};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+static NEXT_ADDRESS: AtomicUsize = AtomicUsize::new(0);
 
 /// Far from where Linux puts heaps, libraries and stacks, so the program's own addresses stay as
-/// they would be without us.
-static NEXT_ADDRESS: AtomicUsize = AtomicUsize::new(0x2b00_0000_0000);
+/// they would be without us. The shim and `hmtt-api` each have a copy of this code, and differ here.
+fn first_address() -> usize {
+    0x2b00_0000_0000 + ((((&raw const NEXT_ADDRESS).addr() >> 12) % 1021) << 34)
+}
 
 /// # Safety
 /// The arguments must be right for the call.
@@ -84,7 +89,8 @@ pub struct Descriptor(pub usize);
 impl Descriptor {
     /// Maps part of the file for good. Children, which may become another user's, do not get it.
     pub fn map(&self, offset: u64, size: usize, protection: i32) -> Option<*mut u8> {
-        let hint = NEXT_ADDRESS.fetch_add(size.next_multiple_of(1 << 16), Ordering::Relaxed);
+        let _ = NEXT_ADDRESS.compare_exchange(0, first_address(), Relaxed, Relaxed);
+        let hint = NEXT_ADDRESS.fetch_add(size.next_multiple_of(1 << 16), Relaxed);
         let (protection, flags) = (protection as usize, libc::MAP_SHARED as usize);
         // SAFETY: without MAP_FIXED nothing is replaced, and the advice concerns the new range alone.
         unsafe {

@@ -32,7 +32,7 @@ static void hold(pthread_t thread, int wanted) {
     clockid_t clock;
     struct timespec spent = {0}, before;
     pthread_getcpuclockid(thread, &clock);
-    while (stage != wanted) usleep(100);
+    while (waiter == 0 || stage != wanted) usleep(100);
     clock_gettime(clock, &before);
     sprintf(path, "/proc/self/task/%d/syscall", waiter);
     for (int call = -1; call != 202 && spent.tv_nsec < before.tv_nsec + 5000000; usleep(100)) {

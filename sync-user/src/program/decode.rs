@@ -62,11 +62,6 @@ impl Decoder {
         self.pid
     }
 
-    pub fn loss(&self, count: u64, since: Nanos, time: Nanos) -> Event {
-        let (span, body) = (Nanos(time.0.saturating_sub(since.0)), ProgramEvent::Loss { count });
-        Event { time, span, pid: self.pid, tid: self.tid, mark: None, body: Body::Program(body) }
-    }
-
     /// Returns whether the ring is intact.
     pub fn drain(
         &mut self,
@@ -245,6 +240,11 @@ impl Decoder {
         // One that has ended is not looked for again.
         Some(*threads.entry(own).or_insert(0)).filter(|tid| *tid != 0)
     }
+}
+
+pub fn loss(pid: u32, count: u64, since: Nanos, time: Nanos) -> Event {
+    let (span, body) = (Nanos(time.0.saturating_sub(since.0)), ProgramEvent::Loss { count });
+    Event { time, span, pid, tid: pid, mark: None, body: Body::Program(body) }
 }
 
 /// A ring numbers its definitions from 1, and starts again when it forgets them.

@@ -6,6 +6,9 @@ use hmtt_protocol::event::{Body, Event, NameId, ProgramEvent, StackFrame, StackI
 use hmtt_protocol::{Nanos, VirtAddr};
 use rustc_hash::FxHashMap;
 
+/// Past this many, stacks or names are forgotten and defined anew, which bounds the daemon's memory.
+const MOST_REMEMBERED: usize = 1 << 18;
+
 pub fn next_stack_id() -> StackId {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     StackId(NEXT.fetch_add(1, Ordering::Relaxed))
@@ -47,6 +50,9 @@ impl Definitions {
         if let Some(stack) = self.stacks.get(frames) {
             return *stack;
         }
+        if self.stacks.len() == MOST_REMEMBERED {
+            self.stacks.clear();
+        }
         let stack = next_stack_id();
         self.stacks.insert(frames.into(), stack);
         let frames = frames.iter().map(|frame| StackFrame {
@@ -62,6 +68,9 @@ impl Definitions {
     pub fn name(&mut self, text: &[u8], events: &mut Vec<Event>) -> NameId {
         if let Some(name) = self.names.get(text) {
             return *name;
+        }
+        if self.names.len() == MOST_REMEMBERED {
+            self.names.clear();
         }
         let name = next_name_id();
         self.names.insert(text.into(), name);

@@ -102,6 +102,8 @@ pub struct Programs {
     definitions: Definitions,
     notices: Vec<String>,
     last_poll: Nanos,
+    /// No request that is still waiting is older.
+    answered_until: Nanos,
 }
 
 impl Programs {
@@ -140,15 +142,21 @@ impl Programs {
             rings: BTreeMap::new(),
             departures: Departures::new()?,
             last_poll: clock.latest(),
+            answered_until: clock.latest(),
             clock,
             definitions: Definitions::default(),
             notices,
         })
     }
 
-    fn answer_requests(&mut self) {
+    fn answer_requests(&mut self, events: &mut Vec<Event>) {
+        let (since, now) = (self.answered_until, self.clock.latest());
+        let is_late = now.0 - since.0 >= u64::from(program::PATIENCE_US) * 1000 / 2;
         for _ in 0..REQUESTS_PER_POLL {
-            let Some((caller, request)) = self.socket.receive() else { return };
+            let Some((caller, request)) = self.socket.receive() else {
+                self.answered_until = now;
+                return;
+            };
             let outcome = match request {
                 Some(Request { version: program::VERSION, wish, pid, ring }) => match wish {
                     Request::RING => self.grant_ring(&caller, pid),
@@ -157,10 +165,17 @@ impl Programs {
                 },
                 _ => Err(io::Error::other("its hmtt-api is newer than this hmtt")),
             };
-            if let Err(cause) = outcome {
-                // If the refusal does not arrive either, the caller gives up by itself.
-                caller.answer(&Grant::default(), None).ok();
-                self.notices.push(format!("process {} is not fully traced: {cause}", caller.pid));
+            let cause = match outcome {
+                Err(cause) if cause.kind() != io::ErrorKind::ConnectionRefused => cause.to_string(),
+                Err(_) if is_late => "it gave up waiting for the daemon".into(),
+                // A caller that has left after a short wait was killed.
+                _ => continue,
+            };
+            // If the refusal does not arrive either, the caller gives up by itself.
+            caller.answer(&Grant::default(), None).ok();
+            self.notices.push(format!("process {} is not fully traced: {cause}", caller.pid));
+            if request.is_none_or(|request| request.wish == Request::RING) {
+                events.push(decode::loss(caller.pid, 1, since, now));
             }
         }
     }
@@ -198,7 +213,7 @@ impl Programs {
             let intact = decoder.drain(ring, &self.clock, &mut self.definitions, events);
             let lost = ring.take_dropped().saturating_add(u64::from(!intact));
             if lost > 0 {
-                events.push(decoder.loss(lost, self.last_poll, self.clock.latest()));
+                events.push(decode::loss(decoder.pid(), lost, self.last_poll, self.clock.latest()));
             }
             if !intact {
                 let pid = decoder.pid();
@@ -228,7 +243,7 @@ impl Source for Programs {
     fn poll(&mut self, now: Nanos, events: &mut Vec<Event>) {
         // Draining first frees the streams of processes that have ended.
         self.drain(now, events);
-        self.answer_requests();
+        self.answer_requests(events);
         self.give_notices(now, events);
     }
 

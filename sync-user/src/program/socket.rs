@@ -7,7 +7,6 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::{mem, ptr, slice};
 
 use hmtt_protocol::program::{DEFAULT_SOCKET, Grant, Request};
-use nix::errno::Errno;
 use nix::sys::socket::{
     self, ControlMessage, ControlMessageOwned, MsgFlags, UnixAddr, UnixCredentials, sockopt,
 };
@@ -88,10 +87,7 @@ impl Caller {
         let socket = UnixDatagram::unbound()?;
         let (parts, flags) = ([IoSlice::new(bytes)], MsgFlags::MSG_DONTWAIT);
         let address = self.address.as_ref();
-        match socket::sendmsg(socket.as_raw_fd(), &parts, rights.as_slice(), flags, address) {
-            // The caller was killed while it waited.
-            Ok(_) | Err(Errno::ECONNREFUSED) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
+        socket::sendmsg(socket.as_raw_fd(), &parts, rights.as_slice(), flags, address)?;
+        Ok(())
     }
 }

@@ -16,6 +16,7 @@ use hmtt_protocol::program::{Kind, MAX_FRAMES, MAX_STACKS, Tag};
 
 use crate::daemon;
 use crate::ring::Ring;
+pub use modules::file_name;
 use walk::{Check, MAX_CHECKS, Walker};
 
 const DEFAULT_DEPTH: usize = 16;

@@ -31,6 +31,20 @@ unsafe extern "C" {
     fn _dl_find_object(address: u64, found: *mut FoundObject) -> c_int;
 }
 
+fn find(address: u64) -> Option<(FoundObject, &'static LinkMap)> {
+    // SAFETY: zeros are valid, and the loader fills in pointers that live as long as the object.
+    unsafe {
+        let mut found: FoundObject = mem::zeroed();
+        (_dl_find_object(address, &mut found) == 0).then_some(())?;
+        found.link_map.as_ref().map(|link_map| (found, link_map))
+    }
+}
+
+/// The loader's own C string for the file that holds `address`. `dladdr` would read all its symbols.
+pub fn file_name(address: usize) -> Option<*const c_char> {
+    find(address as u64).map(|(_, link_map)| link_map.name)
+}
+
 /// The program or a library. It stays loaded while a frame of it is on the stack.
 pub struct Object {
     /// Empty for the program.
@@ -42,12 +56,10 @@ pub struct Object {
 
 impl Object {
     pub fn containing(address: u64) -> Option<Self> {
-        // SAFETY: the loader fills in `found`, and what that points to lives as long as the object.
-        // A library's mapping starts with its ELF header, and the program headers follow in it.
+        let (found, link_map) = find(address)?;
+        // SAFETY: the name is a C string. A library's mapping starts with its ELF header, and the
+        // program headers follow in it.
         unsafe {
-            let mut found: FoundObject = mem::zeroed();
-            (_dl_find_object(address, &mut found) == 0).then_some(())?;
-            let link_map = found.link_map.as_ref()?;
             let name = link_map.name.as_ref().map_or(c"", |name| CStr::from_ptr(name)).to_bytes();
             let (first, count) = if name.is_empty() {
                 (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM))
@@ -81,6 +93,17 @@ impl Object {
         let start = ptr::with_exposed_provenance(address as usize);
         // SAFETY: the segment is loaded and readable.
         Some(unsafe { slice::from_raw_parts(start, (segment.p_memsz - distance) as usize) })
+    }
+
+    /// Whether a `call` ends at `address`. A coroutine's first return address is made up instead,
+    /// and the rule of the code before it would lead out of the stack.
+    pub fn follows_call(&self, address: u64) -> bool {
+        const LONGEST: usize = 7;
+        let code = self.bytes_from(address.wrapping_sub(LONGEST as u64));
+        code.and_then(<[u8]>::first_chunk::<LONGEST>).is_some_and(|code| {
+            let is_indirect = |pair: &[u8]| pair[0] == 0xff && pair[1] >> 3 & 7 == 2;
+            code[LONGEST - 5] == 0xe8 || code.windows(2).any(is_indirect)
+        })
     }
 
     fn path<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {

@@ -141,7 +141,9 @@ impl Walker {
             *known = match Object::containing(call) {
                 Some(object) => Known {
                     frame: address | self.modules.number(&object, call, ring)? << MODULE_SHIFT,
-                    rule: Rule::at(&object, call).unwrap_or_default(),
+                    rule: (object.follows_call(address).then(|| Rule::at(&object, call)))
+                        .flatten()
+                        .unwrap_or_default(),
                 },
                 None => Known { frame: address, rule: Rule::default() },
             };
