@@ -1,14 +1,15 @@
 //! Tells other tools' files apart, and makes a capture of them.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::classic::{self, InPlace, Options};
 use crate::error::At;
-use crate::{CardKind, Error, Manifest, Result, Writer};
+use crate::{CardKind, Error, Manifest, Result, Writer, perf};
 
-/// Makes a capture of a classic trace, with its `.kt` named or beside it. `progress` is told how
-/// many bytes of the trace each step has read. After a failure nothing is left in `output`.
+/// Makes a capture of a classic trace, with its `.kt` named or beside it; or of `perf.data`, with
+/// or without a capture of the same run. `progress` is told how many bytes of a trace each step has
+/// read. After a failure nothing is left in `output`.
 pub fn import(
     files: &[impl AsRef<Path>],
     output: &Path,
@@ -21,14 +22,18 @@ pub fn import(
 
 pub(crate) enum Inputs {
     Classic(classic::Files),
+    Perf(perf::Files),
 }
 
 impl Inputs {
     pub fn sort<'a>(files: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
-        let (mut trace, mut log) = (None, None);
+        let [mut trace, mut log, mut samples, mut capture] = <[Option<PathBuf>; 4]>::default();
         for path in files {
-            path.metadata().at(path)?;
-            let slot = if classic::is_named(path, "trace") {
+            let slot = if path.metadata().at(path)?.is_dir() {
+                &mut capture
+            } else if perf::is_perf_data(path) {
+                &mut samples
+            } else if classic::is_named(path, "trace") {
                 &mut trace
             } else if classic::is_named(path, "kt") {
                 &mut log
@@ -36,21 +41,28 @@ impl Inputs {
                 let problem = "is not a capture directory, a classic X.trace or a perf.data file";
                 return Err(Error::invalid(path, problem));
             };
-            if let Some(first) = slot.replace(path) {
+            if let Some(first) = slot.replace(path.into()) {
                 let problem =
                     format!("is of the same kind as {}; import one at a time", first.display());
                 return Err(Error::invalid(path, problem));
             }
         }
-        match (trace, log) {
-            (Some(trace), None) => Ok(Self::Classic(classic::Files::beside(trace))),
-            (Some(trace), Some(log)) => Ok(Self::Classic(classic::Files {
-                trace: trace.into(),
-                kernel_log: Some(log.into()),
-            })),
-            (None, log) => {
-                let problem = "holds no accesses; name the .trace file that goes with it";
-                Err(Error::invalid(log.unwrap_or(Path::new("")), problem))
+        match (trace, log, samples, capture) {
+            (Some(trace), None, None, None) => Ok(Self::Classic(classic::Files::beside(&trace))),
+            (Some(trace), kernel_log, None, None) => {
+                Ok(Self::Classic(classic::Files { trace, kernel_log }))
+            }
+            (None, None, Some(samples), capture) => {
+                Ok(Self::Perf(perf::Files { samples, capture }))
+            }
+            (None, Some(log), ..) => Err(Error::invalid(
+                &log,
+                "holds no accesses; name the .trace file that goes with it",
+            )),
+            (_, _, samples, capture) => {
+                let problem = "cannot be imported like this: a capture joins only perf.data, \
+                               and a classic trace only its .kt file";
+                Err(Error::invalid(&samples.or(capture).unwrap_or_default(), problem))
             }
         }
     }
@@ -65,6 +77,7 @@ impl Inputs {
         let writer = Writer::create(output, Manifest::new(CardKind::None))?;
         let converted = match self {
             Self::Classic(files) => files.convert(options, may_stay, &writer, progress),
+            Self::Perf(files) => files.convert(&writer).map(|()| None),
         };
         converted.and_then(|in_place| writer.finish().map(|()| in_place)).inspect_err(|_| {
             if let Err(cause) = fs::remove_dir_all(output) {

@@ -11,6 +11,7 @@ mod frame;
 mod import;
 mod index;
 mod manifest;
+mod perf;
 mod reader;
 mod segment;
 mod writer;

@@ -53,6 +53,8 @@ pub(super) struct Owners {
     pages: Option<BTreeSet<(u32, Page)>>,
     tables: FxHashMap<u32, u32>,
     has_huge_pages: bool,
+    /// Some frame has kept an owner that is gone, so from now on a free ends all of a frame's.
+    pub missed_a_free: bool,
     /// With the process that each is about.
     pub events: Vec<(u32, KernelEvent)>,
 }
@@ -100,7 +102,7 @@ impl Owners {
 
     /// The kernel logs whoever is running, which need not be the frame's owner.
     fn free(&mut self, page: Page, frame: u32) {
-        if self.frames.get(&page) == Some(&frame) {
+        if !self.missed_a_free && self.frames.get(&page) == Some(&frame) {
             return self.unmap(page);
         }
         let pages = self.pages.get_or_insert_with(|| {
@@ -110,8 +112,8 @@ impl Owners {
         let from =
             |first| pages.range((frame, first)..(frame + 1, Page::default())).map(|owner| owner.1);
         let mut owners: Vec<Page> = from(first).take_while(|owner| owner.pid == page.pid).collect();
-        if owners.is_empty() {
-            owners.extend(from(Page::default()));
+        if owners.is_empty() || self.missed_a_free {
+            owners = from(Page::default()).collect();
         }
         owners.into_iter().for_each(|owner| self.unmap(owner));
     }

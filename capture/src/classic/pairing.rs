@@ -147,7 +147,9 @@ impl Join {
                     at.entry += 1;
                 }
                 None => {
-                    self.counts.lost_entries += u64::from(!matches!(tag.kind, tag::END | tag::DUMP))
+                    self.counts.lost_entries +=
+                        u64::from(!matches!(tag.kind, tag::END | tag::DUMP));
+                    out.owners.missed_a_free |= tag.kind == tag::PAGE_FREED;
                 }
             }
             (at.tag, breaks) = (at.tag + 1, tag.breaks);

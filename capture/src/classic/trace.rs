@@ -13,7 +13,7 @@ use super::survey::{Finding, Piece, Survey, decode, survey};
 use super::tag::{Place, Tags};
 use super::{Layout, compressed};
 use crate::error::At;
-use crate::{BLOCK_RECORDS, Block, BusEncoder, Damage, Result, Stream, Writer};
+use crate::{BLOCK_RECORDS, Block, BusEncoder, Damage, Error, Result, Stream, Writer};
 
 const CHUNK_BYTES: usize = BLOCK_RECORDS * Packed::SIZE;
 /// Bounds the index of a trace that is all breaks. Further ones count as before their block.
@@ -73,6 +73,9 @@ pub(super) fn read(
         pass.copy(&mut opened.contents, writer)?;
         None
     };
+    if pass.cut_short && pass.bytes == 0 {
+        return Err(Error::invalid(path, "is cut short before its first record"));
+    }
     Ok(Trace { notes: pass.notes(), tags: pass.tags, in_place })
 }
 

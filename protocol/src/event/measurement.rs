@@ -5,6 +5,7 @@ use alloc::string::String;
 use serde::{Deserialize, Serialize};
 
 use super::NameId;
+use crate::{Op, PhysAddr, VirtAddr};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum MeasurementEvent {
@@ -15,4 +16,28 @@ pub enum MeasurementEvent {
     CounterMissing { counter: NameId },
     /// What a RAPL domain used during the event's `span`.
     Energy { domain: String, microjoules: u64 },
+    /// A load or store that `perf mem` sampled, and the capture's next record. `weight` is its
+    /// latency in CPU cycles, or 0 if the hardware gave none.
+    Sample {
+        ip: VirtAddr,
+        vaddr: VirtAddr,
+        paddr: Option<PhysAddr>,
+        op: Op,
+        weight: u64,
+        level: MemoryLevel,
+    },
+}
+
+/// Where a sampled access found its line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum MemoryLevel {
+    Unknown,
+    L1,
+    /// It was on its way for an earlier miss.
+    FillBuffer,
+    L2,
+    L3,
+    /// A fourth level, or another socket's cache.
+    OtherCache,
+    Memory,
 }

@@ -1,0 +1,211 @@
+//! Writes samples as records, with the events that give each its owner.
+
+use hmtt_protocol::event::{
+    Body, Event, KernelEvent, MeasurementEvent, MemoryLevel, Origin, Purpose, Session,
+};
+use hmtt_protocol::{
+    BusRecord, Cycles, Frame, Mark, Nanos, PAGE_SHIFT, PAGE_SIZE, PhysAddr, SpaceId, VirtAddr,
+};
+use linux_perf_data::PerfFile;
+use linux_perf_data::linux_perf_event_reader::EventRecord;
+use rustc_hash::FxHashMap;
+
+use super::join::{Joined, Next};
+use super::sample::Sample;
+use super::tasks::Tasks;
+use crate::{Capture, Result, Writer};
+
+/// Pages whose frame is not known are numbered from here on, far above any machine's memory.
+const STAND_INS: PhysAddr = PhysAddr(1 << 51);
+/// Bounds the loss that a damaged record can claim.
+const MAX_LOSS: u64 = u32::MAX as u64;
+
+#[derive(Default)]
+pub(super) struct Counts {
+    pub samples: u64,
+    pub joined: u64,
+    /// perf reports losses as they happen, and their total again at the end.
+    pub lost_in_all: u64,
+    lost: u64,
+    from_memory: u64,
+    without_frame: u64,
+    without_address: u64,
+}
+
+impl Counts {
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let Self { samples, from_memory, without_frame, without_address, .. } = *self;
+        let notes = [
+            Some(format!(
+                "These are {samples} samples of loads and stores, not a complete trace; \
+                 {from_memory} of them are known to have reached memory."
+            )),
+            (without_frame > 0).then(|| {
+                format!(
+                    "Samples without a physical address: {without_frame}. Their pages have stand-in \
+                     addresses from {STAND_INS} on, which say nothing of rows, banks or caches; \
+                     record with --phys-data, as root."
+                )
+            }),
+            (without_address > 0).then(|| {
+                format!("Records without a data address, which were left out: {without_address}.")
+            }),
+        ];
+        notes.into_iter().flatten()
+    }
+}
+
+pub(super) struct Output<'a> {
+    writer: &'a Writer,
+    tasks: Tasks,
+    joined: Option<Joined<'a>>,
+    /// Written before the first event.
+    session: Option<Session>,
+    origin: u64,
+    now: u64,
+    running: Option<(Option<SpaceId>, u32)>,
+    stand_ins: FxHashMap<(Option<SpaceId>, u64), Frame>,
+    pub counts: Counts,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(writer: &'a Writer, file: &PerfFile, capture: Option<&'a Capture>) -> Self {
+        let [host, kernel] = [file.hostname(), file.os_release()]
+            .map(|text| text.ok().flatten().unwrap_or_default().to_owned());
+        let clock = file.clock_data().ok().flatten();
+        let unix_offset_ns =
+            clock.map_or(0, |c| c.wall_clock_ns.wrapping_sub(c.clockid_time_ns) as i64);
+        let session =
+            Session { host, kernel, unix_offset_ns, tier: "perf".into(), ..Session::default() };
+        let (tasks, origin, now, running, stand_ins, counts) = Default::default();
+        let (joined, session) = (capture.map(Joined::new), Some(session));
+        Self { writer, tasks, joined, session, origin, now, running, stand_ins, counts }
+    }
+
+    pub fn task(&mut self, record: &EventRecord) -> Result<()> {
+        let Some((pid, space)) = self.tasks.note(record) else { return Ok(()) };
+        self.write(pid, pid, Body::Kernel(KernelEvent::ProcessEnd { space }))
+    }
+
+    pub fn lose(&mut self, count: u64) -> Result<()> {
+        self.counts.lost += count.min(MAX_LOSS);
+        self.writer.bus().lose(count.min(MAX_LOSS))
+    }
+
+    /// `None` for a record that could not be read.
+    pub fn sample(&mut self, sample: Option<Sample>) -> Result<()> {
+        let Some(sample) = sample.filter(|sample| sample.vaddr.0 != 0) else {
+            self.counts.without_address += 1;
+            return Ok(());
+        };
+        let Sample { pid, tid, ip, vaddr, op, weight, level, .. } = sample;
+        self.catch_up(sample.time)?;
+        self.advance(sample.time)?;
+
+        let mut before = Vec::new();
+        let followed = self.joined.as_ref().and_then(|joined| joined.space(pid));
+        let is_user = vaddr.0 < 1 << 63;
+        let space =
+            followed.or_else(|| is_user.then(|| self.tasks.introduce(&sample, &mut before)));
+        if self.running.replace((space, tid)) != Some((space, tid)) {
+            before.push(KernelEvent::Switch { cpu: 0, space });
+        }
+        let recorded =
+            self.joined.as_ref().zip(followed).and_then(|(j, space)| j.frame(space, vaddr));
+        let known = sample.paddr.map(PhysAddr::frame).or(recorded);
+        let owner = space.filter(|_| is_user);
+        let frame = known.unwrap_or_else(|| self.stand_in(owner, vaddr));
+        let after = own_page(owner, vaddr, frame, &mut before, recorded == Some(frame));
+
+        let address = PhysAddr(frame.start().0 + vaddr.0 % PAGE_SIZE);
+        let paddr = known.map(|_| address);
+        before.into_iter().try_for_each(|event| self.write(pid, tid, Body::Kernel(event)))?;
+        let event = MeasurementEvent::Sample { ip, vaddr, paddr, op, weight, level };
+        self.write(pid, tid, Body::Measurement(event))?;
+        self.writer.bus().write(&[BusRecord::new(Cycles(self.now), address, op)])?;
+        self.counts.samples += 1;
+        self.counts.joined += u64::from(followed.is_some());
+        self.counts.from_memory += u64::from(level == MemoryLevel::Memory);
+        self.counts.without_frame += u64::from(known.is_none());
+        after.into_iter().try_for_each(|event| self.write(pid, tid, Body::Kernel(event)))
+    }
+
+    pub fn finish(mut self) -> Result<Counts> {
+        self.catch_up(u64::MAX)?;
+        self.lose(self.counts.lost_in_all.saturating_sub(self.counts.lost))?;
+        Ok(self.counts)
+    }
+
+    fn stand_in(&mut self, owner: Option<SpaceId>, vaddr: VirtAddr) -> Frame {
+        let next = Frame(STAND_INS.frame().0 + self.stand_ins.len() as u64);
+        *self.stand_ins.entry((owner, vaddr.0 >> PAGE_SHIFT)).or_insert(next)
+    }
+
+    /// Copies the joined capture's events up to `time`.
+    fn catch_up(&mut self, time: u64) -> Result<()> {
+        while let Some(next) = self.joined.as_mut().and_then(|joined| joined.next(time)) {
+            match next {
+                Next::Lost(count) => self.writer.events().lose(count)?,
+                Next::Event(Event { body: Body::Kernel(KernelEvent::Switch { .. }), .. }) => {}
+                Next::Event(Event {
+                    body: Body::Kernel(KernelEvent::Session(session)), ..
+                }) => {
+                    self.session = self.session.take().map(|_| *session);
+                }
+                Next::Event(event) => {
+                    self.advance(event.time.0)?;
+                    self.running = None;
+                    self.write_placed(event)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves on to `time`. The first call starts the capture's clock.
+    fn advance(&mut self, time: u64) -> Result<()> {
+        if let Some(session) = self.session.take() {
+            self.origin = time;
+            let unix_offset_ns = match session.unix_offset_ns {
+                0 => 0,
+                offset => offset.wrapping_add_unsigned(time),
+            };
+            // Samples take turns on one CPU, so that no other thread is ever a candidate.
+            let session = Session { cpus: 1, window: None, unix_offset_ns, ..session };
+            self.write(0, 0, Body::Kernel(KernelEvent::Session(Box::new(session))))?;
+        }
+        self.now = self.now.max(time.saturating_sub(self.origin));
+        Ok(())
+    }
+
+    fn write(&self, pid: u32, tid: u32, body: Body) -> Result<()> {
+        self.write_placed(Event { time: Nanos(0), span: Nanos(0), pid, tid, mark: None, body })
+    }
+
+    /// Puts the event before the next sample.
+    fn write_placed(&self, event: Event) -> Result<()> {
+        let mark = Some(Mark { stream: 0, sequence: self.counts.samples });
+        self.writer.events().write(&[Event { time: Nanos(self.now), mark, ..event }])
+    }
+}
+
+/// Gives the frame to its owner for one sample, and returns the event that takes it away again.
+fn own_page(
+    owner: Option<SpaceId>,
+    vaddr: VirtAddr,
+    frame: Frame,
+    before: &mut Vec<KernelEvent>,
+    is_mapped: bool,
+) -> Option<KernelEvent> {
+    let (vaddr, paddr, size) = (VirtAddr(vaddr.0 & !(PAGE_SIZE - 1)), frame.start(), PAGE_SIZE);
+    let Some(space) = owner else {
+        let purpose = Purpose::Named("kernel data".into());
+        before.push(KernelEvent::KernelMemory { paddr, size, purpose });
+        return None;
+    };
+    (!is_mapped).then(|| {
+        let origin = Origin::Existing;
+        before.push(KernelEvent::Map { space, vaddr, paddr, size, huge: false, origin });
+        KernelEvent::Unmap { space, vaddr, paddr, size }
+    })
+}

@@ -1,0 +1,9 @@
+//! The stored format and the readers of other formats, through the crate's public interface.
+
+mod classic;
+mod classic_files;
+mod contents;
+mod faults;
+mod perf;
+mod perf_file;
+mod storing;

@@ -1,0 +1,172 @@
+use std::path::{Path, PathBuf};
+
+use hmtt_capture::{Capture, CardKind, Manifest, Writer, import};
+use hmtt_protocol::event::{
+    Birth, Body, Event, KernelEvent, MeasurementEvent, MemoryLevel, Origin,
+};
+use hmtt_protocol::{Nanos, Op, PhysAddr, SpaceId, VirtAddr};
+use tempfile::tempdir;
+
+use crate::contents::Contents;
+use crate::perf_file::*;
+
+fn family(format: u64) -> PerfFile {
+    let mut file = PerfFile::new(format, false);
+    file.exec(10, "parent");
+    file.mmap(10, 0x10_000, 0x8000, "//anon");
+    file.mmap(10, 0x12_000, 0x1000, "/data/table");
+    file.sample(1000, 10, [0x12_048, 0x77_048], L3_LOAD, 225);
+    file.fork(10, 11);
+    file.lost(4);
+    file.sample(1500, 11, [0x13_080, 0x77_080], DRAM_LOAD, 400);
+    file.sample(1600, 11, [0, 0], L3_LOAD, 1);
+    file.sample(1700, 10, [0xffff_8880_0000_1000, 0x1000], STORE, 0);
+    file
+}
+
+#[test]
+fn samples_keep_their_owner_address_weight_and_level() {
+    let folder = tempdir().unwrap();
+    let capture = Capture::open(family(MEM | PHYS_ADDR | CALLCHAIN).save(folder.path())).unwrap();
+    let contents = Contents::of(&capture);
+    let records: Vec<_> =
+        contents.plain_records().iter().map(|r| (r.cycle.0, r.address().0, r.op())).collect();
+    assert_eq!(
+        records,
+        [(0, 0x77_040, Op::Read), (500, 0x77_080, Op::Read), (700, 0x1000, Op::Write)]
+    );
+    assert_eq!(contents.owners(), [Some((10, 0x12_040)), Some((11, 0x13_080)), None]);
+
+    let (mut samples, mut mappings) = (Vec::new(), Vec::new());
+    for event in contents.plain_events() {
+        match event.body {
+            Body::Measurement(MeasurementEvent::Sample { weight, level, .. }) => {
+                samples.push((weight, level))
+            }
+            Body::Kernel(KernelEvent::Mapping { vaddr, size, mapping, .. }) => {
+                mappings.push((event.pid, vaddr.0, size, mapping.name));
+            }
+            _ => {}
+        }
+    }
+    assert_eq!(samples, [(225, MemoryLevel::L3), (400, MemoryLevel::Memory), (0, MemoryLevel::L1)]);
+    assert_eq!(
+        mappings,
+        [(10, 0x12_000, 0x1000, "/data/table".into()), (11, 0x13_000, 0x5000, "[anon]".into())]
+    );
+    let Manifest { card, notes, .. } = capture.manifest();
+    assert!(*card == CardKind::Samples && contents.lost_records == 4);
+    assert!(notes[0].contains("3 samples") && notes[1].contains("left out: 1"), "{notes:?}");
+}
+
+#[test]
+fn samples_without_physical_addresses_keep_their_owners_and_say_so() {
+    let folder = tempdir().unwrap();
+    let capture = Capture::open(family(MEM).save(folder.path())).unwrap();
+    let contents = Contents::of(&capture);
+    assert_eq!(contents.owners(), [Some((10, 0x12_040)), Some((11, 0x13_080)), None]);
+    assert!(contents.plain_records().iter().all(|record| record.address().0 >= 1 << 51));
+    assert!(capture.manifest().notes[1].contains("--phys-data"));
+}
+
+#[test]
+fn another_kind_of_recording_names_the_command_that_would_do() {
+    let folder = tempdir().unwrap();
+    for file in [family(MEM & !ADDR), PerfFile::new(MEM, false)] {
+        let error = Capture::open(file.save(folder.path())).err().unwrap().to_string();
+        assert!(error.contains("perf mem record --phys-data"), "{error}");
+    }
+}
+
+/// Process 10 maps one page at time 900, and another in its place at 2000.
+fn recorded(folder: &Path) -> PathBuf {
+    let (space, vaddr, size) = (SpaceId(1), VirtAddr(0x12_000), 4096);
+    let map = |frame| KernelEvent::Map {
+        space,
+        vaddr,
+        paddr: PhysAddr(frame),
+        size,
+        huge: false,
+        origin: Origin::Fresh,
+    };
+    let events = [
+        (
+            800,
+            KernelEvent::ProcessStart {
+                space,
+                parent: 1,
+                name: "x".into(),
+                cause: Birth::Exec,
+                tracer: false,
+            },
+        ),
+        (900, map(0x5000)),
+        (2000, KernelEvent::Unmap { space, vaddr, paddr: PhysAddr(0x5000), size }),
+        (2000, map(0x6000)),
+    ];
+    let writer = Writer::create(folder.join("recorded"), Manifest::new(CardKind::None)).unwrap();
+    for (time, event) in events {
+        let (time, body) = (Nanos(time), Body::Kernel(event));
+        writer
+            .events()
+            .write(&[Event { time, span: Nanos(0), pid: 10, tid: 10, mark: None, body }])
+            .unwrap();
+    }
+    writer.finish().unwrap();
+    writer.directory().into()
+}
+
+#[test]
+fn a_joined_capture_gives_samples_their_frames() {
+    let folder = tempdir().unwrap();
+    let mut file = PerfFile::new(MEM, true);
+    [(1000, 10), (2100, 10), (2200, 99)]
+        .into_iter()
+        .for_each(|(time, pid)| file.sample(time, pid, [0x12_040, 0], L3_LOAD, 1));
+    let output = folder.path().join("joined");
+    import(
+        &[file.save(folder.path()), recorded(folder.path())],
+        &output,
+        &Default::default(),
+        &|_| (),
+    )
+    .unwrap();
+    let contents = Contents::of(&Capture::open(output).unwrap());
+    let records: Vec<_> =
+        contents.plain_records().iter().map(|r| (r.cycle.0, r.address().0)).collect();
+    assert_eq!(records, [(200, 0x5040), (1300, 0x6040), (1400, 1 << 51 | 0x40)]);
+    assert_eq!(contents.owners(), [10, 10, 99].map(|pid| Some((pid, 0x12_040))));
+}
+
+#[test]
+fn a_join_is_refused_across_clocks_or_runs() {
+    let folder = tempdir().unwrap();
+    let (capture, mut other_run) = (recorded(folder.path()), PerfFile::new(MEM, true));
+    other_run.sample(1000, 99, [0x1000, 0], L3_LOAD, 1);
+    for (file, cause) in [(family(MEM), "-k CLOCK_MONOTONIC"), (other_run, "same run")] {
+        let files = [capture.clone(), file.save(folder.path())];
+        let error = import(&files, &folder.path().join("joined"), &Default::default(), &|_| ())
+            .unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_damaged_file_is_read_in_part_or_refused() {
+    let (folder, mut random) = (tempdir().unwrap(), fastrand::Rng::with_seed(1));
+    let mut opened = 0;
+    for _ in 0..400 {
+        let mut file = family(MEM | PHYS_ADDR | CALLCHAIN);
+        let at = random.usize(8..file.bytes.len());
+        if random.u8(..) < 64 {
+            file.bytes.truncate(at)
+        } else {
+            file.bytes[at] = random.u8(..)
+        }
+        match Capture::open(file.save(folder.path())) {
+            Ok(capture) => opened += Contents::of(&capture).owners().len().min(1),
+            Err(error) => assert!(error.to_string().contains("perf.data: "), "{error}"),
+        }
+    }
+    assert!(opened > 200);
+}

@@ -1,0 +1,92 @@
+//! Makes `perf.data` in its pipe form, from the kernel's `perf_event.h`.
+
+use std::path::{Path, PathBuf};
+
+pub const PHYS_ADDR: u64 = 1 << 19;
+pub const CALLCHAIN: u64 = 1 << 5;
+pub const ADDR: u64 = 1 << 3;
+/// `IP`, `TID`, `TIME`, `ADDR`, `DATA_SRC` and `WEIGHT_STRUCT`.
+pub const MEM: u64 = 0b1111 | 1 << 15 | 1 << 24;
+/// Data sources: a load that hit the third level, a load from DRAM, and a store.
+pub const L3_LOAD: u64 = 0x106_6810_0842;
+pub const DRAM_LOAD: u64 = 0x11a_6810_1042;
+pub const STORE: u64 = 0x144;
+
+pub struct PerfFile {
+    pub bytes: Vec<u8>,
+    format: u64,
+    time: u64,
+}
+
+impl PerfFile {
+    pub fn new(format: u64, is_monotonic: bool) -> Self {
+        let mut file =
+            Self { bytes: [*b"PERFILE2", 16_u64.to_le_bytes()].concat(), format, time: 0 };
+        let (sample_id_all, use_clockid) = (1 << 18, u64::from(is_monotonic) << 25);
+        let mut attributes = [0; 12];
+        attributes[..6].copy_from_slice(&[
+            4 | 96 << 32,
+            0x1cd,
+            1000,
+            format,
+            0,
+            sample_id_all | use_clockid,
+        ]);
+        attributes[11] = 1 << 32;
+        file.record(64, 0, &attributes);
+        file
+    }
+
+    fn record(&mut self, kind: u64, misc: u64, words: &[u64]) {
+        let header = kind | misc << 32 | (8 + 8 * words.len() as u64) << 48;
+        self.bytes.extend([header].iter().chain(words).flat_map(|word| word.to_le_bytes()));
+    }
+
+    fn side_record(&mut self, kind: u64, misc: u64, words: &[u64], text: Option<&str>) {
+        let mut text = text.map_or(Vec::new(), |text| [text.as_bytes(), &[0]].concat());
+        text.resize(text.len().next_multiple_of(8), 0);
+        let text = text.as_chunks().0.iter().map(|&bytes| u64::from_le_bytes(bytes));
+        self.time += 1;
+        let words: Vec<u64> = words.iter().copied().chain(text).chain([0, self.time]).collect();
+        self.record(kind, misc, &words);
+    }
+
+    pub fn exec(&mut self, pid: u64, name: &str) {
+        self.side_record(3, 1 << 13, &[pid | pid << 32], Some(name));
+    }
+
+    pub fn fork(&mut self, parent: u64, child: u64) {
+        let ids = child | parent << 32;
+        self.side_record(7, 0, &[ids, ids, self.time], None);
+    }
+
+    pub fn mmap(&mut self, pid: u64, start: u64, size: u64, name: &str) {
+        self.side_record(10, 2, &[pid | pid << 32, start, size, 0, 0, 0, 0, 3], Some(name));
+    }
+
+    pub fn lost(&mut self, count: u64) {
+        self.side_record(2, 0, &[0, count], None);
+    }
+
+    pub fn sample(
+        &mut self,
+        time: u64,
+        pid: u64,
+        [vaddr, paddr]: [u64; 2],
+        source: u64,
+        weight: u64,
+    ) {
+        self.time = time;
+        let mut words = vec![0x40_1000, pid | pid << 32, time];
+        words.extend((self.format & ADDR != 0).then_some(vaddr));
+        words.extend([2, 0x40_1000, 0x40_2000].iter().filter(|_| self.format & CALLCHAIN != 0));
+        words.extend([weight | 77 << 32, source]);
+        words.extend((self.format & PHYS_ADDR != 0).then_some(paddr));
+        self.record(9, 2, &words);
+    }
+
+    pub fn save(&self, folder: &Path) -> PathBuf {
+        std::fs::write(folder.join("perf.data"), &self.bytes).unwrap();
+        folder.join("perf.data")
+    }
+}
