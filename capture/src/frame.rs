@@ -10,7 +10,9 @@ use crate::BLOCK_RECORDS;
 pub(crate) const BLOCK_MAGIC: [u8; 4] = *b"HMTb";
 pub(crate) const INDEX_MAGIC: [u8; 4] = *b"HMTi";
 /// Bounds what a reader allocates for one block, before or after decompression.
-pub(crate) const MAX_PAYLOAD: usize = 32 << 20;
+pub(crate) const MAX_PAYLOAD: usize = 8 << 20;
+/// Bounds the items and the losses of a stream, so that sums of them cannot overflow.
+pub(crate) const MAX_COUNT: u64 = 1 << 60;
 pub(crate) const HEADER_SIZE: usize = size_of::<Header>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +77,7 @@ impl Header {
         let sound = matches!(header.magic, BLOCK_MAGIC | INDEX_MAGIC)
             && header.length.get() as usize <= MAX_PAYLOAD
             && header.count.get() as usize <= BLOCK_RECORDS
-            && header.first.get().max(header.lost.get()) < 1 << 62
+            && header.first.get().max(header.lost.get()) < MAX_COUNT
             && header.crc.get() == header.checksum();
         sound.then_some(header)
     }

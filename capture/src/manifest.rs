@@ -2,16 +2,19 @@
 
 use std::fs;
 use std::io::{self, Read, Write};
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::At;
+use crate::frame::MAX_COUNT;
 use crate::{Damage, Error, Result};
 
 pub(crate) const VERSION: u64 = 1;
 const NAMES: [&str; 2] = ["manifest.json", "manifest.copy"];
 const MAX_SIZE: u64 = 16 << 20;
+pub(crate) const CYCLE_NS: RangeInclusive<f64> = 1e-3..=1e6;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -97,6 +100,9 @@ impl Stored {
 
     fn replace(&self, directory: &Path, path: &Path) -> io::Result<()> {
         let text = serde_json::to_string_pretty(self)? + "\n";
+        if text.len() as u64 + 64 > MAX_SIZE {
+            return Err(io::Error::other("the command and the notes take more than 16 MiB"));
+        }
         let fields = &text["{".len()..];
         let mut file = tempfile::NamedTempFile::new_in(directory)?;
         file.write_all((first_line(fields.as_bytes()) + fields).as_bytes())?;
@@ -146,6 +152,12 @@ impl Stored {
         if line != first_line(fields).as_bytes() {
             return Err(damaged(&"wrong checksum"));
         }
-        serde_json::from_slice(&text).map_err(|e| damaged(&e))
+        let stored: Self = serde_json::from_slice(&text).map_err(|e| damaged(&e))?;
+        let Manifest { cycle_ns, share_seen, .. } = stored.manifest;
+        let counts = [stored.bus, stored.events].map(|totals| totals.count.max(totals.lost));
+        let is_in_range = CYCLE_NS.contains(&cycle_ns)
+            && (f64::MIN_POSITIVE..=1.0).contains(&share_seen)
+            && counts.iter().all(|&count| count < MAX_COUNT);
+        is_in_range.then_some(stored).ok_or_else(|| damaged(&"a number is out of range"))
     }
 }

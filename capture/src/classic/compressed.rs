@@ -4,6 +4,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use liblzma::stream::{CONCATENATED, Stream};
+
+/// Twice what `xz -9` needs, and what zstd allows itself.
+const XZ_MEMORY: u64 = 128 << 20;
 const EXTENSIONS: [&str; 4] = ["gz", "xz", "zst", "zstd"];
 
 pub(super) fn plain_name(path: &Path) -> PathBuf {
@@ -28,7 +32,8 @@ pub(super) fn open<'a>(path: &Path, progress: &'a (dyn Fn(u64) + Sync)) -> io::R
     let contents: Box<dyn Read + Send> = match file.fill_buf()? {
         [0x1f, 0x8b, 8, ..0x20, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(file))
+            let stream = Stream::new_stream_decoder(XZ_MEMORY, CONCATENATED)?;
+            Box::new(liblzma::bufread::XzDecoder::new_stream(file, stream))
         }
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..0x60, 0x2a, 0x4d, 0x18, ..] => {
             Box::new(zstd::Decoder::with_buffer(file)?)

@@ -9,6 +9,7 @@ use hmtt_protocol::packed::Hole;
 use hmtt_protocol::{PhysAddr, quantity};
 
 use crate::error::At;
+use crate::manifest::CYCLE_NS;
 use crate::{Error, Result};
 
 const KEYS: &str =
@@ -81,7 +82,7 @@ impl Layout {
 pub fn parse_cycle_ns(text: &str) -> Result<f64, String> {
     let length = text.to_lowercase().trim().trim_end_matches("ns").trim_end().parse().ok();
     length
-        .filter(|length| (1e-3..=1e6).contains(length))
+        .filter(|length| CYCLE_NS.contains(length))
         .ok_or_else(|| format!("{text:?} is not a number of nanoseconds, such as 2.5"))
 }
 

@@ -28,7 +28,7 @@ impl EventEncoder {
         postcard::to_io(&fields, &mut plain.payload).map_err(io::Error::other)?;
         if plain.payload.len() - before > MAX_EVENT {
             plain.payload.truncate(before);
-            return Err(io::Error::other("an event is larger than 16 MiB"));
+            return Err(io::Error::other("an event is larger than 4 MiB"));
         }
         plain.start = if plain.count == 0 { *time } else { plain.start.min(*time) };
         plain.end = plain.end.max(*time);

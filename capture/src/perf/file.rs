@@ -1,56 +1,168 @@
-//! Opens `perf.data` in either of its two forms: a file with sections, or what went to a pipe.
+//! Reads `perf.data` in either of its two forms: a file with sections, or what went to a pipe.
+//!
+//! No length in the file is trusted with an allocation. The `linux-perf-data` crate trusts
+//! several, and so is not used.
 
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use linux_perf_data::{PerfFile, PerfFileReader, PerfRecordIter};
+use hmtt_protocol::event::Session;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::error::At;
-use crate::{Error, Result};
+use super::fields::Fields;
+use super::format::{Formats, MAX_EVENTS, MAX_IDS, too_many};
+use super::frames::{Frames, Header, cut_short};
+use super::order::Order;
+use super::record::Record;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 const PIPE_HEADER_SIZE: u64 = 16;
+/// An offset and a size.
+const SECTION_SIZE: u64 = 16;
+/// More than is read of any event's attributes, or of any feature.
+const MAX_PART: u64 = 512;
+
+const ATTRIBUTES: u32 = 64;
+const FINISHED_ROUND: u32 = 68;
+const FEATURE: u32 = 80;
+
+const HOSTNAME: u64 = 3;
+const OS_RELEASE: u64 = 4;
+const CLOCK_DATA: u64 = 29;
 
 pub(crate) fn is_perf_data(path: &Path) -> bool {
     path.is_file() && File::open(path).and_then(|file| words(&file, 0)).is_ok_and(|[m]| m == MAGIC)
 }
 
-pub(super) fn open(path: &Path) -> Result<(PerfFile, PerfRecordIter<BufReader<File>>)> {
-    let file = File::open(path).at(path)?;
-    let [_, header_size] = words(&file, 0).map_err(|cause| damaged(path, &cause))?;
-    let reader = if header_size == PIPE_HEADER_SIZE {
-        PerfFileReader::parse_pipe(BufReader::new(file))
-    } else {
-        check_sections(&file).map_err(|cause| damaged(path, &cause))?;
-        PerfFileReader::parse_file(BufReader::new(file))
-    };
-    let reader = reader.map_err(|cause| damaged(path, &cause))?;
-    Ok((reader.perf_file, reader.record_iter))
+pub(super) struct PerfFile {
+    pub formats: Formats,
+    pub session: Session,
+    /// Why the file's end could not be read.
+    pub damage: Option<io::Error>,
+    frames: Frames,
+    body: Vec<u8>,
+    order: Order,
+    has_ended: bool,
 }
 
-pub(super) fn damaged(path: &Path, cause: &dyn std::fmt::Display) -> Error {
-    Error::invalid(path, format!("is damaged, or perf did not finish it ({cause})"))
+impl PerfFile {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let mut file = File::open(path)?;
+        let mut session = Session { tier: "perf".into(), ..Session::default() };
+        let mut formats = Formats::default();
+        let [start, size] = match words(&file, 8)? {
+            [PIPE_HEADER_SIZE] => [PIPE_HEADER_SIZE, 0],
+            _ => read_sections(&file, &mut formats, &mut session)?,
+        };
+        file.seek(SeekFrom::Start(start))?;
+        // perf fills the size in last, so a file that it did not finish is read to its end.
+        let frames = Frames::new(file.take(if size == 0 { u64::MAX } else { size }))?;
+        let (damage, body, order, has_ended) = Default::default();
+        let mut opened = Self { formats, session, damage, frames, body, order, has_ended };
+        // In a pipe, what the sections would say comes before the first of the kernel's records.
+        while opened.order.is_empty() && !opened.has_ended {
+            opened.read_record();
+        }
+        Ok(opened)
+    }
+
+    /// In order of time.
+    pub fn next(&mut self) -> Option<Record> {
+        loop {
+            match self.order.pop(self.has_ended) {
+                None if !self.has_ended => self.read_record(),
+                record => return record,
+            }
+        }
+    }
+
+    fn read_record(&mut self) {
+        let header = self.frames.next(&mut self.body);
+        let taken = header.and_then(|header| header.map(|header| self.take(header)).transpose());
+        self.has_ended = !matches!(taken, Ok(Some(())));
+        self.damage = taken.err();
+    }
+
+    fn take(&mut self, header: Header) -> io::Result<()> {
+        let mut fields = Fields(&self.body);
+        match header.kind {
+            ATTRIBUTES => {
+                let size = (fields.word().unwrap_or(0) >> 32) as usize;
+                let (attributes, ids) = self.body.split_at(size.min(self.body.len()));
+                self.formats.add(attributes, ids)?;
+            }
+            FEATURE => _ = fields.word().and_then(|id| learn(&mut self.session, id, fields)),
+            FINISHED_ROUND => self.order.end_round(),
+            _ => {
+                if let Some((time, record)) = Record::parse(header, fields, &self.formats) {
+                    self.order.push(time, record, self.body.len());
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
-/// The parser allocates what a section claims before it reads it.
-fn check_sections(file: &File) -> io::Result<()> {
-    let length = file.metadata()?.len();
-    let end = |[offset, size]: [u64; 2]| {
-        let end = offset.checked_add(size).filter(|&end| end <= length);
-        end.ok_or_else(|| io::Error::other("a section lies past its end"))
-    };
-    let [attributes, data, types] = [24, 40, 56].map(|at| words(file, at).and_then(end));
-    let (table, _) = (data?, (attributes?, types?));
-    let features: u32 = words::<4>(file, 72)?.iter().map(|bits| bits.count_ones()).sum();
-    (0..u64::from(features)).try_for_each(|n| words(file, table + 16 * n).and_then(end).map(drop))
+/// Returns the section that holds the records.
+fn read_sections(
+    file: &File,
+    formats: &mut Formats,
+    session: &mut Session,
+) -> io::Result<[u64; 2]> {
+    let [entry_size, entries, entries_size, data, data_size, _, _, features] = words(file, 16)?;
+    let attributes_size = entry_size.checked_sub(SECTION_SIZE);
+    let attributes_size =
+        attributes_size.ok_or_else(|| io::Error::other("its events are empty"))?;
+    if entries_size / entry_size > MAX_EVENTS {
+        return Err(too_many());
+    }
+    let mut all_ids = 0_u64;
+    for number in 0..entries_size / entry_size {
+        let entry = entries.saturating_add(number * entry_size);
+        let ids @ [_, size] = words(file, entry.saturating_add(attributes_size))?;
+        all_ids = all_ids.saturating_add(size / 8);
+        if all_ids > MAX_IDS {
+            return Err(too_many());
+        }
+        formats.add(&part(file, [entry, attributes_size.min(MAX_PART)])?, &part(file, ids)?)?;
+    }
+    // The features only describe the machine, so a file that has lost them is read without.
+    let table = data.saturating_add(data_size);
+    let present = (0..64).filter(|id| data_size > 0 && features >> id & 1 == 1);
+    for (place, id) in (0..).zip(present) {
+        let section = words(file, table.saturating_add(place * SECTION_SIZE));
+        if let Ok(bytes) = section.and_then(|[at, size]| part(file, [at, size.min(MAX_PART)])) {
+            learn(session, id, Fields(&bytes));
+        }
+    }
+    Ok([data, data_size])
+}
+
+fn learn(session: &mut Session, feature: u64, mut fields: Fields) -> Option<()> {
+    match feature {
+        HOSTNAME => session.host = fields.half().map(|_| fields.text())?,
+        OS_RELEASE => session.kernel = fields.half().map(|_| fields.text())?,
+        CLOCK_DATA => {
+            session.unix_offset_ns = fields.word_at(1)?.wrapping_sub(fields.word_at(2)?) as i64;
+        }
+        _ => {}
+    }
+    Some(())
+}
+
+fn part(file: &File, [offset, size]: [u64; 2]) -> io::Result<Vec<u8>> {
+    if offset.saturating_add(size) > file.metadata()?.len() {
+        return Err(cut_short(io::ErrorKind::UnexpectedEof.into()));
+    }
+    let mut bytes = vec![0; size as usize];
+    file.read_exact_at(&mut bytes, offset).map(|()| bytes)
 }
 
 fn words<const N: usize>(file: &File, offset: u64) -> io::Result<[u64; N]> {
     let mut words = [U64::new_zeroed(); N];
-    file.read_exact_at(words.as_mut_bytes(), offset)?;
+    file.read_exact_at(words.as_mut_bytes(), offset).map_err(cut_short)?;
     Ok(words.map(U64::get))
 }

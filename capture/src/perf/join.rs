@@ -2,12 +2,10 @@
 
 use hmtt_protocol::event::{Body, Event, KernelEvent};
 use hmtt_protocol::{Frame, PAGE_SHIFT, SpaceId, VirtAddr};
+use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use crate::{Block, Capture, Reader};
-
-/// No run of pages is longer.
-const MAX_RUN: u64 = 16 << 30;
 
 pub(super) enum Next {
     Event(Event),
@@ -22,7 +20,8 @@ pub(super) struct Joined<'a> {
     /// The rest of a block, last event first.
     events: Vec<Event>,
     spaces: FxHashMap<u32, SpaceId>,
-    frames: FxHashMap<(SpaceId, u64), Frame>,
+    /// For each run of pages, what to add to a page's number to get its frame's.
+    frames: FxHashMap<SpaceId, RangeMap<u64, u64>>,
 }
 
 impl<'a> Joined<'a> {
@@ -47,8 +46,10 @@ impl<'a> Joined<'a> {
     }
 
     fn follow(&mut self, event: &Event) {
-        let pages = |size: u64| 0..size.min(MAX_RUN) >> PAGE_SHIFT;
-        let key = |space, vaddr: VirtAddr, index| (space, (vaddr.0 >> PAGE_SHIFT) + index);
+        let pages = |vaddr: VirtAddr, size: u64| {
+            let first = vaddr.0 >> PAGE_SHIFT;
+            first..first + (size >> PAGE_SHIFT).max(1)
+        };
         match event.body {
             Body::Kernel(KernelEvent::ProcessStart { space, .. }) => {
                 self.spaces.insert(event.pid, space);
@@ -59,11 +60,11 @@ impl<'a> Joined<'a> {
                 self.spaces.remove(&event.pid);
             }
             Body::Kernel(KernelEvent::Map { space, vaddr, paddr, size, .. }) => {
-                let first = paddr.frame().0;
-                self.frames.extend(pages(size).map(|n| (key(space, vaddr, n), Frame(first + n))));
+                let distance = paddr.frame().0.wrapping_sub(vaddr.0 >> PAGE_SHIFT);
+                self.frames.entry(space).or_default().insert(pages(vaddr, size), distance);
             }
             Body::Kernel(KernelEvent::Unmap { space, vaddr, size, .. }) => {
-                pages(size).for_each(|n| _ = self.frames.remove(&key(space, vaddr, n)));
+                self.frames.entry(space).or_default().remove(pages(vaddr, size));
             }
             _ => {}
         }
@@ -74,6 +75,7 @@ impl<'a> Joined<'a> {
     }
 
     pub fn frame(&self, space: SpaceId, vaddr: VirtAddr) -> Option<Frame> {
-        self.frames.get(&(space, vaddr.0 >> PAGE_SHIFT)).copied()
+        let page = vaddr.0 >> PAGE_SHIFT;
+        Some(Frame(page.wrapping_add(*self.frames.get(&space)?.get(&page)?)))
     }
 }

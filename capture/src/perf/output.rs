@@ -6,11 +6,10 @@ use hmtt_protocol::event::{
 use hmtt_protocol::{
     BusRecord, Cycles, Frame, Mark, Nanos, PAGE_SHIFT, PAGE_SIZE, PhysAddr, SpaceId, VirtAddr,
 };
-use linux_perf_data::PerfFile;
-use linux_perf_data::linux_perf_event_reader::EventRecord;
 use rustc_hash::FxHashMap;
 
 use super::join::{Joined, Next};
+use super::record::Record;
 use super::sample::Sample;
 use super::tasks::Tasks;
 use crate::{Capture, Result, Writer};
@@ -24,8 +23,7 @@ const MAX_LOSS: u64 = u32::MAX as u64;
 pub(super) struct Counts {
     pub samples: u64,
     pub joined: u64,
-    /// perf reports losses as they happen, and their total again at the end.
-    pub lost_in_all: u64,
+    lost_in_all: u64,
     lost: u64,
     from_memory: u64,
     without_frame: u64,
@@ -48,7 +46,7 @@ impl Counts {
                 )
             }),
             (without_address > 0).then(|| {
-                format!("Records without a data address, which were left out: {without_address}.")
+                format!("Samples without a data address, which were left out: {without_address}.")
             }),
         ];
         notes.into_iter().flatten()
@@ -57,7 +55,7 @@ impl Counts {
 
 pub(super) struct Output<'a> {
     writer: &'a Writer,
-    tasks: Tasks,
+    pub tasks: Tasks,
     joined: Option<Joined<'a>>,
     /// Written before the first event.
     session: Option<Session>,
@@ -65,39 +63,38 @@ pub(super) struct Output<'a> {
     now: u64,
     running: Option<(Option<SpaceId>, u32)>,
     stand_ins: FxHashMap<(Option<SpaceId>, u64), Frame>,
-    pub counts: Counts,
+    counts: Counts,
 }
 
 impl<'a> Output<'a> {
-    pub fn new(writer: &'a Writer, file: &PerfFile, capture: Option<&'a Capture>) -> Self {
-        let [host, kernel] = [file.hostname(), file.os_release()]
-            .map(|text| text.ok().flatten().unwrap_or_default().to_owned());
-        let clock = file.clock_data().ok().flatten();
-        let unix_offset_ns =
-            clock.map_or(0, |c| c.wall_clock_ns.wrapping_sub(c.clockid_time_ns) as i64);
-        let session =
-            Session { host, kernel, unix_offset_ns, tier: "perf".into(), ..Session::default() };
+    pub fn new(writer: &'a Writer, session: Session, capture: Option<&'a Capture>) -> Self {
         let (tasks, origin, now, running, stand_ins, counts) = Default::default();
         let (joined, session) = (capture.map(Joined::new), Some(session));
         Self { writer, tasks, joined, session, origin, now, running, stand_ins, counts }
     }
 
-    pub fn task(&mut self, record: &EventRecord) -> Result<()> {
-        let Some((pid, space)) = self.tasks.note(record) else { return Ok(()) };
-        self.write(pid, pid, Body::Kernel(KernelEvent::ProcessEnd { space }))
+    pub fn take(&mut self, record: Record) -> Result<()> {
+        match record {
+            Record::Sample(sample) if sample.vaddr.0 != 0 => self.sample(sample)?,
+            Record::Sample(_) => self.counts.without_address += 1,
+            Record::Task(task) => {
+                if let Some((pid, space)) = self.tasks.note(task) {
+                    self.write(pid, pid, Body::Kernel(KernelEvent::ProcessEnd { space }))?;
+                }
+            }
+            Record::Lost(count) => self.lose(count)?,
+            Record::LostInAll(count) => self.counts.lost_in_all += count.min(MAX_LOSS),
+            Record::Unreadable => self.lose(1)?,
+        }
+        Ok(())
     }
 
-    pub fn lose(&mut self, count: u64) -> Result<()> {
+    fn lose(&mut self, count: u64) -> Result<()> {
         self.counts.lost += count.min(MAX_LOSS);
         self.writer.bus().lose(count.min(MAX_LOSS))
     }
 
-    /// `None` for a record that could not be read.
-    pub fn sample(&mut self, sample: Option<Sample>) -> Result<()> {
-        let Some(sample) = sample.filter(|sample| sample.vaddr.0 != 0) else {
-            self.counts.without_address += 1;
-            return Ok(());
-        };
+    fn sample(&mut self, sample: Sample) -> Result<()> {
         let Sample { pid, tid, ip, vaddr, op, weight, level, .. } = sample;
         self.catch_up(sample.time)?;
         self.advance(sample.time)?;
@@ -115,7 +112,7 @@ impl<'a> Output<'a> {
         let known = sample.paddr.map(PhysAddr::frame).or(recorded);
         let owner = space.filter(|_| is_user);
         let frame = known.unwrap_or_else(|| self.stand_in(owner, vaddr));
-        let after = own_page(owner, vaddr, frame, &mut before, recorded == Some(frame));
+        let after = own_page(owner, vaddr, frame, &mut before, recorded);
 
         let address = PhysAddr(frame.start().0 + vaddr.0 % PAGE_SIZE);
         let paddr = known.map(|_| address);
@@ -189,23 +186,27 @@ impl<'a> Output<'a> {
     }
 }
 
-/// Gives the frame to its owner for one sample, and returns the event that takes it away again.
+/// Gives the frame to its owner for one sample, and returns the events that undo that.
+/// `recorded` is the page's frame in the joined capture, which can lag behind the sample.
 fn own_page(
     owner: Option<SpaceId>,
     vaddr: VirtAddr,
     frame: Frame,
     before: &mut Vec<KernelEvent>,
-    is_mapped: bool,
-) -> Option<KernelEvent> {
-    let (vaddr, paddr, size) = (VirtAddr(vaddr.0 & !(PAGE_SIZE - 1)), frame.start(), PAGE_SIZE);
+    recorded: Option<Frame>,
+) -> Vec<KernelEvent> {
+    let (vaddr, size) = (VirtAddr(vaddr.0 & !(PAGE_SIZE - 1)), PAGE_SIZE);
     let Some(space) = owner else {
         let purpose = Purpose::Named("kernel data".into());
-        before.push(KernelEvent::KernelMemory { paddr, size, purpose });
-        return None;
+        before.push(KernelEvent::KernelMemory { paddr: frame.start(), size, purpose });
+        return Vec::new();
     };
-    (!is_mapped).then(|| {
-        let origin = Origin::Existing;
-        before.push(KernelEvent::Map { space, vaddr, paddr, size, huge: false, origin });
-        KernelEvent::Unmap { space, vaddr, paddr, size }
-    })
+    if recorded == Some(frame) {
+        return Vec::new();
+    }
+    let (huge, origin) = (false, Origin::Existing);
+    let map = |to: Frame| KernelEvent::Map { space, vaddr, paddr: to.start(), size, huge, origin };
+    let unmap = |from: Frame| KernelEvent::Unmap { space, vaddr, paddr: from.start(), size };
+    before.extend(recorded.map(unmap).into_iter().chain([map(frame)]));
+    [unmap(frame)].into_iter().chain(recorded.map(map)).collect()
 }

@@ -1,20 +1,23 @@
 //! A `PERF_RECORD_SAMPLE`, in the order that the kernel writes it.
-//!
-//! The parser that frames the records skips weights and data sources, and misplaces the physical
-//! address after `WEIGHT_STRUCT`.
 
 use hmtt_protocol::event::MemoryLevel;
 use hmtt_protocol::{Op, PhysAddr, VirtAddr};
-use linux_perf_data::linux_perf_event_reader::{
-    RawEventRecord, RecordParseInfo, SampleFormat as Has,
-};
+
+use super::fields::Fields;
+use super::format::{Format, has};
 
 const STORE: u64 = 1 << 2;
 const LEVEL_SHIFT: u32 = 5;
 const LEVEL_NUMBER_SHIFT: u32 = 33;
 const MISS: u64 = 1 << 2;
-/// Their sizes depend on flags that the framing parser drops, so what follows them is out of reach.
-pub(super) const UNREADABLE: Has = Has::READ.union(Has::BRANCH_STACK);
+
+/// The bits of `read_format`: words for all counters, words for each, and whether there are several.
+const COUNTER_TIMES: u64 = 0b11;
+const COUNTER_DETAILS: u64 = 0b1_0100;
+const COUNTER_GROUP: u64 = 0b1000;
+/// The bits of `branch_sample_type` that add a word to the stack, and to each branch.
+const BRANCH_INDEX: u64 = 1 << 17;
+const BRANCH_COUNTERS: u64 = 1 << 19;
 
 pub(super) struct Sample {
     pub time: u64,
@@ -30,21 +33,21 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub fn parse(record: &RawEventRecord) -> Option<Self> {
-        let bytes = record.data.as_slice();
-        let mut fields = Fields { rest: &bytes, info: &record.parse_info };
-        fields.word(Has::IDENTIFIER)?;
+    pub fn parse(fields: Fields, format: &Format) -> Option<Self> {
+        let mut parts = Parts { fields, format };
+        parts.word(has::IDENTIFIER)?;
         let [ip, task, time, vaddr] =
-            [Has::IP, Has::TID, Has::TIME, Has::ADDR].map(|f| fields.word(f));
-        for field in [Has::ID, Has::STREAM_ID, Has::CPU, Has::PERIOD] {
-            fields.word(field)?;
+            [has::IP, has::TID, has::TIME, has::ADDR].map(|f| parts.word(f));
+        for field in [has::ID, has::STREAM_ID, has::CPU, has::PERIOD] {
+            parts.word(field)?;
         }
-        fields.skip_variable_parts()?;
-        let weight = fields.word(Has::WEIGHT)? | fields.word(Has::WEIGHT_STRUCT)? & 0xffff_ffff;
-        let source = fields.word(Has::DATA_SRC)?;
-        fields.word(Has::TRANSACTION)?;
-        fields.skip_registers(Has::REGS_INTR, fields.info.intr_regs_count)?;
-        let paddr = fields.word(Has::PHYS_ADDR)?;
+        parts.skip_counters()?;
+        parts.skip_stacks()?;
+        let weight = parts.word(has::WEIGHT)? | parts.word(has::WEIGHT_STRUCT)? & 0xffff_ffff;
+        let source = parts.word(has::DATA_SRC)?;
+        parts.word(has::TRANSACTION)?;
+        parts.skip_registers(has::REGS_INTR, format.interrupt_registers)?;
+        let paddr = parts.word(has::PHYS_ADDR)?;
         Some(Self {
             time: time?,
             pid: task? as u32,
@@ -59,45 +62,53 @@ impl Sample {
     }
 }
 
-struct Fields<'a> {
-    rest: &'a [u8],
-    info: &'a RecordParseInfo,
+struct Parts<'a> {
+    fields: Fields<'a>,
+    format: &'a Format,
 }
 
-impl Fields<'_> {
+impl Parts<'_> {
+    fn has(&self, field: u64) -> bool {
+        self.format.sample & field != 0
+    }
+
     /// 0 for a field that the samples do not have.
-    fn word(&mut self, field: Has) -> Option<u64> {
-        if self.info.sample_format.contains(field) {
-            self.take().map(u64::from_le_bytes)
-        } else {
-            Some(0)
+    fn word(&mut self, field: u64) -> Option<u64> {
+        if self.has(field) { self.fields.word() } else { Some(0) }
+    }
+
+    fn skip_counters(&mut self) -> Option<()> {
+        if !self.has(has::READ) {
+            return Some(());
         }
+        let words = |bits: u64| u64::from((self.format.counters & bits).count_ones());
+        let count = if words(COUNTER_GROUP) > 0 { self.fields.word()? } else { 1 };
+        self.fields.skip(words(COUNTER_TIMES), 8)?;
+        self.fields.skip(count, 8 * (1 + words(COUNTER_DETAILS)))
     }
 
-    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.rest.split_off(..N)?.try_into().ok()
-    }
-
-    fn skip(&mut self, count: u64, size: u64) -> Option<()> {
-        self.rest.split_off(..count.checked_mul(size)? as usize).map(drop)
-    }
-
-    fn skip_variable_parts(&mut self) -> Option<()> {
-        let callers = self.word(Has::CALLCHAIN)?;
-        self.skip(callers, 8)?;
-        if self.info.sample_format.contains(Has::RAW) {
-            let size = u32::from_le_bytes(self.take()?);
-            self.skip(size.into(), 1)?;
+    fn skip_stacks(&mut self) -> Option<()> {
+        let callers = self.word(has::CALLCHAIN)?;
+        self.fields.skip(callers, 8)?;
+        if self.has(has::RAW) {
+            let size = self.fields.half()?;
+            self.fields.skip(size.into(), 1)?;
         }
-        self.skip_registers(Has::REGS_USER, self.info.user_regs_count)?;
-        let stack = self.word(Has::STACK_USER)?;
-        self.skip(stack, 1)?;
-        self.skip((stack > 0).into(), 8)
+        if self.has(has::BRANCH_STACK) {
+            let words = |bit: u64| u64::from(self.format.branches & bit != 0);
+            let branches = self.fields.word()?;
+            self.fields.skip(words(BRANCH_INDEX), 8)?;
+            self.fields.skip(branches, 8 * (3 + words(BRANCH_COUNTERS)))?;
+        }
+        self.skip_registers(has::REGS_USER, self.format.user_registers)?;
+        let stack = self.word(has::STACK_USER)?;
+        self.fields.skip(stack, 1)?;
+        self.fields.skip((stack > 0).into(), 8)
     }
 
-    fn skip_registers(&mut self, field: Has, count: u8) -> Option<()> {
+    fn skip_registers(&mut self, field: u64, count: u32) -> Option<()> {
         let abi = self.word(field)?;
-        self.skip(if abi == 0 { 0 } else { count.into() }, 8)
+        self.fields.skip(if abi == 0 { 0 } else { count.into() }, 8)
     }
 }
 

@@ -1,53 +1,36 @@
 //! Processes as perf's own records describe them. Only what a sample touches becomes an event.
 
-use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use hmtt_protocol::event::{Birth, KernelEvent, Mapping};
 use hmtt_protocol::{SpaceId, VirtAddr};
-use linux_perf_data::linux_perf_event_reader::{EventRecord, RawData};
-use rustc_hash::FxHashMap;
+use rangemap::RangeMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::record::Task;
 use super::sample::Sample;
 
 /// Above any that a joined capture has.
 const FIRST_SPACE: u32 = 1 << 31;
-const PROT_WRITE: u32 = 2;
-const PROT_EXEC: u32 = 4;
-const MAP_SHARED: u32 = 1;
+/// Of all live processes together. Each fork copies its parent's, so a small file can ask for many.
+pub(super) const MAX_AREAS: usize = 1 << 21;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 struct Area {
-    end: u64,
-    mapping: Mapping,
-    /// The last space that was told of it.
-    told: Option<SpaceId>,
+    number: u64,
+    /// Where it began, before others took parts of it.
+    start: u64,
+    mapping: Rc<Mapping>,
 }
 
 #[derive(Default)]
 struct Process {
     space: Option<SpaceId>,
     parent: u32,
-    areas: BTreeMap<u64, Area>,
-}
-
-impl Process {
-    fn map(&mut self, start: u64, length: u64, mapping: Mapping) {
-        let Some(end) = start.checked_add(length).filter(|&end| end > start) else { return };
-        while let Some((&from, area)) =
-            self.areas.range(..end).next_back().filter(|a| a.1.end > start)
-        {
-            let mut area = area.clone();
-            self.areas.remove(&from);
-            if from < start {
-                self.areas.insert(from, Area { end: start, ..area.clone() });
-            }
-            if area.end > end {
-                area.mapping.file_offset = area.mapping.file_offset.wrapping_add(end - from);
-                self.areas.insert(end, area);
-            }
-        }
-        self.areas.insert(start, Area { end, mapping, told: None });
-    }
+    further_threads: u32,
+    areas: RangeMap<u64, Area>,
+    /// The parts of areas that have become events, by number and start.
+    told: FxHashSet<(u64, u64)>,
 }
 
 #[derive(Default)]
@@ -56,48 +39,64 @@ pub(super) struct Tasks {
     /// By thread, with the last space that was told of it.
     names: FxHashMap<u32, (String, Option<SpaceId>)>,
     spaces: u32,
+    areas_made: u64,
+    pub areas: usize,
 }
 
 impl Tasks {
     /// Returns the process id and the space of a process that has been replaced.
-    pub fn note(&mut self, record: &EventRecord) -> Option<(u32, SpaceId)> {
-        let (pid, new) = match record {
-            EventRecord::Comm(comm) => {
-                self.names.insert(comm.tid as u32, (text(comm.name), None));
-                let parent = self.process(comm.pid).parent;
-                (comm.pid, comm.is_execve.then(|| Process { parent, ..Process::default() })?)
+    pub fn note(&mut self, task: Task) -> Option<(u32, SpaceId)> {
+        let (pid, new) = match task {
+            Task::Name { pid, tid, name, is_exec } => {
+                self.names.insert(tid, (name, None));
+                let parent = self.process(pid).parent;
+                (pid, is_exec.then(|| Process { parent, ..Process::default() })?)
             }
-            EventRecord::Fork(fork) => {
-                if let Some((name, _)) = self.names.get(&(fork.ptid as u32)) {
-                    self.names.insert(fork.tid as u32, (name.clone(), None));
+            Task::Fork { pid, parent, tid, parent_tid } => {
+                if let Some((name, _)) = self.names.get(&parent_tid) {
+                    self.names.insert(tid, (name.clone(), None));
                 }
-                let areas =
-                    (fork.pid != fork.ppid).then(|| self.process(fork.ppid).areas.clone())?;
-                (fork.pid, Process { space: None, parent: fork.ppid as u32, areas })
+                let from = self.process(parent);
+                if pid == parent {
+                    from.further_threads = from.further_threads.saturating_add(1);
+                    return None;
+                }
+                (pid, Process { parent, areas: from.areas.clone(), ..Process::default() })
             }
-            EventRecord::Mmap(map) => {
-                let mapping =
-                    Mapping { executable: map.is_executable, ..mapping(map.path, map.page_offset) };
-                self.process(map.pid).map(map.address, map.length, mapping);
+            Task::Exit { pid } => {
+                self.end_thread(pid);
                 return None;
             }
-            EventRecord::Mmap2(map) => {
-                let mapping = Mapping {
-                    writable: map.protection & PROT_WRITE != 0,
-                    executable: map.protection & PROT_EXEC != 0,
-                    shared: map.flags & MAP_SHARED != 0,
-                    ..mapping(map.path, map.page_offset)
-                };
-                self.process(map.pid).map(map.address, map.length, mapping);
+            Task::Map { addresses, .. } if addresses.is_empty() => return None,
+            Task::Map { pid, addresses, mapping } => {
+                self.areas_made += 1;
+                let (number, start) = (self.areas_made, addresses.start);
+                let areas = &mut self.processes.entry(pid).or_default().areas;
+                self.areas -= areas.len();
+                areas.insert(addresses, Area { number, start, mapping: mapping.into() });
+                self.areas += areas.len();
                 return None;
             }
-            _ => return None,
         };
-        Some((pid as u32, std::mem::replace(self.process(pid), new).space?))
+        self.areas += new.areas.len();
+        let old = std::mem::replace(self.process(pid), new);
+        self.areas -= old.areas.len();
+        Some((pid, old.space?))
     }
 
-    fn process(&mut self, pid: i32) -> &mut Process {
-        self.processes.entry(pid as u32).or_default()
+    /// The process keeps its space, because samples of its last moments come later.
+    fn end_thread(&mut self, pid: u32) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        if process.further_threads > 0 {
+            process.further_threads -= 1;
+        } else {
+            self.areas -= std::mem::take(&mut process.areas).len();
+            process.told = FxHashSet::default();
+        }
+    }
+
+    fn process(&mut self, pid: u32) -> &mut Process {
+        self.processes.entry(pid).or_default()
     }
 
     /// Appends what has not been said yet of the sample's process, thread and mapping.
@@ -118,22 +117,14 @@ impl Tasks {
         {
             events.push(KernelEvent::Name { space, name: name.clone() });
         }
-        if let Some((&start, area)) = process.areas.range_mut(..=sample.vaddr.0).next_back()
-            && sample.vaddr.0 < area.end
-            && area.told.replace(space) != Some(space)
+        if let Some((part, area)) = process.areas.get_key_value(&sample.vaddr.0)
+            && process.told.insert((area.number, part.start))
         {
-            let (size, mapping) = (area.end - start, Box::new(area.mapping.clone()));
-            events.push(KernelEvent::Mapping { space, vaddr: VirtAddr(start), size, mapping });
+            let mut mapping = Box::new(Mapping::clone(&area.mapping));
+            mapping.file_offset = mapping.file_offset.wrapping_add(part.start - area.start);
+            let (vaddr, size) = (VirtAddr(part.start), part.end - part.start);
+            events.push(KernelEvent::Mapping { space, vaddr, size, mapping });
         }
         space
     }
-}
-
-fn mapping(path: RawData, file_offset: u64) -> Mapping {
-    let name = Some(text(path)).filter(|name| name != "//anon").unwrap_or_else(|| "[anon]".into());
-    Mapping { name, file_offset, ..Mapping::default() }
-}
-
-fn text(bytes: RawData) -> String {
-    String::from_utf8_lossy(&bytes.as_slice()).into_owned()
 }

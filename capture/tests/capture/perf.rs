@@ -170,3 +170,24 @@ fn a_damaged_file_is_read_in_part_or_refused() {
     }
     assert!(opened > 200);
 }
+
+#[test]
+fn a_sample_on_another_frame_than_the_joined_capture_has_borrows_the_page() {
+    let (folder, mut file) = (tempdir().unwrap(), PerfFile::new(MEM | PHYS_ADDR, true));
+    file.sample(1000, 10, [0x12_040, 0x9040], L3_LOAD, 1);
+    file.sample(1100, 10, [0x12_080, 0x5080], L3_LOAD, 1);
+    let (files, output) =
+        ([file.save(folder.path()), recorded(folder.path())], folder.path().join("joined"));
+    import(&files, &output, &Default::default(), &|_| ()).unwrap();
+    let contents = Contents::of(&Capture::open(output).unwrap());
+    assert_eq!(contents.owners(), [Some((10, 0x12_040)), Some((10, 0x12_080))]);
+}
+
+#[test]
+fn a_file_that_perf_did_not_finish_keeps_its_whole_samples() {
+    let (folder, mut file) = (tempdir().unwrap(), family(MEM));
+    file.bytes.truncate(file.bytes.len() - 5);
+    let capture = Capture::open(file.save(folder.path())).unwrap();
+    assert_eq!(Contents::of(&capture).records.len(), 2);
+    assert!(capture.manifest().notes.last().unwrap().contains("cut short"));
+}

@@ -1,13 +1,18 @@
 use std::path::Path;
+use std::process::Command;
 
 use hmtt_capture::classic::{Layout, Writer};
+use hmtt_protocol::event::{Body, Event, MeasurementEvent};
 use hmtt_protocol::{PhysAddr, VirtAddr};
 
 use super::rig::{Stored, records};
-use crate::support::{Case, cases, fails, hmtt, succeeds};
+use crate::support::{Case, Need, cases, fails, hmtt, succeeds};
 
 pub fn cases() -> Vec<Case> {
-    cases![a_classic_trace_is_imported_once_its_layout_is_named]
+    cases![
+        a_classic_trace_is_imported_once_its_layout_is_named,
+        samples_are_those_that_perf_script_lists: [Need::Custom(perf_samples_faults)],
+    ]
 }
 
 fn a_classic_trace_is_imported_once_its_layout_is_named(folder: &Path) {
@@ -27,4 +32,52 @@ fn a_classic_trace_is_imported_once_its_layout_is_named(folder: &Path) {
     assert!(fails(&mut import(&arguments)).contains("exists"));
     let stored = Stored::read(&folder.join("capture"));
     assert!(stored.records == records(0..500) && stored.capture.manifest().cycle_ns == 1.25);
+}
+
+/// Page faults are sampled as loads are, and need no hardware.
+const RECORD: &str = "perf record --no-buildid --no-bpf-event -c 1 -d --phys-data";
+
+fn shell(folder: &Path, script: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.current_dir(folder).args(["-c", script]);
+    command
+}
+
+fn perf_samples_faults() -> Option<String> {
+    let script = format!("{RECORD} -e minor-faults -o - -- true");
+    let works = shell("/".as_ref(), &script).output().is_ok_and(|out| out.status.success());
+    (!works).then(|| "needs perf, and the right to see physical addresses".into())
+}
+
+fn samples_are_those_that_perf_script_lists(folder: &Path) {
+    let forms = [
+        "-e minor-faults -o data",
+        "-e minor-faults -g -z -o data",
+        "-e minor-faults --sample-cpu -W --user-regs=ip,sp --intr-regs=ax -o - >data",
+        "-e minor-faults,page-faults --call-graph dwarf,64 -z -o - >data",
+        "-e '{minor-faults,major-faults}:S' --no-inherit -o data",
+    ];
+    for (number, form) in forms.into_iter().enumerate() {
+        let folder = &folder.join(number.to_string());
+        std::fs::create_dir(folder).unwrap();
+        succeeds(&mut shell(folder, &format!("{RECORD} {form} -- sh -c 'seq 30000 | sort >out'")));
+        let listed = succeeds(&mut shell(folder, "perf script -i data -F tid,addr,phys_addr"));
+        let mut expected: Vec<Vec<&str>> =
+            listed.lines().map(|line| line.split_whitespace().collect()).collect();
+
+        succeeds(hmtt().current_dir(folder).args(["import", "data", "-o", "capture"]));
+        let sample = |event: &Event| match event.body {
+            Body::Measurement(MeasurementEvent::Sample { vaddr, paddr, .. }) => {
+                let paddr = paddr.unwrap_or_default();
+                Some([event.tid.to_string(), format!("{:x}", vaddr.0), format!("{:x}", paddr.0)])
+            }
+            _ => None,
+        };
+        let events = Stored::read(&folder.join("capture")).events;
+        let mut found: Vec<_> = events.iter().filter_map(sample).collect();
+        found.sort();
+        expected.sort();
+        assert!(found.len() > 50, "{form}");
+        assert_eq!(found.iter().map(|sample| &sample[..]).collect::<Vec<_>>(), expected, "{form}");
+    }
 }
