@@ -8,8 +8,8 @@ use hmtt_protocol::event::{Body, ProgramEvent};
 use hmtt_protocol::{BusRecord, Cycles, Op, PhysAddr, VirtAddr};
 use tempfile::tempdir;
 
-use crate::classic_files::{DDR3_TAGS, DDR4_TAGS, Files, Variant};
-use crate::contents::{Contents, Owner};
+use crate::classic_files::{DDR3_TAGS, DDR4_TAGS, Files, Owner, Variant};
+use crate::contents::Contents;
 
 const VARIANTS: [Variant; 2] = [Variant::A, Variant::B];
 

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use hmtt_protocol::{BusRecord, Cycles, Op, PhysAddr};
 
-use crate::contents::Owner;
+/// A process id and a virtual address.
+pub type Owner = Option<(u32, u64)>;
 
 pub const DDR3_TAGS: u64 = 0x6_4c00_0000;
 pub const DDR4_TAGS: u64 = 0xb_4c00_0000;

@@ -5,8 +5,7 @@ use hmtt_protocol::event::{Body, Event, KernelEvent};
 use hmtt_protocol::{BusRecord, PAGE_SIZE};
 use rustc_hash::FxHashMap;
 
-/// A process id and a virtual address.
-pub type Owner = Option<(u32, u64)>;
+use crate::classic_files::Owner;
 
 #[derive(Default)]
 pub struct Contents {

@@ -10,20 +10,6 @@ use tempfile::tempdir;
 use crate::contents::Contents;
 use crate::perf_file::*;
 
-fn family(format: u64) -> PerfFile {
-    let mut file = PerfFile::new(format, false);
-    file.exec(10, "parent");
-    file.mmap(10, 0x10_000, 0x8000, "//anon");
-    file.mmap(10, 0x12_000, 0x1000, "/data/table");
-    file.sample(1000, 10, [0x12_048, 0x77_048], L3_LOAD, 225);
-    file.fork(10, 11);
-    file.lost(4);
-    file.sample(1500, 11, [0x13_080, 0x77_080], DRAM_LOAD, 400);
-    file.sample(1600, 11, [0, 0], L3_LOAD, 1);
-    file.sample(1700, 10, [0xffff_8880_0000_1000, 0x1000], STORE, 0);
-    file
-}
-
 #[test]
 fn samples_keep_their_owner_address_weight_and_level() {
     let folder = tempdir().unwrap();
@@ -190,4 +176,15 @@ fn a_file_that_perf_did_not_finish_keeps_its_whole_samples() {
     let capture = Capture::open(file.save(folder.path())).unwrap();
     assert_eq!(Contents::of(&capture).records.len(), 2);
     assert!(capture.manifest().notes.last().unwrap().contains("cut short"));
+}
+
+#[test]
+fn a_file_with_sections_and_a_compressed_one_read_like_the_pipe() {
+    let (folder, mut file) = (tempdir().unwrap(), family(MEM | PHYS_ADDR));
+    let forms = [file.bytes.clone(), file.with_sections(), file.compressed(7), file.compressed(999)];
+    let read = forms.map(|bytes| {
+        file.bytes = bytes;
+        Contents::of(&Capture::open(file.save(folder.path())).unwrap()).plain_events()
+    });
+    assert!(read.iter().all(|events| *events == read[0]));
 }

@@ -18,6 +18,21 @@ pub struct PerfFile {
     time: u64,
 }
 
+/// A process and its child, with a loss and samples of each kind.
+pub fn family(format: u64) -> PerfFile {
+    let mut file = PerfFile::new(format, false);
+    file.exec(10, "parent");
+    file.mmap(10, 0x10_000, 0x8000, "//anon");
+    file.mmap(10, 0x12_000, 0x1000, "/data/table");
+    file.sample(1000, 10, [0x12_048, 0x77_048], L3_LOAD, 225);
+    file.fork(10, 11);
+    file.lost(4);
+    file.sample(1500, 11, [0x13_080, 0x77_080], DRAM_LOAD, 400);
+    file.sample(1600, 11, [0, 0], L3_LOAD, 1);
+    file.sample(1700, 10, [0xffff_8880_0000_1000, 0x1000], STORE, 0);
+    file
+}
+
 impl PerfFile {
     pub fn new(format: u64, is_monotonic: bool) -> Self {
         let mut file =
@@ -83,6 +98,23 @@ impl PerfFile {
         words.extend([weight | 77 << 32, source]);
         words.extend((self.format & PHYS_ADDR != 0).then_some(paddr));
         self.record(9, 2, &words);
+    }
+
+    /// The same as a file with sections: one event without ids, the records, and no features.
+    pub fn with_sections(&self) -> Vec<u8> {
+        let (attributes, records) = self.bytes[24..].split_at(96);
+        let sections = [104, 112, 104, 112, 216, records.len() as u64, 0, 0, 0, 0, 0, 0];
+        [b"PERFILE2", sections.map(u64::to_le_bytes).as_flattened(), attributes, &[0; 16], records].concat()
+    }
+
+    /// The same with its records in one zstd stream, which is cut into pieces of `size` bytes.
+    pub fn compressed(&self, size: usize) -> Vec<u8> {
+        let (header, records) = self.bytes.split_at(120);
+        let mut bytes = header.to_vec();
+        for piece in zstd::encode_all(records, 1).unwrap().chunks(size) {
+            bytes.extend((81 | (8 + piece.len() as u64) << 48).to_le_bytes().iter().chain(piece));
+        }
+        bytes
     }
 
     pub fn save(&self, folder: &Path) -> PathBuf {

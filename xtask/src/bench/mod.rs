@@ -26,6 +26,7 @@ benchmarks! {
     record,
     soak,
     heap_uprobes,
+    receiver,
     virtual_card,
 }
 
