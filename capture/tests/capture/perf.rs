@@ -181,7 +181,8 @@ fn a_file_that_perf_did_not_finish_keeps_its_whole_samples() {
 #[test]
 fn a_file_with_sections_and_a_compressed_one_read_like_the_pipe() {
     let (folder, mut file) = (tempdir().unwrap(), family(MEM | PHYS_ADDR));
-    let forms = [file.bytes.clone(), file.with_sections(), file.compressed(7), file.compressed(999)];
+    let forms =
+        [file.bytes.clone(), file.with_sections(), file.compressed(7), file.compressed(999)];
     let read = forms.map(|bytes| {
         file.bytes = bytes;
         Contents::of(&Capture::open(file.save(folder.path())).unwrap()).plain_events()

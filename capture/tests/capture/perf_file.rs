@@ -104,7 +104,8 @@ impl PerfFile {
     pub fn with_sections(&self) -> Vec<u8> {
         let (attributes, records) = self.bytes[24..].split_at(96);
         let sections = [104, 112, 104, 112, 216, records.len() as u64, 0, 0, 0, 0, 0, 0];
-        [b"PERFILE2", sections.map(u64::to_le_bytes).as_flattened(), attributes, &[0; 16], records].concat()
+        [b"PERFILE2", sections.map(u64::to_le_bytes).as_flattened(), attributes, &[0; 16], records]
+            .concat()
     }
 
     /// The same with its records in one zstd stream, which is cut into pieces of `size` bytes.
