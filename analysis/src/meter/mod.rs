@@ -16,6 +16,7 @@ const LARGEST_FILE: u64 = 256 << 20;
 const PREAMBLE_LINES: usize = 100;
 /// A time in seconds beyond this (the year 2001) is since 1970, not since the log began.
 const UNIX_TIME: f64 = 1e9;
+const DAY: f64 = 86_400.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Log {
@@ -52,9 +53,14 @@ impl Log {
             if record.iter().skip(columns.width).any(|cell| !cell.is_empty()) {
                 return Err(at_line("more cells than the header has; is a comma unquoted?".into()));
             }
-            let time =
+            let mut time =
                 values::time(cell(&columns.time), &columns.time, decimal).map_err(at_line)?;
             zoned &= time.zoned;
+            if time.of_day
+                && let Some(last) = samples.last()
+            {
+                time.seconds += ((last.0 - time.seconds) / DAY).round() * DAY;
+            }
             let readings = columns.readings.iter().map(|column| decimal.read(cell(column), column));
             match readings.product::<Result<Option<f64>, String>>().map_err(at_line)? {
                 Some(reading) => samples.push((time.seconds, reading)),

@@ -17,6 +17,8 @@ pub(super) struct Time {
     pub seconds: f64,
     /// False for a date or a time of day that names no time zone.
     pub zoned: bool,
+    /// Without a date, so that it returns to zero at midnight.
+    pub of_day: bool,
 }
 
 impl Decimal {
@@ -99,7 +101,7 @@ pub(super) fn time(cell: &str, column: &Column, decimal: Decimal) -> Result<Time
     while column.scale.is_none() && seconds > 1000.0 * UNIX_TIME {
         seconds /= 1000.0;
     }
-    Ok(Time { seconds, zoned: true })
+    Ok(Time { seconds, zoned: true, of_day: false })
 }
 
 fn stamp(cell: &str) -> Option<Time> {
@@ -107,13 +109,13 @@ fn stamp(cell: &str) -> Option<Time> {
     let seconds = |time: NaiveDateTime| time.and_utc().timestamp_micros() as f64 / 1e6;
     for date in ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y"] {
         if let Ok(time) = DateTime::parse_from_str(&text, &format!("{date} %H:%M:%S%.f %#z")) {
-            return Some(Time { seconds: seconds(time.naive_utc()), zoned: true });
+            return Some(Time { seconds: seconds(time.naive_utc()), zoned: true, of_day: false });
         }
         if let Ok(time) = NaiveDateTime::parse_from_str(&text, &format!("{date} %H:%M:%S%.f")) {
-            return Some(Time { seconds: seconds(time), zoned: false });
+            return Some(Time { seconds: seconds(time), zoned: false, of_day: false });
         }
     }
     let time = NaiveTime::parse_from_str(&text, "%H:%M:%S%.f").ok()?;
     let seconds = f64::from(time.num_seconds_from_midnight()) + f64::from(time.nanosecond()) / 1e9;
-    Some(Time { seconds, zoned: false })
+    Some(Time { seconds, zoned: false, of_day: true })
 }
