@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use hmtt_annotate::{Filter, Trace};
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}: {reason}", path.display())]
@@ -11,4 +13,12 @@ pub enum Error {
     Lacks { place: &'static str, what: &'static str, remedy: &'static str },
     #[error(transparent)]
     Trace(#[from] hmtt_annotate::Error),
+}
+
+impl Error {
+    pub(crate) fn lacks(trace: &Trace, what: &'static str, remedy: &'static str) -> Self {
+        let whole = *trace.filter() == Filter::default();
+        let place = if whole { "the capture" } else { "what the filters select" };
+        Self::Lacks { place, what, remedy }
+    }
 }

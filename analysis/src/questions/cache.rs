@@ -64,7 +64,8 @@ impl Options {
         };
         let known = self.llc.or(model.map(|cache| cache.size));
         let size = known.unwrap_or(DEFAULT_SIZE);
-        let ways = self.ways.or(model.map(|cache| cache.ways.max(1).into())).unwrap_or(DEFAULT_WAYS);
+        let ways =
+            self.ways.or(model.map(|cache| cache.ways.max(1).into())).unwrap_or(DEFAULT_WAYS);
         let sets = size / LINE_SIZE / ways;
         if !(1..=MOST_SETS).contains(&sets) {
             return Err(Error::Option(format!(
@@ -194,7 +195,9 @@ impl Cache {
         let best = self.saved[DOUBLINGS - 1][0];
         let enough = sizes().find(|(_, saved)| saved[0] * 10 >= best * 9);
         findings.say(match enough.filter(|_| best * 20 > self.sampled) {
-            Some((size, saved)) => format!("A cache of {size} would save {} of them.", share(saved[0])),
+            Some((size, saved)) => {
+                format!("A cache of {size} would save {} of them.", share(saved[0]))
+            }
             None => "Even 64 times the cache would save under 5% of them.".into(),
         });
         let rows = sizes().map(|(size, [saved, certain])| {
@@ -233,7 +236,8 @@ impl Cache {
         let mean = misses as f64 / self.sets.len() as f64;
         let mut sets: Vec<(u32, &Set)> = (0..).zip(&self.sets).filter(|s| s.1.misses > 0).collect();
         sets.sort_by_key(|(_, set)| Reverse(set.misses));
-        if let Some((index, set)) = sets.first().filter(|s| s.1.misses as f64 > 8.0 * mean + 100.0) {
+        if let Some((index, set)) = sets.first().filter(|s| s.1.misses as f64 > 8.0 * mean + 100.0)
+        {
             findings.say(format!(
                 "Set {index} has {:.0} times the mean of misses: pad or realign {}.",
                 set.misses as f64 / mean,

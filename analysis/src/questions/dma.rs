@@ -55,22 +55,26 @@ struct Dma {
     cpu_lines: u64,
     /// Lines that devices read and wrote, lines of coherent buffers, and first touches.
     by_owner: ByOwner<4>,
-    events: u64,
 }
 
 impl Options {
-    pub(crate) fn start(&self, _: &Trace) -> Result<Box<dyn Analysis>, Error> {
+    pub(crate) fn start(&self, trace: &Trace) -> Result<Box<dyn Analysis>, Error> {
+        if !has_event(trace, |event| matches!(event, KernelEvent::Dma { .. }))? {
+            let remedy = "`hmtt run --disk FILE` adds a device that does DMA, and `hmtt record -a` \
+                          follows a real machine's";
+            return Err(Error::lacks(trace, "no DMA events", remedy));
+        }
         Ok(Box::<Dma>::default())
     }
 }
 
 impl Analysis for Dma {
     fn event(&mut self, happening: &Happening) {
-        let Body::Kernel(KernelEvent::Dma { action, device, direction, paddr, size }) = happening.event.body
+        let Body::Kernel(KernelEvent::Dma { action, device, direction, paddr, size }) =
+            happening.event.body
         else {
             return;
         };
-        self.events += 1;
         // A buffer is mapped and ended by whichever task happens to run, so only time selects it.
         let (time, selected) = (happening.time, happening.in_range);
         let range = paddr.0..paddr.0.saturating_add(size);
@@ -78,7 +82,8 @@ impl Analysis for Dma {
             DmaAction::Map | DmaAction::AllocCoherent => {
                 let flow = self.flow((device, (action == DmaAction::Map).then_some(direction)));
                 self.forget_unread(&range);
-                let buffer = Buffer { end: range.end, since: time, flow, selected, with_device: true };
+                let buffer =
+                    Buffer { end: range.end, since: time, flow, selected, with_device: true };
                 self.mapped.insert((range.start, device), buffer);
                 if selected {
                     self.flows[flow].1.buffers += 1;
@@ -101,8 +106,13 @@ impl Analysis for Dma {
             DmaAction::SyncForCpu | DmaAction::SyncForDevice => {
                 let Some(buffer) = self.holding(range.start..range.start + 1) else { return };
                 buffer.with_device = action == DmaAction::SyncForDevice;
-                let part = Buffer { end: range.end.min(buffer.end), since: time, selected, ..*buffer };
-                if part.with_device { self.forget_unread(&range) } else { self.deliver(range.start, part) }
+                let part =
+                    Buffer { end: range.end.min(buffer.end), since: time, selected, ..*buffer };
+                if part.with_device {
+                    self.forget_unread(&range)
+                } else {
+                    self.deliver(range.start, part)
+                }
             }
         }
     }
@@ -124,15 +134,11 @@ impl Analysis for Dma {
     }
 
     fn finish(self: Box<Self>, run: &Run) -> Result<Findings, Error> {
-        if self.events == 0 {
-            let remedy = "`hmtt run --disk FILE` adds a device that does DMA, and `hmtt record -a` \
-                          follows a real machine's";
-            return Err(run.lacks("no DMA events", remedy));
-        }
         // Without a bus trace the traffic is unknown, which is not zero.
         let bytes = |lines: u64| run.trace.has_bus().then_some(Cell::Bytes(lines * LINE_SIZE));
         let [read, written, either, _] = self.by_owner.total();
-        let sum = |of: fn(&Totals) -> u64| self.flows.iter().map(|(_, totals)| of(totals)).sum::<u64>();
+        let sum =
+            |of: fn(&Totals) -> u64| self.flows.iter().map(|(_, totals)| of(totals)).sum::<u64>();
         let mut findings = Findings::default();
         findings.figure("dma_written_bytes", bytes(written));
         findings.figure("dma_read_bytes", bytes(read));
@@ -243,12 +249,21 @@ impl Dma {
             }
         }
         let page = read.paddr.frame().start().0;
-        *self.may_be_unread.entry(read.paddr.frame()) = self.unread_in(&(page..page + PAGE_SIZE)).is_some();
+        *self.may_be_unread.entry(read.paddr.frame()) =
+            self.unread_in(&(page..page + PAGE_SIZE)).is_some();
     }
 
-    fn report_devices(&self, findings: &mut Findings, run: &Run, bytes: impl Fn(u64) -> Option<Cell>) {
-        let mut flows: Vec<_> = self.flows.iter().filter(|(_, t)| t.buffers > 0 || t.lines != [0; 2]).collect();
-        flows.sort_by_key(|(_, totals)| Reverse((totals.lines[0] + totals.lines[1], totals.mapped_bytes)));
+    fn report_devices(
+        &self,
+        findings: &mut Findings,
+        run: &Run,
+        bytes: impl Fn(u64) -> Option<Cell>,
+    ) {
+        let mut flows: Vec<_> =
+            self.flows.iter().filter(|(_, t)| t.buffers > 0 || t.lines != [0; 2]).collect();
+        flows.sort_by_key(|(_, totals)| {
+            Reverse((totals.lines[0] + totals.lines[1], totals.mapped_bytes))
+        });
         let rows = flows.into_iter().map(|((device, direction), totals)| {
             let direction = match direction {
                 Some(DmaDirection::FromDevice) => "from device",

@@ -1,5 +1,15 @@
 //! The analyses. Each has `Options`, whose comment is its help, and `Options::start`.
 
+mod cache;
+mod dma;
+mod locks;
+mod phases;
+mod placement;
+mod power;
+mod rows;
+mod sharing;
+mod tlb;
+
 use clap::{FromArgMatches, Subcommand};
 use hmtt_annotate::Trace;
 use hmtt_protocol::quantity;
@@ -23,7 +33,7 @@ mod prelude {
     pub(super) use crate::breakdown::{ByOwner, Counts};
     pub(super) use crate::findings::row;
     pub(super) use crate::stream::{
-        Access, Analysis, Happening, Input, Origin, Owner, Process, Run,
+        Access, Analysis, Happening, Input, Origin, Owner, Process, Run, has_event, span_of,
     };
     pub(super) use crate::tally::{FrameTable, Histogram, Merge, Ranking, Timeline, frames_of};
     pub(super) use crate::{Cell, Error, Extent, Findings};
@@ -34,8 +44,6 @@ mod prelude {
 
 macro_rules! questions {
     ($($variant:ident => $module:ident, $title:literal;)*) => {
-        $(mod $module;)*
-
         #[derive(Subcommand)]
         pub enum Question {
             $($variant($module::Options),)*

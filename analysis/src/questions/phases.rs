@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::tally::{Distinct, scramble};
 
-const FIRST_WIDTH_NS: u64 = 1000;
+const LEAST_WIDTH_NS: u64 = 1000;
 const MOST_WINDOWS: usize = 512;
 const OWNERS_KEPT: usize = 64;
 /// The busiest owners each get a dimension of their own, and so do classes of address.
@@ -70,10 +70,13 @@ struct Phases {
 }
 
 impl Options {
-    pub(crate) fn start(&self, _: &Trace) -> Result<Box<dyn Analysis>, Error> {
+    pub(crate) fn start(&self, trace: &Trace) -> Result<Box<dyn Analysis>, Error> {
+        let span = span_of(trace);
+        // The first window may begin before the span does.
+        let width = span.end.saturating_sub(span.start).div_ceil(MOST_WINDOWS as u64 - 1);
         Ok(Box::new(Phases {
             sensitivity: self.sensitivity,
-            timeline: Timeline::new(FIRST_WIDTH_NS, MOST_WINDOWS),
+            timeline: Timeline::over(&span, width.max(LEAST_WIDTH_NS), MOST_WINDOWS),
             by_owner: ByOwner::default(),
             counted: ByOwner::default(),
             current: None,
@@ -88,7 +91,7 @@ impl Analysis for Phases {
 
     fn accesses(&mut self, accesses: &[Access]) {
         for access in accesses.iter().filter(|access| access.selected) {
-            if !self.timeline.is_current(access.time) {
+            if !self.timeline.is_current(access.time) || self.current.is_none() {
                 self.close_window();
                 self.current = Some(access.time);
             }
@@ -96,7 +99,8 @@ impl Analysis for Phases {
             let window = self.timeline.at(access.time);
             window.counts.0[kind] += 1;
             window.lines.add(access.paddr.0);
-            window.classes.0[scramble(access.vaddr.0 >> BLOCK_SHIFT) as usize % ADDRESS_CLASSES] += 1;
+            window.classes.0[scramble(access.vaddr.0 >> BLOCK_SHIFT) as usize % ADDRESS_CLASSES] +=
+                1;
             self.by_owner.of(access.owner)[kind] += 1;
         }
     }
@@ -117,19 +121,29 @@ impl Analysis for Phases {
         for (number, cut) in (1..).zip(cuts.windows(2)) {
             let phase = Window::sum(&windows[cut[0]..cut[1]]);
             let top = phase.owners.iter().take(TOP_OBJECTS).map(|&(owner, count)| {
-                row![Cell::id(number), run.label(owner), count, Cell::share(count, phase.accesses())]
+                row![
+                    Cell::id(number),
+                    run.label(owner),
+                    count,
+                    Cell::share(count, phase.accesses())
+                ]
             });
             objects.extend(top);
             let top = phase.owners.first().map(|&(owner, _)| run.label(owner));
-            phases.push([row![Cell::id(number)], self.cells(cut[0]..cut[1], &phase, run), row![top]].concat());
+            phases.push(
+                [row![Cell::id(number)], self.cells(cut[0]..cut[1], &phase, run), row![top]]
+                    .concat(),
+            );
         }
-        let columns = "phase start_ns end_ns reads writes bandwidth_mb_per_s working_set top_object";
+        let columns =
+            "phase start_ns end_ns reads writes bandwidth_mb_per_s working_set top_object";
         findings.table(("phases", "Phases", Extent::Whole), columns, phases);
         let heading = ("phase_objects", "Top objects of each phase", Extent::Whole);
         findings.table(heading, "phase object accesses share", objects);
         let cells = |[reads, writes]: [u64; 2]| row![reads, writes];
         self.by_owner.report(&mut findings, run, "reads writes", |[r, w]| r + w, cells);
-        let rows = windows.iter().enumerate().map(|(at, window)| self.cells(at..at + 1, window, run));
+        let rows =
+            windows.iter().enumerate().map(|(at, window)| self.cells(at..at + 1, window, run));
         let columns = "start_ns end_ns reads writes bandwidth_mb_per_s working_set";
         findings.table(("timeline", "Over time", Extent::Detail), columns, rows);
         findings.note(format!(
@@ -157,6 +171,9 @@ impl Phases {
         let bandwidth = (sum.accesses() * LINE_SIZE) as f64 * 1e3 / (end - start) as f64;
         let working_set = Cell::Bytes(sum.lines.estimate().min(sum.accesses()) * LINE_SIZE);
         let [reads, writes] = sum.counts.0;
+        // Samples show where behaviour changes, but not how much memory moved.
+        let (bandwidth, working_set) =
+            (!run.trust.sampled).then_some((bandwidth, working_set)).unzip();
         row![Cell::nanos(start), Cell::nanos(end), reads, writes, bandwidth, working_set]
     }
 }
@@ -180,7 +197,8 @@ fn features(windows: &[Window]) -> Vec<Vec<f64>> {
 /// The boundaries, both ends included, that minimise the squared error plus a price for each
 /// phase. The price rises with the noise between neighbours, so noise alone makes no phase.
 fn split(points: &[Vec<f64>], sensitivity: f64) -> Vec<usize> {
-    let distance = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
+    let distance =
+        |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
     let mut steps: Vec<f64> = points.windows(2).map(|pair| distance(&pair[0], &pair[1])).collect();
     steps.sort_by(f64::total_cmp);
     let noise = steps.get(steps.len() * 3 / 4).copied().unwrap_or(0.0);

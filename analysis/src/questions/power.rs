@@ -55,7 +55,7 @@ struct Power {
 }
 
 impl Options {
-    pub(crate) fn start(&self, _: &Trace) -> Result<Box<dyn Analysis>, Error> {
+    pub(crate) fn start(&self, trace: &Trace) -> Result<Box<dyn Analysis>, Error> {
         let dram = self.memory.load()?;
         let timing = dram.timing.ok_or_else(|| dram.lacks("timing"))?;
         let currents = dram.currents.ok_or_else(|| dram.lacks("power"))?;
@@ -65,9 +65,14 @@ impl Options {
             ras: timing.ras.round() as u64,
             banks: Banks::new(&dram, dram.page_policy, Some(timing.refi)),
             open_until: vec![0; dram.map.ranks()],
-            timeline: Timeline::new(self.interval, MOST_WINDOWS),
+            timeline: Timeline::over(&span_of(trace), self.interval, MOST_WINDOWS),
             by_owner: ByOwner::default(),
-            meter: self.meter.as_ref().map(read_log).transpose()?.map(|log| (log, self.meter_offset)),
+            meter: self
+                .meter
+                .as_ref()
+                .map(read_log)
+                .transpose()?
+                .map(|log| (log, self.meter_offset)),
             rapl: meter::Rapl::new(self.interval),
             dram,
         }))
@@ -98,7 +103,9 @@ impl Costs {
 
 impl Analysis for Power {
     fn event(&mut self, happening: &Happening) {
-        if let Body::Measurement(MeasurementEvent::Energy { domain, microjoules }) = &happening.event.body {
+        if let Body::Measurement(MeasurementEvent::Energy { domain, microjoules }) =
+            &happening.event.body
+        {
             self.rapl.add(domain, happening.time, happening.event.span.0, *microjoules);
         }
     }
@@ -137,7 +144,8 @@ impl Analysis for Power {
         run.require_every_access(commands[1] + commands[2])?;
         let span = run.span.start..run.span.end.max(run.span.start + 1);
         // Rows stay open past the end of the trace, which is not counted.
-        let overhang: u64 = self.open_until.iter().map(|until| until.saturating_sub(span.end)).sum();
+        let overhang: u64 =
+            self.open_until.iter().map(|until| until.saturating_sub(span.end)).sum();
         let last = &mut self.timeline.at(span.end - 1).0[3];
         *last -= overhang.min(*last);
 
@@ -146,7 +154,8 @@ impl Analysis for Power {
             .map(|(start, end)| start.max(span.start)..end.min(span.end))
             .collect();
         let energies = windows.iter().zip(&self.timeline.windows);
-        let energies: Vec<[f64; 5]> = energies.map(|(span, sum)| self.energy(span, sum.0)).collect();
+        let energies: Vec<[f64; 5]> =
+            energies.map(|(span, sum)| self.energy(span, sum.0)).collect();
         self.report_total(&mut findings, &energies, span.end - span.start);
         findings.figure("activates", commands[0]);
         findings.figure("interval_ns", Cell::nanos(self.timeline.width));
@@ -161,6 +170,9 @@ impl Analysis for Power {
             self.dram.name,
             self.dram.page_policy.name()
         ));
+        if !run.trace.filter().pids.is_empty() || run.trace.filter().region.is_some() {
+            findings.note("Refresh, background and measured power are the whole machine's.");
+        }
         Ok(findings)
     }
 }
@@ -183,7 +195,8 @@ impl Power {
         let [activate, read, write] = self.costs.of_commands([activates, reads, writes]);
         let rank_time = span.end.saturating_sub(span.start) as f64 * self.open_until.len() as f64;
         let refresh = rank_time * self.costs.refresh_per_ns;
-        let background = rank_time * self.costs.standby_per_ns + open as f64 * self.costs.open_per_ns;
+        let background =
+            rank_time * self.costs.standby_per_ns + open as f64 * self.costs.open_per_ns;
         [activate, read, write, refresh * PICO_TO_MILLI, background * PICO_TO_MILLI]
     }
 
@@ -225,7 +238,9 @@ impl Power {
         }
         let mut measured = Measured::new(windows, &model);
         let meter = match &self.meter {
-            Some((log, alignment)) => measured.add_meter(findings, log, *alignment, run.unix_start_ns)?,
+            Some((log, alignment)) => {
+                measured.add_meter(findings, log, *alignment, run.unix_start_ns)?
+            }
             None => vec![None; windows.len()],
         };
         let rapl = measured.add_rapl(&self.rapl);

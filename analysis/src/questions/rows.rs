@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::prelude::*;
 use crate::dram::{BankName, Banks, Dram, Outcome, PagePolicy};
 
-
 /// Row-buffer hits and conflicts, and the objects that conflict most
 #[derive(clap::Args)]
 pub struct Options {
@@ -66,7 +65,8 @@ impl Analysis for Rows {
             self.by_owner.of(access.owner)[outcome as usize] += 1;
             self.beyond_map += u64::from(access.paddr >= end);
             let conflict = outcome == Outcome::Conflict;
-            self.own_conflicts.of(access.owner)[0] += u64::from(conflict & (previous == access.owner));
+            self.own_conflicts.of(access.owner)[0] +=
+                u64::from(conflict & (previous == access.owner));
             if conflict & (previous != access.owner) {
                 self.pairs.add((previous.min(access.owner), previous.max(access.owner)), 1);
             }
@@ -94,7 +94,8 @@ impl Analysis for Rows {
             let opening = (conflicts + empty) as f64 * timing.rcd + conflicts as f64 * timing.rp;
             let added = opening / accesses as f64;
             findings.figure("added_latency_ns", added);
-            findings.say(format!("Opening and closing rows adds {added:.1} ns to the mean access."));
+            findings
+                .say(format!("Opening and closing rows adds {added:.1} ns to the mean access."));
         }
         self.report_pairs(&mut findings, run, conflicts);
         let columns = "hits conflicts empty hit_rate";

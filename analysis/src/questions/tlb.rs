@@ -1,5 +1,7 @@
 //! Page walks that reached the bus: which pages they were for, and what huge pages would save.
 
+use rustc_hash::FxHashSet;
+
 use super::prelude::*;
 
 const ENTRY_SIZE: u64 = 8;
@@ -58,12 +60,18 @@ struct Tlb {
     huge_tlb: Vec<Vec<(Process, u64)>>,
     entries: u32,
     pids: Vec<u32>,
+    /// Under `--region`, the threads that each process has in it. A walk names no thread.
+    in_region: Option<FxHashMap<Process, FxHashSet<u32>>>,
 }
 
 impl Options {
     pub(crate) fn start(&self, trace: &Trace) -> Result<Box<dyn Analysis>, Error> {
+        if !has_event(trace, |event| matches!(event, KernelEvent::PageTable { .. }))? {
+            return Err(lacks_walks(trace));
+        }
         Ok(Box::new(Tlb {
             pids: trace.filter().pids.clone(),
+            in_region: trace.filter().region.as_ref().map(|_| FxHashMap::default()),
             tables: FrameTable::default(),
             by_level: [0; 6],
             groups: FxHashMap::default(),
@@ -78,6 +86,12 @@ impl Options {
     }
 }
 
+fn lacks_walks(trace: &Trace) -> Error {
+    let remedy =
+        "`hmtt run --tlb` models them, and a real card sees the walks that miss the caches";
+    Error::lacks(trace, "no reads of page tables", remedy)
+}
+
 impl Group {
     fn hint(self) -> usize {
         ((self.vaddr / GROUP_SIZE) as u16 ^ (self.process.0 as u16).reverse_bits()).into()
@@ -86,6 +100,18 @@ impl Group {
 
 impl Analysis for Tlb {
     fn event(&mut self, happening: &Happening) {
+        if let Some(in_region) = &mut self.in_region
+            && let Body::Program(ProgramEvent::RegionBegin { .. } | ProgramEvent::RegionEnd) =
+                happening.event.body
+        {
+            let (threads, tid) =
+                (in_region.entry(happening.process).or_default(), happening.event.tid);
+            if happening.in_region {
+                threads.insert(tid)
+            } else {
+                threads.remove(&tid)
+            };
+        }
         let Body::Kernel(event) = &happening.event.body else { return };
         match *event {
             KernelEvent::PageTable { paddr, vaddr, level: level @ 1..=5, .. } => {
@@ -107,7 +133,8 @@ impl Analysis for Tlb {
                 }
                 continue;
             }
-            let group = Group { process: access.process, vaddr: access.vaddr.0 & !(GROUP_SIZE - 1) };
+            let group =
+                Group { process: access.process, vaddr: access.vaddr.0 & !(GROUP_SIZE - 1) };
             if self.hints[group.hint()]
                 && access.op == Op::Read
                 && let Some(waiting) = self.groups.get_mut(&group)
@@ -123,10 +150,7 @@ impl Analysis for Tlb {
         self.settle(|_| true);
         let reads: u64 = self.by_level.iter().sum();
         if reads == 0 {
-            return Err(run.lacks(
-                "no reads of page tables",
-                "`hmtt run --tlb` models them, and a real card sees the walks that miss the caches",
-            ));
+            return Err(lacks_walks(run.trace));
         }
         let [walks, remaining] = self.by_owner.total();
         let mut findings = Findings::default();
@@ -142,7 +166,8 @@ impl Analysis for Tlb {
             let saved = Cell::share(walks - remaining, walks);
             findings.say(format!("Huge pages would save {saved} of those walks."));
         }
-        let cells = |[walks, left]: [u64; 2]| row![walks, walks - left, Cell::share(walks - left, walks)];
+        let cells =
+            |[walks, left]: [u64; 2]| row![walks, walks - left, Cell::share(walks - left, walks)];
         let columns = "walks saved_by_huge_pages saved_share";
         self.by_owner.report(&mut findings, run, columns, |counts| counts[0], cells);
         self.report_pages(&mut findings, run);
@@ -151,12 +176,20 @@ impl Analysis for Tlb {
              The kernel's own reads of page tables look like walks.",
             self.entries
         ));
+        if self.in_region.is_some() {
+            findings.note("A walk counts while any thread of its process is in the region.");
+        }
         Ok(findings)
     }
 }
 
 impl Waiting {
-    fn credit(&mut self, group: Group, sums: &mut ByOwner<2>, ranking: &mut Ranking<(Group, Owner)>) {
+    fn credit(
+        &mut self,
+        group: Group,
+        sums: &mut ByOwner<2>,
+        ranking: &mut Ranking<(Group, Owner)>,
+    ) {
         let [walks, remaining] = std::mem::take(&mut self.counts);
         if walks > 0 {
             sums.of(self.owner)[0] += walks;
@@ -169,7 +202,10 @@ impl Waiting {
 impl Tlb {
     fn walk(&mut self, read: &Access) {
         let table = self.tables.get_mut(read.paddr.frame()).copied().unwrap_or_default();
-        if table.level == 0 || !table.chosen {
+        let is_outside = |all: &FxHashMap<_, FxHashSet<_>>| {
+            all.get(&table.process).is_none_or(FxHashSet::is_empty)
+        };
+        if table.level == 0 || !table.chosen || self.in_region.as_ref().is_some_and(is_outside) {
             return;
         }
         self.by_level[table.level as usize] += 1;
@@ -215,7 +251,11 @@ impl Tlb {
         let rows = self.ranking.top(LISTED).into_iter().map(|((group, owner), walks)| {
             row![run.label(owner), Cell::Address(group.vaddr), walks]
         });
-        findings.table(("pages", "By group of eight pages", Extent::Top), "object vaddr walks", rows);
+        findings.table(
+            ("pages", "By group of eight pages", Extent::Top),
+            "object vaddr walks",
+            rows,
+        );
         findings.notes.extend(self.ranking.caveat("pages"));
         let rows = (1..=5).filter(|&level| self.by_level[level] > 0).map(|level| {
             let reach = PAGE_SIZE << (LEVEL_BITS * (level as u32 - 1));
@@ -223,8 +263,12 @@ impl Tlb {
         });
         findings.table(("levels", "By level", Extent::Whole), "level entry_covers reads", rows);
         let rows = self.sequence.iter().map(|&(time, group)| {
-            [row![Cell::nanos(time)], run.process_cells(group.process), row![Cell::Address(group.vaddr)]]
-                .concat()
+            [
+                row![Cell::nanos(time)],
+                run.process_cells(group.process),
+                row![Cell::Address(group.vaddr)],
+            ]
+            .concat()
         });
         findings.table(("sequence", "In order", Extent::Top), "time_ns process pid vaddr", rows);
     }

@@ -1,10 +1,11 @@
 //! Applies the filters to events, which the annotator leaves to us.
 
 use hmtt_annotate::{Catalogue, Placed, ThreadId, Trace};
-use hmtt_protocol::event::{Body, Event, ProgramEvent};
+use hmtt_protocol::event::{Body, Event, KernelEvent, ProgramEvent};
 use rustc_hash::FxHashMap;
 
 use super::Process;
+use crate::Error;
 
 pub(crate) struct Happening<'a> {
     pub event: &'a Event,
@@ -14,8 +15,20 @@ pub(crate) struct Happening<'a> {
     pub time: u64,
     pub process: Process,
     pub in_range: bool,
+    /// Whether its thread is now in the region that the filter chooses, if it chooses one.
+    pub in_region: bool,
     /// Whether it is in the time range, and passes the other filters too.
     pub selected: bool,
+}
+
+/// Lets an analysis that lacks its events say so without a pass over the bus trace.
+pub(crate) fn has_event(trace: &Trace, wanted: fn(&KernelEvent) -> bool) -> Result<bool, Error> {
+    for placed in trace.earlier_events().chain(trace.events()) {
+        if matches!(&placed?.event.body, Body::Kernel(event) if wanted(event)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 pub(crate) struct EventFilter<'a> {
@@ -48,6 +61,7 @@ impl<'a> EventFilter<'a> {
             time: self.trace.nanos(placed.cycle),
             process: Process::of(placed.process),
             in_range,
+            in_region,
             selected: in_range
                 && in_region
                 && (filter.pids.is_empty() || filter.pids.contains(&event.pid)),

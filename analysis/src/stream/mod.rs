@@ -8,11 +8,11 @@ mod run;
 use hmtt_annotate::{self as annotate, Class, Item, Needs, ThreadId, Trace, Trust};
 use hmtt_protocol::{Op, PhysAddr, VirtAddr};
 
-pub(crate) use self::events::{EventFilter, Happening};
+pub(crate) use self::events::{EventFilter, Happening, has_event};
 use self::owners::Owners;
 pub(crate) use self::owners::{Owner, Process};
 pub(crate) use self::places::Places;
-pub(crate) use self::run::Run;
+pub(crate) use self::run::{Run, span_of};
 use crate::{Error, Findings, Question};
 
 pub(crate) use annotate::Source as Origin;

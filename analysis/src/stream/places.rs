@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use hmtt_annotate::{Catalogue, ObjectId};
 use hmtt_protocol::VirtAddr;
-use hmtt_protocol::event::{Allocator, Body, KernelEvent, Mapping, ProgramEvent};
+use hmtt_protocol::event::{Allocator, Birth, Body, KernelEvent, Mapping, ProgramEvent};
+use rustc_hash::FxHashMap;
 
 use super::{Happening, Process};
 
@@ -43,6 +44,13 @@ impl<T: Clone> Layer<T> {
         }
     }
 
+    fn inherit(&mut self, parent: Process, child: Process) {
+        let ranges = self.0.range((parent, 0)..=(parent, u64::MAX));
+        let copies: Vec<_> =
+            ranges.map(|(&(_, start), value)| ((child, start), value.clone())).collect();
+        self.0.extend(copies);
+    }
+
     fn set(&mut self, process: Process, range: Range<u64>, value: T) {
         if !range.is_empty() {
             self.clear(process, range.clone());
@@ -56,6 +64,7 @@ pub(crate) struct Places {
     /// Named ranges, then what pools, the heap and `mmap` gave: each may lie inside a later one.
     objects: [Layer<ObjectId>; 4],
     mappings: Layer<(VirtAddr, Rc<Mapping>)>,
+    by_pid: FxHashMap<u32, Process>,
 }
 
 fn layer_of(allocator: Allocator) -> usize {
@@ -102,6 +111,13 @@ impl Places {
                     _ => happening.catalogue.object(object?).size,
                 };
                 (layer_of(allocator), range(vaddr, size))
+            }
+            Body::Kernel(KernelEvent::ProcessStart { parent, cause, .. }) => {
+                if let Some(&parent) = self.by_pid.get(&parent).filter(|_| cause == Birth::Fork) {
+                    self.objects.iter_mut().for_each(|layer| layer.inherit(parent, process));
+                }
+                self.by_pid.insert(happening.event.pid, process);
+                return None;
             }
             Body::Kernel(KernelEvent::ProcessEnd { .. }) => (self.objects.len() - 1, 0..u64::MAX),
             _ => return None,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use hmtt_annotate::{Filter, Group, ThreadId, Trace, Trust};
+use hmtt_annotate::{Group, ThreadId, Trace, Trust};
 
 use super::{Happening, Owner, Owners, Process};
 use crate::findings::row;
@@ -11,16 +11,20 @@ use crate::{Cell, Error};
 pub(crate) struct Run<'a> {
     pub trace: &'a Trace,
     pub trust: Trust,
-    /// The selected time range, in nanoseconds since the start of the trace.
     pub span: Range<u64>,
     /// The start of the trace in nanoseconds since 1970, if the capture says.
     pub unix_start_ns: Option<i64>,
     pub(super) owners: Owners<'a>,
 }
 
+/// The selected time range, in nanoseconds since the start of the trace.
+pub(crate) fn span_of(trace: &Trace) -> Range<u64> {
+    trace.nanos(trace.span().start)..trace.nanos(trace.span().end)
+}
+
 impl<'a> Run<'a> {
     pub(super) fn new(trace: &'a Trace) -> Self {
-        let span = trace.nanos(trace.span().start)..trace.nanos(trace.span().end);
+        let span = span_of(trace);
         let owners = Owners::new(trace.catalogue());
         Self { trace, trust: trace.trust(), span, unix_start_ns: None, owners }
     }
@@ -73,9 +77,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn lacks(&self, what: &'static str, remedy: &'static str) -> Error {
-        let whole = *self.trace.filter() == Filter::default();
-        let place = if whole { "the capture" } else { "what the filters select" };
-        Error::Lacks { place, what, remedy }
+        Error::lacks(self.trace, what, remedy)
     }
 
     pub fn require_accesses(&self, count: u64) -> Result<u64, Error> {

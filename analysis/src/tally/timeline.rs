@@ -1,5 +1,7 @@
 //! A value for each window of time. When the windows become too many, neighbours merge.
 
+use std::ops::Range;
+
 pub(crate) trait Merge: Default {
     fn merge(&mut self, other: &Self);
 }
@@ -18,6 +20,14 @@ impl<T: Merge> Timeline<T> {
     pub fn new(width: u64, most: usize) -> Self {
         let width = width.max(1);
         Self { start: 0, width, windows: Vec::new(), most, current: 0, current_start: 0 }
+    }
+
+    /// Has a window for each part of `span`, whether or not anything happens in it.
+    pub fn over(span: &Range<u64>, width: u64, most: usize) -> Self {
+        let mut timeline = Self::new(width, most);
+        timeline.at(span.start);
+        timeline.at(span.end.saturating_sub(1));
+        timeline
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 mod cache;
 mod dma;
 mod dram_files;
+mod dramsim3;
 mod locks;
 mod meters;
 mod phases;

@@ -3,6 +3,9 @@ use hmtt_protocol::event::{Body, MeasurementEvent};
 
 use super::*;
 
+/// Two ranks of 8 chips at 1.2 V: standby, and refresh for 560 clocks in 12,480.
+const IDLE_MILLIWATTS: f64 = 2.0 * 9.6 * (37.0 + (250.0 - 52.0) * 560.0 / 12480.0);
+
 /// Busy in the milliseconds that `pattern` marks with `#`, with one read in each of the others.
 pub fn bursts(pattern: &str) -> Synthetic {
     let mut machine = Synthetic::default();
@@ -37,9 +40,8 @@ fn each_command_costs_what_the_datasheet_says() {
 #[test]
 fn an_idle_millisecond_costs_standby_and_refresh() {
     let timeline = &ask(&bursts("#.#."), "power")["timeline"];
-    let idle = 2.0 * 9.6 * (37.0 + (250.0 - 52.0) * 560.0 / 12480.0);
-    assert_near(&timeline[1]["total_mw"], idle, 0.005);
-    assert!(timeline[2]["total_mw"].as_f64().unwrap() > 1.1 * idle);
+    assert_near(&timeline[1]["total_mw"], IDLE_MILLIWATTS, 0.005);
+    assert!(timeline[2]["total_mw"].as_f64().unwrap() > 1.1 * IDLE_MILLIWATTS);
 }
 
 #[test]
@@ -63,4 +65,12 @@ fn rapl_readings_lie_beside_the_model() {
     assert_near(&result["timeline"][1]["rapl_mw"], 3000.0, 0.01);
     assert_near(&result["timeline"][2]["rapl_mw"], 5000.0, 0.01);
     assert_near(&row(&result["measured"], "source", "RAPL package-0/dram")["energy_mj"], 8.0, 0.01);
+}
+
+#[test]
+fn the_time_before_the_first_access_costs_energy_too() {
+    let mut machine = Synthetic::default();
+    machine.wait(10_000_000);
+    machine.read(MIB);
+    assert_near(&ask(&machine, "power")["mean_mw"], IDLE_MILLIWATTS, 0.005);
 }

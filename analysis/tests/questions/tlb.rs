@@ -56,3 +56,15 @@ fn a_freed_table_gives_no_walks() {
     walk_to(&mut machine, &[2]);
     assert_eq!(ask(&machine, "tlb")["walks"], 1);
 }
+
+#[test]
+fn a_region_keeps_the_walks_made_during_it() {
+    let (mut machine, task) = with_table();
+    walk_to(&mut machine, &[1]);
+    machine.begin_region(task, "work");
+    walk_to(&mut machine, &[2, 3]);
+    machine.end_region(task);
+    walk_to(&mut machine, &[4]);
+    let filter = Filter { region: Some("work".into()), ..Filter::default() };
+    assert_eq!(try_ask(&machine, filter, "tlb").unwrap()["walks"], 2);
+}

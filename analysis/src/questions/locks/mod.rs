@@ -117,7 +117,12 @@ impl Analysis for Locks {
             self.live.extract_if(inside, |_, _| true).for_each(drop);
         }
         match happening.event.body {
-            Body::Program(ProgramEvent::Lock { vaddr, kind: kind @ LockKind::Condition, wait_ns, .. }) => {
+            Body::Program(ProgramEvent::Lock {
+                vaddr,
+                kind: kind @ LockKind::Condition,
+                wait_ns,
+                ..
+            }) => {
                 self.wait_without_holding(happening, vaddr, Some(kind), wait_ns);
             }
             Body::Program(ProgramEvent::Lock { vaddr, kind, wait_ns, holder, stack }) => {
@@ -165,7 +170,13 @@ impl Locks {
         next
     }
 
-    fn wait_without_holding(&mut self, happening: &Happening, vaddr: VirtAddr, kind: Kind, wait: u64) {
+    fn wait_without_holding(
+        &mut self,
+        happening: &Happening,
+        vaddr: VirtAddr,
+        kind: Kind,
+        wait: u64,
+    ) {
         if happening.selected {
             let lock = self.lock_at(happening, vaddr, kind);
             self.locks[lock].totals.merge(&Totals::of_wait(wait));
@@ -194,20 +205,30 @@ impl Locks {
             if wait > 0 {
                 self.waits.add(wait);
                 let blocked = self.blocked.entry((process, holder.unwrap_or(0), tid, lock));
-                blocked.or_default().iter_mut().zip([1, wait]).for_each(|(sum, n)| *sum = sum.saturating_add(n));
+                blocked
+                    .or_default()
+                    .iter_mut()
+                    .zip([1, wait])
+                    .for_each(|(sum, n)| *sum = sum.saturating_add(n));
             }
             if self.sequence.len() < self.sequence_limit {
                 self.sequence.push((happening.time, step, wait));
             }
             if lock < MOST_LOCKS {
-                let followed = held.iter().map(|held| held.step).filter(|step| step.lock < MOST_LOCKS);
+                let followed =
+                    held.iter().map(|held| held.step).filter(|step| step.lock < MOST_LOCKS);
                 self.order.add(followed, step);
             }
         }
         if held.len() == MOST_HELD {
             held.remove(0);
         }
-        held.push(Held { step, vaddr, since: happening.event.time.0, selected: happening.selected });
+        held.push(Held {
+            step,
+            vaddr,
+            since: happening.event.time.0,
+            selected: happening.selected,
+        });
     }
 
     fn release(&mut self, happening: &Happening, vaddr: VirtAddr) {

@@ -130,7 +130,8 @@ fn risk(cycle: &[&Edge]) -> Risk {
     let mut meetings = cycle.iter().zip(cycle.iter().cycle().skip(1));
     if let Some(&guard) = first.guards.iter().find(everywhere) {
         Risk::Guarded(guard)
-    } else if meetings.any(|(waiter, holder)| !waiter.taken_exclusively && !holder.held_exclusively) {
+    } else if meetings.any(|(waiter, holder)| !waiter.taken_exclusively && !holder.held_exclusively)
+    {
         Risk::Readers
     } else if cycle.iter().all(|edge| !edge.several_threads && edge.taken.tid == first.taken.tid) {
         Risk::OneThread

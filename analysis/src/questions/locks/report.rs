@@ -48,7 +48,9 @@ fn ranked(
     rows.sort_by_key(|(_, totals)| Reverse((totals.wait, totals.acquisitions)));
     let cells = |(mut cells, totals): (Vec<Cell>, Totals)| {
         cells.extend(row![totals.acquisitions, totals.contended]);
-        cells.extend([totals.wait, totals.longest_wait, totals.hold, totals.longest_hold].map(Cell::nanos));
+        cells.extend(
+            [totals.wait, totals.longest_wait, totals.hold, totals.longest_hold].map(Cell::nanos),
+        );
         cells
     };
     let columns = names.split_whitespace().chain(TOTALS.split_whitespace()).collect();
@@ -73,9 +75,10 @@ impl Locks {
         self.summarise(&mut findings, &locks);
         let rows = locks.iter().map(|lock| (lock.cells(run), lock.totals));
         ranked(&mut findings, ("locks", "By lock"), "lock vaddr pid kind", rows);
-        let sites = BTreeMap::from_iter(&self.sites).into_iter().map(|(&(process, site), totals)| {
-            (row![site_name(run, site), run.process_cells(process).pop()], *totals)
-        });
+        let sites =
+            BTreeMap::from_iter(&self.sites).into_iter().map(|(&(process, site), totals)| {
+                (row![site_name(run, site), run.process_cells(process).pop()], *totals)
+            });
         ranked(&mut findings, ("sites", "By site"), "site pid", sites);
         self.report_blocking(&mut findings, run);
         self.report_order(&mut findings, run);
@@ -84,7 +87,8 @@ impl Locks {
         others.sort_by_key(|lock| Reverse(lock.totals.wait));
         let rows = others.iter().map(|lock| {
             let Totals { acquisitions, wait, longest_wait, .. } = lock.totals;
-            [lock.cells(run), row![acquisitions, Cell::nanos(wait), Cell::nanos(longest_wait)]].concat()
+            [lock.cells(run), row![acquisitions, Cell::nanos(wait), Cell::nanos(longest_wait)]]
+                .concat()
         });
         let heading = ("sleeps", "Waits on condition variables and futexes", Extent::Top);
         findings.table(heading, "on vaddr pid kind waits wait_ns longest_wait_ns", rows);
@@ -94,7 +98,13 @@ impl Locks {
         let rows = self.sequence.iter().map(|&(time, step, wait)| {
             let lock = &self.locks[step.lock];
             let thread = self.thread_name(run, lock.process, step.tid);
-            row![Cell::nanos(time), lock.name(), thread, site_name(run, step.site), Cell::nanos(wait)]
+            row![
+                Cell::nanos(time),
+                lock.name(),
+                thread,
+                site_name(run, step.site),
+                Cell::nanos(wait)
+            ]
         });
         let heading = ("sequence", "Acquisitions in order", Extent::Detail);
         findings.table(heading, "time_ns lock thread site wait_ns", rows);
@@ -108,7 +118,9 @@ impl Locks {
         findings.figure("contended", all.contended);
         findings.figure("wait_ns", Cell::nanos(all.wait));
         findings.say(match locks.len() {
-            0 => "No lock calls were recorded, only sleeps; `--heap shim` records the calls.".into(),
+            0 => {
+                "No lock calls were recorded, only sleeps; `--heap shim` records the calls.".into()
+            }
             count => format!(
                 "Of {} acquisitions of {} locks, {} had to wait, for {} in all.",
                 Cell::Count(all.acquisitions),
@@ -117,15 +129,19 @@ impl Locks {
                 Cell::nanos(all.wait)
             ),
         });
-        if let Some(worst) = locks.iter().max_by_key(|lock| lock.totals.wait).filter(|_| all.wait > 0) {
+        if let Some(worst) =
+            locks.iter().max_by_key(|lock| lock.totals.wait).filter(|_| all.wait > 0)
+        {
             let share = Cell::share(worst.totals.wait, all.wait);
             findings.say(format!("{share} of the waiting was for {}.", worst.name()));
         }
         if self.lost > 0 {
-            findings.note(format!("The programs lost {} events, so counts may be short.", self.lost));
+            findings
+                .note(format!("The programs lost {} events, so counts may be short.", self.lost));
         }
         if self.locks.len() > MOST_LOCKS || self.order.dropped > 0 {
-            findings.note("There were too many locks to follow the order of all; narrow the filters.");
+            findings
+                .note("There were too many locks to follow the order of all; narrow the filters.");
         }
     }
 
@@ -140,10 +156,13 @@ impl Locks {
     fn report_blocking(&self, findings: &mut Findings, run: &Run) {
         let mut pairs: Vec<_> = self.blocked.iter().collect();
         pairs.sort_by_key(|&(key, [_, wait])| (Reverse(wait), key));
-        let rows = pairs.into_iter().take(LISTED).map(|(&(process, holder, waiter, lock), &[waits, wait])| {
-            let [holder, waiter] = [holder, waiter].map(|tid| self.thread_name(run, process, tid));
-            row![holder, waiter, self.locks[lock].name(), waits, Cell::nanos(wait)]
-        });
+        let rows = pairs.into_iter().take(LISTED).map(
+            |(&(process, holder, waiter, lock), &[waits, wait])| {
+                let [holder, waiter] =
+                    [holder, waiter].map(|tid| self.thread_name(run, process, tid));
+                row![holder, waiter, self.locks[lock].name(), waits, Cell::nanos(wait)]
+            },
+        );
         let heading = ("blocking", "Who blocked whom", Extent::Top);
         findings.table(heading, "holder waiter lock waits wait_ns", rows);
     }
@@ -152,7 +171,13 @@ impl Locks {
         let name = |lock: LockId| self.locks[lock].name();
         let cells = |edge: &Edge| {
             let thread = self.thread_name(run, self.locks[edge.held.lock].process, edge.taken.tid);
-            row![name(edge.held.lock), name(edge.taken.lock), site_name(run, edge.taken.site), thread, edge.count]
+            row![
+                name(edge.held.lock),
+                name(edge.taken.lock),
+                site_name(run, edge.taken.site),
+                thread,
+                edge.count
+            ]
         };
         let (cycles, more) = self.order.cycles();
         let deadly = cycles.iter().filter(|(risk, _)| *risk == Risk::Deadlock).count();
@@ -160,7 +185,9 @@ impl Locks {
         findings.figure("possible_deadlocks", deadly as u64);
         if !cycles.is_empty() {
             let count = format!("{}{}", if more { "more than " } else { "" }, cycles.len());
-            findings.say(format!("Inversions of the lock order: {count}, of which {deadly} could deadlock."));
+            findings.say(format!(
+                "Inversions of the lock order: {count}, of which {deadly} could deadlock."
+            ));
         } else if !self.order.edges.is_empty() {
             findings.say("Nested locks were always taken in one order.");
         }
@@ -171,14 +198,20 @@ impl Locks {
                 Risk::Readers => "readers only".into(),
                 Risk::Guarded(guard) => format!("guarded by {}", name(guard)),
             };
-            edges.iter().map(move |edge| [row![Cell::id(number), risk.as_str()], cells(edge)].concat())
+            edges
+                .iter()
+                .map(move |edge| [row![Cell::id(number), risk.as_str()], cells(edge)].concat())
         });
         let heading = ("inversions", "Inversions", Extent::Top);
         findings.table(heading, "cycle risk holding took site thread times", rows);
         let mut edges: Vec<&Edge> = self.order.edges.values().collect();
         edges.sort_by_key(|edge| Reverse(edge.count));
         let heading = ("order", "Order of nested locks", Extent::Top);
-        findings.table(heading, "holding took site thread times", edges.into_iter().take(LISTED).map(cells));
+        findings.table(
+            heading,
+            "holding took site thread times",
+            edges.into_iter().take(LISTED).map(cells),
+        );
     }
 }
 

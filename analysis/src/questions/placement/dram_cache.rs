@@ -47,7 +47,8 @@ impl DramCache {
 
     #[inline]
     fn followed(&self, line: u64) -> Option<usize> {
-        let set = if self.sets.is_power_of_two() { line & (self.sets - 1) } else { line % self.sets };
+        let set =
+            if self.sets.is_power_of_two() { line & (self.sets - 1) } else { line % self.sets };
         let block = set >> self.block_bits;
         let chosen = block.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1 >> (63 - self.block_bits);
         (set == block << self.block_bits | chosen).then_some(block as usize)

@@ -74,7 +74,9 @@ struct Placement {
 impl Options {
     pub(crate) fn start(&self, _: &Trace) -> Result<Box<dyn Analysis>, Error> {
         if self.fast < PAGE_SIZE {
-            return Err(Error::Option("--fast must be at least one page: give a size such as 64M".into()));
+            return Err(Error::Option(
+                "--fast must be at least one page: give a size such as 64M".into(),
+            ));
         }
         let (read, write, endurance) = match self.slow {
             Slow::Cxl => (250, 250, None),
@@ -82,7 +84,9 @@ impl Options {
         };
         let slow = [self.slow_read.unwrap_or(read), self.slow_write.unwrap_or(write)];
         if slow.iter().any(|&slow| slow < self.fast_latency) {
-            return Err(Error::Option("--slow-read and --slow-write must be at least --fast-latency".into()));
+            return Err(Error::Option(
+                "--slow-read and --slow-write must be at least --fast-latency".into(),
+            ));
         }
         Ok(Box::new(Placement {
             size: self.fast,
@@ -128,7 +132,10 @@ impl Analysis for Placement {
         run.require_accesses(reads + writes)?;
         let mut findings = Findings::default();
         let footprint = Cell::Bytes(self.tiers.footprint() * PAGE_SIZE);
-        findings.say(format!("The run used {footprint}, and the fast tier holds {}.", Cell::Bytes(self.size)));
+        findings.say(format!(
+            "The run used {footprint}, and the fast tier holds {}.",
+            Cell::Bytes(self.size)
+        ));
         findings.figure("fast_bytes", Cell::Bytes(self.size));
         findings.figure("footprint_bytes", footprint);
         let by_object = self.choose_objects(&mut findings, run);
@@ -140,9 +147,21 @@ impl Analysis for Placement {
             ("by object", by_object),
         ];
         self.report_policies(&mut findings, run, &policies);
-        self.cache.report(&mut findings, &self.costs);
-        let cells = |[reads, writes, pages]: [u64; 3]| row![reads, writes, Cell::Bytes(pages * PAGE_SIZE)];
-        self.by_owner.report(&mut findings, run, "reads writes footprint", |[r, w, _]| r + w, cells);
+        if run.trust.sampled {
+            findings
+                .note("The counts are of samples, which cannot show wear or how a cache would do.");
+        } else {
+            self.cache.report(&mut findings, &self.costs);
+        }
+        let cells =
+            |[reads, writes, pages]: [u64; 3]| row![reads, writes, Cell::Bytes(pages * PAGE_SIZE)];
+        self.by_owner.report(
+            &mut findings,
+            run,
+            "reads writes footprint",
+            |[r, w, _]| r + w,
+            cells,
+        );
         let Costs { fast, slow: [read, write], page_move } = self.costs;
         findings.note(format!(
             "Modelled: {fast} ns a fast access, {read} ns a slow read, {write} ns a slow write and \
@@ -155,15 +174,20 @@ impl Analysis for Placement {
 impl Placement {
     /// Fills the tier with the objects that save the most time for each page.
     fn choose_objects(&self, findings: &mut Findings, run: &Run) -> Outcome {
-        let density = |[reads, writes, pages]: [u64; 3]| self.costs.saving([reads, writes]) / pages.max(1) as f64;
+        let density = |[reads, writes, pages]: [u64; 3]| {
+            self.costs.saving([reads, writes]) / pages.max(1) as f64
+        };
         // Preparation and unsure accesses lie in pages that other rows already stand for.
-        let has_pages = |owner| !matches!(run.group(owner), Group::Preparation(_) | Group::Unsure(_));
-        let mut owners: Vec<_> = self.by_owner.iter().filter(|(owner, _)| has_pages(*owner)).collect();
+        let has_pages =
+            |owner| !matches!(run.group(owner), Group::Preparation(_) | Group::Unsure(_));
+        let mut owners: Vec<_> =
+            self.by_owner.iter().filter(|(owner, _)| has_pages(*owner)).collect();
         owners.sort_by(|a, b| density(b.1).total_cmp(&density(a.1)));
         let [reads, writes, _] = self.by_owner.total();
         let (mut room, mut slow, mut rows) = (self.size / PAGE_SIZE, [reads, writes], Vec::new());
         for (owner, counts @ [reads, writes, pages]) in owners {
-            let (pages, share) = (pages.max(1), room.min(pages.max(1)) as f64 / pages.max(1) as f64);
+            let (pages, share) =
+                (pages.max(1), room.min(pages.max(1)) as f64 / pages.max(1) as f64);
             if room == 0 {
                 break;
             }
@@ -172,7 +196,13 @@ impl Placement {
             slow[1] -= (writes as f64 * share) as u64;
             let saved = Cell::nanos((density(counts) * pages as f64 * share) as u64);
             let density = (reads + writes) as f64 / pages as f64;
-            rows.push(row![run.label(owner), Cell::Bytes(pages * PAGE_SIZE), density, Cell::Share(share), saved]);
+            rows.push(row![
+                run.label(owner),
+                Cell::Bytes(pages * PAGE_SIZE),
+                density,
+                Cell::Share(share),
+                saved
+            ]);
         }
         rows.sort_by(|a, b| b[4].number().unwrap_or(0.0).total_cmp(&a[4].number().unwrap_or(0.0)));
         if let Some(best) = rows.first() {
@@ -187,19 +217,27 @@ impl Placement {
         let [reads, writes, _] = self.by_owner.total();
         let accesses = reads + writes;
         let latency = |outcome: &Outcome| {
-            let extra = self.costs.saving(outcome.slow) + outcome.moves as f64 * self.costs.page_move;
+            let extra =
+                self.costs.saving(outcome.slow) + outcome.moves as f64 * self.costs.page_move;
             self.costs.fast + extra / accesses as f64
         };
-        let means = policies[1..4].iter().map(|(name, outcome)| format!("{:.0} ns with {name}", latency(outcome)));
+        let means = policies[1..4]
+            .iter()
+            .map(|(name, outcome)| format!("{:.0} ns with {name}", latency(outcome)));
         findings.say(format!("The mean access takes {}.", means.collect::<Vec<_>>().join(", ")));
         let days = (run.span.end - run.span.start) as f64 / 1e9 / SECONDS_PER_DAY;
         let rows = policies.iter().map(|(name, outcome)| {
             let lines_per_page = PAGE_SIZE / LINE_SIZE;
             let written = (outcome.slow[1] + outcome.demotions * lines_per_page) * LINE_SIZE;
             let wears_out = self.endurance.zip(outcome.worst_wear);
-            let life = wears_out.map(|(limit, wear)| days * limit * lines_per_page as f64 / wear as f64);
+            let life =
+                wears_out.map(|(limit, wear)| days * limit * lines_per_page as f64 / wear as f64);
             let fast = Cell::share(accesses - outcome.slow[0] - outcome.slow[1], accesses);
-            row![*name, fast, latency(outcome), outcome.moves, Cell::Bytes(written), outcome.worst_wear, life]
+            let mut wear = row![Cell::Bytes(written), outcome.worst_wear, life];
+            if run.trust.sampled {
+                wear.fill(Cell::None);
+            }
+            [row![*name, fast, latency(outcome), outcome.moves], wear].concat()
         });
         let columns = "policy fast_share mean_access_ns pages_moved slow_written worst_page_writes lifetime_days";
         findings.table(("policies", "Policies", Extent::Whole), columns, rows);

@@ -97,7 +97,9 @@ impl Tiers {
     pub fn access(&mut self, access: &Access) -> bool {
         let (frame, write) = (access.paddr.frame(), access.op == Op::Write);
         let page = self.pages.entry(frame);
-        if page.state != State::Placed && (page.state == State::Untouched || !write || page.mappings > 0) {
+        if page.state != State::Placed
+            && (page.state == State::Untouched || !write || page.mappings > 0)
+        {
             (page.state, page.owners, page.heat, page.seat) = (State::Placed, 0, 0, 0);
             page.first_touch_fast = self.first_touch_used < self.capacity;
             self.first_touch_used += u64::from(page.first_touch_fast);
@@ -119,12 +121,15 @@ impl Tiers {
         page.cool(self.epoch);
         page.heat = page.heat.saturating_add(1);
         let heat = page.heat;
-        let due = (heat >= self.threshold) & heat.wrapping_sub(self.threshold).is_multiple_of(TRY_EVERY);
+        let due =
+            (heat >= self.threshold) & heat.wrapping_sub(self.threshold).is_multiple_of(TRY_EVERY);
         if due & slow[1] && page.state == State::Placed {
             self.promote(frame, heat);
         }
         self.accesses_in_epoch += 1;
-        if self.accesses_in_epoch >= self.capacity.saturating_mul(FILLS_PER_EPOCH * u64::from(self.threshold)) {
+        if self.accesses_in_epoch
+            >= self.capacity.saturating_mul(FILLS_PER_EPOCH * u64::from(self.threshold))
+        {
             (self.epoch, self.accesses_in_epoch) = (self.epoch.wrapping_add(1), 0);
         }
         new_to_owner
@@ -137,7 +142,9 @@ impl Tiers {
             self.residents.push(frame);
             self.residents.len() - 1
         } else {
-            let Some(seat) = (0..VICTIMS_TRIED).find_map(|_| self.demote_if_below(heat / 2)) else { return };
+            let Some(seat) = (0..VICTIMS_TRIED).find_map(|_| self.demote_if_below(heat / 2)) else {
+                return;
+            };
             self.residents[seat] = frame;
             seat
         };
@@ -180,7 +187,8 @@ impl Tiers {
         let mut pages: Vec<[u64; 2]> = self.touched().map(|page| page.counts).collect();
         let fast = pages.len().min(capacity as usize);
         if (1..pages.len()).contains(&fast) {
-            pages.select_nth_unstable_by(fast, |a, b| costs.saving(*b).total_cmp(&costs.saving(*a)));
+            pages
+                .select_nth_unstable_by(fast, |a, b| costs.saving(*b).total_cmp(&costs.saving(*a)));
         }
         let slow = || pages[fast..].iter();
         Outcome {

@@ -69,16 +69,27 @@ impl SharedMemory {
         }
     }
 
-    fn map(&mut self, happening: &Happening, vaddr: VirtAddr, frames: impl Iterator<Item = Frame>, edges: &mut Edges) {
+    fn map(
+        &mut self,
+        happening: &Happening,
+        vaddr: VirtAddr,
+        frames: impl Iterator<Item = Frame>,
+        edges: &mut Edges,
+    ) {
         let process = happening.process;
-        let Some(mapping) = self.places.mapping(process, vaddr).filter(|mapping| mapping.shared) else {
+        let Some(mapping) = self.places.mapping(process, vaddr).filter(|mapping| mapping.shared)
+        else {
             return;
         };
         for frame in frames {
-            let (first, writable) = *self.first_mappers.entry(frame).get_or_insert((process, mapping.writable));
+            let (first, writable) =
+                *self.first_mappers.entry(frame).get_or_insert((process, mapping.writable));
             if first != process && (writable || mapping.writable) && happening.selected {
                 let [from, to] = [first, process].map(|process| Party { process, thread: None });
-                edges.add(if writable { (from, to, Kind::Mapping) } else { (to, from, Kind::Mapping) }, 1);
+                edges.add(
+                    if writable { (from, to, Kind::Mapping) } else { (to, from, Kind::Mapping) },
+                    1,
+                );
             }
         }
     }
@@ -92,8 +103,10 @@ impl SharedMemory {
             let by_program = access.origin == Origin::Cpu || access.origin == Origin::Preparation;
             if access.op == Op::Write {
                 // Where several could have written the line, its fetcher is taken for the writer.
-                let agrees = access.process == page.fetcher(line).process || access.process == Process::AMBIGUOUS;
-                page.written = page.written & !bit | if agrees && by_program { page.fetched & bit } else { 0 };
+                let agrees = access.process == page.fetcher(line).process
+                    || access.process == Process::AMBIGUOUS;
+                page.written =
+                    page.written & !bit | if agrees && by_program { page.fetched & bit } else { 0 };
                 continue;
             }
             let party = Party { process: access.process, thread: access.thread };

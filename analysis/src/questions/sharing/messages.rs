@@ -54,7 +54,9 @@ pub(super) struct Messages<'a> {
 
 impl<'a> Messages<'a> {
     pub fn pair(traces: impl Iterator<Item = &'a Trace>) -> Result<Self, Error> {
-        let time = |half: &Result<(bool, Key, Half), Error>| half.as_ref().map_or(i64::MIN, |half| half.2.time);
+        let time = |half: &Result<(bool, Key, Half), Error>| {
+            half.as_ref().map_or(i64::MIN, |half| half.2.time)
+        };
         let streams = traces.enumerate().map(|(machine, trace)| halves(machine, trace));
         let mut messages = Self::default();
         for half in streams.kmerge_by(|a, b| time(a) < time(b)) {
@@ -66,7 +68,8 @@ impl<'a> Messages<'a> {
 
     fn add(&mut self, is_send: bool, key: Key<'a>, half: Half) {
         self.seen[usize::from(!is_send)] += 1;
-        let mut message = self.waiting.iter_mut().find_map(|waiting| waiting.remove(&key)).unwrap_or_default();
+        let mut message =
+            self.waiting.iter_mut().find_map(|waiting| waiting.remove(&key)).unwrap_or_default();
         if is_send {
             (message.send, message.receiver) = (Some(half), None);
             for receive in std::mem::take(&mut message.early) {
@@ -105,9 +108,18 @@ impl<'a> Messages<'a> {
         self.links.iter().map(|(&(ends, channel), link)| {
             let (count, delay) = (link.count, link.delays as f64 / link.count as f64);
             let sent = (link.times / i128::from(count)) as i64;
-            let offset = self.clocks.between((ends[0].0, sent), (ends[1].0, sent.saturating_add(delay as i64)));
+            let offset = self
+                .clocks
+                .between((ends[0].0, sent), (ends[1].0, sent.saturating_add(delay as i64)));
             let latency = offset.map(|offset| (delay - offset.ahead, offset.error));
-            Edge { ends, kind: "message", channel: Some(channel.into()), count, bytes: Some(link.bytes), latency }
+            Edge {
+                ends,
+                kind: "message",
+                channel: Some(channel.into()),
+                count,
+                bytes: Some(link.bytes),
+                latency,
+            }
         })
     }
 
@@ -125,7 +137,10 @@ impl<'a> Messages<'a> {
     }
 }
 
-fn halves(machine: usize, trace: &Trace) -> impl Iterator<Item = Result<(bool, Key<'_>, Half), Error>> {
+fn halves(
+    machine: usize,
+    trace: &Trace,
+) -> impl Iterator<Item = Result<(bool, Key<'_>, Half), Error>> {
     let catalogue = trace.catalogue();
     let offset = catalogue.session().map_or(0, |session| session.unix_offset_ns);
     let mut filter = EventFilter::new(trace);
@@ -133,12 +148,21 @@ fn halves(machine: usize, trace: &Trace) -> impl Iterator<Item = Result<(bool, K
     events.filter_map_ok(move |placed| {
         let happening = filter.judge(&placed).filter(|happening| happening.in_range)?;
         let (is_send, channel, message, bytes) = match placed.event.body {
-            Body::Program(ProgramEvent::Send { channel, message, bytes }) => (true, channel, message, bytes),
-            Body::Program(ProgramEvent::Receive { channel, message, bytes }) => (false, channel, message, bytes),
+            Body::Program(ProgramEvent::Send { channel, message, bytes }) => {
+                (true, channel, message, bytes)
+            }
+            Body::Program(ProgramEvent::Receive { channel, message, bytes }) => {
+                (false, channel, message, bytes)
+            }
             _ => return None,
         };
         let time = offset.saturating_add_unsigned(placed.event.time.0);
-        let half = Half { end: (machine, Party::of(&happening)), time, bytes, selected: happening.selected };
+        let half = Half {
+            end: (machine, Party::of(&happening)),
+            time,
+            bytes,
+            selected: happening.selected,
+        };
         Some((is_send, (catalogue.name(channel), message), half))
     })
 }

@@ -76,7 +76,10 @@ impl Sharing {
     fn new(catalogue: &Catalogue) -> Self {
         let mut threads = FxHashMap::default();
         for (index, thread) in catalogue.threads().iter().enumerate() {
-            let party = Party { process: Process::of(Some(thread.process)), thread: Some(ThreadId::from_index(index)) };
+            let party = Party {
+                process: Process::of(Some(thread.process)),
+                thread: Some(ThreadId::from_index(index)),
+            };
             threads.entry(thread.tid).and_modify(|known| *known = None).or_insert(Some(party));
         }
         let (memory, edges, last_seen) = Default::default();
@@ -132,7 +135,8 @@ pub fn sharing_across(captures: &[(String, Trace)]) -> Result<(Findings, Vec<Tru
         sharings.push(sharing);
     }
     let machines = captures.iter().zip(sharings).zip(&runs);
-    let machines: Vec<_> = machines.map(|(((name, _), sharing), run)| Machine { name, sharing, run }).collect();
+    let machines: Vec<_> =
+        machines.map(|(((name, _), sharing), run)| Machine { name, sharing, run }).collect();
     Ok((report(&machines)?, runs.iter().map(|run| run.trust.clone()).collect()))
 }
 
@@ -154,7 +158,14 @@ impl Machine<'_> {
                 Kind::Mapping => ("shared mapping", Some(count * PAGE_SIZE)),
                 Kind::Futex => ("futex wake", None),
             };
-            Edge { ends: [(number, from), (number, to)], kind, channel: None, count, bytes, latency: None }
+            Edge {
+                ends: [(number, from), (number, to)],
+                kind,
+                channel: None,
+                count,
+                bytes,
+                latency: None,
+            }
         })
     }
 }
@@ -167,8 +178,11 @@ fn report(machines: &[Machine]) -> Result<Findings, Error> {
     }
     let local = machines.iter().enumerate().flat_map(|(number, machine)| machine.edges(number));
     let mut edges: Vec<Edge> = local.chain(messages.edges()).collect();
-    if edges.is_empty() && machines.iter().all(|machine| machine.run.trace.catalogue().processes().is_empty()) {
-        let remedy = "`hmtt run` and `hmtt record` record them, and a classic trace needs its .kt file";
+    if edges.is_empty()
+        && machines.iter().all(|machine| machine.run.trace.catalogue().processes().is_empty())
+    {
+        let remedy =
+            "`hmtt run` and `hmtt record` record them, and a classic trace needs its .kt file";
         return Err(first.run.lacks("no processes", remedy));
     }
     edges.sort_by_key(|edge| Reverse(edge.count));
@@ -186,8 +200,18 @@ fn report(machines: &[Machine]) -> Result<Findings, Error> {
     let rows = edges.iter().map(|edge| {
         let [from, to] = edge.ends.map(label);
         let nanos = |time: f64| Cell::Nanos(time.round() as i64);
-        let (latency, error) = edge.latency.map(|(mean, error)| (nanos(mean), nanos(error))).unzip();
-        row![from, to, edge.kind, edge.count, edge.bytes.map(Cell::Bytes), edge.channel.clone(), latency, error]
+        let (latency, error) =
+            edge.latency.map(|(mean, error)| (nanos(mean), nanos(error))).unzip();
+        row![
+            from,
+            to,
+            edge.kind,
+            edge.count,
+            edge.bytes.map(Cell::Bytes),
+            edge.channel.clone(),
+            latency,
+            error
+        ]
     });
     let columns = "from to kind count bytes channel mean_latency_ns error_ns";
     findings.table(("edges", "Who talks to whom", Extent::Top), columns, rows);
@@ -198,7 +222,9 @@ fn report(machines: &[Machine]) -> Result<Findings, Error> {
     report_processes(&mut findings, machines, &edges);
     report_objects(&mut findings, machines);
     messages.report_unmatched(&mut findings);
-    findings.notes.extend(machines.iter().filter_map(|machine| machine.sharing.edges.caveat("links")));
+    findings
+        .notes
+        .extend(machines.iter().filter_map(|machine| machine.sharing.edges.caveat("links")));
     findings.note(
         "Inferred: a memory link is a line that one party fetched, that was written back, and that \
          another then fetched. Data that passes within the cache never reaches the bus.",
@@ -212,7 +238,8 @@ fn report_processes(findings: &mut Findings, machines: &[Machine], edges: &[Edge
         for (end, (machine, party)) in edge.ends.into_iter().enumerate() {
             let sum = sums.entry((machine, party.process)).or_default();
             sum[0][end] += 1;
-            sum[1][end] = sum[1][end].saturating_add(edge.bytes.filter(|_| edge.kind != "shared mapping").unwrap_or(0));
+            sum[1][end] = sum[1][end]
+                .saturating_add(edge.bytes.filter(|_| edge.kind != "shared mapping").unwrap_or(0));
         }
     }
     let mut sums: Vec<_> = sums.into_iter().collect();
@@ -228,9 +255,17 @@ fn report_processes(findings: &mut Findings, machines: &[Machine], edges: &[Edge
 fn report_objects(findings: &mut Findings, machines: &[Machine]) {
     let mut objects = Vec::new();
     for Machine { sharing, run, .. } in machines {
-        objects.extend(sharing.memory.by_owner.iter().map(|(owner, [lines])| (lines, run.owner_cells(owner))));
+        objects.extend(
+            sharing.memory.by_owner.iter().map(|(owner, [lines])| (lines, run.owner_cells(owner))),
+        );
     }
     objects.sort_by_key(|(lines, _)| Reverse(*lines));
-    let rows = objects.into_iter().map(|(lines, name)| [name, row![Cell::Bytes(lines * LINE_SIZE)]].concat());
-    findings.table(("objects", "By object", Extent::Top), "object process pid bytes_received", rows);
+    let rows = objects
+        .into_iter()
+        .map(|(lines, name)| [name, row![Cell::Bytes(lines * LINE_SIZE)]].concat());
+    findings.table(
+        ("objects", "By object", Extent::Top),
+        "object process pid bytes_received",
+        rows,
+    );
 }

@@ -1,0 +1,52 @@
+//! The analyses of how threads and processes get on with each other.
+
+use super::*;
+use crate::support::HMTT;
+
+pub fn the_holder_blocks_the_waiter_and_the_inversion_is_found(folder: &Path) {
+    let result = Traced::new(folder, "locks", &[]).analyze(&[]);
+    let queue = row(&result["locks"], "lock", "queue");
+    assert_eq!([&queue["acquisitions"], &queue["contended"]], [20, 10]);
+    assert_within(queue, "wait_ns", 20e6..=f64::MAX);
+    assert_within(queue, "hold_ns", 20e6..=f64::MAX);
+    assert_eq!(row(&result["sites"], "site", "wait_in_line (locks.c:")["contended"], 10);
+    let blocking = row(&result["blocking"], "holder", "holder");
+    assert_eq!(blocking, row(&result["blocking"], "waiter", "waiter"));
+    assert_eq!(blocking["waits"], 10);
+
+    let turns = rows(&result["sequence"], "lock", "queue");
+    let turns: Vec<&str> =
+        turns.iter().map(|turn| &turn["thread"].as_str().unwrap()[..6]).collect();
+    assert_eq!(turns, ["holder", "waiter"].repeat(10));
+    assert_eq!([&result["inversion_count"], &result["possible_deadlocks"]], [1, 1]);
+    assert_eq!(row(&result["inversions"], "thread", "holder")["took"], "journal");
+    assert_eq!(row(&result["inversions"], "thread", "waiter")["took"], "accounts");
+}
+
+pub fn the_producer_talks_to_the_consumer_and_the_loner_to_nobody(folder: &Path) {
+    let result = Traced::new(folder, "sharing", &[]).analyze(&[]);
+    let mut forward = rows(&result["edges"], "from", "producer");
+    forward.retain(|edge| edge["to"].as_str().unwrap().starts_with("consumer"));
+    let forward = Value::from_iter(forward.into_iter().cloned());
+    assert_near(row(&forward, "kind", "memory"), "bytes", 4.0 * MIB, 0.001);
+    assert_eq!(row(&forward, "kind", "futex wake")["count"], 4);
+    assert_eq!(row(&forward, "kind", "message")["count"], 4);
+    assert_near(object(&result, "parcel"), "bytes_received", 4.0 * MIB, 0.001);
+    assert_eq!(rows(&result["edges"], "from", "loner"), [&Value::Null; 0]);
+    assert_eq!(rows(&result["edges"], "to", "loner"), [&Value::Null; 0]);
+}
+
+pub fn two_captures_of_one_clock_are_no_further_apart_than_stated(folder: &Path) {
+    build(folder, "messages");
+    let script = r#"mkfifo /dev/shm/replies
+        "$0" record -o client -- ./messages client </dev/shm/replies |
+            "$0" record -o server -- ./messages server >/dev/shm/replies"#;
+    succeeds(hmtt().current_dir(folder).args(["boot", "--", "sh", "-c", script, HMTT]));
+    let result = json(hmtt().current_dir(folder).args(["analyze", "sharing", "client", "server"]));
+    for (from, bytes) in [("client", 1600), ("server", 51_200)] {
+        let edge = row(&result["edges"], "from", from);
+        assert_eq!([&edge["count"], &edge["bytes"]], [100, bytes]);
+    }
+    let error = result["clocks"][0]["error_ns"].as_f64().unwrap();
+    assert_within(&result["clocks"][0], "ahead_ns", -error..=error);
+}
