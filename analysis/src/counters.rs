@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hmtt_annotate::{Error, ThreadId, Trace};
+use hmtt_annotate::{Error, Filter, ThreadId, Trace};
 use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{Body, MeasurementEvent, ProgramEvent};
 use rustc_hash::FxHashMap;
@@ -18,7 +18,7 @@ pub struct Counters {
     pub total: Figures,
     /// Asked for, but the machine would not count them.
     pub missing: BTreeSet<String>,
-    /// Regions that are left out because their end, or an event within them, was not recorded.
+    /// Regions that are left out because an end, or an event within them, was not recorded.
     pub incomplete: u64,
 }
 
@@ -35,6 +35,8 @@ pub struct Count {
     pub value: Option<f64>,
     /// Below 1 where the kernel multiplexed it.
     pub share_counted: f64,
+    /// Fewer than the region's if some thread could not open the counter.
+    pub entries: u64,
     pub raw: u64,
     pub enabled_ns: u64,
     pub running_ns: u64,
@@ -43,6 +45,7 @@ pub struct Count {
 impl Count {
     /// Sums are scaled, not entries: a short entry may fall wholly outside the counter's turns.
     fn add(&mut self, raw: u64, enabled_ns: u64, running_ns: u64) {
+        self.entries += 1;
         self.raw = self.raw.saturating_add(raw);
         self.enabled_ns = self.enabled_ns.saturating_add(enabled_ns);
         self.running_ns = self.running_ns.saturating_add(running_ns);
@@ -54,9 +57,10 @@ impl Count {
 type Open<'a> = Vec<(&'a str, Nanos)>;
 
 impl Counters {
-    /// With `pids` empty, of all processes.
-    pub fn of(trace: &Trace, pids: &[u32]) -> Result<Self, Error> {
-        let names = trace.catalogue();
+    /// A region filter keeps that region and those within it.
+    pub fn of(trace: &Trace) -> Result<Self, Error> {
+        let (names, Filter { pids, region, .. }) = (trace.catalogue(), trace.filter());
+        let only = region.as_deref();
         let mut this = Self::default();
         let mut threads: FxHashMap<ThreadId, Open> = FxHashMap::default();
         for placed in trace.events() {
@@ -79,11 +83,11 @@ impl Counters {
                 }
                 (Body::Program(ProgramEvent::RegionEnd), Some(thread)) => {
                     let open = threads.entry(thread).or_default();
-                    this.credit(open, |figures, began| {
+                    this.credit(open, only, |figures, began| {
                         figures.entries += 1;
                         figures.time_ns += event.time.0.saturating_sub(began.0);
                     });
-                    open.pop();
+                    this.incomplete += u64::from(open.pop().is_none());
                 }
                 (
                     &Body::Measurement(MeasurementEvent::Counter {
@@ -94,7 +98,7 @@ impl Counters {
                         ..
                     }),
                     Some(thread),
-                ) => this.credit(threads.entry(thread).or_default(), |figures, _| {
+                ) => this.credit(threads.entry(thread).or_default(), only, |figures, _| {
                     let count = figures.counters.entry(names.name(counter).into()).or_default();
                     count.add(value, enabled_ns, running_ns);
                 }),
@@ -106,7 +110,9 @@ impl Counters {
     }
 
     /// To the innermost open region. A region's counters come just before its end.
-    fn credit(&mut self, open: &Open, add: impl Fn(&mut Figures, Nanos)) {
+    fn credit(&mut self, open: &Open, only: Option<&str>, add: impl Fn(&mut Figures, Nanos)) {
+        let outside = open.iter().take_while(|(name, _)| only.is_some_and(|only| only != *name));
+        let open = &open[outside.count()..];
         let Some((&(name, began), outer)) = open.split_last() else { return };
         if outer.is_empty() {
             add(&mut self.total, began);

@@ -143,6 +143,10 @@ impl Catalogue {
         format!("{site}, {} bytes at {}", object.size, object.vaddr)
     }
 
+    pub fn sites(&self) -> &[StackFrame] {
+        &self.sites
+    }
+
     pub fn site(&self, id: SiteId) -> &StackFrame {
         &self.sites[id.index()]
     }

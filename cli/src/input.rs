@@ -103,6 +103,14 @@ pub fn with_progress<T>(trace: &mut Trace, pass: impl FnOnce(&Trace) -> T) -> T 
     pass(trace)
 }
 
+/// What the capture lacks, for a command that prints no table of its own.
+pub fn incompleteness(trust: &Trust) -> Option<String> {
+    let [events, records] = [trust.lost_events, trust.lost_records].map(count);
+    let end = if trust.finished { "" } else { ", and the capture is unfinished" };
+    let is_whole = trust.finished && trust.lost_events == 0 && trust.lost_records == 0;
+    (!is_whole).then(|| format!("{events} events and {records} records were lost{end}"))
+}
+
 /// The lines that end every table of results.
 pub fn print_trust(trust: &Trust) -> std::io::Result<()> {
     let share = |part| percent(part, trust.accesses);

@@ -1,11 +1,13 @@
 //! Sets of runs: a directory with one capture a run, as `--repeat` makes and `compare` reads.
 
-use std::fs;
+use std::{fs, io};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use hmtt_capture::Manifest;
+use nix::sys::stat::fstat;
+use nix::unistd::{Whence, lseek};
 
 #[derive(clap::Args, Clone, Copy, Debug)]
 pub struct Repeat {
@@ -26,7 +28,9 @@ impl Repeat {
         fs::create_dir_all(output).with_context(|| format!("cannot create {shown}"))?;
         let empty = fs::read_dir(output)?.next().is_none();
         ensure!(empty, "{shown} is not empty: remove it, or choose another -o");
+        let input = Input::find();
         for number in 1..=runs {
+            input.rewind()?;
             log::info!("run {number} of {runs}");
             let status = run(&output.join(format!("run-{number:03}")))?;
             if status != ExitCode::SUCCESS {
@@ -35,6 +39,23 @@ impl Repeat {
             }
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Where standard input stood, if it is a file: every run should read the same.
+struct Input(Option<i64>);
+
+impl Input {
+    fn find() -> Self {
+        let is_pipe = fstat(io::stdin()).is_ok_and(|found| found.st_mode & libc::S_IFMT == libc::S_IFIFO);
+        if is_pipe {
+            log::warn!("only the first run can read a pipe: if the program has input, use < FILE");
+        }
+        Self(lseek(io::stdin(), 0, Whence::SeekCur).ok())
+    }
+
+    fn rewind(&self) -> nix::Result<()> {
+        self.0.map_or(Ok(()), |start| lseek(io::stdin(), start, Whence::SeekSet).map(drop))
     }
 }
 

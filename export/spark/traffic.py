@@ -7,6 +7,7 @@ Every node must see `hmtt`, the capture and FOLDER at the same paths.
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ NEEDED_COLUMNS = "op,class,source,process_id,pid,process,mapping,site_id,site,un
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__,
+        allow_abbrev=False,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         epilog="Other options, such as --layout and the filters, go to `hmtt export`.",
     )
@@ -35,16 +37,18 @@ def parse_arguments() -> argparse.Namespace:
     arguments, rest = parser.parse_known_args()
     if arguments.shards is not None and arguments.shards < 1:
         parser.error("--shards is 1 or more")
-    if any(arguments.output.glob("*.parquet")):
-        parser.error(f"{arguments.output} holds Parquet files: choose another -o")
+    if any(arguments.output.glob("*")):
+        parser.error(f"{arguments.output} is not empty: choose another -o")
     arguments.rest = rest
     return arguments
 
 
-def run(command: list[str]) -> None:
+def run(command: list[str]) -> list[str]:
+    """Returns the command's warnings."""
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
-        raise RuntimeError(done.stderr)
+        raise ChildProcessError(done.stderr.strip())
+    return [line for line in done.stderr.splitlines() if "warning: " in line]
 
 
 def export_shards(spark: SparkSession, arguments: argparse.Namespace) -> DataFrame:
@@ -62,10 +66,19 @@ def export_shards(spark: SparkSession, arguments: argparse.Namespace) -> DataFra
         for number, file in enumerate(files, 1)
     ]
     # The first shard builds the index if there is none, so the others need not.
-    run(commands[0])
+    try:
+        warnings = run(commands[0])
+    except OSError as error:
+        sys.exit(str(error))
     if others := commands[1:]:
-        spark.sparkContext.parallelize(others, len(others)).foreach(run)
-    return spark.read.parquet(*(f"file://{file}" for file in files))
+        tasks = spark.sparkContext.parallelize(others, len(others))
+        warnings += tasks.flatMap(run).collect()
+    for warning in dict.fromkeys(warnings):
+        print(warning, file=sys.stderr)
+    # Hadoop's sign that a folder has all its parts.
+    (folder / "_SUCCESS").touch()
+    # Hadoop reads a path as a pattern.
+    return spark.read.parquet("file://" + re.sub(r"[][{}*?\\]", r"\\\g<0>", str(folder)))
 
 
 def traffic(accesses: DataFrame, name: Column, identity: Column) -> list[object]:

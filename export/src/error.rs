@@ -18,6 +18,8 @@ pub enum Error {
          or `hmtt events` for its events, or record one with `hmtt run`"
     )]
     NoBus,
+    #[error("interrupted, so no file was written")]
+    Stopped,
     #[error("cannot write {}", .0.display())]
     File(PathBuf, #[source] io::Error),
     #[error("cannot write the export")]

@@ -18,11 +18,11 @@ mod simulator;
 use std::io::Write;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hmtt_annotate::{Batch, Needs, Trace, Trust};
 use hmtt_capture::classic::Layout;
-use hmtt_protocol::Cycles;
 
 pub use column::Columns;
 pub use error::Error;
@@ -85,9 +85,6 @@ pub struct Options {
     pub tck_ns: Option<f64>,
     /// Of the classic files that are written.
     pub layout: Layout,
-    /// The filters that the trace was opened with.
-    pub from: Option<Duration>,
-    pub pids: Vec<u32>,
 }
 
 impl Format {
@@ -113,19 +110,19 @@ impl Format {
         }
     }
 
-    /// Writes to `path`, or to standard output. `progress` hears how far into the trace we are.
+    /// Writes to `path`, or to standard output. Gives up, and leaves no file, once `stop` is set.
     pub fn export(
         self,
         trace: &Trace,
         options: &Options,
         path: Option<&Path>,
-        progress: &(dyn Fn(Cycles) + Sync),
+        stop: &AtomicBool,
     ) -> Result<Trust> {
         self.check(options, path)?;
         if !trace.has_bus() && self.setting != Some(Setting::Interval) {
             return Err(Error::NoBus);
         }
-        let job = Job { trace, options, progress };
+        let job = Job { trace, options, stop };
         match self.output {
             Output::Text(write) | Output::Binary(write) => {
                 output::stream(path, |out| write(&job, out))
@@ -151,16 +148,13 @@ fn names(wanted: impl Fn(&&Format) -> bool) -> String {
 struct Job<'a> {
     trace: &'a Trace,
     options: &'a Options,
-    progress: &'a (dyn Fn(Cycles) + Sync),
+    stop: &'a AtomicBool,
 }
 
 impl Job<'_> {
     fn visit(&self, needs: Needs, mut visit: impl FnMut(&Batch) -> Result<()>) -> Result<Trust> {
         self.trace.visit(needs, |batch| {
-            if let Some(last) = batch.accesses.last() {
-                (self.progress)(last.cycle());
-            }
-            visit(batch)
+            if self.stop.load(Ordering::Relaxed) { Err(Error::Stopped) } else { visit(batch) }
         })
     }
 }

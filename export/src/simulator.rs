@@ -8,7 +8,7 @@ use crate::{Job, Result, Stream, digits};
 /// The simulator steps through every cycle from 0, so time counts from `--from`.
 pub fn dramsim3(job: &Job, out: &mut Stream) -> Result<Trust> {
     let cycle_ns = job.trace.ns_per_cycle();
-    let first = (job.options.from.unwrap_or_default().as_nanos() as f64 / cycle_ns) as u64;
+    let first = (job.trace.filter().from.unwrap_or_default().as_nanos() as f64 / cycle_ns) as u64;
     let scale = job.options.tck_ns.map(|tck_ns| cycle_ns / tck_ns);
     lines(job, out, |line, access| {
         digits::hexadecimal(line, access.paddr().0);

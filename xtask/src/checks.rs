@@ -12,6 +12,7 @@ use crate::shell::{build_hmtt, cargo, output, run};
 /// The peers, oracles and traced programs of the tests.
 const PACKAGES: &[&str] =
     &["git", "linux-perf", "python3-venv", "shellcheck", "sqlite3", "valgrind"];
+const PACKAGES: &[&str] = &["git", "python3-venv", "shellcheck", "sqlite3", "valgrind", "golang-go", "default-jre-headless"];
 
 pub fn run_all() -> Result<()> {
     install::packages(&[install::BASE, PACKAGES].concat())?;

@@ -4,10 +4,11 @@ use std::convert::Infallible;
 use std::fmt;
 use std::str::FromStr;
 
-use hmtt_annotate::{Catalogue, Group, Key, Row, Trace};
+use hmtt_annotate::{Catalogue, Group, Key, Report, Row, Trace};
 use hmtt_protocol::event::{Body, MeasurementEvent};
 
 use super::Run;
+use super::moved::Site;
 use crate::counters::{Counters, Figures};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +31,8 @@ pub enum MeasureError {
     NoBus(Metric),
     #[error("{0} is not measured by {1}: leave out --by{hint}", hint = if *.0 == Metric::Energy { "" } else { ", or use --by region" })]
     Key(Metric, Key),
+    #[error("this {0} is the whole machine's: leave out --pid and --region")]
+    WholeMachine(Metric),
     #[error(
         "it has no regions: mark them in the program with hmtt_region_begin and hmtt_region_end"
     )]
@@ -49,63 +52,70 @@ pub enum MeasureError {
 impl Metric {
     const FIXED: [Self; 5] = [Self::Accesses, Self::Reads, Self::Writes, Self::Time, Self::Energy];
 
-    /// With `pids` empty, of all processes.
-    pub fn measure(
-        &self,
-        trace: &Trace,
-        key: Option<Key>,
-        pids: &[u32],
-    ) -> Result<Run, MeasureError> {
-        match (self, key) {
+    pub fn measure(&self, trace: &Trace, key: Option<Key>) -> Result<Run, MeasureError> {
+        let by_region = key == Some(Key::Region) || key.is_none() && trace.filter().region.is_some();
+        let run = match (self, key) {
             (Self::Accesses | Self::Reads | Self::Writes, _) => {
-                self.traffic(trace, key.unwrap_or(Key::Process))
+                return self.traffic(trace, key.unwrap_or(Key::Process));
             }
-            (Self::Energy, None) => energy(trace),
+            (Self::Time, _) if by_region => {
+                regions(&Counters::of(trace)?, |figures| Ok(figures.time_ns as f64))?
+            }
+            (Self::Time | Self::Energy, None) if by_region || !trace.filter().pids.is_empty() => {
+                return Err(MeasureError::WholeMachine(self.clone()));
+            }
+            (Self::Energy, None) => energy(trace)?,
             (Self::Time, None) => {
                 let span = trace.span();
                 let elapsed = trace.nanos(span.end).saturating_sub(trace.nanos(span.start));
-                Ok(Run { total: elapsed as f64, ..Run::default() })
+                Run { total: elapsed as f64, ..Run::default() }
             }
-            (Self::Time, Some(Key::Region)) => {
-                by_region(&Counters::of(trace, pids)?, |figures| Ok(figures.time_ns as f64))
-            }
-            (Self::Counter(name), None | Some(Key::Region)) => {
-                counter(&Counters::of(trace, pids)?, name)
-            }
-            (_, Some(key)) => Err(MeasureError::Key(self.clone(), key)),
-        }
+            (Self::Counter(name), None | Some(Key::Region)) => counter(&Counters::of(trace)?, name)?,
+            (_, Some(key)) => return Err(MeasureError::Key(self.clone(), key)),
+        };
+        Ok(Run { trust: trace.trust(), ..run })
     }
 
     fn traffic(&self, trace: &Trace, key: Key) -> Result<Run, MeasureError> {
         if !trace.has_bus() {
             return Err(MeasureError::NoBus(self.clone()));
         }
-        let rows = trace.report(key)?.rows.into_iter().filter(|row| row.group != Group::Tracer);
+        let (Report { rows, trust }, catalogue) = (trace.report(key)?, trace.catalogue());
+        let threads = thread_numbers(catalogue);
         let value = |row: Row| {
             let count = match self {
                 Self::Reads => row.reads,
                 Self::Writes => row.writes,
                 _ => row.reads + row.writes,
             };
-            (lasting_name(row, trace.catalogue()), count as f64)
+            (lasting_name(row, catalogue, &threads), count as f64)
         };
-        Ok(rows.map(value).collect())
+        let run: Run = rows.into_iter().filter(|row| row.group != Group::Tracer).map(value).collect();
+        Ok(Run { trust, sites: catalogue.sites().iter().filter_map(Site::of).collect(), ..run })
     }
 }
 
-/// An object's address differs from run to run, and its size may be what was changed.
-fn lasting_name(row: Row, catalogue: &Catalogue) -> String {
-    let site = match row.group {
-        Group::SomeObject(_, site) => Some(catalogue.site_name(site)),
-        Group::Object(id) if catalogue.object(id).name.is_none() => Some(
-            catalogue
-                .object(id)
-                .stack
-                .map_or("[no stack]".into(), |stack| catalogue.stack_name(stack)),
-        ),
-        _ => None,
-    };
-    site.unwrap_or(row.name)
+/// Each thread's place among those of its process, from 1, in the order in which they appeared.
+fn thread_numbers(catalogue: &Catalogue) -> Vec<u32> {
+    let mut counts = vec![0; catalogue.processes().len()];
+    let threads = catalogue.threads().iter().map(|thread| {
+        counts[thread.process.index()] += 1;
+        counts[thread.process.index()]
+    });
+    threads.collect()
+}
+
+/// Thread ids and addresses differ from run to run, and an object's size may be what was changed.
+fn lasting_name(row: Row, catalogue: &Catalogue, threads: &[u32]) -> String {
+    match row.group {
+        Group::Thread(id) => format!("{} #{}", catalogue.thread(id).name, threads[id.index()]),
+        Group::SomeObject(_, site) => catalogue.site_name(site),
+        Group::Object(id) if catalogue.object(id).name.is_none() => {
+            let stack = catalogue.object(id).stack;
+            stack.map_or("[no stack]".into(), |stack| catalogue.stack_name(stack))
+        }
+        _ => row.name,
+    }
 }
 
 fn energy(trace: &Trace) -> Result<Run, MeasureError> {
@@ -121,7 +131,7 @@ fn energy(trace: &Trace) -> Result<Run, MeasureError> {
     let adds =
         |name: &str| name.ends_with("/dram") || name.starts_with("package") && !name.contains('/');
     let total = rows.iter().filter(|(name, _)| adds(name)).map(|(_, used)| used).sum();
-    if rows.is_empty() { Err(MeasureError::NoEnergy) } else { Ok(Run { total, rows }) }
+    if rows.is_empty() { Err(MeasureError::NoEnergy) } else { Ok(Run { total, rows, ..Run::default() }) }
 }
 
 fn counter(counters: &Counters, name: &str) -> Result<Run, MeasureError> {
@@ -134,12 +144,13 @@ fn counter(counters: &Counters, name: &str) -> Result<Run, MeasureError> {
         let valid: Vec<_> = fixed.iter().map(String::as_str).chain(counters.names()).collect();
         return Err(MeasureError::NoCounter(name.into(), valid.join(", ")));
     }
-    by_region(counters, |figures| {
-        figures.counters.get(name).and_then(|count| count.value).ok_or_else(not_counted)
+    regions(counters, |figures| {
+        let whole = figures.counters.get(name).filter(|count| count.entries >= figures.entries);
+        whole.and_then(|count| count.value).ok_or_else(not_counted)
     })
 }
 
-fn by_region(
+fn regions(
     counters: &Counters,
     value: impl Fn(&Figures) -> Result<f64, MeasureError>,
 ) -> Result<Run, MeasureError> {
@@ -147,7 +158,8 @@ fn by_region(
         return Err(MeasureError::NoRegions);
     }
     let rows = counters.regions.iter().map(|(name, figures)| Ok((name.clone(), value(figures)?)));
-    Ok(Run { total: value(&counters.total)?, rows: rows.collect::<Result<_, MeasureError>>()? })
+    let rows = rows.collect::<Result<_, MeasureError>>()?;
+    Ok(Run { total: value(&counters.total)?, rows, ..Run::default() })
 }
 
 impl fmt::Display for Metric {

@@ -4,12 +4,14 @@
 //! more false findings than one.
 
 mod metric;
+mod moved;
 mod statistics;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
+use hmtt_annotate::Trust;
 use serde::Serialize;
 
 pub use metric::{MeasureError, Metric};
@@ -21,6 +23,9 @@ pub struct Run {
     pub total: f64,
     /// A row that a run lacks is zero there.
     pub rows: BTreeMap<String, f64>,
+    pub trust: Trust,
+    /// Every allocation site, with or without a row.
+    sites: Vec<moved::Site>,
 }
 
 /// Adds up rows of one name.
@@ -69,6 +74,8 @@ pub struct Set {
     /// Those compared, after the warm-up.
     pub runs: usize,
     pub warmup: usize,
+    /// Of each run compared.
+    pub trust: Vec<Trust>,
 }
 
 #[derive(Debug, Serialize)]
@@ -107,9 +114,10 @@ impl From<Verdict> for &'static str {
 }
 
 /// Each set lists its runs in the order in which they were made.
-pub fn compare(before: &[Run], after: &[Run], options: Options) -> Result<Comparison, NoRuns> {
-    let (before_set, before) = steady(before, options.warmup)?;
-    let (after_set, after) = steady(after, options.warmup)?;
+pub fn compare(mut before: Vec<Run>, mut after: Vec<Run>, options: Options) -> Result<Comparison, NoRuns> {
+    moved::follow(&mut before, &mut after);
+    let (before_set, before) = steady(&before, options.warmup)?;
+    let (after_set, after) = steady(&after, options.warmup)?;
     let total = Samples { name: "total".into(), before: totals(before), after: totals(after) };
     let total = judge(vec![total], options.confidence).remove(0);
     let samples = samples(before, after, options.min_share);
@@ -135,7 +143,8 @@ fn steady(runs: &[Run], warmup: Option<usize>) -> Result<(Set, &[Run]), NoRuns> 
     let warmup = warmup.unwrap_or_else(|| find_warmup(&totals(runs)));
     let rest = runs.get(warmup..).filter(|rest| !rest.is_empty());
     let rest = rest.ok_or(NoRuns { runs: runs.len(), warmup })?;
-    Ok((Set { runs: rest.len(), warmup }, rest))
+    let trust = rest.iter().map(|run| run.trust.clone()).collect();
+    Ok((Set { runs: rest.len(), warmup, trust }, rest))
 }
 
 /// The longest start, of at most half the runs, in which no run could have come from the rest.

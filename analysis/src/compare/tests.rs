@@ -50,7 +50,7 @@ fn holm_steps_down_and_keeps_the_order() {
 #[test]
 fn verdicts_follow_the_evidence() {
     let verdict = |before: &[f64], after: &[f64]| {
-        compare(&runs(before), &runs(after), OPTIONS).unwrap().total.verdict
+        compare(runs(before), runs(after), OPTIONS).unwrap().total.verdict
     };
     assert_eq!(verdict(&FIRST, &SECOND), Verdict::More);
     assert_eq!(verdict(&SECOND, &FIRST), Verdict::Less);
@@ -62,20 +62,20 @@ fn verdicts_follow_the_evidence() {
 
 #[test]
 fn one_run_gives_no_interval() {
-    let total = compare(&runs(&[1.0]), &runs(&[3.0]), OPTIONS).unwrap().total;
+    let total = compare(runs(&[1.0]), runs(&[3.0]), OPTIONS).unwrap().total;
     assert_eq!(total.difference, Estimate { value: 2.0, interval: None });
 }
 
 #[test]
 fn warm_up_is_dropped_only_from_the_start() {
     let warmup =
-        |values: &[f64]| compare(&runs(values), &runs(&FIRST), OPTIONS).unwrap().before.warmup;
+        |values: &[f64]| compare(runs(values), runs(&FIRST), OPTIONS).unwrap().before.warmup;
     assert_eq!(warmup(&[300.0, 180.0, 102.0, 98.0, 103.0, 99.0, 101.0, 97.0]), 2);
     assert_eq!(warmup(&[102.0, 98.0, 300.0, 103.0, 99.0, 101.0, 97.0]), 0);
     assert_eq!(warmup(&[1001.0, 1000.0, 1000.0, 1000.0, 1000.0]), 0);
     assert_eq!(warmup(&FIRST), 0);
     assert!(
-        compare(&runs(&FIRST), &runs(&SECOND), Options { warmup: Some(6), ..OPTIONS }).is_err()
+        compare(runs(&FIRST), runs(&SECOND), Options { warmup: Some(6), ..OPTIONS }).is_err()
     );
 }
 
@@ -84,9 +84,9 @@ fn small_rows_are_tested_as_one_and_missing_rows_are_zero() {
     let run = |rows: &[(&str, f64)]| {
         rows.iter().map(|(name, value)| (name.to_string(), *value)).collect()
     };
-    let before = [run(&[("old", 900.0), ("a", 1.0)])];
-    let after = [run(&[("new", 700.0), ("b", 3.0)])];
-    let rows = compare(&before, &after, OPTIONS).unwrap().rows;
+    let before = vec![run(&[("old", 900.0), ("a", 1.0)])];
+    let after = vec![run(&[("new", 700.0), ("b", 3.0)])];
+    let rows = compare(before, after, OPTIONS).unwrap().rows;
     let changes: Vec<_> = rows.iter().map(|row| (&*row.name, row.difference.value)).collect();
     assert_eq!(changes, [("old", -900.0), ("new", 700.0), ("[2 smaller rows]", 2.0)]);
 }
@@ -101,7 +101,7 @@ fn many_rows_of_noise_seldom_give_a_finding_but_a_real_change_does() {
     };
     let mut false_findings = 0;
     for _ in 0..100 {
-        let rows = compare(&set(100.0), &set(102.0), OPTIONS).unwrap().rows;
+        let rows = compare(set(100.0), set(102.0), OPTIONS).unwrap().rows;
         assert_eq!((&*rows[0].name, rows[0].verdict), ("0", Verdict::More));
         let wrong = rows[1..].iter().any(|row| row.verdict != Verdict::NoDetectableDifference);
         false_findings += u32::from(wrong);

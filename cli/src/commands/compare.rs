@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use hmtt_analysis::compare::{self, Comparison, Estimate, Metric, Options, Row, Run, Set, Verdict};
 use hmtt_annotate::Key;
 
-use crate::input::Selection;
+use crate::input::{self, Selection};
 use crate::{repeat, terminal};
 
 /// Compare two sets of runs: did anything change, or is that noise?
@@ -65,7 +65,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let after = measure(&args.after, &args, &mut metric)?;
     let metric = metric.expect("each set has a run");
     let options = Options { confidence: args.confidence, min_share: args.min_share, warmup: args.warmup };
-    let comparison = compare::compare(&before, &after, options)?;
+    let comparison = compare::compare(before, after, options)?;
     if args.json {
         let mut json = serde_json::to_value(&comparison)?;
         json["metric"] = metric.to_string().into();
@@ -85,12 +85,12 @@ fn measure(set: &[PathBuf], args: &Args, metric: &mut Option<Metric>) -> anyhow:
         if !seen.insert(path.canonicalize()?) {
             log::warn!("{shown} is in its set twice, which makes the result look surer than it is");
         }
-        let trust = trace.trust();
-        if trust.lost_events + trust.lost_records > 0 || !trust.finished {
-            log::warn!("{shown} is unfinished or has losses, which may pass for a difference");
-        }
         let metric = metric.get_or_insert(if trace.has_bus() { Metric::Accesses } else { Metric::Time });
-        metric.measure(&trace, args.by, &args.selection.pid).with_context(|| format!("cannot compare {shown}"))
+        let run = metric.measure(&trace, args.by).with_context(|| format!("cannot compare {shown}"))?;
+        if let Some(flaw) = input::incompleteness(&run.trust) {
+            log::warn!("{shown} is incomplete, which may pass for a difference: {flaw}");
+        }
+        Ok(run)
     };
     set.iter().flat_map(|path| repeat::runs(path)).map(measure).collect()
 }
@@ -115,6 +115,10 @@ fn print(comparison: &Comparison, metric: &Metric) -> std::io::Result<()> {
         runs(&comparison.after),
         (comparison.confidence * 100.0) as f32,
     ))?;
+    let sets = [&comparison.before, &comparison.after];
+    if sets.iter().flat_map(|set| &set.trust).any(|trust| trust.modelled) {
+        terminal::print_line("The cache and time are the virtual card's model, in which a miss takes no time.")?;
+    }
     if all().any(|row| row.verdict == Verdict::TooFewRuns) {
         let needed = comparison.runs_needed;
         terminal::print_line(&format!("To test every row, make both sets with --repeat {needed} or more."))?;

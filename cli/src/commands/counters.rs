@@ -18,16 +18,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let selection = &args.input.selection;
-    let mut counters = Counters::of(&args.input.open()?, &selection.pid)?;
+    let counters = Counters::of(&args.input.open()?)?;
     anyhow::ensure!(
         !counters.regions.is_empty(),
         "no whole region was recorded: mark regions in the program with hmtt_region_begin and \
          hmtt_region_end, and record it with --counters LIST"
     );
-    if let Some(only) = &selection.region {
-        counters.regions.retain(|name, _| name == only);
-    }
     if counters.names().is_empty() && counters.missing.is_empty() {
         log::warn!("the capture has no counters: record them with --counters LIST");
     }
@@ -43,7 +39,7 @@ fn print(counters: &Counters) -> std::io::Result<()> {
     let names = counters.names();
     let row = |(name, figures): (&String, &Figures)| {
         let time = format!("{:.3} ms", figures.time_ns as f64 / 1e6);
-        let counts = names.iter().map(|name| cell(figures.counters.get(*name)));
+        let counts = names.iter().map(|name| cell(figures.counters.get(*name), figures.entries));
         [name.clone(), count(figures.entries), time].into_iter().chain(counts).collect()
     };
     let mut regions: Vec<_> = counters.regions.iter().collect();
@@ -62,9 +58,11 @@ fn print(counters: &Counters) -> std::io::Result<()> {
     Ok(())
 }
 
-fn cell(counted: Option<&Count>) -> String {
-    let Some(&Count { value: Some(value), share_counted, .. }) = counted else {
+fn cell(counted: Option<&Count>, of: u64) -> String {
+    let Some(&Count { value: Some(value), share_counted, entries, .. }) = counted else {
         return "not counted".into();
     };
-    format!("{} ({:.0}% counted)", count(value.round() as u64), (100.0 * share_counted).floor())
+    let (value, percent) = (count(value.round() as u64), (100.0 * share_counted).floor());
+    let part = if entries < of { format!(", in {} entries", count(entries)) } else { String::new() };
+    format!("{value} ({percent:.0}% counted{part})")
 }

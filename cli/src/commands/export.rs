@@ -2,14 +2,17 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use hmtt_capture::classic::parse_cycle_ns;
 use hmtt_export::{Columns, FORMATS, Format, Options};
-use hmtt_protocol::{Cycles, quantity};
+use hmtt_protocol::quantity;
+use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::input::Input;
-use crate::terminal::{self, count};
+use crate::input::{self, Input};
+use crate::terminal::count;
 
 /// Write the annotated accesses in another tool's format
 #[derive(clap::Args)]
@@ -43,27 +46,37 @@ fn interval(text: &str) -> anyhow::Result<Duration> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { format, output, columns, interval, tck, input } = args;
-    let selection = &input.selection;
-    let layout = selection.layout.as_deref().map(str::parse).transpose()?.unwrap_or_default();
-    let (from, pids) = (selection.from, selection.pid.clone());
-    let options = Options { columns, interval, tck_ns: tck, layout, from, pids };
+    let layout = input.selection.layout.as_deref().map(str::parse).transpose()?.unwrap_or_default();
+    let options = Options { columns, interval, tck_ns: tck, layout };
     format.check(&options, output.as_deref())?;
 
-    let trace = input.open()?;
-    let span = trace.span();
-    let done = |cycle: Cycles| cycle.0.saturating_sub(span.start.0);
-    // A bar would be drawn across what goes to the terminal.
-    let bar = output.is_some().then(|| terminal::progress("Exporting", Some(done(span.end))));
-    let progress = |cycle| bar.iter().for_each(|bar| bar.set_position(done(cycle)));
-    let trust = format.export(&trace, &options, output.as_deref(), &progress)?;
-    drop(bar);
-
-    if output.is_some() {
-        log::info!("exported {} accesses, {} of them attributed", count(trust.accesses), count(trust.attributed));
+    let mut trace = input.open()?;
+    let stop = Arc::default();
+    let export = |trace: &_| format.export(trace, &options, output.as_deref(), &stop);
+    let trust = if output.is_some() {
+        stop_on_signals(&stop)?;
+        let trust = input::with_progress(&mut trace, export)?;
+        let [all, attributed] = [trust.accesses, trust.attributed].map(count);
+        log::info!("exported {all} accesses, {attributed} of them attributed");
+        trust
+    } else {
+        // A bar would be drawn across what goes to the terminal.
+        export(&trace)?
+    };
+    if let Some(flaw) = input::incompleteness(&trust) {
+        log::warn!("the export is incomplete: {flaw}");
     }
     if format.name == "classic" && trace.ns_per_cycle() != layout.cycle_ns {
-        let length = trace.ns_per_cycle();
-        log::warn!("classic files store no clock: read them with cycle_ns = {length} in a layout file");
+        log::warn!("classic files store no clock: read these with --cycle-ns {}", trace.ns_per_cycle());
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The first signal lets the export remove its unfinished file; a second ends it at once.
+fn stop_on_signals(stop: &Arc<AtomicBool>) -> std::io::Result<()> {
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(stop))?;
+        signal_hook::flag::register(signal, Arc::clone(stop))?;
+    }
+    Ok(())
 }

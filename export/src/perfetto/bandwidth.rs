@@ -26,8 +26,7 @@ pub struct Bandwidth<'a> {
 }
 
 impl<'a> Bandwidth<'a> {
-    pub fn new(trace: &'a Trace, interval: Option<Duration>) -> Self {
-        let span = trace.nanos(trace.span().start)..trace.nanos(trace.span().end);
+    pub fn new(trace: &'a Trace, span: Range<u64>, interval: Option<Duration>) -> Self {
         let fitting =
             (span.end.saturating_sub(span.start) / FEWEST_POINTS).max(SHORTEST_DEFAULT_NS);
         let interval_ns =

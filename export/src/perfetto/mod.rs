@@ -2,12 +2,13 @@
 
 mod bandwidth;
 mod schema;
+mod slices;
 mod tracks;
 
 use std::collections::BTreeSet;
 use std::io;
 
-use hmtt_annotate::{Needs, Placed, ThreadId, Trust};
+use hmtt_annotate::{Needs, Placed, ThreadId, Trace, Trust};
 use hmtt_protocol::PhysAddr;
 use hmtt_protocol::event::{
     Body, DmaAction, DmaDirection, KernelEvent, LockKind, MeasurementEvent, ProgramEvent,
@@ -17,117 +18,130 @@ use rustc_hash::FxHashMap;
 use crate::{Job, Result, Stream};
 use bandwidth::Bandwidth;
 use schema::TrackEvent;
+use slices::Slices;
 use tracks::{Track, Tracks, stable_id};
 
 pub fn write(job: &Job, out: &mut Stream) -> Result<Trust> {
-    let tracks = Tracks::new(out, job.trace.catalogue());
-    let mut timeline = Timeline { job, tracks, devices: FxHashMap::default() };
-    let mut bandwidth = Bandwidth::new(job.trace, job.options.interval);
+    let trace = job.trace;
+    let [start, end] = [trace.span().start, trace.span().end].map(|cycle| trace.nanos(cycle));
+    let slices = Slices::new(Tracks::new(out, trace.catalogue()), start);
+    let mut timeline = Timeline { trace, slices, devices: FxHashMap::default() };
+    for placed in trace.earlier_events() {
+        timeline.event(&placed?)?;
+    }
+    timeline.slices.start()?;
+
+    let mut bandwidth = Bandwidth::new(trace, start..end, job.options.interval);
     let trust = job.visit(Needs { events: true, ..Needs::default() }, |batch| {
-        bandwidth.count(batch.accesses, &mut timeline.tracks)?;
+        bandwidth.count(batch.accesses, &mut timeline.slices.tracks)?;
         Ok(batch.events.iter().try_for_each(|placed| timeline.event(placed))?)
     })?;
-    bandwidth.finish(&mut timeline.tracks)?;
+    bandwidth.finish(&mut timeline.slices.tracks)?;
+    timeline.slices.end_all(end, |_| true)?;
+    let figures = TrackEvent::instant("trust").text("figures", crate::trust_json(&trust));
+    timeline.slices.point(Track::Trust, end, figures)?;
     Ok(trust)
 }
 
 struct Timeline<'a, 'b> {
-    job: &'a Job<'a>,
-    tracks: Tracks<'a, 'b>,
+    trace: &'a Trace,
+    slices: Slices<'a, 'b>,
     devices: FxHashMap<u32, Lanes>,
 }
 
 impl Timeline<'_, '_> {
     fn event(&mut self, placed: &Placed) -> io::Result<()> {
-        let now = self.job.trace.nanos(placed.cycle);
-        let pids = &self.job.options.pids;
+        let now = self.trace.nanos(placed.cycle);
+        let pids = &self.trace.filter().pids;
         let thread = placed.thread.filter(|_| pids.is_empty() || pids.contains(&placed.event.pid));
+        let loss = |count| TrackEvent::instant("loss").number("events", count);
         match (&placed.event.body, thread) {
-            (
-                Body::Kernel(KernelEvent::Loss { count, .. })
-                | Body::Program(ProgramEvent::Loss { count }),
-                _,
-            ) => self.tracks.write(
-                Track::Losses,
-                now,
-                TrackEvent::instant("loss").number("events", *count),
-            ),
+            (Body::Kernel(KernelEvent::Loss { count, .. }), _) => {
+                self.slices.point(Track::Trust, now, loss(*count))
+            }
+            (Body::Program(ProgramEvent::Loss { count }), _) => {
+                // Which of its regions and calls are still open is unknown from here on.
+                self.end_process(placed, now)?;
+                self.slices.point(Track::Trust, now, loss(*count))
+            }
+            (Body::Kernel(KernelEvent::ProcessEnd { .. }), _) => self.end_process(placed, now),
             (&Body::Kernel(KernelEvent::Dma { action, device, direction, paddr, size }), _) => {
                 let lanes = self.devices.entry(device).or_default();
-                let (lane, event) = match (action, direction) {
-                    (DmaAction::Unmap | DmaAction::FreeCoherent, _) => {
-                        (lanes.release(paddr), TrackEvent::end())
+                let track = |lane| Track::Dma { device, lane };
+                match action {
+                    DmaAction::SyncForCpu | DmaAction::SyncForDevice => Ok(()),
+                    DmaAction::Unmap | DmaAction::FreeCoherent => {
+                        lanes.release(paddr).map_or(Ok(()), |lane| self.slices.end(track(lane), now))
                     }
-                    (DmaAction::SyncForCpu | DmaAction::SyncForDevice, _) => return Ok(()),
-                    _ => {
+                    DmaAction::Map | DmaAction::AllocCoherent => {
                         let begin = TrackEvent::begin(buffer_name(action, direction));
-                        (
-                            Some(lanes.take(paddr)),
-                            begin.address("paddr", paddr.0).number("bytes", size),
-                        )
+                        let begin = begin.address("paddr", paddr.0).number("bytes", size);
+                        self.slices.begin(track(lanes.take(paddr)), now, begin)
                     }
-                };
-                lane.map_or(Ok(()), |lane| {
-                    self.tracks.write(Track::Dma { device, lane }, now, event)
-                })
+                }
             }
             (Body::Measurement(MeasurementEvent::Energy { domain, microjoules }), _) => {
                 let span = placed.event.span.0.max(1);
                 let watts = TrackEvent::counter(*microjoules as f64 * 1e3 / span as f64);
-                self.tracks.write(Track::Power(domain.clone()), now.saturating_sub(span), watts)
+                self.slices.point(Track::Power(domain.clone()), now.saturating_sub(span), watts)
             }
             (&Body::Kernel(KernelEvent::FutexWait { vaddr, wait_ns, waker }), Some(thread)) => {
                 let begin = TrackEvent::begin(&format!("futex {vaddr}")).thread("woken by", waker);
-                self.wait(Track::Beside(thread, "Futex waits"), now, wait_ns, begin)
+                self.slices.wait(Track::Beside(thread, "Futex waits"), now, wait_ns, begin)
             }
             (Body::Program(event), Some(thread)) => self.program(event, thread, now),
             _ => Ok(()),
         }
     }
 
+    fn end_process(&mut self, placed: &Placed, now: u64) -> io::Result<()> {
+        self.slices.end_all(now, |track| match track {
+            Track::Thread(thread) | Track::Beside(thread, _) => {
+                Some(self.trace.catalogue().thread(*thread).process) == placed.process
+            }
+            _ => false,
+        })
+    }
+
     fn program(&mut self, event: &ProgramEvent, thread: ThreadId, now: u64) -> io::Result<()> {
-        let names = self.job.trace.catalogue();
+        let (names, slices) = (self.trace.catalogue(), &mut self.slices);
         let (own, functions) = (Track::Thread(thread), Track::Beside(thread, "Functions"));
         let transfer = |verb: &str, channel, message, bytes| {
             let channel = names.name(channel);
             let instant = TrackEvent::instant(&format!("{verb} {channel}"));
-            (
-                instant.number("message", message).number("bytes", bytes),
-                stable_id((channel, message)),
-            )
+            let flow = stable_id((channel, message));
+            (instant.number("message", message).number("bytes", bytes), Some(flow))
         };
-        let (track, event) = match *event {
-            ProgramEvent::RegionBegin { name } => (own, TrackEvent::begin(names.name(name))),
-            ProgramEvent::RegionEnd => (own, TrackEvent::end()),
+        match *event {
+            ProgramEvent::RegionBegin { name } => {
+                slices.begin(own, now, TrackEvent::begin(names.name(name)))
+            }
+            ProgramEvent::RegionEnd => slices.end(own, now),
             ProgramEvent::FunctionEnter { function } => {
                 let frame = names.stack(function).and_then(|stack| stack.frames.first());
                 let name = frame.and_then(|frame| frame.function.clone());
-                (functions, TrackEvent::begin(&name.unwrap_or_else(|| names.stack_name(function))))
+                let name = name.unwrap_or_else(|| names.stack_name(function));
+                slices.begin(functions, now, TrackEvent::begin(&name))
             }
-            ProgramEvent::FunctionExit => (functions, TrackEvent::end()),
-            ProgramEvent::Tag { value } => (own, TrackEvent::instant("tag").number("value", value)),
+            ProgramEvent::FunctionExit => slices.end(functions, now),
+            ProgramEvent::Tag { value } => {
+                slices.point(own, now, TrackEvent::instant("tag").number("value", value))
+            }
             ProgramEvent::Send { channel, message, bytes } => {
-                let (instant, flow) = transfer("send", channel, message, bytes);
-                (own, TrackEvent { flow_ids: Some(flow), ..instant })
+                let (instant, flow_ids) = transfer("send", channel, message, bytes);
+                slices.point(own, now, TrackEvent { flow_ids, ..instant })
             }
             ProgramEvent::Receive { channel, message, bytes } => {
-                let (instant, flow) = transfer("receive", channel, message, bytes);
-                (own, TrackEvent { terminating_flow_ids: Some(flow), ..instant })
+                let (instant, terminating_flow_ids) = transfer("receive", channel, message, bytes);
+                slices.point(own, now, TrackEvent { terminating_flow_ids, ..instant })
             }
             ProgramEvent::Lock { vaddr, kind, wait_ns: wait_ns @ 1.., holder, stack } => {
                 let begin = TrackEvent::begin(&format!("{} {vaddr}", lock_name(kind)));
                 let begin = begin.text("site", names.stack_name(stack)).thread("holder", holder);
-                return self.wait(Track::Beside(thread, "Lock waits"), now, wait_ns, begin);
+                slices.wait(Track::Beside(thread, "Lock waits"), now, wait_ns, begin)
             }
-            _ => return Ok(()),
-        };
-        self.tracks.write(track, now, event)
-    }
-
-    /// A wait is noted when it is over. Perfetto sorts by time.
-    fn wait(&mut self, track: Track, end: u64, wait_ns: u64, begin: TrackEvent) -> io::Result<()> {
-        self.tracks.write(track.clone(), end.saturating_sub(wait_ns), begin)?;
-        self.tracks.write(track, end, TrackEvent::end())
+            _ => Ok(()),
+        }
     }
 }
 

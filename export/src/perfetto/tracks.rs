@@ -18,7 +18,8 @@ use crate::Stream;
 pub enum Track {
     /// Holds the tracks that belong to no process.
     Machine,
-    Losses,
+    /// Losses, and the figures of the whole.
+    Trust,
     Power(String),
     /// A device has as many lanes as it ever has buffers at once.
     Dma {
@@ -80,7 +81,7 @@ impl<'a, 'b> Tracks<'a, 'b> {
         let machine = Some(Track::Machine);
         match *track {
             Track::Machine => (None, named("Memory bus")),
-            Track::Losses => (machine, named("Lost events")),
+            Track::Trust => (machine, named("Trust")),
             Track::Power(ref domain) => (machine, counter(&format!("Power {domain}"), "W")),
             Track::Dma { device, .. } => {
                 let name = self.catalogue.device(device).unwrap_or("unnamed device");
