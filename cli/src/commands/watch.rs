@@ -54,6 +54,9 @@ pub struct Args {
     /// Address layout of a classic trace [default: ddr3]
     #[arg(long, value_name = "ddr3|ddr4|FILE")]
     layout: Option<String>,
+    /// The length of a classic trace's cycle, if not the layout's
+    #[arg(long, value_name = "NS")]
+    cycle_ns: Option<f64>,
     /// Report nothing before this time from the start, such as 1.5s or 20ms
     #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
     from: Option<Duration>,
@@ -87,7 +90,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         dram: Dram::load(&args.dram)?,
         scope: Scope { from, to, pids: args.pid, region: args.region },
         tally: shows_view,
-        options: Options { layout: args.layout, ..Options::default() },
+        options: Options { layout: args.layout, cycle_ns: args.cycle_ns, ..Options::default() },
         speed: args.speed,
     };
     let mut outputs: Vec<Box<dyn Write>> = Vec::new();

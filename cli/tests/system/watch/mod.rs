@@ -1,5 +1,125 @@
-use crate::support::Case;
+//! `hmtt watch`: its outputs on made-up captures, and the examples under the virtual card.
+
+//mod examples;
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::Path;
+
+use hmtt_annotate::synthetic::Synthetic;
+use hmtt_protocol::VirtAddr;
+use hmtt_protocol::event::ProgramEvent;
+use nix::pty::{Winsize, openpty};
+use serde_json::Value;
+
+use crate::support::{Case, cases, fails, hmtt, succeeds};
+
+const SPY: &str = "$(id)\x1b[2J";
 
 pub fn cases() -> Vec<Case> {
-    Vec::new() // NOT BUILT YET
+    let mut cases = cases![
+        an_alert_is_printed_logged_and_given_to_the_command,
+        a_rule_that_guards_nothing_and_a_failing_command_are_reported,
+        a_bad_rules_file_is_refused_with_its_line,
+        the_filters_choose_among_the_alerts,
+        the_view_shows_traffic_loss_and_alerts_as_text,
+    ];
+//    cases.extend(examples::cases());
+    cases
+}
+
+fn parse(lines: &str) -> Vec<Value> {
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// Saves `capture`, in which a spy reads one of the 100 lines that their owner has read.
+fn theft(folder: &Path) {
+    let mut machine = Synthetic::default();
+    let (vault, name) = (machine.process(10, "vault"), machine.name("key"));
+    machine.map(vault, 0x1_0000, 0x10_0000, 0x2000);
+    machine.name_range(vault, 0x1_0000, 0x2000, "keyring");
+    machine.program(vault, ProgramEvent::Sensitive { vaddr: VirtAddr(0x1_0000), size: 64, name });
+    (0..100).for_each(|line| machine.read(0x10_0000 + 64 * line));
+    let spy = machine.process(20, SPY);
+    machine.map(spy, 0x9000, 0x10_0000, 0x1000);
+    machine.read(0x10_0000);
+    machine.program(spy, ProgramEvent::Loss { count: 3 });
+    machine.clock();
+    machine.save(&folder.join("capture")).unwrap();
+}
+
+fn an_alert_is_printed_logged_and_given_to_the_command(folder: &Path) {
+    theft(folder);
+    let arguments = ["watch", "capture", "--log", "log", "--exec", "tee given"];
+    let printed = succeeds(hmtt().args(arguments).current_dir(folder));
+    let [alert] = &parse(&printed)[..] else { panic!("{printed}") };
+    assert_eq!(alert["message"], format!("{SPY} (20) read key"));
+    for copy in ["log", "given"] {
+        assert_eq!(fs::read_to_string(folder.join(copy)).unwrap(), printed);
+    }
+}
+
+fn a_rule_that_guards_nothing_and_a_failing_command_are_reported(folder: &Path) {
+    theft(folder);
+    fs::write(folder.join("rules"), "[[rule]]\nname = 'typo'\nobject = 'keyrign'").unwrap();
+    let arguments = ["watch", "capture", "--rules", "rules", "--exec", "false"];
+    let said = hmtt().args(arguments).current_dir(folder).output().unwrap().stderr;
+    let said = String::from_utf8_lossy(&said);
+    for warning in ["rule \"typo\" never appeared", "failed for 1 of", "and 3 events"] {
+        assert!(said.contains(warning), "{said}");
+    }
+}
+
+fn a_bad_rules_file_is_refused_with_its_line(folder: &Path) {
+    fs::write(folder.join("rules"), "[[rule]]\nname = 'key'\nobjcet = 'key'").unwrap();
+    let error = fails(hmtt().args(["watch", "--check", "--rules", "rules"]).current_dir(folder));
+    assert!(error.contains("rules, line 3: `objcet` is unknown"), "{error}");
+}
+
+fn the_filters_choose_among_the_alerts(folder: &Path) {
+    theft(folder);
+    let watch = |filter: &[&str]| {
+        parse(&succeeds(hmtt().args(["watch", "capture"]).args(filter).current_dir(folder)))
+    };
+    let time = watch(&[])[0]["time_ns"].as_u64().unwrap();
+    let (at, after) = (format!("{time}ns"), format!("{}ns", time + 1));
+    for (flag, keeps, drops) in
+        [("--pid", "20", "10"), ("--from", &at, &after), ("--to", &after, &at)]
+    {
+        assert_eq!((watch(&[flag, keeps]).len(), watch(&[flag, drops]).len()), (1, 0), "{flag}");
+    }
+    assert!(watch(&["--region", "sign"]).is_empty());
+}
+
+fn the_view_shows_traffic_loss_and_alerts_as_text(folder: &Path) {
+    theft(folder);
+    let size = Winsize { ws_row: 30, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 };
+    let pty = openpty(&size, None).unwrap();
+    let (mut keyboard, terminal) = (File::from(pty.master), File::from(pty.slave));
+    // In a session of its own, so that it cannot take the terminal of whoever runs the tests.
+    let mut watcher = std::process::Command::new("setsid")
+        .args(["--wait", "--ctty", crate::support::HMTT, "watch", "capture"])
+        .current_dir(folder)
+        .stdin(terminal.try_clone().unwrap())
+        .stdout(terminal)
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut screen = vt100::Parser::new(size.ws_row, size.ws_col, 0);
+    let mut bytes = [0; 4096];
+    while !["ended", "read key"].iter().all(|text| screen.screen().contents().contains(text)) {
+        let length = keyboard.read(&mut bytes).unwrap();
+        screen.process(&bytes[..length]);
+    }
+    keyboard.write_all(b"q").unwrap();
+    assert!(watcher.wait().unwrap().success());
+    let shown = screen.screen().contents();
+    let has_row =
+        |cells: &[&str]| shown.lines().any(|line| cells.iter().all(|cell| line.contains(cell)));
+    assert!(
+        has_row(&["vault", " 10 ", "99.01%", " 100 "]) && has_row(&["keyring", " 100 "]),
+        "{shown}"
+    );
+    assert!(has_row(&["lost 0 records and 3 events"]), "{shown}");
+    assert!(has_row(&["0x100000", "$(id)\\u{1b}[2J (20) read key"]), "{shown}");
 }

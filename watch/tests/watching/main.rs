@@ -1,0 +1,63 @@
+//! Rules and detectors on made-up captures, whose right answers are known.
+
+mod detectors;
+mod file;
+mod live;
+mod rules;
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+
+use hmtt_analysis::dram::{DEFAULT_PRESET, Dram};
+use hmtt_annotate::Options;
+use hmtt_annotate::synthetic::{Synthetic, Task};
+use hmtt_protocol::VirtAddr;
+use hmtt_protocol::event::ProgramEvent;
+use hmtt_watch::{Alert, Error, News, Rules, Scope, Settings};
+
+const PAGE: u64 = 0x1000;
+const KEY: u64 = 0x5000_0000;
+const FRAME: u64 = 0x10_0000;
+
+fn load(text: &str) -> Result<Rules, Error> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    Rules::load(file.path())
+}
+
+fn watch(capture: &Path, rules: &str, tell: &mut dyn FnMut(News)) {
+    let (rules, dram) = (load(rules).unwrap(), Dram::load(DEFAULT_PRESET).unwrap());
+    let (scope, options) = (Scope::default(), Options::default());
+    let settings = Settings { rules, dram, scope, tally: true, options, speed: None };
+    hmtt_watch::watch(capture, &settings, &AtomicBool::new(false), tell).unwrap();
+}
+
+fn alerts(mut machine: Synthetic, rules: &str) -> Vec<Alert> {
+    let (folder, mut alerts) = (tempfile::tempdir().unwrap(), Vec::new());
+    machine.clock();
+    machine.save(folder.path()).unwrap();
+    watch(folder.path(), rules, &mut |news| {
+        if let News::Alert(alert) = news {
+            alerts.push(*alert);
+        }
+    });
+    alerts
+}
+
+/// With every repeat, and a question mark after an uncertain one.
+fn told(machine: Synthetic, rules: &str) -> Vec<String> {
+    let line = |alert: Alert| {
+        format!("{} at {}{}", alert.message, alert.paddr, if alert.certain { "" } else { "?" })
+    };
+    alerts(machine, &format!("repeat_after = 0\n{rules}")).into_iter().map(line).collect()
+}
+
+/// Process 10 runs on CPU 0, with a sensitive page called `key`.
+fn vault(cpus: u16) -> (Synthetic, Task) {
+    let mut machine = Synthetic::new(cpus);
+    let vault = machine.process(10, "vault");
+    machine.map(vault, KEY, FRAME, PAGE);
+    let name = machine.name("key");
+    machine.program(vault, ProgramEvent::Sensitive { vaddr: VirtAddr(KEY), size: PAGE, name });
+    (machine, vault)
+}
