@@ -3,6 +3,7 @@
 mod commands;
 mod detail;
 mod guest;
+mod html;
 mod input;
 mod lab;
 mod live;

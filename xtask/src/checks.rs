@@ -13,6 +13,7 @@ use crate::shell::{build_hmtt, cargo, output, run};
 const PACKAGES: &[&str] =
     &["git", "linux-perf", "python3-venv", "shellcheck", "sqlite3", "valgrind"];
 const PACKAGES: &[&str] = &["git", "python3-venv", "shellcheck", "sqlite3", "valgrind", "golang-go", "default-jre-headless"];
+const PACKAGES: &[&str] = &["chromium", "git", "python3-venv", "shellcheck", "sqlite3", "valgrind"];
 
 pub fn run_all() -> Result<()> {
     install::packages(&[install::BASE, PACKAGES].concat())?;

@@ -9,7 +9,7 @@ use hmtt_analysis::compare::{self, Comparison, Estimate, Metric, Options, Row, R
 use hmtt_annotate::Key;
 
 use crate::input::{self, Selection};
-use crate::{repeat, terminal};
+use crate::{html, repeat, terminal};
 
 /// Compare two sets of runs: did anything change, or is that noise?
 #[derive(clap::Args)]
@@ -39,6 +39,9 @@ pub struct Args {
     /// Print JSON, with each run's values
     #[arg(long)]
     json: bool,
+    /// Also write the comparison as a page that opens offline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     selection: Selection,
 }
@@ -66,6 +69,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let metric = metric.expect("each set has a run");
     let options = Options { confidence: args.confidence, min_share: args.min_share, warmup: args.warmup };
     let comparison = compare::compare(before, after, options)?;
+    if let Some(file) = &args.html {
+        html::write_comparison(&comparison, &title(&metric), file)?;
+    }
     if args.json {
         let mut json = serde_json::to_value(&comparison)?;
         json["metric"] = metric.to_string().into();
@@ -95,12 +101,16 @@ fn measure(set: &[PathBuf], args: &Args, metric: &mut Option<Metric>) -> anyhow:
     set.iter().flat_map(|path| repeat::runs(path)).map(measure).collect()
 }
 
-fn print(comparison: &Comparison, metric: &Metric) -> std::io::Result<()> {
-    let title = match metric {
+fn title(metric: &Metric) -> String {
+    match metric {
         Metric::Time => "time in ns".into(),
         Metric::Energy => "energy in µJ".into(),
         other => other.to_string(),
-    };
+    }
+}
+
+fn print(comparison: &Comparison, metric: &Metric) -> std::io::Result<()> {
+    let title = title(metric);
     let all = || [&comparison.total].into_iter().chain(&comparison.rows);
     let header = [&*title, "before", "after", "change", "interval", "p", "verdict"];
     terminal::print_table(&header, &all().map(cells).collect::<Vec<_>>())?;

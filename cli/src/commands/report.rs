@@ -1,10 +1,12 @@
 //! `hmtt report`
 
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use hmtt_annotate::{Catalogue, Key, Report, Row};
 
+use crate::html;
 use crate::input::{self, Input};
 use crate::terminal::{self, count, percent};
 
@@ -17,6 +19,9 @@ pub struct Args {
     /// Print every row, and the trust figures, as JSON
     #[arg(long)]
     json: bool,
+    /// Also write a page of charts and findings, which opens offline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// How many rows the table lists before it sums up the rest
     #[arg(long, value_name = "N", default_value_t = 40, conflicts_with = "json")]
     top: usize,
@@ -26,6 +31,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut trace = args.input.open()?;
+    if let Some(file) = &args.html {
+        html::write_report(&mut trace, &args.input.capture, file)?;
+    }
     let report = input::with_progress(&mut trace, |trace| trace.report(args.by))?;
     if args.json {
         terminal::print_json(&report)?;

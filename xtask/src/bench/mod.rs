@@ -27,7 +27,9 @@ benchmarks! {
     soak,
     heap_uprobes,
     receiver,
+    page,
     virtual_card,
+    watch,
 }
 
 pub struct Bench<'a> {
@@ -70,6 +72,13 @@ impl Bench<'_> {
         shell::run(timed.args(command.get_args()).stdin(Stdio::null()).stdout(Stdio::null()))?;
         Ok(std::fs::read_to_string(report)?.trim().parse::<f64>()? * 1024.0 / 1e6)
     }
+}
+
+/// Runs `cli/benches/<name>.rs`, which prints a JSON object on each line.
+fn figures_of(name: &str, prepare: impl FnOnce(&mut Command)) -> Result<Vec<serde_json::Value>> {
+    let mut cargo = shell::cargo();
+    prepare(cargo.args(["bench", "--quiet", "--package=hmtt", "--bench", name]));
+    shell::output(&mut cargo)?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
 }
 
 /// One line of results: what was measured, the figure with its unit, and the target.

@@ -1,0 +1,70 @@
+// A table that sorts and searches.
+
+import { button, element, note, refill } from "widgets.js";
+
+const collator = new Intl.Collator("en", { numeric: true });
+
+/**
+ * A column is `{title, value(row), text(value)?, number?, share?}`. With `choose`, rows can be
+ * chosen by a click, or by the button in their first cell.
+ */
+export class Table {
+  #sort = null;
+
+  constructor(label, { choose, isChosen } = {}) {
+    Object.assign(this, { choose, isChosen });
+    this.search = element("input", { type: "search", placeholder: "Search", "aria-label": `Search ${label}`, oninput: () => this.#draw() });
+    this.table = element("table", { "aria-label": label });
+    this.empty = note("Nothing matches.");
+    this.node = element("div", { class: "scroll" }, this.table, this.empty);
+  }
+
+  show(columns, rows) {
+    Object.assign(this, { columns, rows });
+    this.#draw();
+    return this;
+  }
+
+  #draw() {
+    const words = this.search.value.toLowerCase().split(/\s+/);
+    const rows = this.rows.filter((row) => {
+      const text = this.columns.map((column) => textOf(column, row)).join(" ").toLowerCase();
+      return words.every((word) => text.includes(word));
+    });
+    const column = this.columns.find(({ title }) => title === this.#sort?.title);
+    if (column) {
+      const compare = column.number ? (a, b) => (a ?? -Infinity) - (b ?? -Infinity) : (a, b) => collator.compare(a ?? "", b ?? "");
+      rows.sort((a, b) => this.#sort.sign * compare(column.value(a), column.value(b)));
+    }
+    const head = element("tr", {}, this.columns.map((column) => this.#heading(column)));
+    refill(this.table, [element("thead", {}, head), element("tbody", {}, rows.map((row) => this.#row(row)))]);
+    this.empty.hidden = rows.length > 0;
+  }
+
+  #heading({ title, number }) {
+    const sign = this.#sort?.title === title ? this.#sort.sign : 0;
+    const onclick = () => {
+      this.#sort = { title, sign: -sign || (number ? -1 : 1) };
+      this.#draw();
+    };
+    const attributes = { scope: "col", class: number ? "number" : null, "aria-sort": ["descending", null, "ascending"][sign + 1] };
+    return element("th", attributes, button({ class: "plain", onclick }, title));
+  }
+
+  #row(row) {
+    const chosen = this.isChosen?.(row);
+    const cells = this.columns.map((column, index) => {
+      const text = textOf(column, row);
+      if (column.share) return element("td", { class: "number share", style: `--share: ${100 * column.value(row)}%` }, text);
+      if (column.number) return element("td", { class: "number" }, text);
+      return element("td", { title: text }, this.choose && !index ? button({ class: "plain", "aria-pressed": chosen }, text) : text);
+    });
+    if (!this.choose) return element("tr", {}, cells);
+    return element("tr", { class: chosen ? "choosable chosen" : "choosable", onclick: () => this.choose(row) }, cells);
+  }
+}
+
+function textOf(column, row) {
+  const value = column.value(row);
+  return value == null ? "" : (column.text ?? String)(value, row);
+}
