@@ -1,6 +1,7 @@
 #!/bin/sh
 # Builds and installs the header, the libraries and the pkg-config file; with --java, also the
 # class and the agent. HMTT_BUILT names a folder in which cargo has built the libraries already.
+# DESTDIR is put before PREFIX, as with `make install`.
 set -eu
 
 java=false
@@ -15,29 +16,30 @@ case "$#:${1-}" in
     ;;
 esac
 prefix=$(realpath --canonicalize-missing "$1")
+staged=${DESTDIR-}$prefix
 here=$(dirname "$(realpath "$0")")
 
 if [ -z "${HMTT_BUILT-}" ]; then
     HMTT_BUILT=$here/../target/carried
     cargo build --profile carried --manifest-path "$here/Cargo.toml" --target-dir "$here/../target"
 fi
-install -D -m 644 -t "$prefix/include" "$here/include/hmtt.h"
-install -D -m 644 -t "$prefix/lib" "$HMTT_BUILT/libhmtt_api.so" "$HMTT_BUILT/libhmtt_api.a"
-mkdir -p "$prefix/lib/pkgconfig"
+install -D -m 644 -t "$staged/include" "$here/include/hmtt.h"
+install -D -m 644 -t "$staged/lib" "$HMTT_BUILT/libhmtt_api.so" "$HMTT_BUILT/libhmtt_api.a"
+mkdir -p "$staged/lib/pkgconfig"
 {
     printf 'prefix=%s\n' "$prefix" | sed 's/ /\\ /g'
     sed -n 's/^version = "\(.*\)"/version=\1/p' "$here/../Cargo.toml"
     cat "$here/hmtt-api.pc.in"
-} >"$prefix/lib/pkgconfig/hmtt-api.pc"
+} >"$staged/lib/pkgconfig/hmtt-api.pc"
 
 if $java; then
     jdk=${JAVA_HOME:-$(dirname "$(dirname "$(realpath "$(command -v javac)")")")}
-    cc -O2 -Wall -shared -fPIC -I"$prefix/include" -I"$jdk/include" -I"$jdk/include/linux" \
-        "$here"/java/*.c -L"$prefix/lib" -lhmtt_api -Wl,-rpath,"\$ORIGIN" \
-        -o "$prefix/lib/libhmtt_java.so"
+    cc -O2 -Wall -shared -fPIC -I"$staged/include" -I"$jdk/include" -I"$jdk/include/linux" \
+        "$here"/java/*.c -L"$staged/lib" -lhmtt_api -Wl,-rpath,"\$ORIGIN" \
+        -o "$staged/lib/libhmtt_java.so"
     classes=$(mktemp -d)
     trap 'rm -r "$classes"' EXIT
     "$jdk/bin/javac" --release 11 -d "$classes" "$here/java/hmtt/Hmtt.java"
-    mkdir -p "$prefix/share/java"
-    "$jdk/bin/jar" --create --file "$prefix/share/java/hmtt.jar" -C "$classes" .
+    mkdir -p "$staged/share/java"
+    "$jdk/bin/jar" --create --file "$staged/share/java/hmtt.jar" -C "$classes" .
 fi

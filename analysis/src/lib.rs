@@ -10,7 +10,7 @@ pub mod counters;
 pub mod dram;
 mod error;
 mod findings;
-mod meter;
+pub mod meter;
 mod questions;
 mod stream;
 mod tally;

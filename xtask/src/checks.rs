@@ -10,10 +10,7 @@ use crate::install;
 use crate::shell::{build_hmtt, cargo, output, run};
 
 /// The peers, oracles and traced programs of the tests.
-const PACKAGES: &[&str] =
-    &["git", "linux-perf", "python3-venv", "shellcheck", "sqlite3", "valgrind"];
-const PACKAGES: &[&str] = &["git", "python3-venv", "shellcheck", "sqlite3", "valgrind", "golang-go", "default-jre-headless"];
-const PACKAGES: &[&str] = &["chromium", "git", "python3-venv", "shellcheck", "sqlite3", "valgrind"];
+const PACKAGES: &[&str] = &["chromium", "default-jdk-headless", "git", "golang-go", "linux-perf", "python3-venv", "shellcheck", "sqlite3", "valgrind"];
 
 pub fn run_all() -> Result<()> {
     install::packages(&[install::BASE, PACKAGES].concat())?;
@@ -43,9 +40,6 @@ fn lint(path: &OsString) -> Result<()> {
     run(python_tool("ruff").args(["check", "--no-cache"]))?;
     run(python_tool("ruff").args(["format", "--check", "--no-cache"]))?;
     let sources = tracked(&["*.py", ":!*/tests/*"])?;
-    if sources.is_empty() {
-        return Ok(());
-    }
     run(python_tool("mypy").args(["--strict", "--cache-dir=target/mypy"]).args(sources))
 }
 

@@ -4,6 +4,7 @@ mod bench;
 mod checks;
 mod demo;
 mod ebpf;
+mod fuzz;
 mod install;
 mod package;
 mod shell;
@@ -21,6 +22,14 @@ enum Task {
     Ebpf,
     /// Build a Debian package in target/package
     Package,
+    /// Fuzz the parsers
+    Fuzz {
+        /// Which parsers; all by default
+        targets: Vec<String>,
+        /// For each of them
+        #[arg(long, default_value_t = 300)]
+        seconds: u32,
+    },
     /// Measure speed and memory beside peers
     Bench {
         /// Which benchmarks; all by default
@@ -35,6 +44,7 @@ fn main() -> anyhow::Result<()> {
         Task::Test => checks::run_all(),
         Task::Ebpf => ebpf::build(),
         Task::Package => package::build(),
+        Task::Fuzz { targets, seconds } => fuzz::run_each(&targets, seconds),
         Task::Bench { names } => bench::run(&names),
     }
 }

@@ -19,7 +19,7 @@ const UNIX_TIME: f64 = 1e9;
 const DAY: f64 = 86_400.0;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Log {
+pub struct Log {
     /// Seconds since the first row, and watts. Each reading holds until the next.
     pub samples: Vec<(f64, f64)>,
     /// Seconds since 1970 at the first row, if the file says.

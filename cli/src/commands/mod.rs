@@ -1,11 +1,32 @@
 //! One module a command. Each has `Args`, whose comment is the command's help, and `run`.
 
+mod analyze;
+mod boot;
+mod card;
+mod compare;
+mod completions;
+mod counters;
+mod doctor;
+mod events;
+mod export;
+mod guest;
+mod import;
+mod info;
+mod keys;
+mod man;
+mod probe;
+mod receive;
+mod record;
+mod report;
+mod run;
+mod setup;
+mod watch;
+mod who;
+
 use std::process::ExitCode;
 
 macro_rules! commands {
     ($($(#[$attribute:meta])* $variant:ident => $module:ident,)*) => {
-        $(mod $module;)*
-
         /// Shows what a program does to DRAM
         #[derive(clap::Parser)]
         #[command(name = "hmtt", version)]

@@ -1,11 +1,22 @@
 //! The `hmtt` command, used as a user would use it. One module an area.
 
+mod analyses;
+mod exports;
+mod hooks;
+mod install;
+mod kernel_module;
+mod measurement;
+mod page;
+mod page_tables;
+mod program;
+mod receiver;
+mod reports;
 mod support;
+mod virtual_card;
+mod watch;
 
 macro_rules! areas {
     ($($area:ident,)*) => {
-        $(mod $area;)*
-
         fn main() {
             support::run([$((stringify!($area), $area::cases())),*]);
         }

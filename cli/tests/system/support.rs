@@ -1,5 +1,4 @@
 //! Cases that are skipped, with the reason, where they cannot run; and the command under test.
-#![allow(dead_code, unused_macros, unused_imports)] // NOT BUILT YET: some callers
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

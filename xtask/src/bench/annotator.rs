@@ -76,7 +76,7 @@ fn look_ups(bench: &Bench, capture: &Path) -> Result<()> {
     Ok(())
 }
 
-fn on_file(program: &str, file: &Path) -> Command {
+pub(super) fn on_file(program: &str, file: &Path) -> Command {
     let mut command = Command::new(program);
     command.arg(file);
     command
@@ -105,7 +105,7 @@ fn check_totals(bench: &Bench, trace: &Path, expected: &[(u32, u64)]) -> Result<
     Ok(())
 }
 
-fn make_up(bench: &Bench, accesses: u64, kind: &str) -> Result<PathBuf> {
+pub(super) fn make_up(bench: &Bench, accesses: u64, kind: &str) -> Result<PathBuf> {
     let capture = bench.scratch.join(kind);
     let mut cargo = shell::cargo();
     cargo.args(["run", "--quiet", "--release", "--example", "large_capture", "--"]);

@@ -1,7 +1,19 @@
 //! `cargo xtask bench`: each module measures one part beside its peers, in the same run.
-#![allow(dead_code)] // NOT BUILT YET: some callers
 
+mod accuracy;
+mod analyses;
+mod annotator;
+mod exports;
+mod shim;
+mod study;
 mod classic_trace;
+mod heap_uprobes;
+mod page;
+mod receiver;
+mod record;
+mod soak;
+mod virtual_card;
+mod watch;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -15,19 +27,22 @@ type Benchmark = fn(&Bench) -> Result<()>;
 
 macro_rules! benchmarks {
     ($($name:ident,)*) => {
-        $(mod $name;)*
         const ALL: &[(&str, Benchmark)] = &[$((stringify!($name), $name::run)),*];
     };
 }
 
 benchmarks! {
     accuracy,
+    analyses,
     annotator,
-    record,
-    soak,
+    exports,
     heap_uprobes,
-    receiver,
     page,
+    receiver,
+    record,
+    shim,
+    soak,
+    study,
     virtual_card,
     watch,
 }

@@ -10,7 +10,7 @@ use super::{Bench, show};
 use crate::{install, shell};
 
 const ROUNDS: usize = 7;
-const SQL: &str = "
+pub(super) const SQL: &str = "
     create table t as with recursive n(i) as (select 1 union all select i + 1 from n where i < 200000)
         select i, hex(i * 2654435761 % 4294967296) as h from n;
     create index by_h on t(h);

@@ -1,7 +1,7 @@
 //! `hmtt export`, checked by the tools that its files are for.
 
 mod bad_input;
-mod scene;
+pub mod scene;
 
 use std::fs;
 use std::path::Path;

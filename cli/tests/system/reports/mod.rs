@@ -1,5 +1,114 @@
-use crate::support::Case;
+//! `report`, `info`, `who` and `events`, on captures whose answers are known by construction.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use hmtt_annotate::Key;
+use serde_json::{Value, json};
+
+use crate::exports::scene;
+use crate::support::{Case, cases, fails, hmtt, json, succeeds};
 
 pub fn cases() -> Vec<Case> {
-    Vec::new() // NOT BUILT YET
+    cases![
+        a_report_has_the_documented_fields,
+        the_rows_add_up_by_every_key_and_for_any_number_of_threads,
+        filters_select_by_process_region_and_time,
+        who_names_the_owner_and_the_object,
+        events_are_json_lines_with_hex_addresses,
+        a_name_cannot_move_the_cursor,
+        bad_input_names_what_would_do,
+        a_closed_pipe_ends_a_command_quietly,
+    ]
+}
+
+fn ask(question: &str, capture: &Path, flags: &[&str]) -> Command {
+    let mut command = hmtt();
+    command.arg(question).arg(capture).args(flags);
+    command
+}
+
+fn a_report_has_the_documented_fields(folder: &Path) {
+    let (capture, _) = scene::small(folder);
+    let report = json(&mut ask("report", &capture, &[]));
+    assert_eq!(report["rows"][0], json!({"name": "sort", "pid": 100, "reads": 2, "writes": 1}));
+    let kernel = report["rows"].as_array().unwrap().iter().find(|row| row["pid"].is_null());
+    assert_eq!(kernel.unwrap()["reads"], 1);
+    let trust = json!({"accesses": 5, "attributed": 4, "ambiguous": 0, "kernel": 1, "tracer": 0,
+        "unknown": 0, "lost_events": 0, "lost_records": 0, "finished": true});
+    for (field, value) in trust.as_object().unwrap() {
+        assert_eq!(&report["trust"][field], value, "{field}");
+    }
+    assert_eq!(json(&mut ask("info", &capture, &[]))["trust"], report["trust"]);
+}
+
+fn traffic(report: &Value) -> u64 {
+    let rows = report["rows"].as_array().unwrap().iter();
+    rows.flat_map(|row| [&row["reads"], &row["writes"]]).map(|n| n.as_u64().unwrap()).sum()
+}
+
+fn the_rows_add_up_by_every_key_and_for_any_number_of_threads(folder: &Path) {
+    let capture = scene::busy(folder, 200);
+    for key in Key::ALL.map(Key::name) {
+        let [one, three] = ["1", "3"]
+            .map(|threads| json(&mut ask("report", &capture, &["--by", key, "--threads", threads])));
+        assert_eq!(one, three, "{key}");
+        assert_eq!(traffic(&one), 200_000, "{key}");
+    }
+}
+
+fn filters_select_by_process_region_and_time(folder: &Path) {
+    let (capture, cycles) = scene::small(folder);
+    let count = |flags: &[&str]| traffic(&json(&mut ask("report", &capture, flags)));
+    assert_eq!(count(&["--pid", "200"]), 1);
+    assert_eq!(count(&["--region", "merge"]), 2);
+    let start = json(&mut ask("info", &capture, &[]))["length_ns"].as_u64().unwrap();
+    let middle = format!("{}ns", start / 2);
+    assert_eq!(count(&["--to", &middle]) + count(&["--from", &middle]), cycles.len() as u64);
+    assert_eq!(count(&["--to", "1ns"]), 0);
+}
+
+fn who_names_the_owner_and_the_object(folder: &Path) {
+    let (capture, _) = scene::small(folder);
+    let owner = &json(&mut ask("who", &capture, &["0X100040"]))["owners"][0];
+    assert_eq!((&owner["pid"], &owner["vaddr"]), (&json!(100), &json!("0x7f0000000040")));
+    let late = format!("{}ns", json(&mut ask("info", &capture, &[]))["length_ns"].as_u64().unwrap() / 4 * 3);
+    let answer = json(&mut ask("who", &capture, &["0x100040", "--at", &late]));
+    assert!(answer["owners"][0]["object"].as_str().unwrap().contains("grow"), "{answer}");
+    assert_eq!(json(&mut ask("who", &capture, &["0x300000"]))["owners"], json!([]));
+}
+
+fn events_are_json_lines_with_hex_addresses(folder: &Path) {
+    let (capture, _) = scene::small(folder);
+    let lines = succeeds(&mut ask("events", &capture, &[]));
+    let events: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let first = |kind: &str| events.iter().find(|event| event["kind"] == kind).unwrap();
+    let (map, alloc) = (first("map"), first("alloc"));
+    let fields = ["pid", "vaddr", "paddr", "size"].map(|field| map[field].clone());
+    assert_eq!(json!(fields), json!([100, "0x7f0000000000", "0x100000", 8192]));
+    assert_eq!(json!([alloc["size"], alloc["tid"]]), json!([4096, 100]));
+    assert!(alloc["site"].as_str().unwrap().contains("grow.c:1"), "{alloc}");
+    assert!(map["time_ns"].as_u64() < alloc["time_ns"].as_u64());
+}
+
+fn a_name_cannot_move_the_cursor(folder: &Path) {
+    let table = succeeds(&mut ask("report", &scene::small(folder).0, &[]));
+    assert!(table.contains(r#"=SUM(1,2) "x"\ny"#), "{table}");
+}
+
+fn bad_input_names_what_would_do(folder: &Path) {
+    let (capture, _) = scene::small(folder);
+    assert!(fails(&mut ask("report", &capture, &["--by", "colour"])).contains("mapping, object"));
+    assert!(fails(&mut ask("report", &capture, &["--region", "sort"])).contains("merge"));
+    assert!(fails(&mut ask("report", &folder.join("absent"), &[])).contains("absent"));
+}
+
+fn a_closed_pipe_ends_a_command_quietly(folder: &Path) {
+    let capture = scene::busy(folder, 10);
+    for question in ["report", "info", "events"] {
+        let (_, writer) = std::io::pipe().unwrap();
+        let mut command = ask(question, &capture, &[]);
+        let output = command.stdout(writer).stderr(Stdio::piped()).output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{question}: {output:?}");
+    }
 }

@@ -30,7 +30,7 @@ fn gist(alerts: &[Value]) -> BTreeSet<String> {
 fn the_examples_trip_each_rule_and_detector_while_they_run(folder: &Path) {
     compile::<&str>(folder, "examples/watch/reload.c", &[]);
     compile::<&str>(folder, "examples/watch/hammer.c", &[]);
-    compile(folder, "examples/watch/secrets.c", &crate::program::api_flags());
+    compile(folder, "examples/watch/secrets.c", &crate::program::api::flags(folder, &[]));
     fs::copy(source("examples/watch/secrets.toml"), folder.join("secrets.toml")).unwrap();
     let watch = |rules| {
         let mut watch = hmtt();

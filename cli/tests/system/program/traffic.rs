@@ -1,0 +1,99 @@
+//! Objects, regions and functions in reports, under the virtual card.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use hmtt_annotate::{Options, Trace};
+use hmtt_protocol::event::{Body, ProgramEvent};
+use serde_json::Value;
+
+use super::api;
+use crate::support::{Case, Need, cases, compile, hmtt, json, succeeds};
+
+const GUEST: Need = Need::Guest("6.1");
+
+pub fn cases() -> Vec<Case> {
+    cases![
+        each_array_gets_its_reads_even_at_a_reused_address: [GUEST],
+        regions_tags_and_exact_events_have_markers_on_the_bus: [GUEST],
+        the_rust_example_reads_what_it_says: [GUEST],
+    ]
+}
+
+fn run(folder: &Path, flags: &[&str], program: &Path, arguments: &[&str]) -> PathBuf {
+    let mut command = hmtt();
+    command.current_dir(folder).args(["run", "-o", "capture", "--llc", "256K"]).args(flags);
+    succeeds(command.arg("--").arg(program).args(arguments));
+    folder.join("capture")
+}
+
+fn run_arrays(folder: &Path, compiler_flags: &[&str], flags: &[&str]) -> PathBuf {
+    let mut all = api::flags(folder, &[]);
+    all.extend(compiler_flags.iter().map(|flag| flag.to_string()));
+    run(folder, flags, &compile(folder, "hmtt-api/tests/programs/arrays.c", &all), &[])
+}
+
+fn report(capture: &Path, flags: &[&str]) -> Value {
+    json(hmtt().arg("report").arg(capture).args(flags))
+}
+
+#[track_caller]
+fn assert_reads(report: &Value, name: &str, expected: u64) {
+    let rows = report["rows"].as_array().unwrap().iter();
+    let rows = rows.filter(|row| row["name"].as_str().unwrap().contains(name));
+    let reads: u64 = rows.map(|row| row["reads"].as_u64().unwrap()).sum();
+    assert!(100 * reads.abs_diff(expected) <= expected, "{name}: {reads}, not {expected}");
+}
+
+fn assert_tracer_is_slight(report: &Value) {
+    let count = |field: &str| report["trust"][field].as_u64().unwrap();
+    assert!(count("tracer") > 0 && 50 * count("tracer") <= count("accesses"), "{}", report["trust"]);
+}
+
+fn each_array_gets_its_reads_even_at_a_reused_address(folder: &Path) {
+    let capture = run_arrays(folder, &[], &[]);
+    let lines = |kibibytes: u64| kibibytes * 1024 / 64;
+    let expected = [
+        ("make_small", 5 * lines(1024)),
+        ("make_large", 2 * lines(4096)),
+        ("make_even", 20 * lines(384)),
+        ("make_odd", 40 * lines(384)),
+    ];
+    for key in ["site", "object"] {
+        let report = report(&capture, &["--by", key, "--region", "known"]);
+        expected.iter().for_each(|(name, reads)| assert_reads(&report, name, *reads));
+    }
+    let regions = report(&capture, &["--by", "region"]);
+    assert_reads(&regions, "known", expected.iter().map(|(_, reads)| reads).sum());
+    assert!(report(&capture, &["--by", "site"]).to_string().contains("arrays.c:"));
+}
+
+fn regions_tags_and_exact_events_have_markers_on_the_bus(folder: &Path) {
+    let capture = run_arrays(folder, &["-finstrument-functions"], &["--exact", "all"]);
+    let trace = Trace::open(&capture, &Options::default()).unwrap();
+    let mut marked = BTreeSet::new();
+    for placed in trace.events().map(Result::unwrap) {
+        let Body::Program(event) = &placed.event.body else { continue };
+        let kind = match event {
+            ProgramEvent::RegionBegin { .. } | ProgramEvent::RegionEnd => "region",
+            ProgramEvent::Tag { .. } => "tag",
+            ProgramEvent::Alloc { .. } | ProgramEvent::Free { .. } => "heap",
+            ProgramEvent::Lock { .. } | ProgramEvent::Unlock { .. } => "lock",
+            ProgramEvent::FunctionEnter { .. } | ProgramEvent::FunctionExit => "function",
+            _ => continue,
+        };
+        assert!(placed.marker.is_some(), "{:?}", placed.event);
+        marked.insert(kind);
+    }
+    assert_eq!(marked, ["function", "heap", "lock", "region", "tag"].into());
+    let lines = (5 * 1024 + 3 * 4096 + 60 * 384) * 1024 / 64;
+    assert_reads(&report(&capture, &["--by", "function"]), "read_lines", lines);
+}
+
+fn the_rust_example_reads_what_it_says(folder: &Path) {
+    let program = api::build_rust(folder, "examples/particles.rs", &["-O"]);
+    let report = report(&run(folder, &[], &program, &[]), &["--by", "region"]);
+    assert_reads(&report, "structures", 400_000);
+    assert_reads(&report, "arrays", 100_000);
+    assert_tracer_is_slight(&report);
+}

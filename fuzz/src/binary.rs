@@ -1,0 +1,81 @@
+//! The binary formats. What a parser accepts goes on through the annotator.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use hmtt_annotate::synthetic::Synthetic;
+use hmtt_annotate::{Key, Options, Trace};
+use hmtt_capture::{CardKind, Manifest, Writer};
+use hmtt_protocol::event::Event;
+use hmtt_protocol::wire::Request;
+use hmtt_protocol::{BusRecord, Cycles, Mark, Op, PhysAddr};
+
+/// Stands between the two files of one input.
+pub const DIVIDER: &[u8] = b"<file>";
+const HEADER: usize = 52;
+
+pub fn annotate(path: &Path) -> Result<()> {
+    let trace = Trace::open(path, &Options { threads: 1, ..Options::default() })?;
+    trace.report(Key::Object)?;
+    Ok(())
+}
+
+fn two_files(bytes: &[u8]) -> [&[u8]; 2] {
+    match bytes.windows(DIVIDER.len()).position(|window| window == DIVIDER) {
+        Some(at) => [&bytes[..at], &bytes[at + DIVIDER.len()..]],
+        None => [bytes, &[]],
+    }
+}
+
+pub fn capture(bytes: &[u8], folder: &Path) -> Result<()> {
+    drop(Writer::create(folder, Manifest::new(CardKind::Real))?);
+    for (name, segment) in ["bus-000000.seg", "events-000000.seg"].iter().zip(two_files(bytes)) {
+        let mut segment = segment.to_vec();
+        mend_checksums(&mut segment);
+        fs::write(folder.join(name), segment)?;
+    }
+    annotate(folder)
+}
+
+/// Or nearly every change would stop at one.
+fn mend_checksums(mut segment: &mut [u8]) {
+    while let Some((header, rest)) = segment.split_first_chunk_mut::<HEADER>() {
+        let length = u32::from_le_bytes([header[4], header[5], header[6], header[7]]) as usize;
+        let payload;
+        (payload, segment) = rest.split_at_mut(length.min(rest.len()));
+        header[12..16].copy_from_slice(&crc32c::crc32c(payload).to_le_bytes());
+        let checksum = crc32c::crc32c(&header[..48]);
+        header[48..].copy_from_slice(&checksum.to_le_bytes());
+    }
+}
+
+pub fn classic(bytes: &[u8], folder: &Path) -> Result<()> {
+    let [trace, log] = two_files(bytes);
+    fs::write(folder.join("x.trace"), trace)?;
+    if !log.is_empty() {
+        fs::write(folder.join("x.kt"), log)?;
+    }
+    annotate(&folder.join("x.trace"))
+}
+
+/// The daemon's events, beside a bus that has their markers and reads of the seeds' frames.
+pub fn wire(bytes: &[u8], folder: &Path) -> Result<()> {
+    let Request::Events { mut encoded, .. } = postcard::from_bytes(bytes)? else {
+        bail!("the request has no events");
+    };
+    let writer = Synthetic::create(folder)?;
+    while let Ok((event, rest)) = postcard::take_from_bytes::<Event>(encoded) {
+        writer.events().write(&[event])?;
+        encoded = rest;
+    }
+    for sequence in 0..32 {
+        let marker = Synthetic::WINDOW.address(Mark { stream: 0, sequence });
+        let line = PhysAddr(0x10_0000 + 64 * sequence);
+        let accesses = [(marker, Op::Read), (line, Op::Read), (line, Op::Write)];
+        let cycle = Cycles(2 * Synthetic::QUIET * sequence);
+        writer.bus().write(&accesses.map(|(paddr, op)| BusRecord::new(cycle, paddr, op)))?;
+    }
+    writer.finish()?;
+    annotate(folder)
+}

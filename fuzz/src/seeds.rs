@@ -1,0 +1,77 @@
+//! Well-formed inputs for the fuzzer to start from. Those for `perf` come from perf itself.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use hmtt_annotate::synthetic::Synthetic;
+use hmtt_capture::classic::{Layout, Writer};
+use hmtt_protocol::event::Origin;
+use hmtt_protocol::program::{Kind, Tag};
+use hmtt_protocol::wire::Request;
+use hmtt_protocol::{PhysAddr, VirtAddr};
+
+use crate::binary::DIVIDER;
+
+pub fn write(corpus: &Path) -> Result<()> {
+    let (scratch, machine) = (tempfile::tempdir()?, machine());
+    let read = |names: [&str; 2]| -> Result<Vec<u8>> {
+        let [first, second] = names.map(|name| fs::read(scratch.path().join(name)));
+        Ok([first?, second?].join(DIVIDER))
+    };
+    machine.save(scratch.path())?;
+    let mut classic = Writer::create(scratch.path().join("x.trace"), Layout::DDR3)?;
+    classic.map(7, VirtAddr(0x1000), PhysAddr(0x10_0000), 4096)?;
+    machine.records.iter().try_for_each(|record| classic.access(*record))?;
+    classic.unmap(7, VirtAddr(0x1000), PhysAddr(0x10_0000), 4096)?;
+    classic.finish()?;
+    let encoded = machine.events.iter().try_fold(Vec::new(), |all, it| postcard::to_extend(it, all))?;
+
+    let seeds: [(&str, Vec<u8>); 8] = [
+        ("capture", read(["bus-000000.seg", "events-000000.seg"])?),
+        ("classic", read(["x.trace", "x.kt"])?),
+        ("wire", postcard::to_stdvec(&Request::Events { first: 0, encoded: &encoded })?),
+        ("shim_ring", ring()),
+        ("rules", include_bytes!("../../examples/watch/secrets.toml").into()),
+        ("dram", include_bytes!("../../analysis/presets/haswell.toml").into()),
+        ("dram", b"kernel_tags = \"28 GiB\"\nhole_start = 0xC0000000\ncycle_ns = 1.25\n".into()),
+        ("meter", b"Time (ms);Power (W)\n0;41,5\n100;43,2\n2026-01-02 10:00:00.5+01:00;4 kW\n".into()),
+    ];
+    for (number, (target, bytes)) in seeds.iter().enumerate() {
+        fs::create_dir_all(corpus.join(target))?;
+        fs::write(corpus.join(target).join(format!("seed-{number}")), bytes)?;
+    }
+    Ok(())
+}
+
+fn machine() -> Synthetic {
+    let mut machine = Synthetic::new(2);
+    let task = machine.process(7, "seed");
+    machine.mapping(task, 0x1000, 0x2000, "[heap]");
+    machine.map_from(task, 0x1000, 0x10_0000, 0x2000, Origin::Fresh);
+    let stack = machine.stack(&["grow", "main"]);
+    machine.alloc(task, 0x1000, 0x800, stack);
+    machine.name_range(task, 0x1800, 0x100, "table");
+    machine.begin_region(task, "work");
+    (0..40).for_each(|line| machine.read(0x10_0000 + 192 * line));
+    machine.end_region(task);
+    machine.free(task, 0x1000);
+    machine.unmap(task, 0x1000, 0x10_0000, 0x2000);
+    machine.write(0x10_0000);
+    machine
+}
+
+/// A record of each kind.
+fn ring() -> Vec<u8> {
+    let records = Kind::ALL.iter().flat_map(|&kind| {
+        let words = match kind {
+            Kind::Thread | Kind::RegionEnd | Kind::FunctionEnter | Kind::FunctionExit => 0,
+            Kind::Free | Kind::Unlock | Kind::Tag | Kind::RegionBegin => 1,
+            Kind::Module | Kind::Stack | Kind::Alloc | Kind::Restore => 2,
+            _ => 3,
+        };
+        let tag = Tag { words, ..Tag::new(kind, 0, 1) };
+        [tag.to_word(), 1].into_iter().chain((0..words).map(|_| 0x6261))
+    });
+    records.flat_map(u64::to_ne_bytes).collect()
+}
