@@ -1,8 +1,8 @@
 //! Sets of runs: a directory with one capture a run, as `--repeat` makes and `compare` reads.
 
-use std::{fs, io};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{fs, io};
 
 use anyhow::{Context, ensure};
 use hmtt_capture::Manifest;
@@ -47,7 +47,8 @@ struct Input(Option<i64>);
 
 impl Input {
     fn find() -> Self {
-        let is_pipe = fstat(io::stdin()).is_ok_and(|found| found.st_mode & libc::S_IFMT == libc::S_IFIFO);
+        let is_pipe =
+            fstat(io::stdin()).is_ok_and(|found| found.st_mode & libc::S_IFMT == libc::S_IFIFO);
         if is_pipe {
             log::warn!("only the first run can read a pipe: if the program has input, use < FILE");
         }

@@ -34,7 +34,8 @@ fn ask_for_ring(programs: &mut Programs) -> Result<File> {
     let socket = UnixDatagram::bind_addr(&own)?;
     let wish = u64::from(Request::RING) | u64::from(process::id()) << 32;
     let request = [VERSION, wish, 0].map(u64::to_le_bytes);
-    socket.send_to_addr(request.as_flattened(), &SocketAddr::from_abstract_name(name.as_bytes())?)?;
+    socket
+        .send_to_addr(request.as_flattened(), &SocketAddr::from_abstract_name(name.as_bytes())?)?;
     programs.poll(Nanos(0), &mut Vec::new());
 
     let (mut grant, mut control) = ([0; size_of::<Grant>()], nix::cmsg_space!(i32));

@@ -25,7 +25,8 @@ pub fn write(corpus: &Path) -> Result<()> {
     machine.records.iter().try_for_each(|record| classic.access(*record))?;
     classic.unmap(7, VirtAddr(0x1000), PhysAddr(0x10_0000), 4096)?;
     classic.finish()?;
-    let encoded = machine.events.iter().try_fold(Vec::new(), |all, it| postcard::to_extend(it, all))?;
+    let encoded =
+        machine.events.iter().try_fold(Vec::new(), |all, it| postcard::to_extend(it, all))?;
 
     let seeds: [(&str, Vec<u8>); 8] = [
         ("capture", read(["bus-000000.seg", "events-000000.seg"])?),
@@ -35,7 +36,10 @@ pub fn write(corpus: &Path) -> Result<()> {
         ("rules", include_bytes!("../../examples/watch/secrets.toml").into()),
         ("dram", include_bytes!("../../analysis/presets/haswell.toml").into()),
         ("dram", b"kernel_tags = \"28 GiB\"\nhole_start = 0xC0000000\ncycle_ns = 1.25\n".into()),
-        ("meter", b"Time (ms);Power (W)\n0;41,5\n100;43,2\n2026-01-02 10:00:00.5+01:00;4 kW\n".into()),
+        (
+            "meter",
+            b"Time (ms);Power (W)\n0;41,5\n100;43,2\n2026-01-02 10:00:00.5+01:00;4 kW\n".into(),
+        ),
     ];
     for (number, (target, bytes)) in seeds.iter().enumerate() {
         fs::create_dir_all(corpus.join(target))?;

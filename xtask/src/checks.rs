@@ -10,7 +10,17 @@ use crate::install;
 use crate::shell::{build_hmtt, cargo, output, run};
 
 /// The peers, oracles and traced programs of the tests.
-const PACKAGES: &[&str] = &["chromium", "default-jdk-headless", "git", "golang-go", "linux-perf", "python3-venv", "shellcheck", "sqlite3", "valgrind"];
+const PACKAGES: &[&str] = &[
+    "chromium",
+    "default-jdk-headless",
+    "git",
+    "golang-go",
+    "linux-perf",
+    "python3-venv",
+    "shellcheck",
+    "sqlite3",
+    "valgrind",
+];
 
 pub fn run_all() -> Result<()> {
     install::packages(&[install::BASE, PACKAGES].concat())?;

@@ -28,7 +28,9 @@ pub fn run_each(names: &[String], seconds: u32) -> Result<()> {
     write_seeds()?;
 
     let mut failed = Vec::new();
-    for target in TARGETS.into_iter().filter(|it| names.is_empty() || names.contains(&it.to_string())) {
+    for target in
+        TARGETS.into_iter().filter(|it| names.is_empty() || names.contains(&it.to_string()))
+    {
         let mut command = Command::new(&fuzzer);
         command.args(["run", "--sanitizer=none", "--codegen-units=16", "--target-dir=target/fuzz"]);
         command.arg("parsers").arg(Path::new(CORPUS).join(target)).arg("--").args(LIMITS);

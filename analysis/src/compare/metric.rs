@@ -53,7 +53,8 @@ impl Metric {
     const FIXED: [Self; 5] = [Self::Accesses, Self::Reads, Self::Writes, Self::Time, Self::Energy];
 
     pub fn measure(&self, trace: &Trace, key: Option<Key>) -> Result<Run, MeasureError> {
-        let by_region = key == Some(Key::Region) || key.is_none() && trace.filter().region.is_some();
+        let by_region =
+            key == Some(Key::Region) || key.is_none() && trace.filter().region.is_some();
         let run = match (self, key) {
             (Self::Accesses | Self::Reads | Self::Writes, _) => {
                 return self.traffic(trace, key.unwrap_or(Key::Process));
@@ -70,7 +71,9 @@ impl Metric {
                 let elapsed = trace.nanos(span.end).saturating_sub(trace.nanos(span.start));
                 Run { total: elapsed as f64, ..Run::default() }
             }
-            (Self::Counter(name), None | Some(Key::Region)) => counter(&Counters::of(trace)?, name)?,
+            (Self::Counter(name), None | Some(Key::Region)) => {
+                counter(&Counters::of(trace)?, name)?
+            }
             (_, Some(key)) => return Err(MeasureError::Key(self.clone(), key)),
         };
         Ok(Run { trust: trace.trust(), ..run })
@@ -90,7 +93,8 @@ impl Metric {
             };
             (lasting_name(row, catalogue, &threads), count as f64)
         };
-        let run: Run = rows.into_iter().filter(|row| row.group != Group::Tracer).map(value).collect();
+        let run: Run =
+            rows.into_iter().filter(|row| row.group != Group::Tracer).map(value).collect();
         Ok(Run { trust, sites: catalogue.sites().iter().filter_map(Site::of).collect(), ..run })
     }
 }
@@ -131,7 +135,11 @@ fn energy(trace: &Trace) -> Result<Run, MeasureError> {
     let adds =
         |name: &str| name.ends_with("/dram") || name.starts_with("package") && !name.contains('/');
     let total = rows.iter().filter(|(name, _)| adds(name)).map(|(_, used)| used).sum();
-    if rows.is_empty() { Err(MeasureError::NoEnergy) } else { Ok(Run { total, rows, ..Run::default() }) }
+    if rows.is_empty() {
+        Err(MeasureError::NoEnergy)
+    } else {
+        Ok(Run { total, rows, ..Run::default() })
+    }
 }
 
 fn counter(counters: &Counters, name: &str) -> Result<Run, MeasureError> {

@@ -114,7 +114,11 @@ impl From<Verdict> for &'static str {
 }
 
 /// Each set lists its runs in the order in which they were made.
-pub fn compare(mut before: Vec<Run>, mut after: Vec<Run>, options: Options) -> Result<Comparison, NoRuns> {
+pub fn compare(
+    mut before: Vec<Run>,
+    mut after: Vec<Run>,
+    options: Options,
+) -> Result<Comparison, NoRuns> {
     moved::follow(&mut before, &mut after);
     let (before_set, before) = steady(&before, options.warmup)?;
     let (after_set, after) = steady(&after, options.warmup)?;

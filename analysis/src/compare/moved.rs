@@ -22,7 +22,11 @@ pub struct Site {
 impl Site {
     pub fn of(frame: &StackFrame) -> Option<Self> {
         let position = frame.source.as_ref().map_or(frame.file_offset, |(_, line)| (*line).into());
-        Some(Self { function: frame.function.clone()?, position, name: Catalogue::frame_name(frame) })
+        Some(Self {
+            function: frame.function.clone()?,
+            position,
+            name: Catalogue::frame_name(frame),
+        })
     }
 
     fn place(&self) -> &str {
@@ -61,6 +65,7 @@ fn by_function(runs: &[Run]) -> BTreeMap<String, BTreeSet<Site>> {
 fn rename(runs: &mut [Run], names: &BTreeMap<String, String>) {
     for run in runs {
         let rows = std::mem::take(&mut run.rows).into_iter();
-        run.rows = rows.map(|(name, value)| (names.get(&name).cloned().unwrap_or(name), value)).collect();
+        run.rows =
+            rows.map(|(name, value)| (names.get(&name).cloned().unwrap_or(name), value)).collect();
     }
 }

@@ -74,9 +74,7 @@ fn warm_up_is_dropped_only_from_the_start() {
     assert_eq!(warmup(&[102.0, 98.0, 300.0, 103.0, 99.0, 101.0, 97.0]), 0);
     assert_eq!(warmup(&[1001.0, 1000.0, 1000.0, 1000.0, 1000.0]), 0);
     assert_eq!(warmup(&FIRST), 0);
-    assert!(
-        compare(runs(&FIRST), runs(&SECOND), Options { warmup: Some(6), ..OPTIONS }).is_err()
-    );
+    assert!(compare(runs(&FIRST), runs(&SECOND), Options { warmup: Some(6), ..OPTIONS }).is_err());
 }
 
 #[test]

@@ -67,7 +67,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let before = measure(&args.before, &args, &mut metric)?;
     let after = measure(&args.after, &args, &mut metric)?;
     let metric = metric.expect("each set has a run");
-    let options = Options { confidence: args.confidence, min_share: args.min_share, warmup: args.warmup };
+    let options =
+        Options { confidence: args.confidence, min_share: args.min_share, warmup: args.warmup };
     let comparison = compare::compare(before, after, options)?;
     if let Some(file) = &args.html {
         html::write_comparison(&comparison, &title(&metric), file)?;
@@ -91,8 +92,10 @@ fn measure(set: &[PathBuf], args: &Args, metric: &mut Option<Metric>) -> anyhow:
         if !seen.insert(path.canonicalize()?) {
             log::warn!("{shown} is in its set twice, which makes the result look surer than it is");
         }
-        let metric = metric.get_or_insert(if trace.has_bus() { Metric::Accesses } else { Metric::Time });
-        let run = metric.measure(&trace, args.by).with_context(|| format!("cannot compare {shown}"))?;
+        let metric =
+            metric.get_or_insert(if trace.has_bus() { Metric::Accesses } else { Metric::Time });
+        let run =
+            metric.measure(&trace, args.by).with_context(|| format!("cannot compare {shown}"))?;
         if let Some(flaw) = input::incompleteness(&run.trust) {
             log::warn!("{shown} is incomplete, which may pass for a difference: {flaw}");
         }
@@ -127,11 +130,15 @@ fn print(comparison: &Comparison, metric: &Metric) -> std::io::Result<()> {
     ))?;
     let sets = [&comparison.before, &comparison.after];
     if sets.iter().flat_map(|set| &set.trust).any(|trust| trust.modelled) {
-        terminal::print_line("The cache and time are the virtual card's model, in which a miss takes no time.")?;
+        terminal::print_line(
+            "The cache and time are the virtual card's model, in which a miss takes no time.",
+        )?;
     }
     if all().any(|row| row.verdict == Verdict::TooFewRuns) {
         let needed = comparison.runs_needed;
-        terminal::print_line(&format!("To test every row, make both sets with --repeat {needed} or more."))?;
+        terminal::print_line(&format!(
+            "To test every row, make both sets with --repeat {needed} or more."
+        ))?;
     }
     Ok(())
 }
@@ -156,7 +163,11 @@ fn cells(row: &Row) -> Vec<String> {
         mean(&row.after),
         change(row.difference.value),
         row.difference.interval.map_or("-".into(), range),
-        if row.p_corrected < 1e-3 { format!("{:.0e}", row.p_corrected) } else { format!("{:.3}", row.p_corrected) },
+        if row.p_corrected < 1e-3 {
+            format!("{:.0e}", row.p_corrected)
+        } else {
+            format!("{:.3}", row.p_corrected)
+        },
         <&str>::from(row.verdict).into(),
     ]
 }

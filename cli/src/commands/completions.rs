@@ -18,7 +18,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // The generator would offer hidden commands too, and panic on a closed pipe.
     let all = super::Hmtt::command();
     let visible = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
-    let mut command = clap::Command::new("hmtt").version(env!("CARGO_PKG_VERSION")).subcommands(visible);
+    let mut command =
+        clap::Command::new("hmtt").version(env!("CARGO_PKG_VERSION")).subcommands(visible);
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "hmtt", &mut script);
     io::stdout().write_all(&script)?;

@@ -44,7 +44,8 @@ fn print(counters: &Counters) -> std::io::Result<()> {
     };
     let mut regions: Vec<_> = counters.regions.iter().collect();
     regions.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.time_ns));
-    let header: Vec<_> = ["region", "entries", "time"].into_iter().chain(names.iter().copied()).collect();
+    let header: Vec<_> =
+        ["region", "entries", "time"].into_iter().chain(names.iter().copied()).collect();
     terminal::print_table(&header, &regions.into_iter().map(row).collect::<Vec<_>>())?;
     for name in &counters.missing {
         terminal::print_line(&format!(
@@ -53,7 +54,9 @@ fn print(counters: &Counters) -> std::io::Result<()> {
     }
     if counters.incomplete > 0 {
         let left_out = count(counters.incomplete);
-        terminal::print_line(&format!("Entries left out because they were not recorded whole: {left_out}."))?;
+        terminal::print_line(&format!(
+            "Entries left out because they were not recorded whole: {left_out}."
+        ))?;
     }
     Ok(())
 }
@@ -63,6 +66,7 @@ fn cell(counted: Option<&Count>, of: u64) -> String {
         return "not counted".into();
     };
     let (value, percent) = (count(value.round() as u64), (100.0 * share_counted).floor());
-    let part = if entries < of { format!(", in {} entries", count(entries)) } else { String::new() };
+    let part =
+        if entries < of { format!(", in {} entries", count(entries)) } else { String::new() };
     format!("{value} ({percent:.0}% counted{part})")
 }

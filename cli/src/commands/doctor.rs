@@ -45,7 +45,11 @@ fn passed(finding: impl ToString) -> Check {
 }
 
 fn failed(finding: impl ToString, fix: &[&str]) -> Check {
-    Check { ok: false, finding: finding.to_string(), fix: fix.iter().map(|step| step.to_string()).collect() }
+    Check {
+        ok: false,
+        finding: finding.to_string(),
+        fix: fix.iter().map(|step| step.to_string()).collect(),
+    }
 }
 
 /// Our errors say what is wrong, a colon, and what to do.
@@ -60,7 +64,8 @@ fn explained(error: impl Into<anyhow::Error>, otherwise: &str) -> Check {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(folder) = &args.module_source {
-        write_module_source(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        write_module_source(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
         return Ok(ExitCode::SUCCESS);
     }
     let (hooks, guest) = (best_tier(), guest());
@@ -117,7 +122,7 @@ fn guest() -> Check {
 }
 
 fn kernel(release: &str) -> Check {
-    let numbers = release.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse().ok());
+    let numbers = release.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse::<u32>().ok());
     if numbers.take(2).ge(OLDEST_KERNEL) {
         return passed(format!("Linux {release}"));
     }
@@ -169,7 +174,9 @@ fn tier(hooks: Result<Tier, Error>) -> Check {
 
 fn kernel_module() -> Check {
     match module::open() {
-        Ok(window) => passed(format!("marker window of {} KiB at {:#x}", window.size >> 10, window.base.0)),
+        Ok(window) => {
+            passed(format!("marker window of {} KiB at {:#x}", window.size >> 10, window.base.0))
+        }
         Err(ModuleError::NotLoaded) => {
             let unpack = format!("sudo hmtt doctor --module-source /usr/src/{MODULE}");
             let steps = [
@@ -199,7 +206,9 @@ fn card(file: &CardFile) -> Check {
     };
     match look() {
         Ok(Some(finding)) => passed(finding),
-        Ok(None) => failed("none is set up", &["write ~/.config/hmtt/card.toml, as docs/lab.md shows"]),
+        Ok(None) => {
+            failed("none is set up", &["write ~/.config/hmtt/card.toml, as docs/lab.md shows"])
+        }
         Err(error) => failed(
             format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" "),
             &["compare card.toml and the drivers with docs/lab.md"],
@@ -212,6 +221,9 @@ mod tests {
     #[test]
     fn releases_are_compared_by_number() {
         let verdicts = ["5.15.0-9", "6.0.19", "6.1.0-59-amd64", "6.12.9+deb12", "10.0-rc1", "odd"];
-        assert_eq!(verdicts.map(|release| super::kernel(release).ok), [false, false, true, true, true, false]);
+        assert_eq!(
+            verdicts.map(|release| super::kernel(release).ok),
+            [false, false, true, true, true, false]
+        );
     }
 }

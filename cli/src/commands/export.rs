@@ -67,7 +67,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         log::warn!("the export is incomplete: {flaw}");
     }
     if format.name == "classic" && trace.ns_per_cycle() != layout.cycle_ns {
-        log::warn!("classic files store no clock: read these with --cycle-ns {}", trace.ns_per_cycle());
+        log::warn!(
+            "classic files store no clock: read these with --cycle-ns {}",
+            trace.ns_per_cycle()
+        );
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -42,10 +42,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn rows(probe: &Probe) -> Vec<Vec<String>> {
     let Reported { caches, tlb_entries } = &probe.reported;
-    let row = |name: &str, measured: Option<String>, reported: Option<String>, ns: Option<String>| {
-        let measured = measured.unwrap_or("not found".into());
-        vec![name.into(), measured, reported.unwrap_or("-".into()), ns.unwrap_or_default()]
-    };
+    let row =
+        |name: &str, measured: Option<String>, reported: Option<String>, ns: Option<String>| {
+            let measured = measured.unwrap_or("not found".into());
+            vec![name.into(), measured, reported.unwrap_or("-".into()), ns.unwrap_or_default()]
+        };
     let pages = |entries: u64| format!("{entries} pages, {}", bytes(entries * 4096));
     let line_size = caches.first().map(|cache| bytes(cache.line_size));
     let mut rows = vec![row("line", probe.line_size.map(bytes), line_size, None)];

@@ -105,9 +105,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // A handler would keep the command from inheriting what `nohup` or the shell has ignored.
     let relayed = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|it| !is_ignored(*it));
     let mut signals = SignalsInfo::new(relayed.chain([SIGCHLD]))?;
-    let mut record = |output: Option<&Path>| {
-        Ok(args.record_command(output, &mut signals)?.pass_on(program))
-    };
+    let mut record =
+        |output: Option<&Path>| Ok(args.record_command(output, &mut signals)?.pass_on(program));
     let status = match &args.output {
         Some(output) => args.repeat.run(output, |output| record(Some(output))),
         None => record(None),
@@ -177,9 +176,11 @@ impl Args {
         match module::open() {
             Ok(module) => {
                 let layout = MarkerWindow::new(module.base, module.size, self.channel_mask)?;
-                options.window = Some(Window { layout, kernel_address: Some(module.kernel_address) });
+                options.window =
+                    Some(Window { layout, kernel_address: Some(module.kernel_address) });
                 // The daemon holds the device open, which keeps the module loaded.
-                settings.markers = Some(ThreadMarkers { window: layout, file: module.device, offset: 0 });
+                settings.markers =
+                    Some(ThreadMarkers { window: layout, file: module.device, offset: 0 });
             }
             Err(cause) if self.to.is_some() => {
                 log::warn!("no markers, so a card's trace cannot be aligned: {cause}");

@@ -70,9 +70,9 @@ impl Timeline<'_, '_> {
                 let track = |lane| Track::Dma { device, lane };
                 match action {
                     DmaAction::SyncForCpu | DmaAction::SyncForDevice => Ok(()),
-                    DmaAction::Unmap | DmaAction::FreeCoherent => {
-                        lanes.release(paddr).map_or(Ok(()), |lane| self.slices.end(track(lane), now))
-                    }
+                    DmaAction::Unmap | DmaAction::FreeCoherent => lanes
+                        .release(paddr)
+                        .map_or(Ok(()), |lane| self.slices.end(track(lane), now)),
                     DmaAction::Map | DmaAction::AllocCoherent => {
                         let begin = TrackEvent::begin(buffer_name(action, direction));
                         let begin = begin.address("paddr", paddr.0).number("bytes", size);

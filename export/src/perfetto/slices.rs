@@ -60,14 +60,21 @@ impl<'a, 'b> Slices<'a, 'b> {
     pub fn end_all(&mut self, now: u64, chosen: impl Fn(&Track) -> bool) -> io::Result<()> {
         self.earlier.iter_mut().for_each(|earlier| earlier.retain(|track, _| !chosen(track)));
         for (track, depth) in self.depths.extract_if(|track, _| chosen(track)) {
-            (0..depth).try_for_each(|_| self.tracks.write(track.clone(), now, TrackEvent::end()))?;
+            (0..depth)
+                .try_for_each(|_| self.tracks.write(track.clone(), now, TrackEvent::end()))?;
         }
         Ok(())
     }
 
     /// A wait is noted when it is over; Perfetto sorts by time. Its length is by the kernel's clock,
     /// which may have run ahead of bus time.
-    pub fn wait(&mut self, track: Track, end: u64, wait_ns: u64, begin: TrackEvent) -> io::Result<()> {
+    pub fn wait(
+        &mut self,
+        track: Track,
+        end: u64,
+        wait_ns: u64,
+        begin: TrackEvent,
+    ) -> io::Result<()> {
         let free_from = self.free_from.insert(track.clone(), end).unwrap_or(0).max(self.start);
         let start = end.saturating_sub(wait_ns).max(free_from);
         self.point(track.clone(), start, begin.number("wait_ns", wait_ns))?;

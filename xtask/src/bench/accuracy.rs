@@ -12,13 +12,15 @@ use crate::shell;
 
 const PIPELINE: &str = "for n in $(seq 30); do seq $n 20000 | sort -r | tr 1 2 | md5sum; done";
 const DICT: &str = "d = {str(n): [n] for n in range(300000)}";
-const SHAPES: [[&str; 4]; 2] = [["--cpus", "1", "--memory", "2G"], ["--cpus", "2", "--memory", "6G"]];
+const SHAPES: [[&str; 4]; 2] =
+    [["--cpus", "1", "--memory", "2G"], ["--cpus", "2", "--memory", "6G"]];
 const FLAWS: [&str; 6] =
     ["reorder", "prefetch", "drop", "outage", "channel", "reorder,prefetch,drop,outage,channel"];
 
 pub fn run(bench: &Bench) -> Result<()> {
     bench.compile("examples/walk.c", &[])?;
-    let lines = (0..200_000_u64).map(|line| format!("{}\n", line.wrapping_mul(0x9e37_79b9_7f4a_7c15)));
+    let lines =
+        (0..200_000_u64).map(|line| format!("{}\n", line.wrapping_mul(0x9e37_79b9_7f4a_7c15)));
     fs::write(bench.scratch.join("big.txt"), lines.collect::<String>())?;
     let programs: [(&str, &[&str]); 4] = [
         ("walk", &["./walk", "columns", "50000"]),
@@ -65,7 +67,8 @@ impl Bench<'_> {
             let count = |name| counts[name].as_f64().context("`hmtt info` gave no accuracy");
             let checked = count("checked")?;
             let [right, ambiguous, wrong] = ["right", "ambiguous", "wrong"].map(count);
-            let [right, ambiguous, wrong] = [right?, ambiguous?, wrong?].map(|n| 100.0 * n / checked);
+            let [right, ambiguous, wrong] =
+                [right?, ambiguous?, wrong?].map(|n| 100.0 * n / checked);
             let figure = format!("{right:.3}% + {ambiguous:.3}% ambiguous, {wrong:.4}% wrong");
             show(&format!("{what}: {checked} {kind}"), &figure, target);
         }

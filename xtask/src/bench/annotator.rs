@@ -31,7 +31,12 @@ pub fn run(bench: &Bench) -> Result<()> {
         ("imported, by process", imported, "process", "at most 1×"),
         ("with markers, by process", make_up(bench, ACCESSES, "pages")?, "process", "at most 1×"),
         ("52-bit addresses", make_up(bench, ACCESSES, "sparse")?, "process", "no more"),
-        ("a million objects, by object", make_up(bench, ACCESSES, "objects")?, "object", "at most 2×"),
+        (
+            "a million objects, by object",
+            make_up(bench, ACCESSES, "objects")?,
+            "object",
+            "at most 2×",
+        ),
     ];
     for (what, capture, key, target) in captures {
         let first = bench.seconds(1, |_| report(bench, &capture, key))?;
@@ -63,7 +68,8 @@ fn look_ups(bench: &Bench, capture: &Path) -> Result<()> {
     let address = "0x100005000";
     let mut slowest = [0.0_f64; 3];
     for percent in (50..100).step_by(7) {
-        let [from, to] = [0, 1_000_000].map(|later| format!("{}ns", length / 100 * percent + later));
+        let [from, to] =
+            [0, 1_000_000].map(|later| format!("{}ns", length / 100 * percent + later));
         let window = ["report", "--from", &from, "--to", &to];
         let questions = [&["who", address][..], &["who", address, "--at", &from], &window];
         for (words, slowest) in questions.into_iter().zip(&mut slowest) {
@@ -96,7 +102,8 @@ fn show_memory(bench: &Bench, what: &str, capture: &Path, target: &str) -> Resul
 
 /// A fast answer counts only if it is right.
 fn check_totals(bench: &Bench, trace: &Path, expected: &[(u32, u64)]) -> Result<()> {
-    let report: Value = serde_json::from_str(&shell::output(&mut report(bench, trace, "process"))?)?;
+    let report: Value =
+        serde_json::from_str(&shell::output(&mut report(bench, trace, "process"))?)?;
     for &(pid, accesses) in expected {
         let row = report["rows"].as_array().into_iter().flatten().find(|row| row["pid"] == pid);
         let found = row.and_then(|row| Some(row["reads"].as_u64()? + row["writes"].as_u64()?));

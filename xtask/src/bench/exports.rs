@@ -31,7 +31,8 @@ pub fn run(bench: &Bench) -> Result<()> {
         })?;
         let [rate, size] = [ACCESSES as f64 / 1e6 / seconds, fs::metadata(&file)?.len() as f64];
         let figure = format!("{rate:.1} M/s, {:.2} bytes each", size / ACCESSES as f64);
-        let columns = words.get(2).map_or(String::new(), |it| format!(", {} columns", it.split(',').count()));
+        let columns =
+            words.get(2).map_or(String::new(), |it| format!(", {} columns", it.split(',').count()));
         show(&format!("{}{columns}", words[0]), &figure, "");
     }
     Ok(())

@@ -30,10 +30,23 @@ pub fn run(bench: &Bench) -> Result<()> {
     let (mut ours, mut peer) = (f64::INFINITY, f64::INFINITY);
     for run in 0..RUNS {
         let mut record = bench.hmtt();
-        record.env("HMTT_LOG", "warn").args(["record", "--heap", "uprobes", "-o", &run.to_string()]);
+        record.env("HMTT_LOG", "warn").args([
+            "record",
+            "--heap",
+            "uprobes",
+            "-o",
+            &run.to_string(),
+        ]);
         ours = ours.min(cost(record.arg("--").arg(&program).arg("cost"))?);
         let mut bpftrace = Command::new("bpftrace");
-        peer = peer.min(cost(bpftrace.args(["-o", "lines", "-e", SCRIPT, "-c", "./heap_uprobes cost"]))?);
+        peer = peer.min(cost(bpftrace.args([
+            "-o",
+            "lines",
+            "-e",
+            SCRIPT,
+            "-c",
+            "./heap_uprobes cost",
+        ]))?);
     }
 
     let events = shell::output(bench.hmtt().arg("events").arg(bench.scratch.join("0")))?;
@@ -43,6 +56,10 @@ pub fn run(bench: &Bench) -> Result<()> {
     show("malloc and free, untraced", &format!("{native:.3} µs"), "");
     show("with bpftrace", &format!("{peer:.2} µs ({printed} objects)"), "");
     show("with hmtt", &format!("{ours:.2} µs ({recorded} objects)"), "");
-    show("cheaper than bpftrace", &format!("{:.1}×", (peer - native) / (ours - native)), "at least 3×");
+    show(
+        "cheaper than bpftrace",
+        &format!("{:.1}×", (peer - native) / (ours - native)),
+        "at least 3×",
+    );
     Ok(())
 }

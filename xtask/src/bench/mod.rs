@@ -3,15 +3,15 @@
 mod accuracy;
 mod analyses;
 mod annotator;
-mod exports;
-mod shim;
-mod study;
 mod classic_trace;
+mod exports;
 mod heap_uprobes;
 mod page;
 mod receiver;
 mod record;
+mod shim;
 mod soak;
+mod study;
 mod virtual_card;
 mod watch;
 

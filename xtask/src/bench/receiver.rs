@@ -33,7 +33,8 @@ pub fn run(bench: &Bench) -> Result<()> {
         run.current_dir(bench.scratch).env("HMTT_LOG", "warn").stdin(Stdio::null());
         shell::run(run.args(["run", "--heap=off", "-o", name, "--", "sh", "-c", script]))?;
         let Stored { records, bytes, .. } = Stored::read(&bench.scratch.join(name))?;
-        let figure = format!("{:.2} ({:.1} M records)", bytes as f64 / records as f64, records as f64 / 1e6);
+        let figure =
+            format!("{:.2} ({:.1} M records)", bytes as f64 / records as f64, records as f64 / 1e6);
         show(&format!("bytes a record, {name}"), &figure, "at most 3");
     }
 
@@ -53,7 +54,11 @@ pub fn run(bench: &Bench) -> Result<()> {
         copy.current_dir(bench.scratch).args(["-c", script]);
         copy
     })?;
-    show("a plain copy to the same disk", &format!("{:.0} MB/s", copied as f64 / 1e6 / seconds), "");
+    show(
+        "a plain copy to the same disk",
+        &format!("{:.0} MB/s", copied as f64 / 1e6 / seconds),
+        "",
+    );
     Ok(())
 }
 
@@ -61,7 +66,8 @@ pub fn run(bench: &Bench) -> Result<()> {
 fn remove_idle_records(trace: &Path) -> Result<()> {
     let bytes = fs::read(trace)?;
     let is_access = |record: &&[u8; 6]| record[..5] != [0; 5];
-    let numbered = |(number, &[a, b, c, d, gap, _]): (usize, &[u8; 6])| [a, b, c, d, gap, number as u8];
+    let numbered =
+        |(number, &[a, b, c, d, gap, _]): (usize, &[u8; 6])| [a, b, c, d, gap, number as u8];
     let busy = bytes.as_chunks().0.iter().filter(is_access).enumerate().flat_map(numbered);
     Ok(fs::write(trace, busy.collect::<Vec<_>>())?)
 }
@@ -72,7 +78,8 @@ fn replay(bench: &Bench, trace: &Path, total: u64) -> Result<()> {
     let (card, capture) = (devices.path().join("card.toml"), bench.scratch.join("received"));
     let mut simulate = bench.hmtt();
     simulate.env("HMTT_LOG", "error").args(["card", "simulate", "--card"]).args([&card, trace]);
-    let mut simulator = simulate.args([format!("--rate={LINK_RATE}"), format!("--total={total}")]).spawn()?;
+    let mut simulator =
+        simulate.args([format!("--rate={LINK_RATE}"), format!("--total={total}")]).spawn()?;
     while !card.exists() {
         ensure!(simulator.try_wait()?.is_none(), "the simulated card did not start");
         std::thread::sleep(Duration::from_millis(10));
@@ -89,15 +96,29 @@ fn replay(bench: &Bench, trace: &Path, total: u64) -> Result<()> {
     let seconds = start.elapsed().as_secs_f64();
     ensure!(simulator.wait()?.success(), "the simulated card failed");
 
-    let usage: Result<Vec<f64>, _> = fs::read_to_string(usage)?.split_whitespace().map(str::parse).collect();
+    let usage: Result<Vec<f64>, _> =
+        fs::read_to_string(usage)?.split_whitespace().map(str::parse).collect();
     let [user, system, kibibytes] = usage?[..].try_into()?;
     let Stored { records, lost, bytes } = Stored::read(&capture)?;
-    let (what, megabytes) = (format!("{} GB at 800 MB/s", total / 1_000_000_000), (records * RECORD_SIZE) as f64 / 1e6);
+    let (what, megabytes) =
+        (format!("{} GB at 800 MB/s", total / 1_000_000_000), (records * RECORD_SIZE) as f64 / 1e6);
     show(&format!("{what}: records lost"), &format!("{lost}"), "0");
-    show(&format!("{what}: from start to synced disk"), &format!("{:.0} MB/s", megabytes / seconds), "");
-    show(&format!("{what}: for each busy core"), &format!("{:.0} MB/s", megabytes / (user + system)), "");
+    show(
+        &format!("{what}: from start to synced disk"),
+        &format!("{:.0} MB/s", megabytes / seconds),
+        "",
+    );
+    show(
+        &format!("{what}: for each busy core"),
+        &format!("{:.0} MB/s", megabytes / (user + system)),
+        "",
+    );
     show(&format!("{what}: bytes a record"), &format!("{:.2}", bytes as f64 / records as f64), "");
-    show(&format!("{what}: peak memory beside the 512 MiB ring"), &format!("{:.0} MiB", kibibytes / 1024.0 - 512.0), "flat");
+    show(
+        &format!("{what}: peak memory beside the 512 MiB ring"),
+        &format!("{:.0} MiB", kibibytes / 1024.0 - 512.0),
+        "flat",
+    );
     Ok(fs::remove_dir_all(capture)?)
 }
 
@@ -114,8 +135,10 @@ struct Stored {
 
 impl Stored {
     fn read(capture: &Path) -> Result<Self> {
-        let manifest: serde_json::Value = serde_json::from_slice(&fs::read(capture.join("manifest.json"))?)?;
-        let total = |name: &str| manifest["bus"][name].as_u64().context("the manifest has no totals");
+        let manifest: serde_json::Value =
+            serde_json::from_slice(&fs::read(capture.join("manifest.json"))?)?;
+        let total =
+            |name: &str| manifest["bus"][name].as_u64().context("the manifest has no totals");
         let mut bytes = 0;
         for entry in fs::read_dir(capture)? {
             let entry = entry?;

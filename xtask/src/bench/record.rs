@@ -37,9 +37,11 @@ pub fn run(bench: &Bench) -> Result<()> {
     let tracers = [Tracer::None, Tracer::Hmtt, Tracer::Perf, Tracer::Bpftrace];
     let [native, ours, perf, bpftrace] = fastest(bench, &storm, tracers)?;
     let storm_faults = (64 * 256 * 12) as f64;
-    for (name, seconds, target) in
-        [("hmtt record", ours, "at most 1.4×"), ("perf record", perf, ""), ("bpftrace", bpftrace, "")]
-    {
+    for (name, seconds, target) in [
+        ("hmtt record", ours, "at most 1.4×"),
+        ("perf record", perf, ""),
+        ("bpftrace", bpftrace, ""),
+    ] {
         let each = (seconds - native) / storm_faults * 1e9;
         let figure = format!("{:.2}× ({each:.0} ns a fault)", seconds / native);
         show(&format!("fault storm under {name}"), &figure, target);
@@ -54,14 +56,16 @@ pub fn run(bench: &Bench) -> Result<()> {
         ("gzip", "gzip < numbers"),
         ("a compile", &format!("cc -O2 -g -c '{}'", source.display())),
     ] {
-        let [native, ours, perf] = fastest(bench, script, [Tracer::None, Tracer::Hmtt, Tracer::Perf])?;
+        let [native, ours, perf] =
+            fastest(bench, script, [Tracer::None, Tracer::Hmtt, Tracer::Perf])?;
         let slower = |seconds: f64| (seconds / native - 1.0) * 100.0;
         let figure = format!("{:+.1}% (perf {:+.1}%) of {native:.2} s", slower(ours), slower(perf));
         show(name, &figure, "at most +2%");
     }
 
     // The daemon's peak is read by its child, as `time` would give the larger of the two.
-    let script = format!("{} 8192 1 && cat /proc/$PPID/status /proc/$PPID/fdinfo/*", faults.display());
+    let script =
+        format!("{} 8192 1 && cat /proc/$PPID/status /proc/$PPID/fdinfo/*", faults.display());
     let facts = shell::output(&mut record(bench, "large", &["sh", "-c", &script]))?;
     let sum = |key: &str| -> f64 {
         let values = facts.lines().filter_map(|line| line.strip_prefix(key));
@@ -96,15 +100,33 @@ fn fastest<const N: usize>(bench: &Bench, script: &str, tracers: [Tracer; N]) ->
             let mut command = match tracer {
                 Tracer::None => words("bash", &["timed"]),
                 Tracer::Hmtt => record(bench, "capture", &["bash", "timed"]),
-                Tracer::Perf => words("perf", &["record", "-qN", "-e", "minor-faults", "-c", "1", "-d", "--phys-data", "bash", "timed"]),
-                Tracer::Bpftrace => words("bpftrace", &["-o", "faults.txt", "-e", BPFTRACE, "-c", "/bin/bash timed"]),
+                Tracer::Perf => words(
+                    "perf",
+                    &[
+                        "record",
+                        "-qN",
+                        "-e",
+                        "minor-faults",
+                        "-c",
+                        "1",
+                        "-d",
+                        "--phys-data",
+                        "bash",
+                        "timed",
+                    ],
+                ),
+                Tracer::Bpftrace => words(
+                    "bpftrace",
+                    &["-o", "faults.txt", "-e", BPFTRACE, "-c", "/bin/bash timed"],
+                ),
             };
             let output = command.current_dir(bench.scratch).stdout(Stdio::null()).output()?;
             let messages = String::from_utf8_lossy(&output.stderr);
             ensure!(output.status.success(), "{command:?} failed: {messages}");
             ensure!(!messages.contains("were lost"), "a run with loss does not count: {messages}");
             let seconds = fs::read_to_string(bench.scratch.join("seconds"))?;
-            *best = best.min(seconds.trim().parse().with_context(|| format!("{script}: {seconds}"))?);
+            *best =
+                best.min(seconds.trim().parse().with_context(|| format!("{script}: {seconds}"))?);
             let _ = fs::remove_dir_all(bench.scratch.join("capture"));
         }
     }

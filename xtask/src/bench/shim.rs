@@ -34,7 +34,8 @@ pub fn run(bench: &Bench) -> Result<()> {
 
     bench.compile("xtask/src/bench/allocations.c", &[])?;
     for threads in [1, 2] {
-        let Times { native, ours, daemon, heaptrack } = times(bench, &format!("./allocations {threads}"))?;
+        let Times { native, ours, daemon, heaptrack } =
+            times(bench, &format!("./allocations {threads}"))?;
         let [ours, peer] = [ours, heaptrack].map(|time| (time - native) / EVENTS * 1e9);
         let figure = format!("{:.2}× ({ours:.0} ns, {peer:.0} ns)", ours / peer);
         show(&format!("an event with {threads} threads, to heaptrack"), &figure, "at most 0.2×");
@@ -59,11 +60,15 @@ pub fn run(bench: &Bench) -> Result<()> {
 /// The best of each, without the start and end of either tracer.
 fn times(bench: &Bench, program: &str) -> Result<Times> {
     let timed = |prefix: &str| format!("/usr/bin/time -f '%e %U %S' -o inner {prefix}{program}");
-    let heaptrack = "env LD_PRELOAD=/usr/lib/heaptrack/libheaptrack_preload.so DUMP_HEAPTRACK_OUTPUT=pipe ";
+    let heaptrack =
+        "env LD_PRELOAD=/usr/lib/heaptrack/libheaptrack_preload.so DUMP_HEAPTRACK_OUTPUT=pipe ";
     let interpreter = "/usr/lib/heaptrack/libexec/heaptrack_interpret < pipe | zstd -q > peer.zst";
     let scripts = [
         timed(""),
-        format!("rm -rf capture; /usr/bin/time -f '%e %U %S' -o outer \"$0\" record -o capture -- {}", timed("")),
+        format!(
+            "rm -rf capture; /usr/bin/time -f '%e %U %S' -o outer \"$0\" record -o capture -- {}",
+            timed("")
+        ),
         // As the `heaptrack` script does it.
         format!("rm -f pipe; mkfifo pipe; {interpreter} & {}; wait", timed(heaptrack)),
     ];
@@ -74,7 +79,10 @@ fn times(bench: &Bench, program: &str) -> Result<Times> {
             shell.args(["-c", script]).arg(bench.hmtt).current_dir(bench.scratch);
             let output = shell.env("PYTHONMALLOC", "malloc").output()?;
             let messages = String::from_utf8_lossy(&output.stderr);
-            ensure!(output.status.success() && !messages.contains("were lost"), "{script}: {messages}");
+            ensure!(
+                output.status.success() && !messages.contains("were lost"),
+                "{script}: {messages}"
+            );
             let (wall, cpu) = usage(bench, "inner")?;
             if wall < best.0 {
                 *best = (wall, usage(bench, "outer").map_or(0.0, |(_, all)| all - cpu));

@@ -25,7 +25,8 @@ pub fn run(bench: &Bench) -> Result<()> {
     let mut record = bench.hmtt();
     record.args(["record", "-o"]).arg(bench.scratch.join("capture")).args(["--", "sh", "-c", TREE]);
     let mut daemon = record.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let (mut orders, answers) = daemon.stdin.take().zip(daemon.stdout.take()).context("no pipes")?;
+    let (mut orders, answers) =
+        daemon.stdin.take().zip(daemon.stdout.take()).context("no pipes")?;
     let mut answers = BufReader::new(answers).lines();
     let (began, mut rounds) = (Instant::now(), 0);
     for sample in 1..=SAMPLES {
@@ -56,9 +57,11 @@ fn holdings(pid: u32) -> Result<String> {
         let facts = fs::read_to_string(descriptor?.path()).unwrap_or_default();
         descriptors += 1;
         // Of the hooks' maps, only hash tables, plain or LRU, can gain entries.
-        if let ([1 | 9], [id]) = (&values(&facts, "map_type:")[..], &values(&facts, "map_id:")[..]) {
+        if let ([1 | 9], [id]) = (&values(&facts, "map_type:")[..], &values(&facts, "map_id:")[..])
+        {
             let dump = ["--json", "map", "dump", "id", &id.to_string()];
-            entries += shell::output(Command::new("bpftool").args(dump))?.matches("\"key\":[").count();
+            entries +=
+                shell::output(Command::new("bpftool").args(dump))?.matches("\"key\":[").count();
         }
     }
     Ok(format!("{megabytes:.1} MB, {descriptors} files, {mappings} mappings, {entries} entries"))

@@ -56,7 +56,8 @@ fn study(bench: &Bench, name: &str, program: &[&str]) -> Result<std::path::PathB
 fn show_top(bench: &Bench, capture: &Path) -> Result<()> {
     let report = bench.ask(&["report", "--by", "site"], capture)?;
     let number = |value: &Value| value.as_f64().unwrap_or(0.0);
-    let share = |count: f64| format!("{:.1}%", 100.0 * count / number(&report["trust"]["accesses"]));
+    let share =
+        |count: f64| format!("{:.1}%", 100.0 * count / number(&report["trust"]["accesses"]));
     let rows = report["rows"].as_array().into_iter().flatten();
     for row in rows.filter(|row| !row["pid"].is_null()).take(TOP) {
         let name = row["name"].as_str().unwrap_or_default().escape_debug();

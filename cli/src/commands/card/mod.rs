@@ -50,9 +50,9 @@ enum Action {
 
 pub fn run(Args { action, card }: Args) -> Result<ExitCode> {
     let send = |command| -> Result<()> {
-CommandWindow::open(&card.read()?)?.send(command);
-Ok(())
-};
+        CommandWindow::open(&card.read()?)?.send(command);
+        Ok(())
+    };
     match action {
         Action::Configure { filter } => {
             let config = card.read()?.filtered(filter);

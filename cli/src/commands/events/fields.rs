@@ -138,6 +138,11 @@ fn measurement(event: &MeasurementEvent, span_ns: u64, catalogue: &Catalogue) ->
         MeasurementEvent::CounterMissing { counter } => {
             ("counter_missing", json!({"counter": catalogue.name(*counter)}))
         }
+        MeasurementEvent::Sample { ip, vaddr, paddr, op, weight, level } => (
+            "sample",
+            json!({"ip": hex(ip), "vaddr": hex(vaddr), "paddr": paddr.as_ref().map(hex),
+                   "op": word(op), "weight": weight, "level": word(level)}),
+        ),
         MeasurementEvent::Energy { domain, microjoules } => {
             ("energy", json!({"domain": domain, "microjoules": microjoules, "span_ns": span_ns}))
         }

@@ -25,7 +25,12 @@ pub struct Card {
 }
 
 impl Card {
-    pub fn configure(config: Config, registers: Registers, ring: Ring, receiver: &mut Receiver) -> Result<Self> {
+    pub fn configure(
+        config: Config,
+        registers: Registers,
+        ring: Ring,
+        receiver: &mut Receiver,
+    ) -> Result<Self> {
         let card = Self { config, registers, overruns: ring.overruns() };
         if card.config.is_filtered() {
             card.note_filter(receiver)?;
@@ -70,7 +75,9 @@ impl Station {
             match daemon {
                 Daemon::Done => break false,
                 Daemon::Away(time) if time > patience => break true,
-                Daemon::Awaited if self.card.is_some() && !self.receiver.is_draining() => break false,
+                Daemon::Awaited if self.card.is_some() && !self.receiver.is_draining() => {
+                    break false;
+                }
                 _ => {}
             }
             match console.next(TICK) {

@@ -21,9 +21,8 @@ use destination::{Destination, Lab, Local};
 pub fn run(args: Args) -> Result<ExitCode> {
     let output = args.output.clone().unwrap_or_else(first_free_name);
     let outcome = Interrupts::catch().map_err(Into::into).and_then(|interrupts| {
-        args.repeat.run(&output, |output| {
-            Ok(trace(&args, output, &interrupts)?.pass_on(&args.command[0]))
-        })
+        args.repeat
+            .run(&output, |output| Ok(trace(&args, output, &interrupts)?.pass_on(&args.command[0])))
     });
     Ok(outcome.unwrap_or_else(|error| {
         log::error!("{error:#}");

@@ -18,8 +18,16 @@ pub fn cases() -> Vec<Case> {
 fn a_wrong_choice_names_the_valid_ones(folder: &Path) {
     let (capture, _) = scene::small(folder);
     for (format, more, expected) in [
-        ("xlsx", &[][..], "csv, parquet, perfetto, pprof, dramsim3, ramulator, ramulator2, classic"),
-        ("csv", &["--columns", "pid,adress"], "no column \"adress\"; the columns are cycle, time_ns, op"),
+        (
+            "xlsx",
+            &[][..],
+            "csv, parquet, perfetto, pprof, dramsim3, ramulator, ramulator2, classic",
+        ),
+        (
+            "csv",
+            &["--columns", "pid,adress"],
+            "no column \"adress\"; the columns are cycle, time_ns, op",
+        ),
         ("csv", &["--columns", ""], "the columns are cycle"),
         ("csv", &["--columns", "pid,PID"], "named twice"),
         ("csv", &["--shard", "0/4"], "K from 1 to N"),
@@ -49,7 +57,10 @@ fn a_failed_export_leaves_what_was_there(folder: &Path) {
         limited.args(["-c", "trap '' XFSZ; ulimit -f 8; exec \"$@\"", "sh", HMTT]);
         limited.args(export(&capture, format).get_args()).arg("-o").arg(out.join("earlier"));
         let message = fails(&mut limited);
-        assert!(message.contains("File too large") && message.contains("earlier"), "{format}: {message}");
+        assert!(
+            message.contains("File too large") && message.contains("earlier"),
+            "{format}: {message}"
+        );
         assert_eq!(fs::read_dir(&out).unwrap().count(), 1);
         assert_eq!(fs::read(out.join("earlier")).unwrap(), b"an earlier export");
     }
@@ -66,7 +77,8 @@ fn an_export_replaces_an_export_but_no_capture(folder: &Path) {
     succeeds(&mut to("ramulator", "out"));
     assert!(fs::read_to_string(folder.join("out")).unwrap().starts_with("0x100040 R\n"));
     succeeds(&mut to("classic", "old.trace"));
-    for (format, name) in [("classic", "old"), ("csv", "old.kt"), ("csv", "capture/manifest.json")] {
+    for (format, name) in [("classic", "old"), ("csv", "old.kt"), ("csv", "capture/manifest.json")]
+    {
         assert!(fails(&mut to(format, name)).contains("part of a capture"));
     }
     assert!(fails(&mut to("csv", "capture")).contains("is a directory"));

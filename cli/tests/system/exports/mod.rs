@@ -73,7 +73,9 @@ fn csv_keeps_names_as_text(folder: &Path) {
 
 fn filters_choose_the_rows(folder: &Path) {
     let (capture, [_, b, _, d, _]) = scene::small(folder);
-    let rows = |filter: &[&str]| succeeds(export(&capture, "csv").args(["--columns", "op,paddr"]).args(filter));
+    let rows = |filter: &[&str]| {
+        succeeds(export(&capture, "csv").args(["--columns", "op,paddr"]).args(filter))
+    };
     assert_eq!(rows(&["--pid", "200"]), "op,paddr\nR,0x120000fc0\n");
     assert_eq!(rows(&["--region", "merge"]), "op,paddr\nR,0x100040\nR,0x100080\n");
     let window = rows(&["--from", &format!("{b}ns"), "--to", &format!("{d}ns")]);
@@ -82,7 +84,8 @@ fn filters_choose_the_rows(folder: &Path) {
 
 fn duckdb_reads_parquet_with_names_beside_ids(folder: &Path) {
     let (capture, [cycle, ..]) = scene::small(folder);
-    let table = read_with("read_table.py", &mut export(&capture, "parquet"), &folder.join("all.parquet"));
+    let table =
+        read_with("read_table.py", &mut export(&capture, "parquet"), &folder.join("all.parquet"));
     let first = json!({
         "cycle": cycle, "time_ns": cycle, "op": "R", "paddr": 0x10_0040,
         "class": "attributed", "source": "cpu",
@@ -100,8 +103,11 @@ fn duckdb_reads_parquet_with_names_beside_ids(folder: &Path) {
 
 fn simulator_traces_have_each_simulators_syntax(folder: &Path) {
     let (capture, [a, b, c, ..]) = scene::small(folder);
-    let trace = |format, more: &[&str]| succeeds(export(&capture, format).args(["--pid", "100"]).args(more));
-    let dramsim3 = |[a, b, c]: [u64; 3]| format!("0x100040 READ {a}\n0x100080 READ {b}\n0x100040 WRITE {c}\n");
+    let trace = |format, more: &[&str]| {
+        succeeds(export(&capture, format).args(["--pid", "100"]).args(more))
+    };
+    let dramsim3 =
+        |[a, b, c]: [u64; 3]| format!("0x100040 READ {a}\n0x100080 READ {b}\n0x100040 WRITE {c}\n");
     assert_eq!(trace("dramsim3", &[]), dramsim3([a, b, c]));
     let rebased = trace("dramsim3", &["--tck", "0.5ns", "--from", &format!("{a}ns")]);
     assert_eq!(rebased, dramsim3([a, b, c].map(|cycle| 2 * (cycle - a))));
@@ -116,7 +122,10 @@ fn classic_files_read_back_the_same(folder: &Path) {
         let original = succeeds(export(&capture, "csv").args(filter).args(CLASSIC_COLUMNS));
         let trace = folder.join(name).with_extension("trace");
         assert!(original.lines().count() > 1000);
-        assert!(succeeds(export(&trace, "csv").args(CLASSIC_COLUMNS)) == original, "{name} differs");
+        assert!(
+            succeeds(export(&trace, "csv").args(CLASSIC_COLUMNS)) == original,
+            "{name} differs"
+        );
     }
 }
 
@@ -161,7 +170,9 @@ fn pprof_shows_traffic_by_allocation_stack(folder: &Path) {
     succeeds(export(&capture, "pprof").arg("-o").arg(&profile));
     let stacks = |sample: &str| {
         let mut pprof = Command::new("go");
-        let shown = succeeds(pprof.args(["tool", "pprof", "-traces", "-sample_index", sample]).arg(&profile));
+        let shown = succeeds(
+            pprof.args(["tool", "pprof", "-traces", "-sample_index", sample]).arg(&profile),
+        );
         shown.split_whitespace().collect::<Vec<_>>().join(" ")
     };
     for (sample, value) in [("traffic", "192B"), ("reads", "2"), ("writes", "1")] {
@@ -172,7 +183,9 @@ fn pprof_shows_traffic_by_allocation_stack(folder: &Path) {
 
 fn shards_together_equal_the_whole(folder: &Path) {
     let capture = scene::busy(folder, 150);
-    let rows = |more: &[&str]| succeeds(export(&capture, "csv").args(more)).split_once('\n').unwrap().1.to_owned();
+    let rows = |more: &[&str]| {
+        succeeds(export(&capture, "csv").args(more)).split_once('\n').unwrap().1.to_owned()
+    };
     let shards: Vec<_> = (1..=5).map(|number| rows(&["--shard", &format!("{number}/5")])).collect();
     assert!(shards.iter().filter(|shard| !shard.is_empty()).count() > 1);
     assert!(shards.concat() == rows(&[]));
@@ -190,7 +203,8 @@ fn spark_equals_the_report(folder: &Path) {
     let answer: Value = serde_json::from_str(&succeeds(&mut job)).unwrap();
     assert_eq!(fs::read_dir(folder.join("my [shards]")).unwrap().count(), 3 + 1);
     let sorted = |rows: &Value| {
-        let fields = |row: &Value| ["name", "pid", "reads", "writes"].map(|field| row[field].to_string());
+        let fields =
+            |row: &Value| ["name", "pid", "reads", "writes"].map(|field| row[field].to_string());
         let mut rows: Vec<_> = rows.as_array().unwrap().iter().map(fields).collect();
         rows.sort();
         rows

@@ -48,7 +48,8 @@ pub fn busy(folder: &Path, turns: u64) -> PathBuf {
     let mut random = fastrand::Rng::with_seed(6);
     let mut machine = Synthetic::new(2);
     let stacks = ["parse", "index", "load"].map(|function| machine.stack(&[function, "main"]));
-    let tasks = [(100, "sort"), (200, "sort"), (300, AWKWARD_NAME)].map(|(pid, name)| machine.process(pid, name));
+    let tasks = [(100, "sort"), (200, "sort"), (300, AWKWARD_NAME)]
+        .map(|(pid, name)| machine.process(pid, name));
     let vaddr = |page: u64| 0x1000_0000 + page * 0x1000;
     let paddr = |page: u64| 0x10_0000 + page * 0x1000;
     let mut owners: Vec<Task> = (0..PAGES).map(|page| tasks[page as usize % 3]).collect();
@@ -99,9 +100,15 @@ pub fn eventful(folder: &Path) -> PathBuf {
     }
     machine.kernel(Task::NONE, KernelEvent::Device { device: 1, name: "nvme0".into() });
     // The two buffers overlap in time without nesting.
-    for (action, paddr) in [DmaAction::Map, DmaAction::Unmap].into_iter().flat_map(|action| [(action, 0x50_0000), (action, 0x60_0000)]) {
+    for (action, paddr) in [DmaAction::Map, DmaAction::Unmap]
+        .into_iter()
+        .flat_map(|action| [(action, 0x50_0000), (action, 0x60_0000)])
+    {
         let (direction, paddr) = (DmaDirection::FromDevice, PhysAddr(paddr));
-        machine.kernel(Task::NONE, KernelEvent::Dma { action, device: 1, direction, paddr, size: 4096 });
+        machine.kernel(
+            Task::NONE,
+            KernelEvent::Dma { action, device: 1, direction, paddr, size: 4096 },
+        );
     }
     machine.clock();
     save(&machine, folder)

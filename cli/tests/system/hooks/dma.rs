@@ -66,7 +66,8 @@ fn check(folder: &Path, series: &str, iommu: bool) {
     let of = |driver| pieces.iter().filter(move |piece| piece.driver == driver);
 
     for page in facts["page"].iter().map(|page| page[0]) {
-        let covers = |piece: &&Piece| piece.paddr <= page && page + PAGE_SIZE <= piece.paddr + piece.size;
+        let covers =
+            |piece: &&Piece| piece.paddr <= page && page + PAGE_SIZE <= piece.paddr + piece.size;
         let steps: Vec<_> = of("nvme").filter(covers).map(|at| (at.action, at.direction)).collect();
         assert!(steps.ends_with(&[(Map, FromDevice), (Unmap, FromDevice)]), "{page:#x}: {steps:?}");
     }
@@ -78,7 +79,10 @@ fn check(folder: &Path, series: &str, iommu: bool) {
     assert!(holds("nvme", AllocCoherent, Both, &SECTOR.to_le_bytes()), "no queue holds the read");
     for action in [Map, Unmap] {
         assert!(holds("e1000", action, ToDevice, &[b'L'; 1000]), "{action:?} of the sent frame");
-        assert!(holds("e1000", action, FromDevice, &[b'L'; 1000]), "{action:?} of the received one");
+        assert!(
+            holds("e1000", action, FromDevice, &[b'L'; 1000]),
+            "{action:?} of the received one"
+        );
     }
     // Later kernels leave out a sync that has nothing to do.
     if series == "6.1" {
@@ -103,7 +107,12 @@ fn record(folder: &Path, series: &str, iommu: bool) -> (String, Vec<Piece>) {
         boot.args(["--qemu-arg=-device", "--qemu-arg=intel-iommu", "--kernel-arg=intel_iommu=on"]);
     }
     boot.args(DEVICES.split(' ').map(|word| format!("--qemu-arg={word}")));
-    boot.args(["--", "./dma", "watch", "\"$HMTT\" record --dma --heap off -o capture -- ./dma work"]);
+    boot.args([
+        "--",
+        "./dma",
+        "watch",
+        "\"$HMTT\" record --dma --heap off -o capture -- ./dma work",
+    ]);
     boot.env("HMTT", HMTT).current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut guest = boot.spawn().unwrap();
     let mut lines = BufReader::new(guest.stdout.take().unwrap()).lines().map(Result::unwrap);

@@ -26,7 +26,8 @@ fn the_doctor_has_a_fix_for_all_that_a_bare_machine_lacks(folder: &Path) {
     let script = "mount -t tmpfs none /sys/kernel/btf && PATH=. exec \"$0\" doctor --json";
     let mut doctor = Command::new("unshare");
     doctor.args(["--map-root-user", "--mount", "sh", "-c", script, HMTT]).current_dir(folder);
-    let output = doctor.env("XDG_CACHE_HOME", folder).env("XDG_CONFIG_HOME", folder).output().unwrap();
+    let output =
+        doctor.env("XDG_CACHE_HOME", folder).env("XDG_CONFIG_HOME", folder).output().unwrap();
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     let checks: Value = serde_json::from_slice(&output.stdout).unwrap();
     let fixes = [

@@ -25,7 +25,9 @@ pub fn check(output: &str, events: &[Event]) {
     let main = facts["main"][0][0] as u32;
     let waits = |address| -> Vec<_> {
         let waits = events.iter().filter_map(|event| match event.body {
-            Body::Kernel(KernelEvent::FutexWait { vaddr, wait_ns, waker }) if vaddr.0 == address => {
+            Body::Kernel(KernelEvent::FutexWait { vaddr, wait_ns, waker })
+                if vaddr.0 == address =>
+            {
                 Some((event.pid, event.tid, wait_ns, waker))
             }
             _ => None,
@@ -42,7 +44,8 @@ pub fn check(output: &str, events: &[Event]) {
         wakes.collect()
     };
 
-    let expected = [("woken", PAUSE_NS, Some(main)), ("vectored", 0, Some(main)), ("timed", PAUSE_NS, None)];
+    let expected =
+        [("woken", PAUSE_NS, Some(main)), ("vectored", 0, Some(main)), ("timed", PAUSE_NS, None)];
     for (how, shortest, expected_waker) in expected {
         let [address, thread, longest] = facts[how][0][..] else { panic!("{output}") };
         let [(pid, tid, wait_ns, waker)] = waits(address)[..] else {

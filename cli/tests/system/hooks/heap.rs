@@ -58,7 +58,9 @@ pub fn check(output: &str, events: &[Event]) {
                 let function = frames.get(usize::from(*site)).and_then(|at| at.function.as_deref());
                 sites.insert(stack, function);
             }
-            ProgramEvent::Alloc { vaddr, size, stack, .. } if sites[stack] == Some("allocate_all") => {
+            ProgramEvent::Alloc { vaddr, size, stack, .. }
+                if sites[stack] == Some("allocate_all") =>
+            {
                 ours.insert(vaddr);
                 note((vaddr.0, *size));
             }
@@ -93,12 +95,14 @@ fn uprobes_leave_a_go_program_running(folder: &Path) {
 
 fn uprobes_see_the_heap_of_a_running_program(folder: &Path) {
     let mut program = Command::new(family(folder, &[]));
-    let mut program = program.arg("wait").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut program =
+        program.arg("wait").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut printed, mut output) = (BufReader::new(program.stdout.take().unwrap()), String::new());
     printed.read_line(&mut output).unwrap();
 
     let mut record = recorder(folder);
-    let mut record = record.args(["-p", &program.id().to_string()]).stderr(Stdio::piped()).spawn().unwrap();
+    let mut record =
+        record.args(["-p", &program.id().to_string()]).stderr(Stdio::piped()).spawn().unwrap();
     let mut messages = BufReader::new(record.stderr.take().unwrap()).lines();
     assert!(messages.any(|line| line.unwrap().starts_with("hmtt: recording")));
     program.stdin.take().unwrap().write_all(b"\n").unwrap();

@@ -20,7 +20,17 @@ fn dma_futex_and_heap_markers_reach_the_bus(folder: &Path) {
     fs::write(folder.join("disk"), [0; 1 << 16]).unwrap();
     let work = "./futex >futex.out && ./heap >heap.out && dd if=/dev/nvme0n1 of=/dev/null iflag=direct count=4";
     let mut run = hmtt();
-    run.args(["run", "-o", "capture", "--disk", "disk", "--heap", "uprobes", "--exact", "futex,heap"]);
+    run.args([
+        "run",
+        "-o",
+        "capture",
+        "--disk",
+        "disk",
+        "--heap",
+        "uprobes",
+        "--exact",
+        "futex,heap",
+    ]);
     succeeds(run.args(["--", "sh", "-c", work]).current_dir(folder));
 
     let events = events(&folder.join("capture"));
@@ -31,9 +41,7 @@ fn dma_futex_and_heap_markers_reach_the_bus(folder: &Path) {
     let Body::Kernel(KernelEvent::Session(session)) = &events[0].body else { panic!() };
     let on_bus = markers(&folder.join("capture"), session.window.unwrap());
     // The card starts after the hooks and stops before them, so only the command's time counts.
-    let command = |event: &hmtt_protocol::event::Event| {
-        matches!(&event.body, Body::Kernel(KernelEvent::ProcessStart { name, .. }) if name == "futex")
-    };
+    let command = |event: &hmtt_protocol::event::Event| matches!(&event.body, Body::Kernel(KernelEvent::ProcessStart { name, .. }) if name == "futex");
     let start = events.iter().position(command).unwrap();
     let is_dma = |body: &Body| matches!(body, Body::Kernel(KernelEvent::Dma { .. }));
     let end = events.iter().rposition(|event| is_dma(&event.body)).unwrap();
@@ -56,7 +64,9 @@ fn dma_futex_and_heap_markers_reach_the_bus(folder: &Path) {
     let kinds: BTreeSet<_> = found.iter().map(|(kind, _)| *kind).collect();
     assert_eq!(kinds, ["alloc", "dma", "free", "wait", "wake"].into());
     let fits_all = |clock: &i64| {
-        found.iter().all(|(_, offsets)| offsets.iter().any(|offset| offset.abs_diff(*clock) < 100_000))
+        found
+            .iter()
+            .all(|(_, offsets)| offsets.iter().any(|offset| offset.abs_diff(*clock) < 100_000))
     };
     assert!(found.first().unwrap().1.iter().any(fits_all), "{found:?}");
 }

@@ -1,13 +1,16 @@
-//! What is installed beside the command: man pages and completions.
+//! What is installed beside the command: man pages, completions and the manual.
+
+mod tutorial;
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Case, cases, hmtt, succeeds};
+use self::tutorial::the_tutorial_finds_and_fixes_the_slow_loop;
+use crate::support::{Case, Need, cases, hmtt, succeeds};
 
 pub fn cases() -> Vec<Case> {
-    cases![each_command_has_a_man_page, bash_completes_commands_and_flags]
+    cases![each_command_has_a_man_page, bash_completes_commands_and_flags, the_tutorial_finds_and_fixes_the_slow_loop: [Need::Guest("6.1")]]
 }
 
 fn each_command_has_a_man_page(folder: &Path) {

@@ -78,11 +78,13 @@ fn headers(series: &str) -> Result<(PathBuf, PathBuf), String> {
     let kernel = Kernel::find(Some(Path::new(series))).map_err(|error| error.to_string())?;
     let root = kernel.image.ancestors().nth(2).unwrap().join("headers");
     let version = kernel.release.trim_end_matches("-amd64");
-    let [common, flavour] = ["common", "amd64"].map(|part| format!("linux-headers-{version}-{part}"));
+    let [common, flavour] =
+        ["common", "amd64"].map(|part| format!("linux-headers-{version}-{part}"));
     if !root.exists() {
         let work = tempfile::tempdir_in(root.parent().unwrap()).unwrap();
         let kbuild = format!("linux-kbuild-{}", if series == "6.1" { series } else { version });
-        let unpack = "apt-get download \"$@\" && for deb in *.deb; do dpkg-deb -x $deb all || exit; done";
+        let unpack =
+            "apt-get download \"$@\" && for deb in *.deb; do dpkg-deb -x $deb all || exit; done";
         let mut shell = Command::new("sh");
         shell.args(["-c", unpack, "sh", &common, &flavour, &kbuild]).current_dir(&work);
         if !shell.output().is_ok_and(|output| output.status.success()) {

@@ -25,14 +25,18 @@ fn set(folder: &Path, name: &str, table_reads: &[u64]) -> PathBuf {
         let mut machine = Synthetic::new(1);
         let (task, base) = (machine.process(100 + run, "join"), u64::from(run) << 20);
         machine.map(task, base, 0x10_0000, 0x2000);
-        for (function, offset, reads) in [("table", 0, *reads), ("input", 0x1000, 500 + u64::from(run % 3))] {
+        for (function, offset, reads) in
+            [("table", 0, *reads), ("input", 0x1000, 500 + u64::from(run % 3))]
+        {
             let stack = machine.stack(&[function]);
             machine.alloc(task, base + offset, 0x1000, stack);
             machine.begin_region(task, function);
             (0..reads).for_each(|_| machine.read(0x10_0000 + offset));
             machine.end_region(task);
         }
-        for (domain, microjoules) in [("package-0", *reads), ("package-0/core", 90), ("package-0/dram", 7)] {
+        for (domain, microjoules) in
+            [("package-0", *reads), ("package-0/core", 90), ("package-0/dram", 7)]
+        {
             let energy = MeasurementEvent::Energy { domain: domain.into(), microjoules };
             machine.event(Task::NONE, Body::Measurement(energy), false);
         }
@@ -84,7 +88,8 @@ fn compare_follows_threads_and_moved_sites(folder: &Path) {
         machine.save(&folder.join(name)).unwrap();
         folder.join(name)
     };
-    let (before, after) = (run("before", 100, [20, 30], [900, 50]), run("after", 200, [10, 20], [600, 60]));
+    let (before, after) =
+        (run("before", 100, [20, 30], [900, 50]), run("after", 200, [10, 20], [600, 60]));
     let by = |key| changes(&json(compare(&before, &after).args(["--by", key])));
     let sites = json!([
         ["main (join.c:20 → 10)", -300.0, "too few runs"],

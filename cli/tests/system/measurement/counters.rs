@@ -13,10 +13,15 @@ fn multiplexed_counters_are_scaled_and_missing_ones_are_not_zero(folder: &Path) 
     let mut machine = Synthetic::new(1);
     let task = machine.process(100, "solver");
     let (counter, absent) = (machine.name("cycles"), machine.name("cache-misses"));
-    machine.event(task, Body::Measurement(MeasurementEvent::CounterMissing { counter: absent }), false);
+    machine.event(
+        task,
+        Body::Measurement(MeasurementEvent::CounterMissing { counter: absent }),
+        false,
+    );
     let end = |machine: &mut Synthetic, region, value, running_ns| {
         let region = machine.name(region);
-        let reading = MeasurementEvent::Counter { region, counter, value, enabled_ns: 1000, running_ns };
+        let reading =
+            MeasurementEvent::Counter { region, counter, value, enabled_ns: 1000, running_ns };
         machine.event(task, Body::Measurement(reading), false);
         machine.end_region(task);
     };

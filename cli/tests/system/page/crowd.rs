@@ -40,7 +40,8 @@ pub fn save(capture: &Path, objects: u64, accesses: u64, burst: u64) -> Result<(
         machine.run(0, tasks[process as usize]);
         for _ in 0..accesses / TURNS / PROCESSES / burst {
             let op = if random.u8(..4) == 0 { Op::Write } else { Op::Read };
-            let start = paddr(process) + random.u64(..objects / PROCESSES * size - burst * LINE_SIZE);
+            let start =
+                paddr(process) + random.u64(..objects / PROCESSES * size - burst * LINE_SIZE);
             (0..burst).for_each(|line| machine.access(start + line * LINE_SIZE, op));
         }
         machine.move_to(&writer)?;

@@ -25,7 +25,8 @@ impl Truth {
         let pagemap = File::open(format!("/proc/{pid}/pagemap"))?;
         let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
         let tables = status.lines().find_map(|line| line.strip_prefix("VmPTE:"));
-        let kilobytes: usize = tables.map_or(0, |size| size.replace("kB", "").trim().parse().unwrap());
+        let kilobytes: usize =
+            tables.map_or(0, |size| size.replace("kB", "").trim().parse().unwrap());
         let mut truth = Self { pages: BTreeMap::new(), areas: Vec::new(), tables: kilobytes / 4 };
         for line in fs::read_to_string(format!("/proc/{pid}/maps"))?.lines() {
             let fields: Vec<&str> = line.splitn(6, ' ').collect();

@@ -76,7 +76,8 @@ pub fn a_killed_daemon_leaves_nothing_loaded(folder: &Path) {
     let (mut daemon, _sleeper) = record_sleeper(folder);
     let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", daemon.id())).unwrap().flatten();
     let facts: String = descriptors.flat_map(|file| fs::read_to_string(file.path())).collect();
-    let programs: Vec<&str> = facts.lines().filter_map(|line| line.strip_prefix("prog_id:")).collect();
+    let programs: Vec<&str> =
+        facts.lines().filter_map(|line| line.strip_prefix("prog_id:")).collect();
     let is_loaded = |id: &&str| {
         let mut show = Command::new("bpftool");
         show.args(["prog", "show", "id", id.trim()]).output().unwrap().status.success()

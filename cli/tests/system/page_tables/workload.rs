@@ -62,11 +62,15 @@ fn disturb_while_asleep(rig: &mut Rig, program: &Path, folder: &Path, owns_machi
     rig.compare(1, "the lay-out");
     let workload = &workload;
     disturb(rig, workload, file, "truncation", || _ = File::create(folder.join("shared")).unwrap());
-    disturb(rig, workload, collapsible, "a collapse", || advise(workload, collapsible, MADV_COLLAPSE));
+    disturb(rig, workload, collapsible, "a collapse", || {
+        advise(workload, collapsible, MADV_COLLAPSE)
+    });
     if !owns_machine {
         return;
     }
-    disturb(rig, workload, mergeable, "reclaim", || advise(workload, mergeable, libc::MADV_PAGEOUT));
+    disturb(rig, workload, mergeable, "reclaim", || {
+        advise(workload, mergeable, libc::MADV_PAGEOUT)
+    });
     disturb(rig, workload, mergeable, "swapoff", || shell("swapoff /dev/zram0; swapon /dev/zram0"));
     let set = |path, value| fs::write(path, value).unwrap();
     disturb(rig, workload, mergeable, "compaction", || set("/proc/sys/vm/compact_memory", "1"));
@@ -84,7 +88,8 @@ fn in_both_tiers(folder: &Path, first_seed: u32) {
         let options = Options { tier: Some(tier), ..Rig::options(Target::Spawned) };
         let mut rig = Rig::attach(options, 1 << 16);
         disturb_while_asleep(&mut rig, &program, folder, true);
-        seeds(first_seed).for_each(|seed| change_at_random(&mut rig, &program, folder, seed, rounds));
+        seeds(first_seed)
+            .for_each(|seed| change_at_random(&mut rig, &program, folder, seed, rounds));
         assert_eq!(rig.model.losses, []);
         assert_ne!(rig.model.huge_pages, 0);
         rig.recorder.finish().unwrap();
@@ -96,7 +101,9 @@ pub fn events_add_up_to_pagemap_on_linux_6_1(folder: &Path) {
 }
 
 pub fn events_add_up_to_pagemap_on_linux_6_12(folder: &Path) {
-    in_guest(folder, "6.12", "events_add_up_to_pagemap_on_linux_6_12", || in_both_tiers(folder, 200));
+    in_guest(folder, "6.12", "events_add_up_to_pagemap_on_linux_6_12", || {
+        in_both_tiers(folder, 200)
+    });
 }
 
 pub fn events_add_up_to_pagemap_on_this_kernel(folder: &Path) {

@@ -28,7 +28,12 @@ fn built() -> PathBuf {
 
 /// Returns the folder of libraries.
 pub fn install(folder: &Path, options: &[&str]) -> PathBuf {
-    succeeds(Command::new(source("hmtt-api/install.sh")).args(options).arg(folder).env("HMTT_BUILT", built()));
+    succeeds(
+        Command::new(source("hmtt-api/install.sh"))
+            .args(options)
+            .arg(folder)
+            .env("HMTT_BUILT", built()),
+    );
     folder.join("lib")
 }
 
@@ -43,7 +48,10 @@ pub fn flags(folder: &Path, options: &[&str]) -> Vec<String> {
 pub fn build_rust(folder: &Path, file: &str, options: &[&str]) -> PathBuf {
     let (program, library) = (folder.join("rust"), built().join("libhmtt_api.rlib"));
     let mut rustc = Command::new("rustc");
-    rustc.args(["--edition=2024", "-g", "-L"]).arg(built()).arg(format!("--extern=hmtt_api={}", library.display()));
+    rustc
+        .args(["--edition=2024", "-g", "-L"])
+        .arg(built())
+        .arg(format!("--extern=hmtt_api={}", library.display()));
     succeeds(rustc.args(options).arg(source(file)).arg("-o").arg(&program));
     program
 }
@@ -68,11 +76,15 @@ fn story(recording: &Recording) -> Vec<String> {
             RegionEnd => "end".into(),
             NameRange { size, name, .. } => format!("name {size} {}", text(name)),
             Sensitive { size, name, .. } => format!("sensitive {size} {}", text(name)),
-            Alloc { size, stack, allocator: Pool, .. } => format!("alloc {size} {}", recording.function(*stack)),
+            Alloc { size, stack, allocator: Pool, .. } => {
+                format!("alloc {size} {}", recording.function(*stack))
+            }
             Free { allocator: Pool, .. } => "free".into(),
             Tag { value } => format!("tag {value:x}"),
             Send { channel, message, bytes } => format!("send {} {message} {bytes}", text(channel)),
-            Receive { channel, message, bytes } => format!("receive {} {message} {bytes}", text(channel)),
+            Receive { channel, message, bytes } => {
+                format!("receive {} {message} {bytes}", text(channel))
+            }
             FunctionEnter { function } => format!("enter {}", recording.function(*function)),
             FunctionExit => "exit".into(),
             Card(request) => format!("{request:?}"),
@@ -100,7 +112,8 @@ fn an_exception_ends_a_cpp_region(folder: &Path) {
 
 fn instrumented_functions_are_reported_once(folder: &Path) {
     let expected = "enter main|enter branch|enter leaf|exit|enter leaf|exit|exit|exit";
-    let mut linked = build_with(folder, "functions.c", &flags(folder, &[]), &["-finstrument-functions"]);
+    let mut linked =
+        build_with(folder, "functions.c", &flags(folder, &[]), &["-finstrument-functions"]);
     assert_eq!(story(&without_shim(folder, &mut linked)).join("|"), expected);
     assert_eq!(story(&trace(folder, &mut linked)).join("|"), expected);
     let mut plain = build_with(folder, "functions.c", &[], &["-finstrument-functions"]);
@@ -111,14 +124,18 @@ fn rust_guards_nest_and_sites_skip_the_standard_library(folder: &Path) {
     for level in ["-Copt-level=0", "-Copt-level=3"] {
         let program = build_rust(folder, "hmtt-api/tests/programs/traced.rs", &[level]);
         let story = story(&without_shim(folder, &mut Command::new(program))).join("|");
-        let expected = "begin outer|begin inner|alloc 8000 traced::load|end|name 8000 table|free|end";
+        let expected =
+            "begin outer|begin inner|alloc 8000 traced::load|end|name 8000 table|free|end";
         assert!(story.contains(expected), "{story}");
     }
 }
 
 fn python_marks_regions_through_ctypes(folder: &Path) {
     let mut python = Command::new("/usr/bin/python3");
-    python.arg(source("examples/regions.py")).arg("4096").env("LD_LIBRARY_PATH", install(folder, &[]));
+    python
+        .arg(source("examples/regions.py"))
+        .arg("4096")
+        .env("LD_LIBRARY_PATH", install(folder, &[]));
     let expected = ["name 4096 haystack", "begin search", "end", "begin copy", "end"];
     assert_eq!(story(&trace(folder, &mut python)), expected);
 }
@@ -127,7 +144,14 @@ fn python_marks_regions_through_ctypes(folder: &Path) {
 pub fn java_example(folder: &Path) -> Vec<String> {
     let libraries = install(folder, &["--java"]);
     let jar = folder.join("share/java/hmtt.jar");
-    succeeds(Command::new("javac").arg("-cp").arg(&jar).arg("-d").arg(folder).arg(source("examples/Walk.java")));
+    succeeds(
+        Command::new("javac")
+            .arg("-cp")
+            .arg(&jar)
+            .arg("-d")
+            .arg(folder)
+            .arg(source("examples/Walk.java")),
+    );
     let agent = format!("-agentpath:{}/libhmtt_java.so", libraries.display());
     vec![agent, "-cp".into(), format!("{}:{}", jar.display(), folder.display()), "Walk".into()]
 }
@@ -136,9 +160,15 @@ fn java_marks_regions_collections_and_its_memory(folder: &Path) {
     let mut java = Command::new("java");
     java.args(["-Xmx64m", "-XX:ReservedCodeCacheSize=32m"]).args(java_example(folder)).arg("2000");
     let story = story(&trace(folder, &mut java));
-    let regions: Vec<&str> = story.iter().map(String::as_str).filter(|it| !it.starts_with("name")).collect();
-    assert_eq!(regions, ["begin garbage collection", "end", "begin rows", "end", "begin columns", "end"]);
-    for name in ["name 67108864 Java heap", "name 33554432 Java code cache", "name 4194304 Java metaspace"] {
+    let regions: Vec<&str> =
+        story.iter().map(String::as_str).filter(|it| !it.starts_with("name")).collect();
+    assert_eq!(
+        regions,
+        ["begin garbage collection", "end", "begin rows", "end", "begin columns", "end"]
+    );
+    for name in
+        ["name 67108864 Java heap", "name 33554432 Java code cache", "name 4194304 Java metaspace"]
+    {
         assert!(story.iter().any(|line| line == name), "{name}: {story:?}");
     }
 }

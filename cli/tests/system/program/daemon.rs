@@ -124,11 +124,16 @@ impl Recording {
                 Body::Program(ProgramEvent::Stack { stack, frames, site }) => {
                     it.stacks.insert(stack, (frames, site.into()));
                 }
-                Body::Program(ProgramEvent::Name { name, text }) => drop(it.names.insert(name, text)),
+                Body::Program(ProgramEvent::Name { name, text }) => {
+                    drop(it.names.insert(name, text))
+                }
                 Body::Program(ProgramEvent::Loss { count }) => it.lost += count,
                 Body::Program(body) => {
                     if let ProgramEvent::Alloc { stack, .. } = &body {
-                        assert!(it.stacks.contains_key(stack), "{stack:?} is used before it is defined");
+                        assert!(
+                            it.stacks.contains_key(stack),
+                            "{stack:?} is used before it is defined"
+                        );
                     }
                     it.events.push((event, body));
                 }

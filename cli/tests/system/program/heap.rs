@@ -15,7 +15,12 @@ const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
 const TCMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.so.4";
 
 pub fn cases() -> Vec<Case> {
-    let allocators = || [JEMALLOC, TCMALLOC].iter().find(|it| !Path::new(it).exists()).map(|it| format!("needs {it}"));
+    let allocators = || {
+        [JEMALLOC, TCMALLOC]
+            .iter()
+            .find(|it| !Path::new(it).exists())
+            .map(|it| format!("needs {it}"))
+    };
     cases![
         every_allocation_function_is_counted_once,
         realloc_leaves_no_false_leak,
@@ -157,7 +162,9 @@ fn a_static_program_runs_and_is_explained(folder: &Path) {
     let program = build(folder, "exec.c", &["-static"]);
     let recording = Daemon::spawn(folder, with_shim(folder), &mut Command::new(&program)).finish();
     assert!(recording.events.is_empty());
-    assert!(matches!(&recording.notices[..], [it] if it.contains("statically linked") && it.contains("uprobes")));
+    assert!(
+        matches!(&recording.notices[..], [it] if it.contains("statically linked") && it.contains("uprobes"))
+    );
 
     let script = folder.join("script");
     fs::write(&script, format!("#! {} again\n", program.display())).unwrap();

@@ -75,7 +75,8 @@ fn a_stream_goes_on_counting_in_its_next_process(folder: &Path) {
     // With one stream for threads, the second program has it only if the first is seen to be gone.
     let window = MarkerWindow::new(PhysAddr(0), 2 * MarkerWindow::STREAM_SIZE, 0).unwrap();
     File::create(folder.join("window")).unwrap().set_len(MarkerWindow::STREAM_SIZE).unwrap();
-    let markers = ThreadMarkers { window, file: File::open(folder.join("window")).unwrap(), offset: 0 };
+    let markers =
+        ThreadMarkers { window, file: File::open(folder.join("window")).unwrap(), offset: 0 };
     let exact = Exact { heap: true, ..Exact::default() };
     let settings = Settings { markers: Some(markers), exact, ..with_shim(folder) };
     let mut command = Command::new(build(folder, "exec.c", &[]));

@@ -47,7 +47,11 @@ fn assert_reads(report: &Value, name: &str, expected: u64) {
 
 fn assert_tracer_is_slight(report: &Value) {
     let count = |field: &str| report["trust"][field].as_u64().unwrap();
-    assert!(count("tracer") > 0 && 50 * count("tracer") <= count("accesses"), "{}", report["trust"]);
+    assert!(
+        count("tracer") > 0 && 50 * count("tracer") <= count("accesses"),
+        "{}",
+        report["trust"]
+    );
 }
 
 fn each_array_gets_its_reads_even_at_a_reused_address(folder: &Path) {

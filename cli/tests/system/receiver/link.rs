@@ -87,7 +87,8 @@ fn a_link_that_is_cut_again_and_again_loses_and_doubles_nothing(folder: &Path) {
 fn events_are_spooled_while_the_link_is_down(folder: &Path) {
     let receiving = Receiving::start(folder, &[]);
     let (relay, options) = Relay::start(&receiving, |_| [u64::MAX; 2]);
-    let mut shipper = Shipper::connect(ship::Options { command: vec!["sort".into()], ..options }).unwrap();
+    let mut shipper =
+        Shipper::connect(ship::Options { command: vec!["sort".into()], ..options }).unwrap();
     relay.is_down.store(true, Relaxed);
     // Half as much again as is kept in memory.
     ship(&mut shipper, 0..330_000).unwrap();
@@ -101,7 +102,8 @@ fn events_are_spooled_while_the_link_is_down(folder: &Path) {
 fn a_full_spool_gives_up_with_a_count_of_what_is_missing(folder: &Path) {
     let receiving = Receiving::start(folder, &["--patience", "0.2s"]);
     let (relay, options) = Relay::start(&receiving, |_| [u64::MAX; 2]);
-    let options = ship::Options { spool_size: 1 << 20, patience: Duration::from_millis(50), ..options };
+    let options =
+        ship::Options { spool_size: 1 << 20, patience: Duration::from_millis(50), ..options };
     let mut shipper = Shipper::connect(options).unwrap();
     relay.is_down.store(true, Relaxed);
     let error = ship(&mut shipper, 0..330_000).unwrap_err().to_string();
@@ -123,7 +125,8 @@ fn strangers_other_versions_and_oversized_frames_disturb_nothing(folder: &Path) 
 
     // It knows the receiver's certificate, which is public, but not the daemon's key.
     succeeds(hmtt().args(["keys", "-o"]).arg(folder.join("other")));
-    let [known, other] = ["hmtt", "other"].map(|keys| fs::read_to_string(folder.join(keys).join("daemon.pem")).unwrap());
+    let [known, other] = ["hmtt", "other"]
+        .map(|keys| fs::read_to_string(folder.join(keys).join("daemon.pem")).unwrap());
     let last = |file: &str| file.rfind("-----BEGIN CERTIFICATE").unwrap();
     let keys = folder.join("stranger.pem");
     fs::write(&keys, [&other[..last(&other)], &known[last(&known)..]].concat()).unwrap();
@@ -154,7 +157,8 @@ fn strangers_other_versions_and_oversized_frames_disturb_nothing(folder: &Path) 
 fn a_daemon_refuses_a_receiver_that_it_does_not_know(folder: &Path) {
     let receiving = Receiving::start(folder, &[]);
     succeeds(hmtt().args(["keys", "-o"]).arg(folder.join("other")));
-    for (keys, cause) in [("other", "not from the same run"), ("hmtt/receiver.pem", "other side's")] {
+    for (keys, cause) in [("other", "not from the same run"), ("hmtt/receiver.pem", "other side's")]
+    {
         let options = ship::Options { keys: folder.join(keys), ..receiving.shipping() };
         let error = Shipper::connect(options).err().unwrap();
         assert!(error.to_string().contains(cause), "{error}");

@@ -158,7 +158,8 @@ impl Stored {
 /// Where `hmtt receive` finds it without being told.
 pub fn simulated_card(folder: &Path, segments: u64) -> Simulator {
     std::fs::create_dir_all(folder.join("hmtt")).unwrap();
-    let config = Config { segment_size: SEGMENT, ring_size: segments * SEGMENT, ..Simulator::config() };
+    let config =
+        Config { segment_size: SEGMENT, ring_size: segments * SEGMENT, ..Simulator::config() };
     Simulator::create(&folder.join("hmtt/card.toml"), &config).unwrap()
 }
 

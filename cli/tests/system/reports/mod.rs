@@ -50,8 +50,9 @@ fn traffic(report: &Value) -> u64 {
 fn the_rows_add_up_by_every_key_and_for_any_number_of_threads(folder: &Path) {
     let capture = scene::busy(folder, 200);
     for key in Key::ALL.map(Key::name) {
-        let [one, three] = ["1", "3"]
-            .map(|threads| json(&mut ask("report", &capture, &["--by", key, "--threads", threads])));
+        let [one, three] = ["1", "3"].map(|threads| {
+            json(&mut ask("report", &capture, &["--by", key, "--threads", threads]))
+        });
         assert_eq!(one, three, "{key}");
         assert_eq!(traffic(&one), 200_000, "{key}");
     }
@@ -72,7 +73,10 @@ fn who_names_the_owner_and_the_object(folder: &Path) {
     let (capture, _) = scene::small(folder);
     let owner = &json(&mut ask("who", &capture, &["0X100040"]))["owners"][0];
     assert_eq!((&owner["pid"], &owner["vaddr"]), (&json!(100), &json!("0x7f0000000040")));
-    let late = format!("{}ns", json(&mut ask("info", &capture, &[]))["length_ns"].as_u64().unwrap() / 4 * 3);
+    let late = format!(
+        "{}ns",
+        json(&mut ask("info", &capture, &[]))["length_ns"].as_u64().unwrap() / 4 * 3
+    );
     let answer = json(&mut ask("who", &capture, &["0x100040", "--at", &late]));
     assert!(answer["owners"][0]["object"].as_str().unwrap().contains("grow"), "{answer}");
     assert_eq!(json(&mut ask("who", &capture, &["0x300000"]))["owners"], json!([]));
@@ -81,7 +85,8 @@ fn who_names_the_owner_and_the_object(folder: &Path) {
 fn events_are_json_lines_with_hex_addresses(folder: &Path) {
     let (capture, _) = scene::small(folder);
     let lines = succeeds(&mut ask("events", &capture, &[]));
-    let events: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let events: Vec<Value> =
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let first = |kind: &str| events.iter().find(|event| event["kind"] == kind).unwrap();
     let (map, alloc) = (first("map"), first("alloc"));
     let fields = ["pid", "vaddr", "paddr", "size"].map(|field| map[field].clone());

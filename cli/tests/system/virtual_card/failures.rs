@@ -91,7 +91,9 @@ fn a_panic_is_named_and_the_trace_kept(folder: &Path) {
 
 fn a_hang_is_ended_and_the_trace_kept(folder: &Path) {
     let running = start(folder, &["--patience", "15s"], "sleep 1000");
-    wait_until("stored records", || info(&folder.join("cap"))["trust"]["accesses"].as_u64() > Some(1000));
+    wait_until("stored records", || {
+        info(&folder.join("cap"))["trust"]["accesses"].as_u64() > Some(1000)
+    });
     kill(running.qemu, Signal::SIGSTOP).unwrap();
     assert_eq!(running.ends_with(folder, "hangs", false).code(), Some(125));
 }
@@ -103,7 +105,8 @@ fn ctrl_c_reaches_the_program(folder: &Path) {
 }
 
 fn running_out_of_memory_names_the_flag(folder: &Path) {
-    let running = start(folder, &["--memory", "256M"], "exec dd if=/dev/zero of=/dev/null bs=200M count=1");
+    let running =
+        start(folder, &["--memory", "256M"], "exec dd if=/dev/zero of=/dev/null bs=200M count=1");
     assert_eq!(running.ends_with(folder, "--memory", true).signal(), Some(libc::SIGKILL));
 }
 

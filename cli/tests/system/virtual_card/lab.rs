@@ -18,16 +18,21 @@ fn the_bar_holds_through_the_real_cards_ring_and_the_network(folder: &Path) {
     };
     succeeds(&mut in_folder(&["keys", "-o", "keys"]));
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let mut machine = in_folder(&["run", "--ring", "card.toml", "--to", &address, "--keys", "keys"]);
+    let mut machine =
+        in_folder(&["run", "--ring", "card.toml", "--to", &address, "--keys", "keys"]);
     machine.args(["--truth", "--llc", "256K", "--", "sh", "-c", PIPELINE, "3"]);
     let mut machine = machine.stdout(Stdio::null()).spawn().unwrap();
     wait_until("the simulated card", || folder.join("card.toml").exists());
 
-    let mut receiver = in_folder(&["receive", "--card", "card.toml", "--keys", "keys", "-o", "cap"]);
+    let mut receiver =
+        in_folder(&["receive", "--card", "card.toml", "--keys", "keys", "-o", "cap"]);
     succeeds(receiver.args(["--listen", &address]));
     assert!(machine.wait().unwrap().success());
     fs::rename(folder.join("truth.zst"), folder.join("cap/truth.zst")).unwrap();
     let info = info(&folder.join("cap"));
     assert_meets_the_bar(&info["accuracy"]);
-    assert_eq!((&info["trust"]["lost_records"], &info["trust"]["finished"]), (&0.into(), &true.into()));
+    assert_eq!(
+        (&info["trust"]["lost_records"], &info["trust"]["finished"]),
+        (&0.into(), &true.into())
+    );
 }

@@ -24,7 +24,7 @@ pub fn cases() -> Vec<Case> {
         the_filters_choose_among_the_alerts,
         the_view_shows_traffic_loss_and_alerts_as_text,
     ];
-//    cases.extend(examples::cases());
+    cases.extend(examples::cases());
     cases
 }
 
