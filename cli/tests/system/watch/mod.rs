@@ -1,6 +1,6 @@
 //! `hmtt watch`: its outputs on made-up captures, and the examples under the virtual card.
 
-//mod examples;
+mod examples;
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
