@@ -28,13 +28,22 @@ static inline void require(bool succeeded, const char *what) {
     }
 }
 
-static inline Array new_array(const char *name, size_t size, int pages) {
+static inline void evict(void);
+
+static inline char *populated(size_t size, int pages) {
     size_t whole = (size + HUGE_PAGE - 1) & -HUGE_PAGE;
     char *area = mmap(NULL, whole + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     require(area != MAP_FAILED, "mmap");
     area += -(uintptr_t)area % HUGE_PAGE;
     require(madvise(area, whole, pages) == 0, "madvise");
     require(madvise(area, size, MADV_POPULATE_WRITE) == 0, "madvise");
+    return area;
+}
+
+static inline Array new_array(const char *name, size_t size, int pages) {
+    char *area = populated(size, pages);
+    // Or the last of the kernel's zeros would be written back as the array's.
+    evict();
     hmtt_name_range(area, size, name);
     return area;
 }
@@ -63,7 +72,9 @@ static inline void write_every(size_t stride, Array array, size_t size, int pass
 // Pushes everything out of the cache. QEMU ignores clflush.
 static inline void evict(void) {
     static Array filler;
-    if (filler == NULL)
-        filler = in_huge_pages("filler", 2 * CACHE);
+    if (filler == NULL) {
+        filler = populated(2 * CACHE, MADV_HUGEPAGE);
+        hmtt_name_range((char *)filler, 2 * CACHE, "filler");
+    }
     read_every(LINE, filler, 2 * CACHE, 1);
 }

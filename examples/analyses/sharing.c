@@ -69,6 +69,8 @@ static void start(const char *name, void (*role)(void)) {
 
 int main(void) {
     parcel = shared(SIZE);
+    require(madvise((char *)parcel, SIZE, MADV_POPULATE_WRITE) == 0, "madvise");
+    evict();
     hmtt_name_range((char *)parcel, SIZE, "parcel");
     parcel_is_full = shared(2 * sizeof(int));
     parcel_is_empty = parcel_is_full + 1;

@@ -44,6 +44,7 @@ pub fn stream<T>(path: Option<&Path>, write: impl FnOnce(&mut Stream) -> Result<
     };
     written.map_err(|error| match error {
         Error::Write(cause) => Error::File(path.into(), cause),
+        Error::Parquet(cause) => Error::File(path.into(), io::Error::other(cause)),
         other => other,
     })
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use aya::maps::{MapData, RingBuf};
-use hmtt_protocol::event::{EventSink, KernelEvent, LossCause};
+use hmtt_protocol::event::{Event, EventSink, KernelEvent, LossCause};
 use hmtt_protocol::hook::{Header, Request, kind};
 use hmtt_protocol::{Nanos, SpaceId};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -77,6 +77,7 @@ impl Daemon {
         let mut delivery = Delivery::start(sink, std::mem::take(&mut options.sources))?;
         delivery.horizon = start.time;
         delivery.push(start.event(session::describe(&options, &hooks)));
+        session::offline_cpus(&hooks).for_each(|idle| delivery.push(start.event(idle)));
         session::kernel_memory().for_each(|memory| delivery.push(start.event(memory)));
         // SAFETY: the daemon keeps the ring open for as long as it waits on it.
         let ring_fd = unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) };
@@ -189,8 +190,15 @@ impl Daemon {
                 self.lost = header.lost;
             }
             self.latest = Nanos(header.time);
-            let mut emit = |event| self.delivery.push(event);
-            self.activity.decode(&mut self.mirror, header, body, &mut emit);
+            let mut is_unexplained = header.sequence != Header::UNMARKED;
+            self.activity.decode(&mut self.mirror, header, body, &mut |event: Event| {
+                is_unexplained &= event.mark.is_none();
+                self.delivery.push(event);
+            });
+            // The record told nothing new, but its marker is on the bus.
+            if is_unexplained {
+                self.delivery.push(Stamp { tid: 0, ..Stamp::of(header) }.event(KernelEvent::Clock));
+            }
             if header.kind == kind::CLOCK {
                 self.clock = Stamp::of(header);
                 return true;

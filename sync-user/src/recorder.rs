@@ -49,6 +49,10 @@ impl Recorder {
             // SAFETY: the call takes only numbers.
             unsafe { libc::nice(-10) };
             let daemon = Daemon::attach(options, sink, its_share.bell.as_fd())?;
+            // Reading the kernel's types has left much free memory, which malloc would otherwise
+            // tidy up in the middle of the trace.
+            // SAFETY: as above.
+            unsafe { libc::malloc_trim(0) };
             let _ = ready.send(());
             serve(daemon, &to_prepare, &its_share.is_idle)
         });

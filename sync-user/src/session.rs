@@ -30,6 +30,12 @@ pub fn describe(options: &Options, hooks: &Hooks) -> KernelEvent {
     }))
 }
 
+/// A CPU that never reported would count as running anything.
+pub fn offline_cpus(hooks: &Hooks) -> impl Iterator<Item = KernelEvent> {
+    let offline = (0..hooks.cpus.last().copied().unwrap_or(0)).filter(|cpu| !hooks.cpus.contains(cpu));
+    offline.map(|cpu| KernelEvent::Switch { cpu: cpu as u16, space: None })
+}
+
 /// The kernel's sections, and the memory that the firmware keeps.
 pub fn kernel_memory() -> impl Iterator<Item = KernelEvent> {
     const NAMED: [&str; 4] = ["Kernel ", "ACPI ", "Reserved", " ROM"];

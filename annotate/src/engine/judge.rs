@@ -198,9 +198,7 @@ impl Judge<'_> {
         if is_sure && let [owner] = owners[..] {
             return attribute(owner);
         }
-        if owners.iter().all(|owner| owner.is_tracer()) {
-            return Access { class: Class::Tracer, ..Access::UNKNOWN };
-        }
+        let is_tracer = owners.iter().all(|owner| owner.is_tracer());
         let start = candidates.len() as u32;
         candidates.extend(owners.iter().map(|owner| Candidate {
             process: owner.process,
@@ -208,7 +206,7 @@ impl Judge<'_> {
             mapping: owner.mapping,
         }));
         Access {
-            class: Class::Ambiguous,
+            class: if is_tracer { Class::Tracer } else { Class::Ambiguous },
             candidates: (start, owners.len() as u32),
             ..Access::UNKNOWN
         }

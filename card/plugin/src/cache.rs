@@ -75,6 +75,11 @@ impl Cache {
         Lookup::Miss { written_back: victim }
     }
 
+    /// As if every dirty line had been written back.
+    pub fn clean(&mut self) {
+        self.sets.iter_mut().flat_map(|set| &mut set.0).for_each(|way| *way &= !DIRTY);
+    }
+
     /// Takes a line out, and says whether it was dirty.
     pub fn remove(&mut self, line: Line) -> bool {
         let (set, tag) = self.place(line);

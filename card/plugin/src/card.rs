@@ -27,6 +27,8 @@ enum State {
     Asleep,
     /// The marker window is ordinary memory still.
     Booting,
+    /// The tracer is setting itself up, which is no part of the trace.
+    Armed,
     Paused,
     Recording,
     Stopped,
@@ -106,11 +108,17 @@ impl Card {
                 self.witness.read_layout(&self.ram);
                 self.translations.forget();
                 self.pass_disk_transfers();
-                if self.is_booting() { State::Recording } else { State::Paused }
+                if self.is_booting() { State::Recording } else { State::Armed }
+            }
+            (Signal::Record, State::Armed) => {
+                self.pass_disk_transfers();
+                self.cache.clean();
+                self.now = Cycles(0);
+                State::Recording
             }
             (Signal::Record, State::Paused) => State::Recording,
             (Signal::Pause, State::Recording) => State::Paused,
-            (Signal::Stop, State::Paused | State::Recording) => State::Stopped,
+            (Signal::Stop, State::Armed | State::Paused | State::Recording) => State::Stopped,
             (Signal::End, _) => State::Ended,
             (_, unchanged) => unchanged,
         };
@@ -222,7 +230,7 @@ impl Card {
             self.translations.insert(vaddr, paddr);
             return Some(paddr);
         }
-        if !write && !matches!(self.state, State::Asleep | State::Ended) {
+        if !write && !matches!(self.state, State::Asleep | State::Armed | State::Ended) {
             // The driver's marker for a finished transfer must come after the transfer.
             self.pass_disk_transfers();
             let truth = self.writers.is_some().then(Truth::default);
@@ -321,7 +329,9 @@ impl Card {
     fn pass_disk_transfers(&mut self) {
         let truth =
             self.writers.is_some().then(|| Truth { cause: Cause::Device, ..Truth::default() });
-        for (op, range) in self.disk.as_mut().map(DiskLog::transfers).unwrap_or_default() {
+        let transfers = self.disk.as_mut().map(DiskLog::transfers).unwrap_or_default();
+        let has_transfers = !transfers.is_empty();
+        for (op, range) in transfers {
             for line in range.start >> LINE_SHIFT..range.end.div_ceil(LINE_SIZE) {
                 // A line that the device overwrites need not be saved.
                 if self.cache.remove(line) && op == Op::Read {
@@ -330,5 +340,7 @@ impl Card {
                 self.emit(line, op, truth);
             }
         }
+        // What follows must not share their cycle.
+        self.now.0 += u64::from(has_transfers);
     }
 }

@@ -47,11 +47,11 @@ impl Machine {
         let words = format!(
             "-nodefaults -no-user-config -no-reboot -display none -serial chardev:console {clock} \
              -machine q35,max-ram-below-4g={LOW_MEMORY},sata=off,smbus=off,i8042=off \
-             -cpu max,-erms,-la57 -smp {} -m {}M -device virtio-serial-pci,id=virtio-serial,max_ports=3,ioeventfd=off \
+             -cpu max,-erms,-la57 {} -m {}M -device virtio-serial-pci,id=virtio-serial,max_ports=3,ioeventfd=off \
              -device virtserialport,nr=1,chardev=control -device virtserialport,nr=2,chardev=streams \
              -fsdev local,id=host,path=/,security_model=none,multidevs=remap \
              -device virtio-9p-pci,id=virtio-9p,fsdev=host,mount_tag=host,ioeventfd=off",
-            self.cpus,
+            self.processors(),
             self.memory >> 20
         );
         let mut arguments: Vec<OsString> = words.split(' ').map(OsString::from).collect();
@@ -67,6 +67,24 @@ impl Machine {
         arguments
     }
 
+    /// With the stand-ins of [`Self::processors`], which are numbered last.
+    pub(super) fn emulated_cpus(&self) -> u16 {
+        if self.clock == Clock::Host { self.cpus } else { 2 * self.cpus - 1 }
+    }
+
+    /// Before 8.1, QEMU lets one CPU run up to the next timer and leaves the one after it no time,
+    /// so a busy CPU starves its neighbour for ever. So between each two stands a CPU that the kernel
+    /// never starts. QEMU runs them in the order of these arguments.
+    fn processors(&self) -> String {
+        let (cpus, all) = (self.cpus, self.emulated_cpus());
+        if cpus == all {
+            return format!("-smp {cpus}");
+        }
+        let cores = (1..cpus).flat_map(|core| [cpus + core - 1, core]);
+        let device = |core| format!(" -device max-x86_64-cpu,socket-id=0,core-id={core},thread-id=0");
+        format!("-smp 1,maxcpus={all},cores={all}{}", cores.map(device).collect::<String>())
+    }
+
     fn command_line(&self) -> String {
         let mut line = String::from(
             "console=ttyS0 quiet panic=-1 oops=panic nokaslr mitigations=off tsc=reliable \
@@ -77,7 +95,7 @@ impl Machine {
             // kernel's memory. Programs map theirs from /dev/mem, which refuses RAM.
             let (start, half) = (WINDOW.base.0, WINDOW.size / 2);
             line += &format!(" crashkernel={half}@{start} memmap={half}${}", start + half);
-            line += " tsc_early_khz=1000000";
+            line += &format!(" tsc_early_khz=1000000 nr_cpus={}", self.cpus);
         }
         self.kernel_arguments.iter().fold(line, |line, argument| line + " " + argument)
     }

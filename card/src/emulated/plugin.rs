@@ -48,7 +48,7 @@ impl Plugin {
         let mut settings = vec![
             ("output", launch.pass(self.output) as u64),
             ("memory", machine.memory),
-            ("cpus", machine.cpus.into()),
+            ("cpus", machine.emulated_cpus().into()),
             ("cache", cache.size()),
             ("truth", truth.into()),
             ("tlb", tlb.into()),

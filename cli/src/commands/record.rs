@@ -191,6 +191,7 @@ impl Args {
             TierName::Fentry => Tier::Fentry,
             TierName::Tracepoints => Tier::Tracepoints,
         });
+        options.program = self.command.first().cloned();
         options.ring_size = self.ring.unwrap_or(options.ring_size);
         options.dma = self.dma || self.all || options.window.is_some();
         self.detail.apply(&mut options, SHIM_FOLDER.as_ref(), settings)?;

@@ -3,7 +3,7 @@
 
 #include "common.h"
 
-enum { MIB = 1 << 20, LINE = 64, TURNS = 40, BRIEF = 384 << 10 };
+enum { MIB = 1 << 20, LINE = 64, TURNS = 20, BRIEF = 768 << 10 };
 
 static __attribute__((noinline)) void read_lines(const volatile char *array, size_t size, int passes) {
     while (passes--)

@@ -11,7 +11,7 @@ use hmtt_protocol::{Mark, Nanos, PAGE_SIZE, PhysAddr, SpaceId, VirtAddr};
 use rustc_hash::FxHashMap;
 
 use self::areas::{Areas, Names};
-use self::tables::{Change, Tables};
+use self::tables::{Change, Places, Tables};
 
 pub struct Space {
     pub mm: u64,
@@ -27,6 +27,7 @@ pub struct Space {
     /// Records of two CPUs may be stamped out of the ring's order, in which they are compared.
     latest: Nanos,
     tables: Tables,
+    places: Places,
     areas: Areas,
 }
 
@@ -165,6 +166,7 @@ impl Mirror {
             losses: self.losses,
             latest: stamp.time,
             tables: Tables::default(),
+            places: Places::default(),
             areas: Areas::default(),
         };
         self.spaces.insert(id, space);
@@ -174,7 +176,8 @@ impl Mirror {
             parent: start.parent,
             name: text(&start.name),
             cause,
-            tracer: start.pid == std::process::id(),
+            // A command runs our code until its `exec`.
+            tracer: std::process::id() == if cause == Birth::Fork { start.parent } else { start.pid },
         }));
     }
 
@@ -182,7 +185,9 @@ impl Mirror {
         let Some(mut space) = self.spaces.remove(&id) else { return };
         self.ids_by_mm.remove(&space.mm);
         let stamp = Stamp { pid: space.pid, time: stamp.time.max(space.latest), ..stamp };
-        space.tables.clear_all(&mut |change| emit(stamp.event(event(SpaceId(id), change))));
+        space.tables.clear_all(&mut |change| {
+            space.places.pass(change, |change| emit(stamp.event(event(SpaceId(id), change))));
+        });
         emit(stamp.event(KernelEvent::ProcessEnd { space: SpaceId(id) }));
     }
 
@@ -232,7 +237,7 @@ impl Space {
         let mut has_removed = false;
         self.tables.observe(seen, entries, levels, origin, &mut |change| {
             has_removed |= matches!(change, Change::Unmap(_));
-            emit(stamp.event(event(space, change)));
+            self.places.pass(change, |change| emit(stamp.event(event(space, change))));
         });
         // A sweep takes no lock, so it may have met an entry that was empty only for a moment.
         if std::mem::take(&mut self.tables.has_guessed) || (is_sweep && has_removed) {
@@ -259,6 +264,6 @@ fn event(space: SpaceId, change: Change) -> KernelEvent {
         Change::Table { paddr, vaddr, level } => {
             KernelEvent::PageTable { space, paddr: PhysAddr(paddr), vaddr: VirtAddr(vaddr), level }
         }
-        Change::TableFree { paddr } => KernelEvent::PageTableFree { space, paddr: PhysAddr(paddr) },
+        Change::TableFree { paddr, .. } => KernelEvent::PageTableFree { space, paddr: PhysAddr(paddr) },
     }
 }

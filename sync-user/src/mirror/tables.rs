@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use hmtt_protocol::PAGE_SIZE;
 use hmtt_protocol::event::Origin;
 use hmtt_protocol::hook::{Cause, Observation, entry};
+use rustc_hash::FxHashMap;
 
 const PER_TABLE: usize = entry::PER_TABLE as usize;
 const BLOCK: u64 = entry::PER_TABLE * PAGE_SIZE;
@@ -22,7 +23,7 @@ pub enum Change {
     Map { run: Run, huge: bool, origin: Origin },
     Unmap(Run),
     Table { paddr: u64, vaddr: u64, level: u8 },
-    TableFree { paddr: u64 },
+    TableFree { paddr: u64, vaddr: u64, level: u8 },
 }
 
 struct Leaf {
@@ -86,14 +87,14 @@ impl Tables {
     fn clear(&mut self, range: std::ops::Range<u64>, level: u64, emit: &mut impl FnMut(Change)) {
         for (block, mut leaf) in self.leaves.extract_if(range.clone(), |_, _| true) {
             update(&mut leaf.pages, block, &[0; PER_TABLE], false, |_| Origin::Existing, emit);
-            emit(Change::TableFree { paddr: leaf.paddr });
+            emit(Change::TableFree { paddr: leaf.paddr, vaddr: block, level: 1 });
         }
         for (_, run) in self.huge.extract_if(range.clone(), |_, _| true) {
             emit(Change::Unmap(run));
         }
-        for tables in &mut self.upper[..level as usize - 2] {
-            for (_, paddr) in tables.extract_if(range.clone(), |_, _| true) {
-                emit(Change::TableFree { paddr });
+        for (level, tables) in (2..).zip(&mut self.upper[..level as usize - 2]) {
+            for (vaddr, paddr) in tables.extract_if(range.clone(), |_, _| true) {
+                emit(Change::TableFree { paddr, vaddr, level });
             }
         }
     }
@@ -107,7 +108,7 @@ impl Tables {
                 continue;
             }
             if let Some(paddr) = before {
-                emit(Change::TableFree { paddr });
+                emit(Change::TableFree { paddr, vaddr, level: level as u8 });
             }
             // A table has taken the place of a page of 1 GiB.
             if self.huge.get(&vaddr).is_some_and(|run| run.size >> entry::shift(level + 1) != 0) {
@@ -129,7 +130,7 @@ impl Tables {
         let fresh = || Box::new(Leaf { paddr: EMPTY, pages: [EMPTY; PER_TABLE] });
         let leaf = self.leaves.entry(block).or_insert_with(fresh);
         if leaf.paddr != EMPTY {
-            emit(Change::TableFree { paddr: leaf.paddr });
+            emit(Change::TableFree { paddr: leaf.paddr, vaddr: block, level: 1 });
         }
         leaf.paddr = paddr;
         emit(Change::Table { paddr, vaddr: block, level: 1 });
@@ -140,6 +141,32 @@ impl Tables {
             self.has_guessed |= seen.count as usize != PER_TABLE;
         }
         leaf
+    }
+}
+
+/// Where each table's frame was last seen. After a loss, a frame can turn up in a new place before
+/// its old one is looked at again, and the old one must then not free it.
+#[derive(Default)]
+pub struct Places(FxHashMap<u64, (u64, u8)>);
+
+impl Places {
+    #[inline]
+    pub fn pass(&mut self, change: Change, mut emit: impl FnMut(Change)) {
+        match change {
+            Change::Table { paddr, vaddr, level } => {
+                if let Some((vaddr, level)) = self.0.insert(paddr, (vaddr, level)) {
+                    emit(Change::TableFree { paddr, vaddr, level });
+                }
+            }
+            Change::TableFree { paddr, vaddr, level } => {
+                if self.0.get(&paddr) != Some(&(vaddr, level)) {
+                    return;
+                }
+                self.0.remove(&paddr);
+            }
+            _ => {}
+        }
+        emit(change);
     }
 }
 

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
 
@@ -77,7 +78,12 @@ fn kernel_layout(types: &KernelTypes, symbols: &str) -> Option<KernelLayout> {
 impl Tracer {
     /// The inner error is the program's failure to start.
     pub fn spawn(&self, command: &mut Command) -> Result<io::Result<Child>> {
-        Signal::Record.send();
+        let start_the_card = || {
+            Signal::Record.send();
+            Ok(())
+        };
+        // SAFETY: a signal is one instruction that does nothing.
+        unsafe { command.pre_exec(start_the_card) };
         match self.0.spawn(command) {
             Err(Error::Spawn { source, .. }) => Ok(Err(source)),
             outcome => Ok(Ok(outcome?)),

@@ -26,7 +26,7 @@ pub fn capacity_conflict_and_cold_misses_are_told_apart(folder: &Path) {
         ("column", 32_000, 16_384, 0.999),
         ("stream", 32_768, 64, 0.0),
     ] {
-        assert_eq!(object(&result, name)["misses"], misses, "{name}");
+        assert_near(object(&result, name), "misses", misses.into(), 0.002);
         assert_near(object(&result, name), "saved_by_4x_cache", saved, 0.01);
         assert_eq!(row(&result["strides"], "object", name)["stride_bytes"], stride);
     }

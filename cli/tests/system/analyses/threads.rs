@@ -39,8 +39,8 @@ pub fn the_producer_talks_to_the_consumer_and_the_loner_to_nobody(folder: &Path)
 pub fn two_captures_of_one_clock_are_no_further_apart_than_stated(folder: &Path) {
     build(folder, "messages");
     let script = r#"mkfifo /dev/shm/replies
-        "$0" record -o client -- ./messages client </dev/shm/replies |
-            "$0" record -o server -- ./messages server >/dev/shm/replies"#;
+        "$0" record --heap off -o client -- ./messages client </dev/shm/replies |
+            "$0" record --heap off -o server -- ./messages server >/dev/shm/replies"#;
     succeeds(hmtt().current_dir(folder).args(["boot", "--", "sh", "-c", script, HMTT]));
     let result = json(hmtt().current_dir(folder).args(["analyze", "sharing", "client", "server"]));
     for (from, bytes) in [("client", 1600), ("server", 51_200)] {

@@ -11,4 +11,4 @@ query = f"""
     select count(*), count(*) filter ({" or ".join(cells)})
     from read_csv('csv', all_varchar = true) c positional join read_parquet('parquet') p
 """
-print("{} rows, {} differ".format(*duckdb.sql(query).fetchone()))
+print("{} rows, {} differ".format(*duckdb.sql(query).fetchall()[0]))

@@ -104,7 +104,7 @@ fn uprobes_see_the_heap_of_a_running_program(folder: &Path) {
     let mut record =
         record.args(["-p", &program.id().to_string()]).stderr(Stdio::piped()).spawn().unwrap();
     let mut messages = BufReader::new(record.stderr.take().unwrap()).lines();
-    assert!(messages.any(|line| line.unwrap().starts_with("hmtt: recording")));
+    assert!(messages.any(|line| line.unwrap().starts_with("hmtt: recording;")));
     program.stdin.take().unwrap().write_all(b"\n").unwrap();
     printed.read_to_string(&mut output).unwrap();
     assert!(program.wait().unwrap().success() && record.wait().unwrap().success());

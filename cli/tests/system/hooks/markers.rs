@@ -1,10 +1,11 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use hmtt_annotate::{Options, Placed, Trace};
 use hmtt_capture::Capture;
 use hmtt_protocol::event::{Body, KernelEvent, ProgramEvent};
-use hmtt_protocol::{MarkerWindow, Op, Sighting};
+use hmtt_protocol::BusRecord;
 
 use super::{HERE, events, futex, heap};
 use crate::support::{Case, Need, cases, compile, hmtt, succeeds};
@@ -38,51 +39,34 @@ fn dma_futex_and_heap_markers_reach_the_bus(folder: &Path) {
     futex::check(&printed("futex.out"), &events);
     heap::check(&printed("heap.out"), &events);
 
-    let Body::Kernel(KernelEvent::Session(session)) = &events[0].body else { panic!() };
-    let on_bus = markers(&folder.join("capture"), session.window.unwrap());
-    // The card starts after the hooks and stops before them, so only the command's time counts.
-    let command = |event: &hmtt_protocol::event::Event| matches!(&event.body, Body::Kernel(KernelEvent::ProcessStart { name, .. }) if name == "futex");
-    let start = events.iter().position(command).unwrap();
-    let is_dma = |body: &Body| matches!(body, Body::Kernel(KernelEvent::Dma { .. }));
-    let end = events.iter().rposition(|event| is_dma(&event.body)).unwrap();
-    let mut found = BTreeSet::new();
-    for event in &events[start..=end] {
-        let kind = match &event.body {
+    let trace = Trace::open(&folder.join("capture"), &Options::default()).unwrap();
+    let (window, bus) = (trace.catalogue().session().unwrap().window.unwrap(), records(trace.capture()));
+    // The card starts after the hooks, so only the command's time counts.
+    let is_early = |placed: &Placed| {
+        !matches!(&placed.event.body, Body::Kernel(KernelEvent::ProcessStart { name, .. }) if name == "futex")
+    };
+    let mut kinds = BTreeSet::new();
+    for Placed { event, marker, .. } in trace.events().map(Result::unwrap).skip_while(is_early) {
+        kinds.insert(match &event.body {
             Body::Kernel(KernelEvent::FutexWait { .. }) => "wait",
             Body::Kernel(KernelEvent::FutexWake { .. }) => "wake",
             Body::Program(ProgramEvent::Alloc { .. }) => "alloc",
             Body::Program(ProgramEvent::Free { .. }) => "free",
-            body if is_dma(body) => "dma",
+            Body::Kernel(KernelEvent::Dma { .. }) => "dma",
             _ => continue,
-        };
-        let mark = event.mark.unwrap_or_else(|| panic!("unmarked: {event:?}"));
-        // A cycle is a nanosecond, which tells apart the markers that share a slot.
-        let cycles = on_bus.get(&(mark.stream, mark.sequence % MarkerWindow::SEQUENCES));
-        let offsets = cycles.into_iter().flatten().map(|&cycle| cycle.wrapping_sub(event.time.0));
-        found.insert((kind, offsets.map(|offset| offset as i64).collect::<Vec<_>>()));
+        });
+        let (mark, index) = event.mark.zip(marker).unwrap_or_else(|| panic!("no marker: {event:?}"));
+        assert_eq!(bus[index as usize].address(), window.address(mark));
     }
-    let kinds: BTreeSet<_> = found.iter().map(|(kind, _)| *kind).collect();
     assert_eq!(kinds, ["alloc", "dma", "free", "wait", "wake"].into());
-    let fits_all = |clock: &i64| {
-        found
-            .iter()
-            .all(|(_, offsets)| offsets.iter().any(|offset| offset.abs_diff(*clock) < 100_000))
-    };
-    assert!(found.first().unwrap().1.iter().any(fits_all), "{found:?}");
 }
 
-/// The cycles at which each stream's slots were read.
-fn markers(capture: &Path, window: MarkerWindow) -> HashMap<(u16, u64), Vec<u64>> {
-    let capture = Capture::open(capture).unwrap();
-    let (mut reader, mut records) = (capture.reader(), Vec::new());
-    let mut markers: HashMap<_, Vec<_>> = HashMap::new();
-    for block in 0..capture.bus_blocks().len() {
+fn records(capture: &Capture) -> Vec<BusRecord> {
+    let mut reader = capture.reader();
+    let blocks = (0..capture.bus_blocks().len()).flat_map(|block| {
+        let mut records = Vec::new();
         reader.bus(block, &mut records).unwrap();
-        for record in records.iter().filter(|record| record.op() == Op::Read) {
-            if let Some(Sighting::Marker { stream, slot }) = window.sight(record.address()) {
-                markers.entry((stream, slot.into())).or_default().push(record.cycle.0);
-            }
-        }
-    }
-    markers
+        records
+    });
+    blocks.collect()
 }

@@ -78,7 +78,7 @@ def walks(page):
     assert 0.07 < shown_time(page) / whole < 0.13
     press(page, "#filters", "Show everything")
     expect(page.locator("#tooltip")).to_be_hidden()
-    page.locator("#heatmap canvas").hover()
+    page.locator("#heatmap .overlay").hover()
     expect(page.locator("#tooltip")).to_contain_text(owner)
     press(page, "#heatmap", "physical")
     expect(page.locator("#heatmap")).to_contain_text("Physical address")

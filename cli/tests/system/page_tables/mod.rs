@@ -1,3 +1,4 @@
+mod accuracy;
 mod loss;
 mod model;
 mod oracle;
@@ -5,7 +6,7 @@ mod record;
 mod rig;
 mod workload;
 
-use self::{loss::*, record::*, workload::*};
+use self::{accuracy::*, loss::*, record::*, workload::*};
 use crate::support::Need::{Guest, Program, Root};
 use crate::support::{Case, cases};
 
@@ -14,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         events_add_up_to_pagemap_on_linux_6_1: [Guest("6.1")],
         events_add_up_to_pagemap_on_linux_6_12: [Guest("6.12")],
         events_add_up_to_pagemap_on_this_kernel: [Root],
+        accuracy_holds_under_huge_pages_swap_and_compaction: [Guest("6.1"), Root],
         a_running_process_and_its_child_are_snapshotted: [Root],
         the_comparison_notices_a_wrong_frame: [Root],
         a_full_ring_is_counted_and_mended: [Root],

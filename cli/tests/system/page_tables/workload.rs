@@ -73,7 +73,14 @@ fn disturb_while_asleep(rig: &mut Rig, program: &Path, folder: &Path, owns_machi
     });
     disturb(rig, workload, mergeable, "swapoff", || shell("swapoff /dev/zram0; swapon /dev/zram0"));
     let set = |path, value| fs::write(path, value).unwrap();
-    disturb(rig, workload, mergeable, "compaction", || set("/proc/sys/vm/compact_memory", "1"));
+    // Compaction may find nothing of ours to move, but taking a frame offline always migrates it.
+    set("/proc/sys/vm/compact_memory", "1");
+    rig.compare(1, "compaction");
+    disturb(rig, workload, mergeable, "migration", || {
+        let pages = Truth::of(workload.0.id()).unwrap().pages;
+        let (_, paddr) = pages.range(mergeable * BLOCK..).next().unwrap();
+        let _ = fs::write("/sys/devices/system/memory/soft_offline_page", format!("{paddr:#x}"));
+    });
     if rig.model.tier == "fentry" || Path::new("/sys/kernel/mm/ksm/general_profit").exists() {
         disturb(rig, workload, mergeable, "merging", || set("/sys/kernel/mm/ksm/run", "1"));
         set("/sys/kernel/mm/ksm/run", "2");

@@ -60,8 +60,8 @@ fn each_array_gets_its_reads_even_at_a_reused_address(folder: &Path) {
     let expected = [
         ("make_small", 5 * lines(1024)),
         ("make_large", 2 * lines(4096)),
-        ("make_even", 20 * lines(384)),
-        ("make_odd", 40 * lines(384)),
+        ("make_even", 10 * lines(768)),
+        ("make_odd", 20 * lines(768)),
     ];
     for key in ["site", "object"] {
         let report = report(&capture, &["--by", key, "--region", "known"]);
@@ -90,7 +90,7 @@ fn regions_tags_and_exact_events_have_markers_on_the_bus(folder: &Path) {
         marked.insert(kind);
     }
     assert_eq!(marked, ["function", "heap", "lock", "region", "tag"].into());
-    let lines = (5 * 1024 + 3 * 4096 + 60 * 384) * 1024 / 64;
+    let lines = (5 * 1024 + 3 * 4096 + 30 * 768) * 1024 / 64;
     assert_reads(&report(&capture, &["--by", "function"]), "read_lines", lines);
 }
 

@@ -61,7 +61,7 @@ fn samples_are_those_that_perf_script_lists(folder: &Path) {
         let folder = &folder.join(number.to_string());
         std::fs::create_dir(folder).unwrap();
         succeeds(&mut shell(folder, &format!("{RECORD} {form} -- sh -c 'seq 30000 | sort >out'")));
-        let listed = succeeds(&mut shell(folder, "perf script -i data -F tid,addr,phys_addr"));
+        let listed = succeeds(&mut shell(folder, "perf script -G -i data -F tid,addr,phys_addr"));
         let mut expected: Vec<Vec<&str>> =
             listed.lines().map(|line| line.split_whitespace().collect()).collect();
 
