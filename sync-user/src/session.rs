@@ -42,7 +42,7 @@ pub fn kernel_memory() -> impl Iterator<Item = KernelEvent> {
     procfs::iomem().into_iter().flatten().filter_map(|(_, region)| {
         let purpose = match region.name.as_str() {
             "Kernel code" => Purpose::Text,
-            name if NAMED.iter().any(|part| name.contains(part)) => Purpose::Named(region.name),
+            name if NAMED.iter().any(|part| name.contains(part)) => Purpose::Named(name.replace("Kernel ", "kernel ")),
             _ => return None,
         };
         // Without privileges every address reads as 0.

@@ -27,8 +27,10 @@ enum State {
     Asleep,
     /// The marker window is ordinary memory still.
     Booting,
-    /// The tracer is setting itself up, which is no part of the trace.
+    /// Bus time starts with the first marker.
     Armed,
+    /// The tracer is setting itself up, and only its markers are passed on.
+    Ready,
     Paused,
     Recording,
     Stopped,
@@ -62,7 +64,7 @@ pub struct Card {
     /// One for each CPU, or none.
     tlbs: Vec<Tlb>,
     disk: Option<DiskLog>,
-    lockstep: Option<Lockstep>,
+    pub lockstep: Option<Lockstep>,
 }
 
 impl Card {
@@ -84,7 +86,7 @@ impl Card {
             writers: settings.truth.then(|| vec![[0; 2]; (ram.end().0 >> LINE_SHIFT) as usize]),
             tlbs: vec![Tlb::new(); if settings.tlb { settings.cpus } else { 0 }],
             disk: settings.disk_log.map(DiskLog::new),
-            lockstep: settings.lockstep.map(Lockstep::new),
+            lockstep: settings.lockstep.zip(settings.gate).map(|(monitor, gate)| Lockstep::new(monitor, gate)),
             ram,
         }
     }
@@ -110,15 +112,14 @@ impl Card {
                 self.pass_disk_transfers();
                 if self.is_booting() { State::Recording } else { State::Armed }
             }
-            (Signal::Record, State::Armed) => {
+            (Signal::Record, State::Armed | State::Ready) => {
                 self.pass_disk_transfers();
                 self.cache.clean();
-                self.now = Cycles(0);
                 State::Recording
             }
             (Signal::Record, State::Paused) => State::Recording,
             (Signal::Pause, State::Recording) => State::Paused,
-            (Signal::Stop, State::Armed | State::Paused | State::Recording) => State::Stopped,
+            (Signal::Stop, State::Armed | State::Ready | State::Paused | State::Recording) => State::Stopped,
             (Signal::End, _) => State::Ended,
             (_, unchanged) => unchanged,
         };
@@ -230,7 +231,10 @@ impl Card {
             self.translations.insert(vaddr, paddr);
             return Some(paddr);
         }
-        if !write && !matches!(self.state, State::Asleep | State::Armed | State::Ended) {
+        if !write && !matches!(self.state, State::Asleep | State::Ended) {
+            if self.state == State::Armed {
+                (self.state, self.now) = (State::Ready, Cycles(0));
+            }
             // The driver's marker for a finished transfer must come after the transfer.
             self.pass_disk_transfers();
             let truth = self.writers.is_some().then(Truth::default);

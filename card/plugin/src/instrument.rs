@@ -52,6 +52,9 @@ impl Packed {
 
 extern "C" fn on_translation(_: Id, block: &Block) {
     let card = card();
+    if let Some(lockstep) = &mut card.lockstep {
+        lockstep.await_job();
+    }
     let count = qemu::qemu_plugin_tb_n_insns(block);
     let instructions =
         || (0..count).filter_map(|index| qemu::qemu_plugin_tb_get_insn(block, index));

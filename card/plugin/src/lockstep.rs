@@ -15,11 +15,20 @@ const QUEUES: [(&str, &[u16]); 2] = [("9p", &[0]), ("serial", &[5, 7])];
 pub struct Lockstep {
     monitor: BufReader<File>,
     greeted: bool,
+    /// The host closes its end once the guest's memory holds the job.
+    gate: Option<File>,
 }
 
 impl Lockstep {
-    pub fn new(monitor: File) -> Self {
-        Self { monitor: BufReader::new(monitor), greeted: false }
+    pub fn new(monitor: File, gate: File) -> Self {
+        Self { monitor: BufReader::new(monitor), greeted: false, gate: Some(gate) }
+    }
+
+    /// To be called before the guest's first instruction.
+    pub fn await_job(&mut self) {
+        if let Some(mut gate) = self.gate.take() {
+            let _ = io::copy(&mut gate, &mut io::sink());
+        }
     }
 
     pub fn after_store(&mut self, target: &Target) {

@@ -33,7 +33,7 @@ impl Output {
     }
 
     pub fn flush_if_stale(&mut self, now: Cycles) {
-        if now.0 - self.flushed_at.0 > MAX_WAIT {
+        if now.0.abs_diff(self.flushed_at.0) > MAX_WAIT {
             self.flush(now);
         }
     }

@@ -21,6 +21,7 @@ pub struct Settings {
     pub disk_log: Option<File>,
     /// A monitor of QEMU, if the guest is to stand still while the host serves it.
     pub lockstep: Option<File>,
+    pub gate: Option<File>,
 }
 
 impl Settings {
@@ -46,6 +47,7 @@ impl Settings {
             host_time: flag("host_time"),
             disk_log: file("disk_log"),
             lockstep: file("lockstep"),
+            gate: file("gate"),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! Starts a guest, by booting or from a saved one, and tells how it died.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, PipeWriter, Read, Seek, SeekFrom};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -15,7 +15,7 @@ use super::host::lock;
 use super::monitor::Monitor;
 use super::plugin::Plugin;
 use super::qemu::{Launch, Qemu, memory_file};
-use super::{Clock, Kernel, Machine, initramfs, saved};
+use super::{Kernel, Machine, initramfs, saved};
 
 /// Even under the card, on a busy host.
 const BOOT_PATIENCE: Duration = Duration::from_secs(900);
@@ -32,7 +32,7 @@ pub struct Guest {
     qemu: Qemu,
     /// The serial console, and QEMU's own messages.
     console: File,
-    held: bool,
+    gate: Option<PipeWriter>,
 }
 
 /// Says whether the user has asked us to stop.
@@ -74,14 +74,13 @@ impl Guest {
         let mut launch = Launch::new()?;
         let saved = saved::path(machine, &launch.version, &initramfs)?;
         let from_boot = plugin.as_ref().is_some_and(Plugin::follows_the_boot);
-        if let Some(plugin) = plugin {
-            plugin.install(&mut launch, machine)?;
-        }
+        let gate = plugin.map(|plugin| plugin.install(&mut launch, machine)).transpose()?.flatten();
         if from_boot || !saved.exists() {
+            drop(gate);
             return Self::boot(launch, machine, &initramfs, interrupted);
         }
         saved::note_use(&saved);
-        Self::restore(launch, machine, &initramfs, &saved, interrupted)
+        Self::restore(launch, machine, &initramfs, &saved, gate, interrupted)
     }
 
     fn spawn(mut launch: Launch, machine: &Machine, initramfs: &[u8]) -> Result<Self> {
@@ -103,7 +102,7 @@ impl Guest {
         let own_path = format!("/proc/self/fd/{}", console.as_raw_fd());
         let qemu = launch.spawn(OpenOptions::new().append(true).open(own_path)?)?;
         let monitor = Monitor::greet(monitor).ok();
-        Ok(Self { control, streams, monitor, qemu, console, held: false })
+        Ok(Self { control, streams, monitor, qemu, console, gate: None })
     }
 
     fn boot(
@@ -124,13 +123,13 @@ impl Guest {
         machine: &Machine,
         initramfs: &[u8],
         saved: &Path,
+        gate: Option<PipeWriter>,
         interrupted: Interrupted,
     ) -> Result<Self> {
         launch.command.env(SAVED_VARIABLE, saved);
         launch.option("-incoming", format!("exec:cat \"${SAVED_VARIABLE}\""));
-        let held = machine.clock == Clock::InstructionsOnly;
-        launch.command.args(held.then_some("-S"));
-        let mut guest = Self { held, ..Self::spawn(launch, machine, initramfs)? };
+        launch.command.args(gate.is_some().then_some("-S"));
+        let mut guest = Self { gate, ..Self::spawn(launch, machine, initramfs)? };
         let loaded = |guest: &mut Self| Ok(guest.ask("query-status")?["status"] != "inmigrate");
         match guest.wait_until(interrupted, loaded) {
             Err(Error::Died(cause)) => {
@@ -144,9 +143,12 @@ impl Guest {
     /// To be called once the guest has its orders. One that must not see the host's timing has
     /// stood still so far, and goes on with all of them in its memory.
     pub fn release(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.held) {
-            self.wait_until(&|| false, |guest| Ok(unread_bytes(&guest.control) == 0))?;
+        if let Some(_gate) = self.gate.take() {
+            // A stopped QEMU reads nothing, so the plugin holds the CPU meanwhile.
             self.ask("cont")?;
+            self.wait_until(&|| false, |guest| Ok(unread_bytes(&guest.control) == 0))?;
+            // Once this is answered, QEMU has also passed on what it read.
+            self.ask("query-status")?;
         }
         Ok(())
     }

@@ -42,7 +42,8 @@ impl Plugin {
         self.model.from_boot
     }
 
-    pub(super) fn install(self, launch: &mut Launch, machine: &Machine) -> io::Result<()> {
+    /// In lockstep, the guest runs no instruction until what this returns is dropped.
+    pub(super) fn install(self, launch: &mut Launch, machine: &Machine) -> io::Result<Option<io::PipeWriter>> {
         let Model { cache, truth, tlb, from_boot } = self.model;
         let qemu = launch.version.number;
         let mut settings = vec![
@@ -62,7 +63,11 @@ impl Plugin {
             DISK_EVENTS.iter().for_each(|event| launch.option("-trace", event));
             settings.push(("disk_log", log as u64));
         }
+        let mut gate = None;
         if machine.clock == Clock::InstructionsOnly {
+            let (waiting, holding) = io::pipe()?;
+            gate = Some(holding);
+            settings.push(("gate", launch.pass(waiting) as u64));
             let (plugins_end, monitors_end) = UnixStream::pair()?;
             let monitors_end = launch.pass(monitors_end);
             launch.option("-chardev", format!("socket,id=lockstep,fd={monitors_end}"));
@@ -73,6 +78,6 @@ impl Plugin {
         let settings = settings.iter().map(|(name, value)| format!(",{name}={value}"));
         launch.option("-plugin", library + &settings.collect::<String>());
         launch.command.env("HMTT_PLUGIN_VERSION", if qemu < (9, 0) { "1" } else { "2" });
-        Ok(())
+        Ok(gate)
     }
 }

@@ -65,8 +65,10 @@ pub fn run(areas: impl IntoIterator<Item = (&'static str, Vec<Case>)>) -> ! {
     for (area, cases) in areas {
         for Case { name, body, needs } in cases {
             let trial = Trial::test(format!("{area}::{name}"), move || {
-                body(tempfile::tempdir()?.path());
-                Ok(())
+                // A failure leaves its files to be looked at.
+                let folder = tempfile::TempDir::with_prefix(format!("hmtt-{name}-"))?.keep();
+                body(&folder);
+                Ok(std::fs::remove_dir_all(folder)?)
             });
             if arguments.is_filtered_out(&trial) {
                 continue;

@@ -40,6 +40,7 @@ fn physical_addresses_agree_with_pagemap_below_and_above_4_gib(folder: &Path) {
 
 fn misses_agree_with_cachegrind(folder: &Path) {
     let walk = compile::<&str>(folder, "examples/walk.c", &[]);
+    let small_pages = compile::<&str>(folder, "cli/tests/system/virtual_card/small_pages.c", &[]);
     let mut misses = Vec::new();
     for order in ["rows", "columns"] {
         let arguments = [order, "40000", "2"];
@@ -53,8 +54,9 @@ fn misses_agree_with_cachegrind(folder: &Path) {
         let last_level = totals.filter(|(event, _)| event.contains("Lm"));
         let theirs: f64 = last_level.map(|(_, count)| count.parse::<f64>().unwrap()).sum();
 
-        // Like cachegrind, the truth counts the misses of user code alone.
-        succeeds(run(folder, &["--truth", "--llc", "1M"]).arg(&walk).args(arguments));
+        // Cachegrind sees no kernel. Clearing a small page takes the misses that filling it would
+        // have had, but a huge page has left the cache again by then, and is fetched twice.
+        succeeds(run(folder, &["--llc", "1M"]).arg(&small_pages).arg(&walk).args(arguments));
         let capture = folder.join("cap");
         let report = json(hmtt().arg("report").arg(&capture).args(["--by", "mapping"]));
         let ours = report["rows"][0]["reads"].as_f64().unwrap();
@@ -96,7 +98,7 @@ fn the_boot_is_named_by_memory_map_and_sections(folder: &Path) {
     let report = json(hmtt().arg("report").arg(folder.join("cap")).args(["--by", "mapping"]));
     let names = report["rows"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap());
     let names = names.collect::<Vec<_>>().join("\n").to_lowercase();
-    for expected in ["reserved", "kernel code", "kernel bss", "libc.so"] {
+    for expected in ["reserved", "kernel text", "kernel bss", "libc.so"] {
         assert!(names.contains(expected), "no {expected} in {names}");
     }
 }
