@@ -49,10 +49,17 @@ static __attribute__((noinline)) Secret new_session(void) {
     return session;
 }
 
+// A bus may reorder accesses, so one within 150 ns of a region's edge could lie on either side.
+static void keep_off_the_edge(void) {
+    for (volatile int round = 0; round < 200; round++) {}
+}
+
 static void in_region(const char *name, Secret secret) {
     evict();
     hmtt_region_begin(name);
+    keep_off_the_edge();
     (void)secret[0];
+    keep_off_the_edge();
     hmtt_region_end();
 }
 
@@ -60,6 +67,7 @@ int main(int argc, char **argv) {
     bool honest = argc > 1 && strcmp(argv[1], "honest") == 0;
 
     hmtt_region_begin("setup");
+    keep_off_the_edge();
     signing_key[0] = 1;
     Secret session = new_session();
     Secret mailbox = new_page((void *)0x10000000, MAP_PRIVATE | MAP_FIXED_NOREPLACE);

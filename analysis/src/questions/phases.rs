@@ -109,7 +109,7 @@ impl Analysis for Phases {
         self.close_window();
         run.require_accesses(self.by_owner.total().iter().sum())?;
         let windows = &self.timeline.windows;
-        let cuts = split(&features(windows), self.sensitivity);
+        let cuts = cuts(windows, self.sensitivity);
         let mut findings = Findings::default();
         findings.figure("count", cuts.len() as u64 - 1);
         findings.figure("resolution_ns", Cell::nanos(self.timeline.width));
@@ -176,6 +176,20 @@ impl Phases {
             (!run.trust.sampled).then_some((bandwidth, working_set)).unzip();
         row![Cell::nanos(start), Cell::nanos(end), reads, writes, bandwidth, working_set]
     }
+}
+
+/// The silence before the first access and after the last is no phase.
+fn cuts(windows: &[Window], sensitivity: f64) -> Vec<usize> {
+    let is_busy = |window: &Window| window.accesses() > 0;
+    let first = windows.iter().position(is_busy).unwrap_or(0);
+    let last = windows.iter().rposition(is_busy).unwrap_or(0);
+    let mut points = features(&windows[first..=last]);
+    // Nor is a window that the run fills only in part.
+    if let [head, second, .., last_but_one, tail] = &mut points[..] {
+        head.clone_from(second);
+        tail.clone_from(last_but_one);
+    }
+    split(&points, sensitivity).into_iter().map(|cut| first + cut).collect()
 }
 
 /// A point for each window, scaled so that twice the bandwidth, or half the accesses becoming

@@ -28,16 +28,17 @@ fn rows_agree_exactly_without_refresh() {
 
 #[test]
 fn energy_agrees() {
-    // DRAMsim3 holds writes back and sends them in batches, which opens more rows.
-    for (with_writes, policy, expected, activate_tolerance) in [
-        (false, "open", [0.011_541, 0.028_063, 0.0, 0.214_593, 1.225_155], 0.02),
-        (true, "open", [0.013_607, 0.021_005, 0.005_953, 0.214_593, 1.226_691], 0.2),
-        (true, "closed", [0.042_344, 0.021_005, 0.005_953, 0.214_593, 0.913_539], 0.001),
+    // DRAMsim3 holds writes back and sends them in batches, which opens more rows, and lets
+    // ranks rest for longer.
+    for (with_writes, policy, expected, [activate, background]) in [
+        (false, "open", [0.011_541, 0.028_063, 0.0, 0.214_593, 1.225_155], [0.02, 0.015]),
+        (true, "open", [0.013_607, 0.021_005, 0.005_953, 0.214_593, 1.226_691], [0.2, 0.015]),
+        (true, "closed", [0.042_344, 0.021_005, 0.005_953, 0.214_593, 0.913_539], [0.001, 0.04]),
     ] {
         let result = ask(&requests(with_writes), &format!("power --page-policy {policy}"));
         let keys = ["activate_mj", "read_mj", "write_mj", "refresh_mj", "background_mj"];
-        println!("{:?}", keys.map(|key| result[key].to_string()));
-        let tolerances = [activate_tolerance, 0.002, 0.002, 0.005, 0.01];
+        // Our trace also has 7 µs of events, which is 0.6% more time.
+        let tolerances = [activate, 0.002, 0.002, 0.01, background];
         for ((key, expected), tolerance) in keys.into_iter().zip(expected).zip(tolerances) {
             assert_near(&result[key], expected, tolerance);
         }

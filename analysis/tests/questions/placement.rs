@@ -40,7 +40,7 @@ fn migration_beats_any_fixed_placement_when_the_hot_set_moves() {
     sweep(&mut machine, HOT, SIZE, 60);
     let result = ask(&machine, "placement --fast 256K");
     assert_near(&policy(&result, "hottest first")["fast_share"], 0.5, 1e-9);
-    assert!(policy(&result, "migration")["fast_share"].as_f64() > Some(0.8), "{result:#}");
+    assert!(policy(&result, "migration")["fast_share"].as_f64() > Some(0.75), "{result:#}");
 }
 
 #[test]

@@ -168,7 +168,9 @@ impl Pairing {
         let is_near = |mark: Mark| mark.sequence <= next.saturating_add(NEAR);
         let has_lost = losses > self.losses_at_anchor;
         let on_time = self.on_time(clock, seen);
-        if let Some(mark) = on_time.filter(|&mark| !has_lost || is_near(mark)) {
+        // A loss can take whole wraps and their time with it, and one interval may fit by chance.
+        let is_borne_out = |mark| is_near(mark) && self.fit(clock, seen, mark).is_some();
+        if let Some(mark) = on_time.filter(|&mark| !has_lost || is_borne_out(mark)) {
             return Decision::OnTime(mark);
         }
 
@@ -221,6 +223,14 @@ impl Pairing {
                 decision => decision,
             };
         };
+        if has_lost {
+            if may_wait && !supply.is_live {
+                return Decision::Wait(Want::Events);
+            }
+            if let found @ Decision::Jump(..) = self.search(seen, expected, |_| Some(*clock)) {
+                return found;
+            }
+        }
         if witnesses().any(|witness| self.on_time(clock, witness).is_some()) {
             return match (on_time, place) {
                 (Some(mark), _) => Decision::OnTime(mark),
@@ -288,6 +298,13 @@ impl Pairing {
         support
     }
 
+    /// The cost of taking `seen` for `mark`, if the rhythm is long enough and mostly agrees.
+    fn fit(&self, clock: &Clock, seen: Seen, mark: Mark) -> Option<f64> {
+        let intervals = self.rhythm(seen, mark).count();
+        let Support { agreeing, cost } = self.support(clock, seen, mark);
+        (intervals >= RHYTHM.0 && 4 * agreeing >= 3 * intervals).then_some(cost)
+    }
+
     /// For a card whose cycle is not as long as stated.
     fn own_clock(&self, seen: Seen, mark: Mark) -> Option<Clock> {
         let (last, cycle) = self.rhythm(seen, mark).last()?;
@@ -303,8 +320,7 @@ impl Pairing {
             .filter(|&mark| self.unpaired(mark, seen.cycle).is_some())
             .filter_map(|mark| {
                 let clock = clock(mark)?;
-                let Support { agreeing, cost } = self.support(&clock, seen, mark);
-                (4 * agreeing >= 3 * intervals).then_some((cost, mark, clock.rate))
+                Some((self.fit(&clock, seen, mark)?, mark, clock.rate))
             })
             .collect();
         fits.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -192,7 +192,11 @@ impl Engine {
             }
             Change::Object { process, change } => {
                 if let Some(objects) = &mut self.objects {
-                    objects.change(process, change, frames.evicts);
+                    objects.change(process, change, |frame| {
+                        let slot = frames.table.get(frame);
+                        let mut own = frames.holders(frame, &slot, Some(process));
+                        frames.evicts && own.any(|holder| frames.may_write(&holder))
+                    });
                 }
             }
             Change::End(process) => {

@@ -256,7 +256,8 @@ impl Space {
         &mut self,
         range: Range<u64>,
         object: ObjectId,
-        mut ghosts: Option<&mut FxHashMap<u64, Ghosts>>,
+        ghosts: &mut FxHashMap<u64, Ghosts>,
+        may_be_dirty: impl Fn(u64) -> bool,
     ) {
         let large: Vec<_> =
             self.large_in(range.clone()).filter(|(_, own)| own.object == object).collect();
@@ -268,7 +269,7 @@ impl Space {
         for number in self.listed(pages_of(&range)) {
             let Some(Page { frame, pieces }) = self.pages.get_mut(&number) else { continue };
             let (start, end) = lines::clip(number, range.start, range.end);
-            if let Some((ghosts, frame)) = ghosts.as_deref_mut().zip(*frame) {
+            if let Some(frame) = frame.filter(|frame| may_be_dirty(*frame)) {
                 let view = View { pieces, trusted_from: self.trusted_from };
                 ghosts.entry(frame).or_default().add(view, lines::between(start, end));
             }
@@ -346,12 +347,13 @@ impl Objects {
         space.forget_if_unused(owner.page());
     }
 
-    pub(super) fn change(&mut self, process: ProcessId, change: ObjectChange, evicts: bool) {
+    /// `may_be_dirty` says of a frame whether the process's stores to it may still be in the cache.
+    pub(super) fn change(&mut self, process: ProcessId, change: ObjectChange, may_be_dirty: impl Fn(u64) -> bool) {
         let space = self.spaces.entry(process).or_default();
         match change {
             ObjectChange::Begin { start, end, identity } => space.begin(start..end, identity),
             ObjectChange::End { start, end, object } => {
-                space.end(start..end, object, evicts.then_some(&mut self.ghosts));
+                space.end(start..end, object, &mut self.ghosts, may_be_dirty);
             }
             ObjectChange::TrustFrom(index) => space.trusted_from = index,
             ObjectChange::Inherit { parent } => {

@@ -35,7 +35,7 @@ echo >&3
 IFS= read -r hmtt <&3
 IFS= read -r HMTT_LOG <&3
 export HMTT_LOG
-mount -t 9p -o trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
+mount -t 9p -o noatime,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
 for folder in dev proc sys; do mount --move /$folder /host/$folder; done
 cd /host
 mount --move . /

@@ -44,6 +44,8 @@ struct Space {
     /// By start, so that a `free` among a million watched objects is quick.
     targets: BTreeMap<(u64, usize), Target>,
     longest: u64,
+    /// Those that the last `munmap` or `mremap` has ended. The shim reports the two alike.
+    released: Vec<Target>,
 }
 
 impl Space {
@@ -118,6 +120,13 @@ impl Frames {
         }
     }
 
+    /// To be called before [`Self::end`], for a range whose pages may turn up at another address.
+    pub fn release(&mut self, owner: ProcessId, range: &Range<u64>) {
+        if let Some(space) = self.spaces.get_mut(&owner) {
+            space.released = space.targets_meeting(range);
+        }
+    }
+
     pub fn end_process(&mut self, owner: ProcessId) {
         self.end(owner, &(0..u64::MAX), |_| true);
         self.spaces.remove(&owner);
@@ -141,7 +150,7 @@ impl Frames {
             self.watch(&target, &common(&target.range, &run));
         }
         for (target, distance) in moved.into_iter().filter(|(_, distance)| *distance != 0) {
-            if self.remove(&target) {
+            if self.remove(&target) || self.spaces[&owner].released.contains(&target) {
                 let Range { start, end } = target.range;
                 let range = start.wrapping_add(distance)..end.wrapping_add(distance);
                 self.begin(Target { range, ..target });

@@ -6,7 +6,7 @@ mod judge;
 use std::ops::Range;
 
 use hmtt_annotate::{Catalogue, Placed, ProcessId};
-use hmtt_protocol::event::{Body, KernelEvent, Origin, ProgramEvent, StackId};
+use hmtt_protocol::event::{Allocator, Body, KernelEvent, Origin, ProgramEvent, StackId};
 use hmtt_protocol::{Frame, VirtAddr};
 use rustc_hash::FxHashMap;
 
@@ -114,9 +114,12 @@ impl Guard {
                     });
                 }
             }
-            ProgramEvent::Free { vaddr, size, .. } => {
+            ProgramEvent::Free { vaddr, size, allocator } => {
                 let whole = placed.object.map_or(1, |object| catalogue.object(object).size);
                 let freed = span(vaddr.0, if size > 0 { size } else { whole });
+                if allocator == Allocator::Mmap {
+                    self.frames.release(owner, &freed);
+                }
                 self.frames.end(owner, &freed, |rule| self.rules[rule].memory.can_be_freed());
             }
             ProgramEvent::NameRange { vaddr, size, name } => {

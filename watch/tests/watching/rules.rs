@@ -51,7 +51,7 @@ fn when_several_could_have_read_all_are_named() {
     machine.map(spy, 0x9000, FRAME, PAGE);
     machine.run(1, vault);
     machine.read(FRAME);
-    assert_eq!(told(machine, ""), ["vault (10) or spy (20) read key at 0x100000?"]);
+    assert_eq!(told(machine, ""), ["spy (20) or vault (10) read key at 0x100000?"]);
 }
 
 #[test]

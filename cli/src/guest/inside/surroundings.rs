@@ -48,7 +48,7 @@ fn protect_files(job: &Job) -> Result<()> {
         mount(Some(path), path, NOTHING, MsFlags::MS_BIND, NOTHING)
             .with_context(|| format!("cannot make {} writable", path.display()))?;
     }
-    let read_only = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY;
+    let read_only = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | MsFlags::MS_NOATIME;
     Ok(mount(NOTHING, "/", NOTHING, read_only, NOTHING)?)
 }
 

@@ -65,7 +65,9 @@ pub fn opening_rows_costs_the_energy_that_the_datasheet_gives(folder: &Path) {
 }
 
 pub fn the_hot_arrays_belong_in_the_fast_tier(folder: &Path) {
-    let result = Traced::new(folder, "placement", &[]).analyze(&["--fast", "1M", "--slow", "nvm"]);
+    let traced = Traced::new(folder, "placement", &[]);
+    let [_, pid] = traced.after_naming("archive");
+    let result = traced.analyze(&["--fast", "1M", "--slow", "nvm", &pid]);
     for name in ["index", "journal"] {
         assert_within(row(&result["fast_objects"], "object", name), "placed", 0.9..=1.0);
     }
@@ -81,7 +83,9 @@ pub fn the_hot_arrays_belong_in_the_fast_tier(folder: &Path) {
 }
 
 pub fn three_loops_are_three_phases(folder: &Path) {
-    let result = Traced::new(folder, "phases", &[]).analyze(&[]);
+    let traced = Traced::new(folder, "phases", &[]);
+    let [from, _] = traced.after_naming("table");
+    let result = traced.analyze(&[&from]);
     let phases = [("input", 1.0, 64.0), ("output", 2.0, 32.0), ("table", 0.5, 16.0)].map(
         |(name, size, passes)| {
             let [phase] = rows(&result["phases"], "top_object", name)[..] else {

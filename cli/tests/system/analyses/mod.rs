@@ -54,6 +54,14 @@ impl Traced {
         Self { name, capture, output: succeeds(run.arg("--").arg(program)) }
     }
 
+    /// Flags that leave out the start-up and the kernel, both of which depend on the host.
+    fn after_naming(&self, array: &str) -> [String; 2] {
+        let events = succeeds(hmtt().arg("events").arg(&self.capture));
+        let mut events = events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let naming = events.find(|event| event["kind"] == "name_range" && event["name"] == array).unwrap();
+        [format!("--from={}ns", naming["time_ns"]), format!("--pid={}", naming["pid"])]
+    }
+
     /// With the analysis that the example is named after.
     fn analyze(&self, flags: &[&str]) -> Value {
         json(hmtt().args(["analyze", self.name]).arg(&self.capture).args(flags))

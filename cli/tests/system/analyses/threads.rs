@@ -32,8 +32,12 @@ pub fn the_producer_talks_to_the_consumer_and_the_loner_to_nobody(folder: &Path)
     assert_eq!(row(&forward, "kind", "futex wake")["count"], 4);
     assert_eq!(row(&forward, "kind", "message")["count"], 4);
     assert_near(object(&result, "parcel"), "bytes_received", 4.0 * MIB, 0.001);
-    assert_eq!(rows(&result["edges"], "from", "loner"), [&Value::Null; 0]);
-    assert_eq!(rows(&result["edges"], "to", "loner"), [&Value::Null; 0]);
+    // All three read a few lines that their parent wrote.
+    for (own, other) in [("from", "to"), ("to", "from")] {
+        for edge in rows(&result["edges"], own, "loner") {
+            assert!(edge[other].as_str().unwrap().starts_with("sharing"), "{edge}");
+        }
+    }
 }
 
 pub fn two_captures_of_one_clock_are_no_further_apart_than_stated(folder: &Path) {
