@@ -127,7 +127,16 @@ impl Format {
             Output::Text(write) | Output::Binary(write) => {
                 output::stream(path, |out| write(&job, out))
             }
-            Output::Files(write) => write(&job, path.ok_or(Error::NeedsPath(self.name))?),
+            Output::Files(write) => {
+                let path = path.ok_or(Error::NeedsPath(self.name))?;
+                // The user has never heard of the draft.
+                write(&job, path).map_err(|error| match error {
+                    Error::Classic(hmtt_capture::Error::Io { cause, .. }) => {
+                        Error::File(path.into(), cause)
+                    }
+                    other => other,
+                })
+            }
         }
     }
 }

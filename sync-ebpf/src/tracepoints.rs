@@ -105,7 +105,7 @@ pub fn call_returned(context: RawTracePointContext) -> u32 {
         | call::MREMAP
         | call::MADVISE
         | call::MLOCK
-        | call::MLOCK2 => hmtt_memory_call(task::current_mm(), registers, result),
+        | call::MLOCK2 => memory_call(task::current_mm(), registers, result),
         call::EXECVE | call::EXECVEAT | call::SHMAT | call::SHMDT | call::MLOCKALL => {
             hmtt_look(task::current_mm(), 0, u64::MAX, Cause::Change as u16)
         }
@@ -115,9 +115,9 @@ pub fn call_returned(context: RawTracePointContext) -> u32 {
     0
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn hmtt_memory_call(mm: u64, registers: u64, result: u64) -> u64 {
+/// Not a call of its own: with the walk below it, that would be one more than Linux 6.12 allows.
+#[inline(always)]
+fn memory_call(mm: u64, registers: u64, result: u64) -> u64 {
     let Some(space) = task::space(mm) else { return 0 };
     let (address, length): (u64, u64) = (read(registers + FIRST), read(registers + SECOND));
     let has_failed = result >= FIRST_ERROR;

@@ -32,7 +32,8 @@ pub fn describe(options: &Options, hooks: &Hooks) -> KernelEvent {
 
 /// A CPU that never reported would count as running anything.
 pub fn offline_cpus(hooks: &Hooks) -> impl Iterator<Item = KernelEvent> {
-    let offline = (0..hooks.cpus.last().copied().unwrap_or(0)).filter(|cpu| !hooks.cpus.contains(cpu));
+    let offline =
+        (0..hooks.cpus.last().copied().unwrap_or(0)).filter(|cpu| !hooks.cpus.contains(cpu));
     offline.map(|cpu| KernelEvent::Switch { cpu: cpu as u16, space: None })
 }
 
@@ -42,7 +43,9 @@ pub fn kernel_memory() -> impl Iterator<Item = KernelEvent> {
     procfs::iomem().into_iter().flatten().filter_map(|(_, region)| {
         let purpose = match region.name.as_str() {
             "Kernel code" => Purpose::Text,
-            name if NAMED.iter().any(|part| name.contains(part)) => Purpose::Named(name.replace("Kernel ", "kernel ")),
+            name if NAMED.iter().any(|part| name.contains(part)) => {
+                Purpose::Named(name.replace("Kernel ", "kernel "))
+            }
             _ => return None,
         };
         // Without privileges every address reads as 0.

@@ -189,7 +189,9 @@ impl Aligner {
                     self.place_front(MAX_WAITING_EVENTS / 2, None, out);
                 }
                 // The hooks go on for a moment after the daemon has read their last record.
-                Decision::Orphan(_) | Decision::Stray if !supply.more_events && self.events.is_empty() => {
+                Decision::Orphan(_) | Decision::Stray
+                    if !supply.more_events && self.events.is_empty() =>
+                {
                     self.pairing.settle(&decision);
                 }
                 _ => self.settle(&decision, out),

@@ -59,7 +59,10 @@ impl Compiler {
                 // These have lain there since the boot, which the trace may include.
                 let is_fixed = matches!(purpose, Purpose::Text | Purpose::Named(_));
                 let purpose = self.purpose(purpose);
-                self.emit(if is_fixed { 0 } else { now }, Change::Purpose { frame: paddr.frame().0, end, purpose });
+                self.emit(
+                    if is_fixed { 0 } else { now },
+                    Change::Purpose { frame: paddr.frame().0, end, purpose },
+                );
             }
             (&KernelEvent::Dma { action, device, direction, paddr, size }, _) => {
                 let (start, end) = (paddr.0, paddr.0.saturating_add(size));

@@ -348,7 +348,12 @@ impl Objects {
     }
 
     /// `may_be_dirty` says of a frame whether the process's stores to it may still be in the cache.
-    pub(super) fn change(&mut self, process: ProcessId, change: ObjectChange, may_be_dirty: impl Fn(u64) -> bool) {
+    pub(super) fn change(
+        &mut self,
+        process: ProcessId,
+        change: ObjectChange,
+        may_be_dirty: impl Fn(u64) -> bool,
+    ) {
         let space = self.spaces.entry(process).or_default();
         match change {
             ObjectChange::Begin { start, end, identity } => space.begin(start..end, identity),

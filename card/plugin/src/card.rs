@@ -86,7 +86,10 @@ impl Card {
             writers: settings.truth.then(|| vec![[0; 2]; (ram.end().0 >> LINE_SHIFT) as usize]),
             tlbs: vec![Tlb::new(); if settings.tlb { settings.cpus } else { 0 }],
             disk: settings.disk_log.map(DiskLog::new),
-            lockstep: settings.lockstep.zip(settings.gate).map(|(monitor, gate)| Lockstep::new(monitor, gate)),
+            lockstep: settings
+                .lockstep
+                .zip(settings.gate)
+                .map(|(monitor, gate)| Lockstep::new(monitor, gate)),
             ram,
         }
     }
@@ -119,7 +122,9 @@ impl Card {
             }
             (Signal::Record, State::Paused) => State::Recording,
             (Signal::Pause, State::Recording) => State::Paused,
-            (Signal::Stop, State::Armed | State::Ready | State::Paused | State::Recording) => State::Stopped,
+            (Signal::Stop, State::Armed | State::Ready | State::Paused | State::Recording) => {
+                State::Stopped
+            }
             (Signal::End, _) => State::Ended,
             (_, unchanged) => unchanged,
         };

@@ -81,7 +81,8 @@ impl Machine {
             return format!("-smp {cpus}");
         }
         let cores = (1..cpus).flat_map(|core| [cpus + core - 1, core]);
-        let device = |core| format!(" -device max-x86_64-cpu,socket-id=0,core-id={core},thread-id=0");
+        let device =
+            |core| format!(" -device max-x86_64-cpu,socket-id=0,core-id={core},thread-id=0");
         format!("-smp 1,maxcpus={all},cores={all}{}", cores.map(device).collect::<String>())
     }
 

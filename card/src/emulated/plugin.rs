@@ -43,7 +43,11 @@ impl Plugin {
     }
 
     /// In lockstep, the guest runs no instruction until what this returns is dropped.
-    pub(super) fn install(self, launch: &mut Launch, machine: &Machine) -> io::Result<Option<io::PipeWriter>> {
+    pub(super) fn install(
+        self,
+        launch: &mut Launch,
+        machine: &Machine,
+    ) -> io::Result<Option<io::PipeWriter>> {
         let Model { cache, truth, tlb, from_boot } = self.model;
         let qemu = launch.version.number;
         let mut settings = vec![

@@ -65,7 +65,9 @@ fn culprits(summary: &Summary, totals: &[Total], all: &Total) -> Vec<Finding> {
     let (catalogue, list) = (summary.trace.catalogue(), &summary.holders.list);
     let family = |holder: usize| list[holder].site(catalogue).ok_or(holder);
     let members = |key| (0..list.len()).filter(move |holder| family(*holder) == key);
-    let is_culprit = |holder: Holder| holder.process(catalogue).is_some() && !matches!(holder, Holder::RestOf(_));
+    let is_culprit = |holder: Holder| {
+        holder.process(catalogue).is_some() && !matches!(holder, Holder::RestOf(_))
+    };
     let owned = (0..list.len()).filter(|holder| is_culprit(list[*holder]));
     let families =
         largest(owned.map(|holder| (family(holder), totals[holder].accesses())), MOST_CULPRITS);

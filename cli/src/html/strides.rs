@@ -62,7 +62,8 @@ impl Strides {
         // A stray step may have opened a candidate that took only one of the stride's two steps.
         let mean = |candidate: &Candidate| candidate.sum as f64 / candidate.steps as f64;
         let near = self.candidates.iter().filter(|other| (mean(other) - mean(best)).abs() < 1.05);
-        let (steps, sum) = near.fold((0, 0.0), |all, one| (all.0 + one.steps, all.1 + one.sum as f64));
+        let (steps, sum) =
+            near.fold((0, 0.0), |all, one| (all.0 + one.steps, all.1 + one.sum as f64));
         let lines = sum / steps as f64;
         if steps < FEWEST_STEPS || 2 * steps <= self.steps || lines.abs() < 0.9 {
             return None;

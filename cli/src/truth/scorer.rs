@@ -86,7 +86,9 @@ impl Scorer {
         let mut candidates = batch.candidates(access).iter();
         match (access.class, access.process.zip(access.vaddr())) {
             (Class::Unknown, _) => Verdict::Unknown,
-            (Class::Ambiguous | Class::Tracer, _) if candidates.any(|it| is_true(it.process, it.vaddr)) => {
+            (Class::Ambiguous | Class::Tracer, _)
+                if candidates.any(|it| is_true(it.process, it.vaddr)) =>
+            {
                 Verdict::Ambiguous
             }
             (Class::Attributed | Class::Tracer, Some((process, vaddr)))

@@ -177,7 +177,8 @@ impl Mirror {
             name: text(&start.name),
             cause,
             // A command runs our code until its `exec`.
-            tracer: std::process::id() == if cause == Birth::Fork { start.parent } else { start.pid },
+            tracer: std::process::id()
+                == if cause == Birth::Fork { start.parent } else { start.pid },
         }));
     }
 
@@ -264,6 +265,8 @@ fn event(space: SpaceId, change: Change) -> KernelEvent {
         Change::Table { paddr, vaddr, level } => {
             KernelEvent::PageTable { space, paddr: PhysAddr(paddr), vaddr: VirtAddr(vaddr), level }
         }
-        Change::TableFree { paddr, .. } => KernelEvent::PageTableFree { space, paddr: PhysAddr(paddr) },
+        Change::TableFree { paddr, .. } => {
+            KernelEvent::PageTableFree { space, paddr: PhysAddr(paddr) }
+        }
     }
 }

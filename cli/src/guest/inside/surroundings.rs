@@ -8,6 +8,7 @@ use std::{env, fs, io};
 use anyhow::{Context, Result};
 use nix::fcntl::{OFlag, open};
 use nix::mount::{MsFlags, mount};
+use nix::sys::prctl;
 use nix::sys::resource::setrlimit;
 use nix::sys::stat::{Mode, umask};
 use nix::time::{ClockId, clock_settime};
@@ -26,6 +27,8 @@ pub fn imitate_host(job: &Job) -> Result<()> {
     clock_settime(ClockId::CLOCK_REALTIME, job.since_1970.into())?;
     // When memory runs out, the program must go, so that we can say why.
     fs::write(OOM_SCORE, "-1000")?;
+    // Clearing a huge page for the daemon would be most of its traffic.
+    prctl::set_thp_disable(true)?;
     // SAFETY: no other thread exists to read the environment.
     unsafe {
         libc::clearenv();
@@ -48,7 +51,8 @@ fn protect_files(job: &Job) -> Result<()> {
         mount(Some(path), path, NOTHING, MsFlags::MS_BIND, NOTHING)
             .with_context(|| format!("cannot make {} writable", path.display()))?;
     }
-    let read_only = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | MsFlags::MS_NOATIME;
+    let read_only =
+        MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | MsFlags::MS_NOATIME;
     Ok(mount(NOTHING, "/", NOTHING, read_only, NOTHING)?)
 }
 
@@ -64,6 +68,7 @@ pub fn command(job: &Job) -> Command {
 
 fn become_user(user: &User, groups: &[Gid]) -> io::Result<()> {
     unistd::write(open(OOM_SCORE, OFlag::O_WRONLY, Mode::empty())?, b"0")?;
+    prctl::set_thp_disable(false)?;
     unistd::setsid()?;
     // SAFETY: takes no pointer. The first stream that is a terminal becomes the controlling one.
     let _ = (0..3).any(|stream| unsafe { libc::ioctl(stream, libc::TIOCSCTTY, 0) } == 0);

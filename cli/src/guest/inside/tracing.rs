@@ -7,6 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 
 use anyhow::{Context, Result};
 use hmtt_protocol::MarkerWindow;
@@ -23,7 +25,17 @@ const MEMORY: &str = "/dev/mem";
 /// Small rings stay in the modelled cache, and so off the bus.
 const THREAD_RING_SIZE: u64 = 64 << 10;
 
-pub struct Tracer(Recorder);
+type Outcome = Result<(), Error>;
+
+pub struct Tracer {
+    recorder: Recorder,
+    outcomes: (Sender<Outcome>, Receiver<Outcome>),
+}
+
+struct Sink {
+    host: Host,
+    done: Sender<Outcome>,
+}
 
 pub fn attach(how: &Tracing, program: &OsStr, host: Host) -> Result<Tracer> {
     let mut options = Options::new(Target::System);
@@ -44,7 +56,9 @@ pub fn attach(how: &Tracing, program: &OsStr, host: Host) -> Result<Tracer> {
         Signal::Arm.send();
         Ok(())
     }));
-    Ok(Tracer(Recorder::attach(options, Box::new(host))?))
+    let outcomes = mpsc::channel();
+    let sink = Box::new(Sink { host, done: outcomes.0.clone() });
+    Ok(Tracer { recorder: Recorder::attach(options, sink)?, outcomes })
 }
 
 fn tell_card_the_layout(types: &KernelTypes) -> Result<()> {
@@ -84,26 +98,29 @@ impl Tracer {
         };
         // SAFETY: a signal is one instruction that does nothing.
         unsafe { command.pre_exec(start_the_card) };
-        match self.0.spawn(command) {
+        match self.recorder.spawn(command) {
             Err(Error::Spawn { source, .. }) => Ok(Err(source)),
             outcome => Ok(Ok(outcome?)),
         }
     }
 
+    /// Waits for the last event, but not for the hooks to be unloaded, which takes seconds.
     pub fn finish(self) -> Result<()> {
+        let Self { recorder, outcomes: (done, outcomes) } = self;
         Signal::Stop.send();
-        self.0.finish()?;
+        thread::spawn(move || done.send(recorder.finish().map(drop)));
+        outcomes.recv()??;
         Signal::End.send();
         Ok(())
     }
 }
 
-impl EventSink for Host {
+impl EventSink for Sink {
     fn send(&mut self, events: &mut Vec<Event>) -> Result<(), SinkError> {
-        Ok(self.tell(&News::Events(std::mem::take(events)))?)
+        Ok(self.host.tell(&News::Events(std::mem::take(events)))?)
     }
 
     fn finish(&mut self) -> Result<(), SinkError> {
-        Ok(())
+        Ok(self.done.send(Ok(()))?)
     }
 }

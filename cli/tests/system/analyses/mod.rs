@@ -58,7 +58,8 @@ impl Traced {
     fn after_naming(&self, array: &str) -> [String; 2] {
         let events = succeeds(hmtt().arg("events").arg(&self.capture));
         let mut events = events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let naming = events.find(|event| event["kind"] == "name_range" && event["name"] == array).unwrap();
+        let naming =
+            events.find(|event| event["kind"] == "name_range" && event["name"] == array).unwrap();
         [format!("--from={}ns", naming["time_ns"]), format!("--pid={}", naming["pid"])]
     }
 

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use hmtt_annotate::{Options, Placed, Trace};
 use hmtt_capture::Capture;
-use hmtt_protocol::event::{Body, KernelEvent, ProgramEvent};
 use hmtt_protocol::BusRecord;
+use hmtt_protocol::event::{Body, KernelEvent, ProgramEvent};
 
 use super::{HERE, events, futex, heap};
 use crate::support::{Case, Need, cases, compile, hmtt, succeeds};
@@ -40,11 +40,10 @@ fn dma_futex_and_heap_markers_reach_the_bus(folder: &Path) {
     heap::check(&printed("heap.out"), &events);
 
     let trace = Trace::open(&folder.join("capture"), &Options::default()).unwrap();
-    let (window, bus) = (trace.catalogue().session().unwrap().window.unwrap(), records(trace.capture()));
+    let (window, bus) =
+        (trace.catalogue().session().unwrap().window.unwrap(), records(trace.capture()));
     // The card starts after the hooks, so only the command's time counts.
-    let is_early = |placed: &Placed| {
-        !matches!(&placed.event.body, Body::Kernel(KernelEvent::ProcessStart { name, .. }) if name == "futex")
-    };
+    let is_early = |placed: &Placed| !matches!(&placed.event.body, Body::Kernel(KernelEvent::ProcessStart { name, .. }) if name == "futex");
     let mut kinds = BTreeSet::new();
     for Placed { event, marker, .. } in trace.events().map(Result::unwrap).skip_while(is_early) {
         kinds.insert(match &event.body {
@@ -55,7 +54,8 @@ fn dma_futex_and_heap_markers_reach_the_bus(folder: &Path) {
             Body::Kernel(KernelEvent::Dma { .. }) => "dma",
             _ => continue,
         });
-        let (mark, index) = event.mark.zip(marker).unwrap_or_else(|| panic!("no marker: {event:?}"));
+        let (mark, index) =
+            event.mark.zip(marker).unwrap_or_else(|| panic!("no marker: {event:?}"));
         assert_eq!(bus[index as usize].address(), window.address(mark));
     }
     assert_eq!(kinds, ["alloc", "dma", "free", "wait", "wake"].into());

@@ -10,7 +10,9 @@ from playwright.sync_api import expect, sync_playwright
 HOSTILE = "</script><img onerror=alert(1) src=x>"
 # How many times the painted cells of the heat map's rows start anew, at the median.
 SWEEPS = """canvas => {
-  const { width, height, data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  const { width, height } = canvas, copy = new OffscreenCanvas(width, height).getContext("2d");
+  copy.drawImage(canvas, 0, 0);
+  const { data } = copy.getImageData(0, 0, width, height);
   const painted = (x, y) => data[4 * (y * width + x) + 3] > 0;
   const starts = (y) => d3.range(width).filter((x) => painted(x, y) && !(x && painted(x - 1, y))).length;
   return d3.median(d3.range(height).map(starts));
@@ -138,7 +140,7 @@ def main(scenario, file, screenshot=None):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1200, "height": 1000})
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(60_000)
         page.on("console", lambda message: troubles.append(message.text))
         page.on("pageerror", lambda error: troubles.append(error.stack))
         page.on("dialog", lambda dialog: (troubles.append("a dialog"), dialog.dismiss()))

@@ -1,20 +1,28 @@
 //! The annotator's score while the kernel moves the pages that it is scored on.
 
-use std::fs::File;
 use std::path::Path;
 
 use crate::support::{compile, hmtt, json, succeeds};
 
-const SCRIPT: &str = "mkswap -q /dev/nvme0n1; swapon /dev/nvme0n1; ./pressure 4; cat /proc/vmstat";
-const MUST_HAPPEN: [&str; 6] =
-    ["pswpout", "pswpin", "thp_fault_alloc", "thp_split_page", "thp_collapse_alloc", "pgmigrate_success"];
+const SCRIPT: &str =
+    "modprobe --dirname \"${0%/boot/*}\" zram; echo 64M > /sys/block/zram0/disksize
+    mkswap -q /dev/zram0; swapon /dev/zram0; ./pressure 4; cat /proc/vmstat";
+const MUST_HAPPEN: [&str; 6] = [
+    "pswpout",
+    "pswpin",
+    "thp_fault_alloc",
+    "thp_split_page",
+    "thp_collapse_alloc",
+    "pgmigrate_success",
+];
 
 pub fn accuracy_holds_under_huge_pages_swap_and_compaction(folder: &Path) {
     compile::<&str>(folder, "cli/tests/system/page_tables/pressure.c", &[]);
-    File::create(folder.join("swap")).unwrap().set_len(64 << 20).unwrap();
     let mut run = hmtt();
-    run.current_dir(folder).args("run -o capture --truth --cpus 2 --llc 256K --disk swap".split(' '));
-    let counters = succeeds(run.args(["--", "sh", "-ec", SCRIPT]));
+    run.current_dir(folder)
+        .args("run -o capture --truth --cpus 2 --llc 256K --memory 6G".split(' '));
+    let kernel = succeeds(hmtt().args(["setup", "--kernel", "6.1"]));
+    let counters = succeeds(run.args(["--", "sh", "-ec", SCRIPT, &kernel]));
     for counter in MUST_HAPPEN {
         let count = counters.lines().find_map(|line| line.strip_prefix(&format!("{counter} ")));
         assert!(count.is_some_and(|count| count != "0"), "no {counter}");

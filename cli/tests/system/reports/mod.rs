@@ -1,16 +1,20 @@
 //! `report`, `info`, `who` and `events`, on captures whose answers are known by construction.
 
+mod released;
+
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use hmtt_annotate::Key;
 use serde_json::{Value, json};
 
+use self::released::a_capture_of_format_1_opens_whole;
 use crate::exports::scene;
 use crate::support::{Case, cases, fails, hmtt, json, succeeds};
 
 pub fn cases() -> Vec<Case> {
     cases![
+        a_capture_of_format_1_opens_whole,
         a_report_has_the_documented_fields,
         the_rows_add_up_by_every_key_and_for_any_number_of_threads,
         filters_select_by_process_region_and_time,

@@ -105,8 +105,7 @@ fn ctrl_c_reaches_the_program(folder: &Path) {
 }
 
 fn running_out_of_memory_names_the_flag(folder: &Path) {
-    let running =
-        start(folder, &["--memory", "256M"], "exec tail /dev/zero");
+    let running = start(folder, &["--memory", "256M"], "exec tail /dev/zero");
     assert_eq!(running.ends_with(folder, "--memory", true).signal(), Some(libc::SIGKILL));
 }
 
