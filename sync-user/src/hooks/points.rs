@@ -87,7 +87,7 @@ const TRACEPOINTS: &[Point] = &[
     tracepoint("size_changed", "rss_stat"),
     tracepoint("batch_migrated", "mm_migrate_pages").covers("migration and compaction"),
     tracepoint("collapse_tried", "mm_collapse_huge_page").covers("the collapse into huge pages"),
-    tracepoint("merge_tried", "ksm_merge_one_page").covers("the merging of equal pages"),
+    tracepoint("merge_tried", "ksm_merge_with_ksm_page").covers("the merging of equal pages"),
 ];
 
 impl Tier {

@@ -32,9 +32,9 @@ pub fn a_full_ring_is_counted_and_mended(folder: &Path) {
 
 pub fn a_slow_receiver_is_counted_and_mended(folder: &Path) {
     // Long enough for the clock events alone to fill the daemon's queue.
-    let pause = Duration::from_millis(500);
+    let (pause, program) = (Duration::from_millis(500), churn(folder));
     let rig = Rig::attach(Options { period: Duration::from_millis(5), ..small_ring() }, 0);
-    recovers_from(LossCause::SlowReceiver, rig, &churn(folder), folder, pause);
+    recovers_from(LossCause::SlowReceiver, rig, &program, folder, pause);
 }
 
 pub fn a_skipped_hook_is_counted_and_mended(folder: &Path) {

@@ -20,17 +20,17 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-fn run(folder: &Path, flags: &[&str], program: &Path, arguments: &[&str]) -> PathBuf {
+fn run(folder: &Path, flags: &[&str], program: &Path) -> PathBuf {
     let mut command = hmtt();
-    command.current_dir(folder).args(["run", "-o", "capture", "--llc", "256K"]).args(flags);
-    succeeds(command.arg("--").arg(program).args(arguments));
+    command.current_dir(folder).args(["run", "-o", "capture"]).args(flags);
+    succeeds(command.arg("--").arg(program));
     folder.join("capture")
 }
 
 fn run_arrays(folder: &Path, compiler_flags: &[&str], flags: &[&str]) -> PathBuf {
     let mut all = api::flags(folder, &[]);
     all.extend(compiler_flags.iter().map(|flag| flag.to_string()));
-    run(folder, flags, &compile(folder, "hmtt-api/tests/programs/arrays.c", &all), &[])
+    run(folder, &[&["--llc", "256K"], flags].concat(), &compile(folder, "hmtt-api/tests/programs/arrays.c", &all))
 }
 
 fn report(capture: &Path, flags: &[&str]) -> Value {
@@ -96,7 +96,7 @@ fn regions_tags_and_exact_events_have_markers_on_the_bus(folder: &Path) {
 
 fn the_rust_example_reads_what_it_says(folder: &Path) {
     let program = api::build_rust(folder, "examples/particles.rs", &["-O"]);
-    let report = report(&run(folder, &[], &program, &[]), &["--by", "region"]);
+    let report = report(&run(folder, &["--llc", "1M"], &program), &["--by", "region"]);
     assert_reads(&report, "structures", 400_000);
     assert_reads(&report, "arrays", 100_000);
     assert_tracer_is_slight(&report);
