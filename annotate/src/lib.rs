@@ -15,6 +15,7 @@ mod engine;
 mod error;
 mod filter;
 mod group;
+mod huge;
 mod ids;
 mod index;
 mod live;

@@ -8,7 +8,13 @@ use serde::Serialize;
 
 use crate::engine::{Run, Sink};
 use crate::filter::Selector;
-use crate::{Access, Candidate, Error, Group, Key, Label, Trace, Trust};
+use crate::huge::in_huge_pages;
+use crate::{
+    Access, Candidate, Class, Error, Group, Key, Label, ObjectId, ProcessId, Trace, Trust,
+};
+
+/// Most objects of a long trace never reach the bus, so later ones get a row only if they do.
+const MOST_NUMBERED: usize = 1 << 21;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Report {
@@ -32,12 +38,34 @@ struct Tally<'a> {
     selector: Option<&'a Selector>,
     /// Reads and writes.
     rows: FxHashMap<Group, [u64; 2]>,
+    /// The rows of processes or of objects, by their number, which needs no hashing.
+    numbered: Vec<[u64; 2]>,
     counts: Trust,
 }
 
-impl Sink for Tally<'_> {
+impl Tally<'_> {
     #[inline(always)]
-    fn take(&mut self, run: Run, verdicts: &[Access; 2], candidates: &[Candidate]) {
+    fn number(&self, verdict: &Access) -> Option<usize> {
+        match self.key {
+            _ if verdict.class != Class::Attributed || self.selector.is_some() => None,
+            Key::Process => verdict.process.map(ProcessId::index),
+            Key::Object => verdict.object.map(ObjectId::index),
+            _ => None,
+        }
+    }
+
+    fn into_rows(self) -> impl Iterator<Item = (Group, [u64; 2])> + use<> {
+        let key = self.key;
+        let group = move |number| match key {
+            Key::Process => Group::Process(ProcessId::from_index(number)),
+            _ => Group::Object(ObjectId::from_index(number)),
+        };
+        let used = self.numbered.into_iter().enumerate().filter(|(_, counts)| *counts != [0; 2]);
+        used.map(move |(number, counts)| (group(number), counts)).chain(self.rows)
+    }
+
+    #[inline(always)]
+    fn take_by_group(&mut self, run: Run, verdicts: &[Access; 2], candidates: &[Candidate]) {
         for (column, count) in [run.reads(), run.writes].into_iter().enumerate() {
             let mut verdict = verdicts[column];
             verdict.record.word = column as u64;
@@ -49,18 +77,38 @@ impl Sink for Tally<'_> {
     }
 }
 
+impl Sink for Tally<'_> {
+    #[inline(always)]
+    fn take(&mut self, run: Run, verdicts: &[Access; 2], candidates: &[Candidate]) {
+        let number =
+            self.number(&verdicts[0]).filter(|number| self.number(&verdicts[1]) == Some(*number));
+        let Some([reads, writes]) = number.and_then(|number| self.numbered.get_mut(number)) else {
+            return self.take_by_group(run, verdicts, candidates);
+        };
+        (*reads, *writes) = (*reads + run.reads() as u64, *writes + run.writes as u64);
+        self.counts.count(Class::Attributed, run.records.len() as u64);
+    }
+}
+
 impl Trace {
     pub fn report(&self, key: Key) -> Result<Report, Error> {
         let wants_objects = matches!(key, Key::Object | Key::Site);
+        let numbered = match key {
+            Key::Process => self.catalogue().processes().len(),
+            Key::Object => self.catalogue().object_count() as usize,
+            _ => 0,
+        };
         let (parts, trust) = self.in_parts(wants_objects, |cycles| {
             let (rows, counts) = Default::default();
-            let mut tally = Tally { key, selector: self.selector.as_ref(), rows, counts };
+            let numbered = in_huge_pages([0; 2], numbered.min(MOST_NUMBERED));
+            let mut tally = Tally { key, selector: self.selector.as_ref(), rows, numbered, counts };
             let lost_records =
                 self.annotate(cycles, wants_objects, &mut tally, |_, _| Ok::<_, Error>(()))?;
-            Ok((tally.rows, Trust { lost_records, ..tally.counts }))
+            let counts = Trust { lost_records, ..tally.counts.clone() };
+            Ok((tally.into_rows(), counts))
         })?;
         let mut totals: Vec<(Group, [u64; 2])> = parts.into_iter().flatten().collect();
-        totals.par_sort_unstable_by_key(|&(group, _)| group);
+        totals.par_sort_by_key(|&(group, _)| group);
         totals.dedup_by(|(group, counts), (kept, total)| {
             if group == kept {
                 *total = [total[0] + counts[0], total[1] + counts[1]];

@@ -58,8 +58,12 @@ pub extern "C" fn hmtt_pool_alloc(start: *const c_void, size: usize) {
 }
 
 extern "C" fn pool_alloc(start: usize, size: usize, caller: Caller) {
-    if start != 0 {
+    #[inline(never)]
+    fn write(start: usize, size: usize, caller: Caller) {
         record(|thread| thread.alloc(Kind::Alloc, detail::POOL, start, size, caller));
+    }
+    if !is_off() && start != 0 {
+        write(start, size, caller);
     }
 }
 

@@ -15,6 +15,8 @@ use crate::{Error, Source};
 /// So many events are delivered without waiting for the period to end. One record, such as the end
 /// of a large process, can make millions.
 const BATCH: usize = 1 << 13;
+/// The sink goes over its events several times, so it gets as many as stay in the cache.
+const PART: usize = 1 << 11;
 const QUEUED_BATCHES: usize = 32;
 
 pub struct Delivery {
@@ -43,11 +45,17 @@ impl Delivery {
         let sender = thread::Builder::new().name("hmtt-sink".into()).spawn(move || {
             // An empty batch ends the stream. Without one the daemon has failed, and the sink
             // stays unfinished.
+            let mut part = Vec::new();
             for mut batch in batches {
                 if batch.is_empty() {
                     return sink.finish();
                 }
-                sink.send(&mut batch)?;
+                let mut rest = batch.drain(..);
+                while rest.len() > 0 {
+                    part.extend(rest.by_ref().take(PART));
+                    sink.send(&mut part)?;
+                }
+                drop(rest);
                 let _ = emptied.try_send(batch);
             }
             Ok(())

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::install;
-use crate::shell::{build_hmtt, cargo, output, run};
+use crate::shell::{build_all, cargo, output, run};
 
 /// The peers, oracles and traced programs of the tests.
 const PACKAGES: &[&str] = &[
@@ -15,6 +15,9 @@ const PACKAGES: &[&str] = &[
     "default-jdk-headless",
     "git",
     "golang-go",
+    "libjemalloc2",
+    "libtcmalloc-minimal4",
+    "bpftool",
     "linux-perf",
     "python3-venv",
     "shellcheck",
@@ -29,7 +32,7 @@ pub fn run_all() -> Result<()> {
     let path = env::join_paths([python].into_iter().chain(env::split_paths(&inherited)))?;
 
     lint(&path)?;
-    let hmtt = build_hmtt()?;
+    let hmtt = build_all()?;
     for series in ["6.1", "6.12"] {
         run(Command::new(&hmtt).args(["setup", "--kernel", series]))?;
     }

@@ -40,6 +40,12 @@ pub fn build_hmtt() -> Result<PathBuf> {
     Ok(release_folder()?.join("hmtt"))
 }
 
+/// The same with the tests and benchmarks, whose dependencies would otherwise cause a second build.
+pub fn build_all() -> Result<PathBuf> {
+    run(cargo().args(["build", "--release", "--workspace", "--all-targets"]))?;
+    Ok(release_folder()?.join("hmtt"))
+}
+
 pub fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start {command:?}"))?;
     ensure!(status.success(), "{command:?} ended with {status}");

@@ -1,14 +1,16 @@
 //! One pass over a trace, which hands each analysis compact accesses and the events between them.
 
 mod events;
+mod feed;
 mod owners;
 mod places;
 mod run;
 
-use hmtt_annotate::{self as annotate, Class, Item, Needs, ThreadId, Trace, Trust};
+use hmtt_annotate::{self as annotate, ThreadId, Trace, Trust};
 use hmtt_protocol::{Op, PhysAddr, VirtAddr};
 
 pub(crate) use self::events::{EventFilter, Happening, has_event};
+use self::feed::Piece;
 use self::owners::Owners;
 pub(crate) use self::owners::{Owner, Process};
 pub(crate) use self::places::Places;
@@ -86,69 +88,30 @@ pub(crate) fn pass<'a>(
 ) -> Result<Run<'a>, Error> {
     let wanted = |other| analyses.iter().any(|analysis| analysis.input() != other);
     let (accesses, events) = (wanted(Input::Events), wanted(Input::Accesses));
-    let mut pass = Pass {
-        run: Run::new(trace),
-        filter: EventFilter::new(trace),
-        analyses,
-        chunk: Vec::with_capacity(CHUNK),
+    let (mut run, mut filter) = (Run::new(trace), EventFilter::new(trace));
+    let mut take = |run: &mut Run, piece: Piece| match piece {
+        Piece::Accesses(all) => {
+            for chunk in all.chunks(CHUNK) {
+                analyses.iter_mut().for_each(|analysis| analysis.accesses(chunk));
+            }
+        }
+        Piece::Event(placed) => {
+            let Some(happening) = filter.judge(placed) else { return };
+            run.read_clock(&happening);
+            analyses.iter_mut().for_each(|analysis| analysis.event(&happening));
+        }
     };
     if events {
         for placed in trace.earlier_events() {
-            pass.event(&placed?);
+            take(&mut run, Piece::Event(&placed?));
         }
     }
     if accesses {
-        let needs = Needs { objects: true, events, unselected: true };
-        pass.run.trust = trace.visit(needs, |batch| {
-            batch.items().for_each(|item| match item {
-                Item::Accesses(accesses) => pass.accesses(accesses),
-                Item::Event(placed) => pass.event(placed),
-            });
-            Ok::<_, Error>(())
-        })?;
+        (run.trust, run.owners) = feed::run(trace, events, |piece| take(&mut run, piece))?;
     } else if events {
         for placed in trace.events() {
-            pass.event(&placed?);
+            take(&mut run, Piece::Event(&placed?));
         }
     }
-    Ok(pass.run)
-}
-
-struct Pass<'a, 'b, 'c> {
-    run: Run<'a>,
-    filter: EventFilter<'a>,
-    analyses: &'b mut [&'c mut dyn Analysis],
-    chunk: Vec<Access>,
-}
-
-impl Pass<'_, '_, '_> {
-    fn event(&mut self, placed: &annotate::Placed) {
-        let Some(happening) = self.filter.judge(placed) else { return };
-        self.run.read_clock(&happening);
-        self.analyses.iter_mut().for_each(|analysis| analysis.event(&happening));
-    }
-
-    fn accesses(&mut self, accesses: &[annotate::Access]) {
-        let (trace, start) = (self.run.trace, self.run.span.start);
-        let (first_cycle, ns_per_cycle) = (trace.span().start.0, trace.ns_per_cycle());
-        for accesses in accesses.chunks(CHUNK) {
-            self.chunk.clear();
-            for access in accesses.iter().filter(|access| access.class != Class::Tracer) {
-                let cycles = access.cycle().0.saturating_sub(first_cycle);
-                let (owner, process) = self.run.owners.of(access);
-                self.chunk.push(Access {
-                    time: start + (cycles as i64 as f64 * ns_per_cycle) as i64 as u64,
-                    paddr: access.paddr(),
-                    vaddr: access.vaddr().unwrap_or_default(),
-                    owner,
-                    process,
-                    thread: access.thread,
-                    op: access.op(),
-                    origin: access.source,
-                    selected: access.selected,
-                });
-            }
-            self.analyses.iter_mut().for_each(|analysis| analysis.accesses(&self.chunk));
-        }
-    }
+    Ok(run)
 }

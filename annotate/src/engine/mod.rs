@@ -8,6 +8,7 @@ mod frames;
 mod judge;
 mod lines;
 mod objects;
+mod runs;
 mod table;
 
 use std::ops::Range;
@@ -27,8 +28,6 @@ use table::Slot;
 
 /// The most records that one call takes: their accesses fit the second-level cache.
 pub(crate) const STRETCH: usize = 1 << 10;
-/// How many runs ahead a slot is prefetched.
-const AHEAD: usize = 12;
 /// When the kernel takes up to this many frames at once, it overwrites them.
 const OVERWRITTEN_FRAMES: u64 = 512;
 
@@ -255,13 +254,16 @@ impl Engine {
     fn annotate_steady<S: Sink>(&mut self, records: &[BusRecord], index: u64, sink: &mut S) {
         let frame_at = |start: u32| records[usize::from(start as u16)].word >> PAGE_SHIFT;
         let mut starts = [0; STRETCH + 1];
-        let count = find_runs(records, &mut starts);
+        let count = runs::find(records, &mut starts);
         let table = &self.state.frames.table;
-        starts[..count.min(AHEAD)].iter().for_each(|&start| table.prefetch(frame_at(start)));
+        // In loops of their own, the runs' cache misses overlap.
+        starts[..count].iter().for_each(|&start| table.prefetch(frame_at(start)));
+        if let Some(objects) = self.objects.as_ref().filter(|_| S::WANTS_VERDICTS) {
+            let owners =
+                starts[..count].iter().filter_map(|&start| table.get(frame_at(start)).lone);
+            owners.for_each(|owner| objects.warm(owner));
+        }
         for number in 0..count {
-            if number + AHEAD < count {
-                self.state.frames.table.prefetch(frame_at(starts[number + AHEAD]));
-            }
             let (start, end) = (starts[number], starts[number + 1]);
             let run = Run {
                 records: &records[usize::from(start as u16)..usize::from(end as u16)],
@@ -410,21 +412,4 @@ fn deliver_by_object(
     if crossed != 0 {
         objects.clean(frame, crossed);
     }
-}
-
-/// Notes where each run starts, and after them the end: the position in the low half, and the
-/// number of writes before it in the high half. Has no branch that depends on the records.
-#[inline(never)]
-fn find_runs(records: &[BusRecord], starts: &mut [u32; STRETCH + 1]) -> usize {
-    assert!(records.len() <= STRETCH);
-    let (mut count, mut place, mut previous) = (0, 0, u64::MAX);
-    for record in records {
-        let frame = record.word >> PAGE_SHIFT;
-        starts[count % STRETCH] = place;
-        count += usize::from(frame != previous);
-        place += 1 + ((record.word as u32 & 1) << 16);
-        previous = frame;
-    }
-    starts[count] = place;
-    count
 }

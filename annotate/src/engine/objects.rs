@@ -46,7 +46,7 @@ impl Piece {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Page {
     frame: Option<u64>,
-    pieces: Vec<Piece>,
+    pieces: SmallVec<[Piece; 4]>,
 }
 
 /// The objects that a line may belong to.
@@ -223,7 +223,7 @@ impl Space {
     }
 
     fn page(&mut self, page: u64) -> &mut Page {
-        let mut pieces = Vec::new();
+        let mut pieces = SmallVec::new();
         if self.sizes != 0 && !self.pages.contains_key(&page) {
             let large =
                 self.large_in(page << PAGE_SHIFT..(page << PAGE_SHIFT).saturating_add(PAGE_SIZE));
@@ -316,6 +316,15 @@ impl Objects {
             let pieces = space.pages.get(&page).map_or(&[][..], |page| &page.pieces);
             View { pieces, trusted_from: space.trusted_from }
         })
+    }
+
+    /// Brings the page's objects into the cache.
+    #[inline]
+    pub(super) fn warm(&self, owner: Owner) {
+        let pieces = self.view(owner.process, owner.page()).pieces;
+        std::hint::black_box(
+            [pieces.first(), pieces.last()].map(|piece| piece.map(|piece| piece.start)),
+        );
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::change::Owner;
+use crate::huge::in_huge_pages;
 
 const FREE: u64 = u64::MAX;
 const MIN_SLOTS: usize = 1 << 10;
@@ -41,7 +42,7 @@ impl Table {
     /// Leaves room for a quarter more, so that rebuilding stays rare.
     fn from_slots(used: &[Slot]) -> Self {
         let size = (used.len() * 15 / 8 + 2).next_power_of_two().max(MIN_SLOTS);
-        let mut table = Self { slots: vec![Slot::EMPTY; size], len: used.len() };
+        let mut table = Self { slots: in_huge_pages(Slot::EMPTY, size), len: used.len() };
         for slot in used {
             let index = table.find(slot.frame);
             table.slots[index] = *slot;

@@ -13,6 +13,7 @@ mod spool;
 mod survey;
 mod tag;
 mod trace;
+mod vector;
 mod writer;
 
 use std::path::{Path, PathBuf};

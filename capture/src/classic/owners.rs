@@ -60,6 +60,10 @@ pub(super) struct Owners {
 }
 
 impl Owners {
+    pub fn reserve(&mut self, pages: usize) {
+        self.frames.reserve(pages);
+    }
+
     /// Ends what `entry` frees or replaces.
     pub fn release(&mut self, entry: &Entry) {
         let (page, frame) = (Page::of(entry), entry.frame());

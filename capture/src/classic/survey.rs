@@ -7,6 +7,7 @@ use hmtt_protocol::{BusRecord, Cycles, DimmAddr};
 
 use super::Layout;
 use super::tag::{Place, Tag, WINDOW_SIZE};
+use super::vector::{self, GROUP, Sums, Window};
 
 pub(super) type Raw = [u8; Packed::SIZE];
 
@@ -33,8 +34,7 @@ pub(super) struct Survey {
 #[derive(Clone, Copy)]
 struct Sieve<'a> {
     layout: &'a Layout,
-    start: u64,
-    size: u64,
+    window: Window,
 }
 
 impl<'a> Sieve<'a> {
@@ -42,12 +42,12 @@ impl<'a> Sieve<'a> {
         let bases = [layout.kernel_tags, layout.user_tags];
         let [a, b] =
             bases.map(|base| layout.hole.dimm(base).unwrap_or(DimmAddr(layout.hole.start)).0);
-        Self { layout, start: a.min(b), size: a.abs_diff(b) + WINDOW_SIZE }
+        Self { layout, window: Window { start: a.min(b), size: a.abs_diff(b) + WINDOW_SIZE } }
     }
 
     #[inline]
     fn may_be_tag(self, packed: Packed) -> bool {
-        packed.address().0.wrapping_sub(self.start) < self.size
+        packed.address().0.wrapping_sub(self.window.start) < self.window.size
     }
 
     #[cold]
@@ -95,8 +95,10 @@ fn pass_plain(
     expected: &mut u8,
     place: &mut Place,
 ) -> usize {
-    let (mut sequence, mut cycles, mut idle, mut count) = (*expected, 0, 0, 0);
-    for packed in chunk.iter().copied().map(Packed::from_bytes) {
+    let Sums { records: mut count, mut idle, mut cycles } =
+        vector::sum(chunk, sieve.window, *expected, step);
+    let mut sequence = expected.wrapping_add(step.wrapping_mul(count as u8));
+    for packed in chunk[count..].iter().copied().map(Packed::from_bytes) {
         if packed.sequence() != sequence || sieve.may_be_tag(packed) {
             break;
         }
@@ -119,15 +121,32 @@ pub(super) struct Piece {
 }
 
 /// Replaces `records` with the accesses in `chunk`, which follows `cycle`.
-pub(super) fn decode(chunk: &[Raw], mut cycle: u64, layout: &Layout, records: &mut Vec<BusRecord>) {
+pub(super) fn decode(
+    mut chunk: &[Raw],
+    mut cycle: u64,
+    layout: &Layout,
+    records: &mut Vec<BusRecord>,
+) {
+    /// Idle records seldom come alone, so after one the vector loop is not tried for a while.
+    const SINGLY: usize = 4 * GROUP;
+
     let (sieve, hole) = (Sieve::new(layout), layout.hole);
     records.resize(chunk.len(), BusRecord::default());
     let (slots, mut count) = (records.as_mut_slice(), 0);
-    for packed in chunk.iter().copied().map(Packed::from_bytes) {
-        cycle += packed.cycles();
-        slots[count] = packed.unpack(Cycles(cycle), hole);
-        if !(sieve.may_be_tag(packed) && sieve.tag(packed).is_some()) {
-            count += usize::from(!packed.is_idle());
+    while !chunk.is_empty() {
+        let plain = vector::decode(chunk, sieve.window, hole, cycle, &mut slots[count..]);
+        count += plain;
+        if plain > 0 {
+            cycle = slots[count - 1].cycle.0;
+        }
+        let special;
+        (special, chunk) = chunk[plain..].split_at(SINGLY.min(chunk.len() - plain));
+        for packed in special.iter().copied().map(Packed::from_bytes) {
+            cycle += packed.cycles();
+            slots[count] = packed.unpack(Cycles(cycle), hole);
+            if !(sieve.may_be_tag(packed) && sieve.tag(packed).is_some()) {
+                count += usize::from(!packed.is_idle());
+            }
         }
     }
     records.truncate(count);

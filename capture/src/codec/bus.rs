@@ -87,7 +87,7 @@ impl BusEncoder {
         self.encode_with(records, true);
     }
 
-    /// Like `encode`, in half the time and more space, for a writer that is falling behind.
+    /// Like `encode`, in a third of the time and more space, for a writer that is falling behind.
     pub fn encode_quickly(&mut self, records: &[BusRecord]) {
         self.encode_with(records, false);
     }
@@ -96,7 +96,11 @@ impl BusEncoder {
         assert!(records.len() <= BLOCK_RECORDS);
         self.block.count = records.len() as u32;
         self.split_times(records);
-        let used = self.split_addresses(records);
+        let Columns { controls, differences, .. } = &mut self.columns;
+        controls.resize(records.len(), 0);
+        differences.resize(differences.len().max(records.len() * WORD), 0);
+        let split = if thorough { Self::split_addresses } else { Self::split_addresses_quickly };
+        let used = split(self, records);
         let Columns { gap_low, gap_high, long_gaps, controls, differences } = &self.columns;
         let payload = &mut self.block.payload;
         payload.clear();
@@ -129,8 +133,6 @@ impl BusEncoder {
     /// Returns how many bytes of differences it wrote.
     fn split_addresses(&mut self, records: &[BusRecord]) -> usize {
         let Columns { controls, differences, .. } = &mut self.columns;
-        controls.resize(records.len(), 0);
-        differences.resize(differences.len().max(records.len() * WORD), 0);
         // Positions count modulo 256. A stale one only makes for a poor choice.
         let mut lines = [0_u64; 256];
         let mut last_in_region = [0_u8; 1024];
@@ -168,6 +170,33 @@ impl BusEncoder {
             last_in_region[region(line)] = position;
             last_of_op[usize::from(write)] = position;
             (position, previous) = (position.wrapping_add(1), line);
+        }
+        used
+    }
+
+    /// The base is simply the last record of the same kind, if that is in reach.
+    fn split_addresses_quickly(&mut self, records: &[BusRecord]) -> usize {
+        let Columns { controls, differences, .. } = &mut self.columns;
+        // The last record's line and kind, and the line and distance of the last of the other kind.
+        let (mut previous, mut kind, mut other, mut back) = (0, 0, 0, 0_u32);
+        let mut used = 0;
+        for (record, control) in records.iter().zip(controls) {
+            let (line, write) = (record.word >> LINE_SHIFT, record.word as u8 & 1);
+            let is_change = write != kind;
+            let is_in_reach = is_change & (back < REACH.into());
+            let (base, distance) =
+                select_unpredictable(is_in_reach, (other, back as u8), (previous, 0));
+            (other, back) = select_unpredictable(is_change, (previous, 1), (other, back + 1));
+            (previous, kind) = (line, write);
+
+            let difference = line.wrapping_sub(base);
+            let form = FORM_BY_ZEROS[magnitude(difference).leading_zeros() as usize];
+            let form = select_unpredictable(difference == 1, NEXT, form);
+            let Form { bytes, lowest, .. } = FORMS[usize::from(form % 8)];
+            differences[used..used + WORD]
+                .copy_from_slice(&difference.wrapping_sub(lowest).to_le_bytes());
+            used += usize::from(bytes);
+            *control = write | form << 1 | distance << 4;
         }
         used
     }

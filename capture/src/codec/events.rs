@@ -25,7 +25,11 @@ impl EventEncoder {
         let fields = (time.wrapping_sub(self.previous), span, pid, tid, mark, body);
         let plain = &mut self.plain;
         let before = plain.payload.len();
-        postcard::to_io(&fields, &mut plain.payload).map_err(io::Error::other)?;
+        // Nearly all events are short, and a slice is much quicker to write to.
+        match postcard::to_slice(&fields, &mut [0; 64]) {
+            Ok(short) => plain.payload.extend_from_slice(short),
+            Err(_) => _ = postcard::to_io(&fields, &mut plain.payload).map_err(io::Error::other)?,
+        }
         if plain.payload.len() - before > MAX_EVENT {
             plain.payload.truncate(before);
             return Err(io::Error::other("an event is larger than 4 MiB"));

@@ -66,7 +66,7 @@ impl Default for Settings {
             shim: None,
             exact: Exact::default(),
             markers: None,
-            buffer: 2 << 20,
+            buffer: 512 << 10,
             by_hand: false,
             counters: CounterSet(0),
         }

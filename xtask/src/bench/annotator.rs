@@ -114,8 +114,7 @@ fn check_totals(bench: &Bench, trace: &Path, expected: &[(u32, u64)]) -> Result<
 
 pub(super) fn make_up(bench: &Bench, accesses: u64, kind: &str) -> Result<PathBuf> {
     let capture = bench.scratch.join(kind);
-    let mut cargo = shell::cargo();
-    cargo.args(["run", "--quiet", "--release", "--example", "large_capture", "--"]);
-    shell::run(cargo.arg(&capture).args([&accesses.to_string(), kind]))?;
+    let mut generator = Command::new(shell::release_folder()?.join("examples/large_capture"));
+    shell::run(generator.arg(&capture).args([&accesses.to_string(), kind]))?;
     Ok(capture)
 }

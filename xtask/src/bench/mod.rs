@@ -92,7 +92,7 @@ impl Bench<'_> {
 /// Runs `cli/benches/<name>.rs`, which prints a JSON object on each line.
 fn figures_of(name: &str, prepare: impl FnOnce(&mut Command)) -> Result<Vec<serde_json::Value>> {
     let mut cargo = shell::cargo();
-    prepare(cargo.args(["bench", "--quiet", "--package=hmtt", "--bench", name]));
+    prepare(cargo.args(["bench", "--quiet", "--workspace", "--bench", name]));
     shell::output(&mut cargo)?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
 }
 
@@ -107,7 +107,7 @@ pub fn run(names: &[String]) -> Result<()> {
         ensure!(known.contains(&name.as_str()), "no benchmark {name}: try {}", known.join(", "));
     }
     install::packages(&[install::BASE, &["time"]].concat())?;
-    let hmtt = shell::build_hmtt()?;
+    let hmtt = shell::build_all()?;
     for (name, benchmark) in ALL {
         if names.is_empty() || names.iter().any(|wanted| wanted == name) {
             println!("{name}");

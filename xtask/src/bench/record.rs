@@ -33,7 +33,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let start_up = bench.seconds(3, |run| record(bench, &format!("true{run}"), &["true"]))?;
     show("hmtt record -- true", &format!("{start_up:.2} s"), "");
 
-    let storm = format!("exec {} 64 12", faults.display());
+    let storm = format!("{} 64 12", faults.display());
     let tracers = [Tracer::None, Tracer::Hmtt, Tracer::Perf, Tracer::Bpftrace];
     let [native, ours, perf, bpftrace] = fastest(bench, &storm, tracers)?;
     let storm_faults = (64 * 256 * 12) as f64;

@@ -30,7 +30,11 @@ fn run(folder: &Path, flags: &[&str], program: &Path) -> PathBuf {
 fn run_arrays(folder: &Path, compiler_flags: &[&str], flags: &[&str]) -> PathBuf {
     let mut all = api::flags(folder, &[]);
     all.extend(compiler_flags.iter().map(|flag| flag.to_string()));
-    run(folder, &[&["--llc", "256K"], flags].concat(), &compile(folder, "hmtt-api/tests/programs/arrays.c", &all))
+    run(
+        folder,
+        &[&["--llc", "256K"], flags].concat(),
+        &compile(folder, "hmtt-api/tests/programs/arrays.c", &all),
+    )
 }
 
 fn report(capture: &Path, flags: &[&str]) -> Value {
