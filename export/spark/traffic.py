@@ -78,7 +78,9 @@ def export_shards(spark: SparkSession, arguments: argparse.Namespace) -> DataFra
     # Hadoop's sign that a folder has all its parts.
     (folder / "_SUCCESS").touch()
     # Hadoop reads a path as a pattern.
-    return spark.read.parquet("file://" + re.sub(r"[][{}*?\\]", r"\\\g<0>", str(folder)))
+    return spark.read.parquet(
+        "file://" + re.sub(r"[][{}*?\\]", r"\\\g<0>", str(folder))
+    )
 
 
 def traffic(accesses: DataFrame, name: Column, identity: Column) -> list[object]:

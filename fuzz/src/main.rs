@@ -42,5 +42,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(parse(bytes)));
 fn main() -> Result<()> {
     let mut paths = env::args_os().skip(1).map(std::path::PathBuf::from);
     seeds::write(&anyhow::Context::context(paths.next(), "usage: parsers FOLDER [FILE…]")?)?;
-    paths.try_for_each(|path| Ok(println!("{}: {:?}", path.display(), parse(&fs::read(&path)?))))
+    for path in paths {
+        println!("{}: {:?}", path.display(), parse(&fs::read(&path)?));
+    }
+    Ok(())
 }

@@ -55,7 +55,7 @@ pub fn lint() -> Result<()> {
     let is_fresh = fs::read_to_string(HASH)? == source_hash()?;
     ensure!(is_fresh, "{OBJECT} is older than its source: run `cargo xtask ebpf`");
     run(cargo().args(["fmt", "--check", "--manifest-path=sync-ebpf/Cargo.toml"]))?;
-    run(hooks_cargo("clippy").args(["--", "--deny=warnings"]))
+    run(hooks_cargo("clippy").args(["--", "-Cpanic=abort", "--deny=warnings"]))
 }
 
 fn hooks_cargo(action: &str) -> Command {

@@ -31,6 +31,9 @@ pub(super) mod has {
     pub const WEIGHT_STRUCT: u64 = 1 << 24;
 }
 
+/// A type of event, and the type and number of the one that only carries mappings.
+const HARDWARE: u32 = 0;
+const DUMMY: (u32, u64) = (1, 9);
 const SAMPLE_ID_ALL: u64 = 1 << 18;
 const USE_CLOCKID: u64 = 1 << 25;
 const CLOCK_MONOTONIC: u64 = 1;
@@ -48,6 +51,8 @@ pub(super) struct Format {
     /// Whether records other than samples end in a time and an id.
     has_trailer: bool,
     is_monotonic: bool,
+    /// Cycles and the like may come with addresses, but are no sample of memory accesses.
+    is_about_memory: bool,
 }
 
 impl Format {
@@ -60,6 +65,7 @@ impl Format {
             branches: word(9),
             user_registers: word(10).count_ones(),
             interrupt_registers: word(12).count_ones(),
+            is_about_memory: word(0) as u32 != HARDWARE && (word(0) as u32, word(1)) != DUMMY,
             has_trailer: word(5) & SAMPLE_ID_ALL != 0,
             is_monotonic: word(5) & USE_CLOCKID != 0 && word(11) >> 32 == CLOCK_MONOTONIC,
         }
@@ -111,7 +117,9 @@ impl Formats {
     }
 
     pub fn have_addresses(&self) -> bool {
-        self.all.iter().any(|format| format.count(has::ADDR | has::TID | has::TIME) == 3)
+        self.all.iter().any(|format| {
+            format.is_about_memory && format.count(has::ADDR | has::TID | has::TIME) == 3
+        })
     }
 
     pub fn are_monotonic(&self) -> bool {

@@ -58,7 +58,10 @@ fn samples_without_physical_addresses_keep_their_owners_and_say_so() {
 #[test]
 fn another_kind_of_recording_names_the_command_that_would_do() {
     let folder = tempdir().unwrap();
-    for file in [family(MEM & !ADDR), PerfFile::new(MEM, false)] {
+    let mut cycles = family(MEM);
+    // The event's type.
+    cycles.bytes[24] = 0;
+    for file in [family(MEM & !ADDR), PerfFile::new(MEM, false), cycles] {
         let error = Capture::open(file.save(folder.path())).err().unwrap().to_string();
         assert!(error.contains("perf mem record --phys-data"), "{error}");
     }

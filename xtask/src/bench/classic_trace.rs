@@ -41,7 +41,7 @@ impl Files {
 
     fn tag(&mut self, tag: u64) -> io::Result<()> {
         self.tags += 1;
-        self.record(KERNEL_TAGS + ((self.tags - 1) % 64 << 20) + (tag << 12), true, 1)
+        self.record(KERNEL_TAGS + (((self.tags - 1) % 64) << 20) + (tag << 12), true, 1)
     }
 
     fn entry(&mut self, magic: u8, page: Page) -> io::Result<()> {

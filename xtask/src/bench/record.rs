@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use super::{Bench, show};
 use crate::{install, shell};
 
-const ROUNDS: usize = 7;
+/// Many, as a shared machine changes its speed by more than the targets allow.
+const ROUNDS: usize = 21;
 pub(super) const SQL: &str = "
     create table t as with recursive n(i) as (select 1 union all select i + 1 from n where i < 200000)
         select i, hex(i * 2654435761 % 4294967296) as h from n;

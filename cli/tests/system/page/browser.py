@@ -39,7 +39,9 @@ def drag(page, selector, start, end):
     page.locator(selector).scroll_into_view_if_needed()
     box = page.locator(selector).bounding_box()
     for (across, down), act in [(start, page.mouse.down), (end, page.mouse.up)]:
-        page.mouse.move(box["x"] + across * box["width"], box["y"] + down * box["height"], steps=2)
+        page.mouse.move(
+            box["x"] + across * box["width"], box["y"] + down * box["height"], steps=2
+        )
         act()
 
 
@@ -49,10 +51,15 @@ def walks(page):
         "grid, allocated at make_grid (make_grid.c:1), causes 97% of reads,"
         " with a stride of 496 bytes."
     )
-    expect(page.locator("#findings")).to_contain_text("rows, a region, makes 11% of reads, line af")
+    expect(page.locator("#findings")).to_contain_text(
+        "rows, a region, makes 11% of reads, line af"
+    )
     expect(page.locator("#trust")).to_contain_text("Nothing was lost")
     expect(row(page, "grid")).to_contain_text("279,000")
-    for section, unit in [("#bandwidth", "Bandwidth (GB/s)"), ("#heatmap", "Time (ms)")]:
+    for section, unit in [
+        ("#bandwidth", "Bandwidth (GB/s)"),
+        ("#heatmap", "Time (ms)"),
+    ]:
         expect(page.locator(section)).to_contain_text(unit)
     expect(page.locator("#heatmap .halo")).to_have_text(["grid (1.892 MiB)"])
     expect(page.locator("#analysis-rows svg rect").first).to_be_attached()
@@ -74,7 +81,9 @@ def walks(page):
     assert 0.15 < shown_time(page) / whole < 0.25
     expect(names(page)).to_have_text(["grid"])
     page.locator("#heatmap .plot").press("Enter")
-    owner = re.compile("grid.*walker \\(10\\).*in region columns.*virtual 0x5.*physical 0x")
+    owner = re.compile(
+        "grid.*walker \\(10\\).*in region columns.*virtual 0x5.*physical 0x"
+    )
     expect(page.locator("#tooltip")).to_contain_text(owner)
     page.locator("#heatmap .plot").press("+")
     assert 0.07 < shown_time(page) / whole < 0.13
@@ -112,13 +121,17 @@ def walks(page):
 
 
 def crowd(page):
-    expect(page.locator("#findings li").first).to_contain_text("objects, which together cause")
+    expect(page.locator("#findings li").first).to_contain_text(
+        "objects, which together cause"
+    )
     total = re.search("[0-9,]+(?= memory accesses)", page.text_content("#facts"))[0]
     expect(page.locator("#traffic > p")).to_contain_text(f"{total} accesses from")
 
 
 def comparison(page):
-    expect(page.locator("#findings")).to_contain_text(re.compile(re.escape(HOSTILE) + ": .*% less"))
+    expect(page.locator("#findings")).to_contain_text(
+        re.compile(re.escape(HOSTILE) + ": .*% less")
+    )
     expect(page.locator("#runs circle")).to_have_count(2 * 12)
     expect(page.locator("#rows tbody tr")).to_have_count(2)
 
@@ -143,7 +156,9 @@ def main(scenario, file, screenshot=None):
         page.set_default_timeout(60_000)
         page.on("console", lambda message: troubles.append(message.text))
         page.on("pageerror", lambda error: troubles.append(error.stack))
-        page.on("dialog", lambda dialog: (troubles.append("a dialog"), dialog.dismiss()))
+        page.on(
+            "dialog", lambda dialog: (troubles.append("a dialog"), dialog.dismiss())
+        )
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         try:
@@ -154,7 +169,9 @@ def main(scenario, file, screenshot=None):
             globals()[scenario](page)
         finally:
             assert not troubles, troubles
-        assert [request for request in requests if not request.startswith("data:")] == [url]
+        assert [request for request in requests if not request.startswith("data:")] == [
+            url
+        ]
         assert page.locator("img").count() == 0
 
 
