@@ -108,7 +108,7 @@ pub extern "C" fn hmtt_area_name(vma: u64) -> u64 {
     if *spelled == key {
         return key;
     }
-    let mut path = Path { key, mount, dentry, depth: kernel::opaque(0), complete: 0 };
+    let mut path = Path { key, mount, dentry, depth: kernel::unknown(0), complete: 0 };
     if file == 0 {
         path.complete = hmtt_path_part(key, 0, PathPart::SPECIAL, field!(special, special_name));
     } else {

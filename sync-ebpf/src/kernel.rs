@@ -84,10 +84,19 @@ pub const AGAIN: u64 = 0;
 pub const DONE: u64 = 1;
 
 /// Calls `turn` until it is done, at most `limit` times. The verifier does not unroll this loop.
+///
+/// Linux 6.1 checks only the first turn, and removes the branches which that cannot take. So a
+/// part of `state` that the turns change and test must start as an [`unknown`] value.
 #[inline(always)]
 pub fn repeat<T>(limit: u32, state: &mut T, turn: extern "C" fn(u32, &mut T) -> u64) {
     // SAFETY: the kernel calls `turn` with `state`, and only until the helper returns.
     unsafe { helper::bpf_loop(limit, turn as *mut c_void, (state as *mut T).cast(), 0) };
+}
+
+/// Hides a value from the verifier, which does not follow it through a helper.
+#[inline(always)]
+pub fn unknown(value: u64) -> u64 {
+    read(&raw const value as u64)
 }
 
 /// Hides a value's history from the compiler, so that it keeps a check which the verifier needs.

@@ -71,7 +71,7 @@ pub extern "C" fn hmtt_adopt_all(pid: u32) -> u64 {
         kernel::done_if(search.process == search.first)
     }
     let first = field!(task::current(), task_group_leader);
-    let mut search = Search { first, process: first, pid: pid.into(), found: 0 };
+    let mut search = Search { first, process: first, pid: pid.into(), found: kernel::unknown(0) };
     kernel::repeat(MAX_PROCESSES, &mut search, visit);
     search.found
 }

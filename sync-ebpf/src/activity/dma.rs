@@ -159,6 +159,7 @@ pub extern "C" fn hmtt_dma_coherent(device: u64, call: u32, bus: u64, cpu: u64, 
     if cpu != 0 && size != 0 {
         let mut buffer = Buffer::new(device, call);
         (buffer.piece.bus_address, buffer.next, buffer.left) = (bus, cpu, size);
+        buffer.piece.size = kernel::unknown(0);
         kernel::repeat(MAX_PIECES as u32, &mut buffer, add_page);
         buffer.send_piece();
     }

@@ -23,6 +23,9 @@ const DEVICES: &str = "-drive if=none,id=disk,driver=null-co,read-zeroes=on,size
 /// As in `dma.c`.
 const SECTOR: u64 = 0x12340;
 
+/// The driver's default of 1,024 commands and completions.
+const QUEUE_BYTES: u64 = 1024 * (64 + 16);
+
 pub fn cases() -> Vec<Case> {
     cases![
         dma_is_placed_on_6_1: [Need::Guest("6.1")],
@@ -77,6 +80,8 @@ fn check(folder: &Path, series: &str, iommu: bool) {
         pieces.any(|piece| piece.bytes.windows(contents.len()).any(|there| there == contents))
     };
     assert!(holds("nvme", AllocCoherent, Both, &SECTOR.to_le_bytes()), "no queue holds the read");
+    let queues = of("nvme").filter(|at| at.action == AllocCoherent).map(|at| at.size).sum::<u64>();
+    assert!(queues >= QUEUE_BYTES, "the queues have only {queues} bytes");
     for action in [Map, Unmap] {
         assert!(holds("e1000", action, ToDevice, &[b'L'; 1000]), "{action:?} of the sent frame");
         assert!(
