@@ -111,6 +111,9 @@ impl Guest {
         initramfs: &[u8],
         interrupted: Interrupted,
     ) -> Result<Self> {
+        if launch.version.number >= (10, 0) && machine.kernel.release.starts_with("6.1.") {
+            log::warn!("Linux 6.1 can hang as it boots under QEMU 10: use `--kernel 6.12`");
+        }
         let mut guest = Self::spawn(launch, machine, initramfs)?;
         guest.control.set_nonblocking(true)?;
         guest.wait_until(interrupted, |guest| Ok(matches!(guest.control.read(&mut [0]), Ok(1))))?;
