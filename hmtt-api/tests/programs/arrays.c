@@ -33,7 +33,7 @@ int main(void) {
     read_lines(large, 4 * MIB, 2);
     for (int turn = 0; turn < TURNS; turn++) {
         char *brief = turn % 2 ? make_odd(BRIEF) : make_even(BRIEF);
-        read_lines(brief, BRIEF, 1 + turn % 2);
+        read_lines(brief, BRIEF, turn % 2 ? 6 : 3);
         free(brief);
     }
     hmtt_region_end();

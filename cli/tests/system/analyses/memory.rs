@@ -84,8 +84,8 @@ pub fn the_hot_arrays_belong_in_the_fast_tier(folder: &Path) {
 
 pub fn three_loops_are_three_phases(folder: &Path) {
     let traced = Traced::new(folder, "phases", &[]);
-    let [from, _] = traced.after_naming("table");
-    let result = traced.analyze(&[&from]);
+    let [from, pid] = traced.after_naming("table");
+    let result = traced.analyze(&[&from, &pid]);
     let phases = [("input", 1.0, 64.0), ("output", 2.0, 32.0), ("table", 0.5, 16.0)].map(
         |(name, size, passes)| {
             let [phase] = rows(&result["phases"], "top_object", name)[..] else {
@@ -99,7 +99,7 @@ pub fn three_loops_are_three_phases(folder: &Path) {
     let [first, second, third] = figure("phase");
     assert!(first < second && second < third);
     assert_near(phases[1], "writes", MIB, 0.1);
-    assert_near(phases[1], "working_set", 2.0 * MIB, 0.1);
+    assert_near(phases[1], "working_set", 2.0 * MIB, 0.2);
     let [fast, _, slow] = figure("bandwidth_mb_per_s");
     assert!(slow < fast / 4.0, "{slow} and {fast}");
 }

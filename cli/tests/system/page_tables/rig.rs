@@ -110,8 +110,13 @@ impl Rig {
     }
 
     pub fn catch_up(&mut self) {
-        let now = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap());
-        while self.model.time < Nanos(now.as_nanos() as u64) {
+        self.follow_for(Duration::ZERO);
+    }
+
+    /// Waits without sleeping, which would make a sink with no backlog slow again.
+    fn follow_for(&mut self, time: Duration) {
+        let end = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap()) + time;
+        while self.model.time < Nanos(end.as_nanos() as u64) {
             let batch = self.batches.recv_timeout(PATIENCE).expect("the daemon has fallen silent");
             batch.iter().for_each(|event| self.model.apply(event));
         }
@@ -139,7 +144,7 @@ impl Rig {
             let shown = differences[..differences.len().min(10)].join("\n");
             let count = differences.len();
             assert!(began.elapsed() < PATIENCE, "{count} differences after {after}:\n{shown}");
-            std::thread::sleep(began.elapsed() / 2);
+            self.follow_for(began.elapsed() / 2);
         }
     }
 }

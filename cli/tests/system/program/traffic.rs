@@ -64,8 +64,8 @@ fn each_array_gets_its_reads_even_at_a_reused_address(folder: &Path) {
     let expected = [
         ("make_small", 5 * lines(1024)),
         ("make_large", 2 * lines(4096)),
-        ("make_even", 10 * lines(768)),
-        ("make_odd", 20 * lines(768)),
+        ("make_even", 30 * lines(768)),
+        ("make_odd", 60 * lines(768)),
     ];
     for key in ["site", "object"] {
         let report = report(&capture, &["--by", key, "--region", "known"]);
@@ -94,7 +94,7 @@ fn regions_tags_and_exact_events_have_markers_on_the_bus(folder: &Path) {
         marked.insert(kind);
     }
     assert_eq!(marked, ["function", "heap", "lock", "region", "tag"].into());
-    let lines = (5 * 1024 + 3 * 4096 + 30 * 768) * 1024 / 64;
+    let lines = (5 * 1024 + 3 * 4096 + 90 * 768) * 1024 / 64;
     assert_reads(&report(&capture, &["--by", "function"]), "read_lines", lines);
 }
 
