@@ -8,6 +8,8 @@ use rustc_hash::FxHashMap;
 
 /// Past this many, stacks or names are forgotten and defined anew, which bounds the daemon's memory.
 const MOST_REMEMBERED: usize = 1 << 18;
+/// The same once a thread has ended, as each new process has its code at new addresses.
+const MOST_AFTER_AN_END: usize = 1 << 13;
 
 pub fn next_stack_id() -> StackId {
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -63,6 +65,12 @@ impl Definitions {
         });
         events.push(self.event(ProgramEvent::Stack { stack, frames: frames.collect(), site: 0 }));
         stack
+    }
+
+    pub fn note_an_end(&mut self) {
+        if self.stacks.len() > MOST_AFTER_AN_END {
+            self.stacks = FxHashMap::default();
+        }
     }
 
     pub fn name(&mut self, text: &[u8], events: &mut Vec<Event>) -> NameId {

@@ -222,6 +222,7 @@ impl Programs {
             }
         }
         for (_, decoder) in finished.iter().filter_map(|number| self.rings.remove(number)) {
+            self.definitions.note_an_end();
             if let (Some(mark), Some(streams)) = (decoder.next_mark, &mut self.streams) {
                 streams.take_back(mark);
             }
