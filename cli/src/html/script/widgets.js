@@ -2,7 +2,7 @@
 
 import { timeUnit } from "format.js";
 
-export const MARGIN = { left: 116, right: 12, bottom: 36 };
+export const MARGIN = { left: 132, right: 12, bottom: 36 };
 export const SERIES_COLOURS = d3.range(7).map((index) => `var(--series-${index})`);
 export const REST_COLOUR = "var(--series-rest)";
 

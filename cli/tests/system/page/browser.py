@@ -165,7 +165,8 @@ def main(scenario, file, screenshot=None):
             page.goto(url)
             page.wait_for_selector("html[data-drawn-ms]", state="attached")
             if screenshot:
-                page.screenshot(path=screenshot, full_page=True)
+                top = {"x": 0, "y": 0, "width": 1200, "height": 1260}
+                page.screenshot(path=screenshot, full_page=True, clip=top)
             globals()[scenario](page)
         finally:
             assert not troubles, troubles
