@@ -30,6 +30,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let agent = format!("-agentpath:{}/lib/libhmtt_java.so", bench.scratch.display());
     for (class, path) in [("Words", ".".into()), ("SparkWords", format!(".:{jars}"))] {
         let capture = study(bench, class, &[&JAVA[..], &[&agent, "-cp", &path, class]].concat())?;
+        show_areas(bench, &capture)?;
         let regions = bench.ask(&["report", "--by", "region"], &capture)?;
         let reads = |is_wanted: &dyn Fn(&Value) -> bool| -> f64 {
             let rows = regions["rows"].as_array().into_iter().flatten();
@@ -53,18 +54,37 @@ fn study(bench: &Bench, name: &str, program: &[&str]) -> Result<std::path::PathB
     Ok(capture)
 }
 
+fn show_areas(bench: &Bench, capture: &Path) -> Result<()> {
+    let report = bench.ask(&["report", "--by", "object"], capture)?;
+    for area in ["Java heap", "Java code cache", "Java metaspace"] {
+        let rows = report["rows"].as_array().into_iter().flatten();
+        let count = rows.filter(|row| row["name"] == area).map(accesses).sum();
+        show(&format!("  {area}"), &share(&report, count), "");
+    }
+    Ok(())
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or(0.0)
+}
+
+fn accesses(row: &Value) -> f64 {
+    number(&row["reads"]) + number(&row["writes"])
+}
+
+fn share(report: &Value, count: f64) -> String {
+    format!("{:.1}%", 100.0 * count / number(&report["trust"]["accesses"]))
+}
+
 fn show_top(bench: &Bench, capture: &Path) -> Result<()> {
     let report = bench.ask(&["report", "--by", "site"], capture)?;
-    let number = |value: &Value| value.as_f64().unwrap_or(0.0);
-    let share =
-        |count: f64| format!("{:.1}%", 100.0 * count / number(&report["trust"]["accesses"]));
     let rows = report["rows"].as_array().into_iter().flatten();
     for row in rows.filter(|row| !row["pid"].is_null()).take(TOP) {
         let name = row["name"].as_str().unwrap_or_default().escape_debug();
-        show(&format!("  {name}"), &share(number(&row["reads"]) + number(&row["writes"])), "");
+        show(&format!("  {name}"), &share(&report, accesses(row)), "");
     }
     for class in ["kernel", "tracer"] {
-        show(&format!("  [{class}]"), &share(number(&report["trust"][class])), "");
+        show(&format!("  [{class}]"), &share(&report, number(&report["trust"][class])), "");
     }
     Ok(())
 }
