@@ -361,3 +361,11 @@ fn a_region_filter_keeps_the_regions_nested_in_it() {
         trace.report(Key::Region).unwrap().rows.into_iter().map(|row| row.name).collect();
     assert_eq!(names, ["middle", "inner"]);
 }
+
+#[test]
+fn a_run_past_the_limit_is_counted_and_not_followed() {
+    let (mut machine, a) = one_process(1);
+    machine.map(a, 1 << 40, 1 << 32, 1 << 38);
+    machine.read(FRAME);
+    assert_eq!(open(&machine).report(Key::Process).unwrap().trust.lost_events, 1);
+}
