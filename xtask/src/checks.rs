@@ -1,6 +1,5 @@
 //! `cargo xtask test`: the linters, then every test.
 
-use std::env;
 use std::ffi::OsString;
 use std::process::Command;
 
@@ -27,9 +26,7 @@ const PACKAGES: &[&str] = &[
 
 pub fn run_all() -> Result<()> {
     install::packages(&[install::BASE, PACKAGES].concat())?;
-    let python = install::python_environment()?;
-    let inherited = env::var_os("PATH").unwrap_or_default();
-    let path = env::join_paths([python].into_iter().chain(env::split_paths(&inherited)))?;
+    let path = install::path_with_python()?;
 
     lint(&path)?;
     let hmtt = build_all()?;

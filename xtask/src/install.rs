@@ -1,5 +1,7 @@
 //! Installs what a task needs and the machine lacks, saying so first.
 
+use std::env;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -51,4 +53,10 @@ pub fn python_environment() -> Result<PathBuf> {
     let install = ["install", "--quiet", "--requirement", "requirements-test.txt"];
     run(Command::new(programs.join("pip")).args(install))?;
     Ok(programs)
+}
+
+/// A `PATH` on which that environment comes first.
+pub fn path_with_python() -> Result<OsString> {
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    Ok(env::join_paths([python_environment()?].into_iter().chain(env::split_paths(&inherited)))?)
 }

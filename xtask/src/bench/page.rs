@@ -1,7 +1,5 @@
 //! The HTML report of large captures. `cli/benches/page.rs` makes the pages and opens them.
 
-use std::env;
-
 use anyhow::Result;
 
 use super::{Bench, figures_of, show};
@@ -9,9 +7,7 @@ use crate::install;
 
 pub fn run(_: &Bench) -> Result<()> {
     install::packages(&["chromium", "python3-venv"])?;
-    let (python, inherited) =
-        (install::python_environment()?, env::var_os("PATH").unwrap_or_default());
-    let path = env::join_paths([python].into_iter().chain(env::split_paths(&inherited)))?;
+    let path = install::path_with_python()?;
     for figures in figures_of("page", |cargo| _ = cargo.env("PATH", path))? {
         let figure = |key| figures[key].as_f64().unwrap_or(f64::NAN);
         let what = format!("the page of {}", figures["what"].as_str().unwrap_or_default());
