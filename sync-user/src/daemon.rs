@@ -16,14 +16,15 @@ use crate::delivery::Delivery;
 use crate::error::cannot;
 use crate::hooks::{self, Hooks};
 use crate::mirror::{self, Mirror, Stamp};
-use crate::session::{self, now};
+use crate::session::{self, cpu_time, now};
 use crate::{Error, KernelTypes, Options, Summary, Target, btf, target};
 
 /// No step of a sweep writes more than a table's entries and a path.
 const STEP_BYTES: u64 = 8192;
 /// A request runs with preemption off, so it is kept short.
 const MAX_STEPS: u64 = 256;
-/// After sweeping, the daemon does not sweep for this many times as long.
+/// After sweeping, the daemon does not sweep for this many times the CPU time that it took. Waiting
+/// for the receiver does not count, or a stall would leave a far longer stretch unknown.
 const SWEEP_REST: u32 = 8;
 const CGROUP_PERIOD: Duration = Duration::from_millis(100);
 
@@ -295,7 +296,7 @@ impl Daemon {
 
     /// Recovers from losses, and sweeps the spaces whose copies may be wrong.
     fn mend(&mut self) -> Result<(), Error> {
-        let began = Instant::now();
+        let began = cpu_time();
         let has_lost = self.recovered != self.mirror.losses;
         if has_lost || self.mirror.names.are_many() {
             self.hooks.forget_names()?;
@@ -311,7 +312,7 @@ impl Daemon {
         for id in suspects.map(|(id, _)| *id).collect::<BTreeSet<_>>() {
             self.sweep(id)?;
         }
-        self.next_sweep = Instant::now() + began.elapsed() * SWEEP_REST;
+        self.next_sweep = Instant::now() + (cpu_time() - began) * SWEEP_REST;
         Ok(())
     }
 

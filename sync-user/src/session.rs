@@ -1,5 +1,7 @@
 //! The events that open a capture: the machine, and where its kernel lies.
 
+use std::time::Duration;
+
 use hmtt_protocol::event::{KernelEvent, Purpose, Session};
 use hmtt_protocol::{Nanos, PhysAddr};
 use nix::time::{ClockId, clock_gettime};
@@ -8,12 +10,17 @@ use crate::hooks::Hooks;
 use crate::{Options, Target};
 
 fn nanoseconds(clock: ClockId) -> u64 {
-    let time = clock_gettime(clock).expect("Linux has both clocks");
-    std::time::Duration::from(time).as_nanos() as u64
+    let time = clock_gettime(clock).expect("Linux has these clocks");
+    Duration::from(time).as_nanos() as u64
 }
 
 pub fn now() -> Nanos {
     Nanos(nanoseconds(ClockId::CLOCK_MONOTONIC))
+}
+
+/// Of this thread.
+pub fn cpu_time() -> Duration {
+    Duration::from_nanos(nanoseconds(ClockId::CLOCK_THREAD_CPUTIME_ID))
 }
 
 pub fn describe(options: &Options, hooks: &Hooks) -> KernelEvent {

@@ -37,6 +37,24 @@ pub fn a_slow_receiver_is_counted_and_mended(folder: &Path) {
     recovers_from(LossCause::SlowReceiver, rig, &program, folder, pause);
 }
 
+pub fn a_receiver_that_stalls_a_snapshot_does_not_put_off_the_next(folder: &Path) {
+    let program = churn(folder);
+    let mut rig = Rig::attach(small_ring(), 0);
+    let mut workload = rig.spawn(&program, 1, folder);
+    workload.ask("change");
+    rig.compare(2, "changes");
+    rig.model.losses.clear();
+    while rig.model.losses.is_empty() {
+        workload.ask("storm");
+        rig.catch_up();
+    }
+    // With so small a ring, a snapshot takes more batches than the daemon's queue holds.
+    std::thread::sleep(Duration::from_secs(5));
+    workload.ask("storm");
+    workload.ask("change");
+    rig.compare(2, "the stall");
+}
+
 pub fn a_skipped_hook_is_counted_and_mended(folder: &Path) {
     in_guest(folder, "6.1", "a_skipped_hook_is_counted_and_mended", || {
         // A thread can now be preempted inside a hook, which the next one then finds busy.

@@ -20,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         the_comparison_notices_a_wrong_frame: [Root],
         a_full_ring_is_counted_and_mended: [Root],
         a_slow_receiver_is_counted_and_mended: [Root],
+        a_receiver_that_stalls_a_snapshot_does_not_put_off_the_next: [Root],
         a_skipped_hook_is_counted_and_mended: [Guest("6.1")],
         a_command_is_followed_with_its_children_and_keeps_its_status: [Root],
         sigterm_finishes_the_capture: [Root],
