@@ -1,5 +1,7 @@
 //! Names for the ids in accesses and events.
 
+use std::fmt::{self, Write};
+
 use hmtt_protocol::SpaceId;
 use hmtt_protocol::event::{NameId, Session, StackFrame, StackId};
 use rustc_hash::FxHashMap;
@@ -8,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::ids::NestId;
 use crate::object_table::ObjectTable;
 use crate::{FunctionId, MappingId, Object, ObjectId, ProcessId, RegionId, SiteId, ThreadId};
+
+const NO_STACK: &str = "[no stack]";
 
 /// Complete once a [`Trace`](crate::Trace) is open. Under an [`Annotator`](crate::Annotator) it
 /// grows, and always covers what has been handed out.
@@ -139,8 +143,15 @@ impl Catalogue {
         if let Some(name) = object.name {
             return self.name(name).into();
         }
-        let site = object.stack.map_or_else(|| "object".into(), |stack| self.stack_name(stack));
-        format!("{site}, {} bytes at {}", object.size, object.vaddr)
+        // Reports name millions, so each takes one allocation.
+        let mut name = String::with_capacity(80);
+        let _ = match object.stack.map(|id| self.stack(id).and_then(|stack| stack.site)) {
+            Some(Some(site)) => write_frame(&mut name, self.site(site)),
+            Some(None) => name.write_str(NO_STACK),
+            None => name.write_str("object"),
+        };
+        let _ = write!(name, ", {} bytes at {}", object.size, object.vaddr);
+        name
     }
 
     pub fn sites(&self) -> &[StackFrame] {
@@ -175,7 +186,7 @@ impl Catalogue {
     /// The name of the stack's site.
     pub fn stack_name(&self, id: StackId) -> String {
         let site = self.stack(id).and_then(|stack| stack.site);
-        site.map_or_else(|| "[no stack]".into(), |site| self.site_name(site))
+        site.map_or_else(|| NO_STACK.into(), |site| self.site_name(site))
     }
 
     pub fn name(&self, id: NameId) -> &str {
@@ -188,15 +199,21 @@ impl Catalogue {
 
     /// `main (walk.c:31)`, or as much of it as is known: `main (walk+0x11a9)`, `walk+0x11a9`.
     pub fn frame_name(frame: &StackFrame) -> String {
-        let base = |path: &str| path.rsplit('/').next().unwrap_or(path).to_owned();
-        let place = match &frame.source {
-            Some((file, line)) => format!("{}:{line}", base(file)),
-            None if frame.module.is_empty() => frame.address.to_string(),
-            None => format!("{}+{:#x}", base(&frame.module), frame.file_offset),
-        };
-        match &frame.function {
-            Some(function) => format!("{function} ({place})"),
-            None => place,
-        }
+        fmt::from_fn(|out| write_frame(out, frame)).to_string()
     }
+}
+
+fn write_frame(out: &mut impl Write, frame: &StackFrame) -> fmt::Result {
+    fn base(path: &str) -> &str {
+        path.rsplit('/').next().unwrap_or(path)
+    }
+    if let Some(function) = &frame.function {
+        write!(out, "{function} (")?;
+    }
+    match &frame.source {
+        Some((file, line)) => write!(out, "{}:{line}", base(file))?,
+        None if frame.module.is_empty() => write!(out, "{}", frame.address)?,
+        None => write!(out, "{}+{:#x}", base(&frame.module), frame.file_offset)?,
+    }
+    out.write_str(if frame.function.is_some() { ")" } else { "" })
 }

@@ -23,6 +23,8 @@ pub(crate) trait Changes {
     /// `None` at the end.
     fn peek(&mut self) -> Option<&Timed>;
     fn skip(&mut self);
+    /// Some of those that follow the one that `peek` gave.
+    fn coming(&self) -> &[Timed];
 }
 
 impl Changes for &[Timed] {
@@ -32,6 +34,10 @@ impl Changes for &[Timed] {
 
     fn skip(&mut self) {
         self.split_off_first();
+    }
+
+    fn coming(&self) -> &[Timed] {
+        self
     }
 }
 

@@ -1,5 +1,7 @@
 //! Tables that are read at random, where a TLB miss would cost as much as the cache miss.
 
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+
 const HUGE_PAGE: usize = 2 << 20;
 
 pub(crate) fn in_huge_pages<T: Clone>(value: T, count: usize) -> Vec<T> {
@@ -13,4 +15,10 @@ pub(crate) fn in_huge_pages<T: Clone>(value: T, count: usize) -> Vec<T> {
     }
     table.resize(count, value);
     table
+}
+
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch reads nothing, and every x86-64 CPU has the instruction.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
 }

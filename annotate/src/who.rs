@@ -86,8 +86,8 @@ impl Trace {
             _ => None,
         };
         let summary = &self.index.summary;
-        let found = summary.changes.par_iter().map(|chunk| {
-            Ok(self.index.get::<Vec<Timed>>(chunk.extent)?.iter().filter_map(step_of).collect())
+        let found = (0..summary.changes.len()).into_par_iter().map(|chunk| {
+            Ok(self.index.changes_about(wanted, chunk)?.iter().filter_map(step_of).collect())
         });
         let mut steps = found.collect::<Result<Vec<Vec<_>>, Error>>()?.concat();
         steps.extend(summary.late.iter().filter_map(step_of));

@@ -71,12 +71,15 @@ impl Inputs {
         &self,
         output: &Path,
         options: &Options,
-        may_stay: bool,
+        is_scratch: bool,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Option<InPlace>> {
         let writer = Writer::create(output, Manifest::new(CardKind::None))?;
+        if is_scratch {
+            writer.events().prefer_speed();
+        }
         let converted = match self {
-            Self::Classic(files) => files.convert(options, may_stay, &writer, progress),
+            Self::Classic(files) => files.convert(options, is_scratch, &writer, progress),
             Self::Perf(files) => files.convert(&writer).map(|()| None),
         };
         converted.and_then(|in_place| writer.finish().map(|()| in_place)).inspect_err(|_| {

@@ -44,6 +44,7 @@ impl Writer {
             directory: directory.into(),
             segments: SegmentWriter::create(directory, Stream::Events)?,
             encoder: EventEncoder::default(),
+            level: 1,
         };
         let lock = File::open(directory).at(directory)?;
         if let Err(cause) = lock.lock() {
@@ -157,9 +158,16 @@ pub struct EventWriter {
     directory: PathBuf,
     segments: SegmentWriter,
     encoder: EventEncoder,
+    /// zstd's.
+    level: i32,
 }
 
 impl EventWriter {
+    /// For a capture that is read once and removed.
+    pub(crate) fn prefer_speed(&mut self) {
+        self.level = -100;
+    }
+
     pub fn write(&mut self, events: &[Event]) -> Result<()> {
         for event in events {
             self.encoder.push(event).at(&self.directory)?;
@@ -181,7 +189,7 @@ impl EventWriter {
 
     /// Ends the block, so that readers see its events.
     pub fn flush(&mut self) -> Result<()> {
-        match self.encoder.take().at(&self.directory)? {
+        match self.encoder.take(self.level).at(&self.directory)? {
             Some(block) => self.segments.append(&block),
             None => Ok(()),
         }

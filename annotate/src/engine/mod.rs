@@ -151,6 +151,9 @@ impl Engine {
     pub fn catch_up(&mut self, last: u64, changes: &mut impl Changes) {
         while let Some(&timed) = changes.peek().filter(|timed| timed.at <= last) {
             changes.skip();
+            if let Some(Change::Hold { frame, .. }) = changes.coming().get(8).map(|it| it.change) {
+                self.state.frames.table.prefetch(frame);
+            }
             self.apply(timed);
         }
     }

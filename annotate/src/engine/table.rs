@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::change::Owner;
-use crate::huge::in_huge_pages;
+use crate::huge::{in_huge_pages, prefetch};
 
 const FREE: u64 = u64::MAX;
 const MIN_SLOTS: usize = 1 << 10;
@@ -70,14 +70,12 @@ impl Table {
         index
     }
 
+    /// Two lines, as a search often goes on into the second.
     #[inline]
     pub fn prefetch(&self, frame: u64) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch reads nothing, and every x86-64 CPU has the instruction.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T0>(self.slots.as_ptr().wrapping_add(self.home(frame)).cast());
-        }
+        let home = self.slots.as_ptr().wrapping_add(self.home(frame));
+        prefetch(home);
+        prefetch(home.wrapping_add(2));
     }
 
     /// An empty slot for a frame that is not there.

@@ -10,7 +10,7 @@ use hmtt_protocol::event::Event;
 use rayon::prelude::*;
 
 use super::store::Store;
-use super::{Chunk, Feed, Snapshot, Summary};
+use super::{Chunk, Feed, FrameFilter, Snapshot, Summary};
 use crate::Trust;
 use crate::align::{Aligner, Place, Sightings, Supply, Ties, Want};
 use crate::compile::{Compiler, MAX_LOOK_AHEAD, Placement};
@@ -224,6 +224,7 @@ impl Output<'_> {
         for chunk in changes.chunks(CHUNK_CHANGES) {
             let (first, last) = (chunk[0].at, chunk[chunk.len() - 1].at);
             self.summary.changes.push(Chunk { extent: self.store.put(chunk)?, first, last });
+            self.summary.filters.push(self.store.put(&FrameFilter::of(chunk))?);
         }
         Ok(())
     }

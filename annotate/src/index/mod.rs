@@ -4,6 +4,7 @@
 //! A finished capture keeps it in its folder `index`. It is rebuilt whenever it does not fit.
 
 mod build;
+mod frame_filter;
 mod store;
 
 use std::fs::{self, File};
@@ -18,10 +19,11 @@ use serde::{Deserialize, Serialize};
 use crate::change::{Changes, Timed};
 use crate::object_table::ObjectTable;
 use crate::{Catalogue, Error, Trust};
+use frame_filter::FrameFilter;
 use store::{Extent, Store};
 
 /// Raise it when the index's layout or the rules of attribution change.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const FOLDER: &str = "index";
 const SUMMARY: &str = "summary";
 const VALUES: &str = "values";
@@ -49,6 +51,8 @@ pub(crate) struct Summary {
     pub catalogue: Catalogue,
     pub trust: Trust,
     pub changes: Vec<Chunk>,
+    /// A [`FrameFilter`] for each of them.
+    filters: Vec<Extent>,
     /// Changes that reach back into chunks which were already stored.
     pub late: Vec<Timed>,
     /// The placements of each event block that could be read, with its number.
@@ -159,6 +163,14 @@ impl Index {
         Ok(())
     }
 
+    /// The changes of the chunk with this number, or none if none is about `frame`.
+    pub fn changes_about(&self, frame: u64, chunk: usize) -> Result<Vec<Timed>, Error> {
+        match self.get::<FrameFilter>(self.summary.filters[chunk])?.may_have(frame) {
+            true => self.get(self.summary.changes[chunk].extent),
+            false => Ok(Vec::new()),
+        }
+    }
+
     pub fn changes_from(&self, at: u64) -> Feed<'_> {
         Feed::new(&self.store, &self.summary, at)
     }
@@ -242,5 +254,10 @@ impl Changes for Feed<'_> {
     #[inline]
     fn skip(&mut self) {
         self.next += 1;
+    }
+
+    #[inline]
+    fn coming(&self) -> &[Timed] {
+        &self.loaded[self.next..]
     }
 }

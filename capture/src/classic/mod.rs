@@ -8,6 +8,7 @@ mod compressed;
 mod kernel_log;
 mod layout;
 mod owners;
+mod page_map;
 mod pairing;
 mod spool;
 mod survey;

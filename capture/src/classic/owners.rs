@@ -8,16 +8,10 @@ use hmtt_protocol::{Frame, PAGE_SHIFT, PAGE_SIZE, PhysAddr, SpaceId, VirtAddr};
 use rustc_hash::FxHashMap;
 
 use super::kernel_log::Entry;
+use super::page_map::{Page, PageMap};
 use super::tag;
 
 const HUGE_PAGES: u32 = 512;
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Page {
-    pid: u32,
-    huge: bool,
-    number: u64,
-}
 
 impl Page {
     fn of(entry: &Entry) -> Self {
@@ -48,7 +42,7 @@ fn paddr(frame: u32) -> PhysAddr {
 #[derive(Default)]
 pub(super) struct Owners {
     spaces: FxHashMap<u32, SpaceId>,
-    frames: FxHashMap<Page, u32>,
+    frames: PageMap,
     /// The other way round. Built only when an entry frees a frame under another page's name.
     pages: Option<BTreeSet<(u32, Page)>>,
     tables: FxHashMap<u32, u32>,
@@ -60,10 +54,6 @@ pub(super) struct Owners {
 }
 
 impl Owners {
-    pub fn reserve(&mut self, pages: usize) {
-        self.frames.reserve(pages);
-    }
-
     /// Ends what `entry` frees or replaces.
     pub fn release(&mut self, entry: &Entry) {
         let (page, frame) = (Page::of(entry), entry.frame());
@@ -106,12 +96,12 @@ impl Owners {
 
     /// The kernel logs whoever is running, which need not be the frame's owner.
     fn free(&mut self, page: Page, frame: u32) {
-        if !self.missed_a_free && self.frames.get(&page) == Some(&frame) {
+        if !self.missed_a_free && self.frames.get(page) == Some(frame) {
             return self.unmap(page);
         }
-        let pages = self.pages.get_or_insert_with(|| {
-            self.frames.iter().map(|(&page, &frame)| (frame, page)).collect()
-        });
+        let pages = self
+            .pages
+            .get_or_insert_with(|| self.frames.iter().map(|(page, frame)| (frame, page)).collect());
         let first = Page { pid: page.pid, ..Page::default() };
         let from =
             |first| pages.range((frame, first)..(frame + 1, Page::default())).map(|owner| owner.1);
@@ -127,7 +117,7 @@ impl Owners {
         let whole = page.enclosing();
         if self.has_huge_pages
             && !page.huge
-            && let Some(&frame) = self.frames.get(&whole)
+            && let Some(frame) = self.frames.get(whole)
         {
             self.unmap(whole);
             (0..HUGE_PAGES).for_each(|index| self.map(whole.part(index), frame + index));
@@ -152,7 +142,7 @@ impl Owners {
     }
 
     fn unmap(&mut self, page: Page) {
-        let Some(frame) = self.frames.remove(&page) else { return };
+        let Some(frame) = self.frames.remove(page) else { return };
         if let Some(pages) = &mut self.pages {
             pages.remove(&(frame, page));
         }

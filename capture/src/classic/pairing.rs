@@ -174,7 +174,6 @@ impl Join {
             (None, first) => (0, first.map_or(0, |first| first.number), Place::default()),
         };
         self.counts.lost_tags += u64::from(dump.is_none());
-        out.owners.reserve(self.log.dump.len());
         for index in 0..self.log.dump.len() {
             self.log.dump.get(index)?.iter().try_for_each(|entry| out.apply(entry, place))?;
         }

@@ -45,12 +45,12 @@ impl EventEncoder {
         self.plain.count >= BLOCK_EVENTS || self.plain.payload.len() >= BLOCK_BYTES
     }
 
-    pub fn take(&mut self) -> io::Result<Option<Encoded>> {
+    pub fn take(&mut self, level: i32) -> io::Result<Option<Encoded>> {
         let Self { plain, .. } = std::mem::take(self);
         if plain.count == 0 {
             return Ok(None);
         }
-        Ok(Some(Encoded { payload: zstd::bulk::compress(&plain.payload, 1)?, ..plain }))
+        Ok(Some(Encoded { payload: zstd::bulk::compress(&plain.payload, level)?, ..plain }))
     }
 }
 
