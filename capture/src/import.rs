@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::classic::{self, InPlace, Options};
 use crate::error::At;
+use crate::writer::Lifetime;
 use crate::{CardKind, Error, Manifest, Result, Writer, perf};
 
 /// Makes a capture of a classic trace, with its `.kt` named or beside it; or of `perf.data`, with
@@ -74,10 +75,8 @@ impl Inputs {
         is_scratch: bool,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Option<InPlace>> {
-        let writer = Writer::create(output, Manifest::new(CardKind::None))?;
-        if is_scratch {
-            writer.events().prefer_speed();
-        }
+        let lifetime = if is_scratch { Lifetime::Scratch } else { Lifetime::Kept };
+        let writer = Writer::with_lifetime(output, Manifest::new(CardKind::None), lifetime)?;
         let converted = match self {
             Self::Classic(files) => files.convert(options, is_scratch, &writer, progress),
             Self::Perf(files) => files.convert(&writer).map(|()| None),

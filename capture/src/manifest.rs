@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::At;
 use crate::frame::MAX_COUNT;
+use crate::writer::Lifetime;
 use crate::{Damage, Error, Result};
 
 pub(crate) const VERSION: u64 = 1;
@@ -91,14 +92,14 @@ impl Stored {
         Self { version: VERSION, manifest, bus: Totals::default(), events: Totals::default() }
     }
 
-    pub fn save(&self, directory: &Path) -> Result<()> {
+    pub fn save(&self, directory: &Path, lifetime: Lifetime) -> Result<()> {
         NAMES.iter().rev().try_for_each(|name| {
             let path = directory.join(name);
-            self.replace(directory, &path).at(&path)
+            self.replace(directory, &path, lifetime).at(&path)
         })
     }
 
-    fn replace(&self, directory: &Path, path: &Path) -> io::Result<()> {
+    fn replace(&self, directory: &Path, path: &Path, lifetime: Lifetime) -> io::Result<()> {
         let text = serde_json::to_string_pretty(self)? + "\n";
         if text.len() as u64 + 64 > MAX_SIZE {
             return Err(io::Error::other("the command and the notes take more than 16 MiB"));
@@ -106,6 +107,10 @@ impl Stored {
         let fields = &text["{".len()..];
         let mut file = tempfile::NamedTempFile::new_in(directory)?;
         file.write_all((first_line(fields.as_bytes()) + fields).as_bytes())?;
+        if lifetime == Lifetime::Kept {
+            // Or a power failure could leave the new name on an empty file.
+            file.as_file().sync_data()?;
+        }
         file.persist(path)?;
         Ok(())
     }

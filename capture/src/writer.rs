@@ -14,9 +14,17 @@ use crate::manifest::Stored;
 use crate::segment::SegmentWriter;
 use crate::{BLOCK_RECORDS, BusEncoder, Error, Manifest, Result, Stream};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lifetime {
+    Kept,
+    /// Read once and removed, so it need be neither small nor on the disk.
+    Scratch,
+}
+
 /// A capture whose writer is dropped without `finish` keeps what was flushed, and is unfinished.
 pub struct Writer {
     directory: PathBuf,
+    lifetime: Lifetime,
     /// Locked, which tells readers that more may come.
     lock: File,
     manifest: Mutex<Manifest>,
@@ -27,7 +35,14 @@ pub struct Writer {
 impl Writer {
     /// Makes `directory`, for its owner's eyes only. It may exist if it is empty.
     pub fn create(directory: impl AsRef<Path>, manifest: Manifest) -> Result<Self> {
-        let directory = directory.as_ref();
+        Self::with_lifetime(directory.as_ref(), manifest, Lifetime::Kept)
+    }
+
+    pub(crate) fn with_lifetime(
+        directory: &Path,
+        manifest: Manifest,
+        lifetime: Lifetime,
+    ) -> Result<Self> {
         if directory.exists()
             && !fs::read_dir(directory).is_ok_and(|mut in_it| in_it.next().is_none())
         {
@@ -44,15 +59,15 @@ impl Writer {
             directory: directory.into(),
             segments: SegmentWriter::create(directory, Stream::Events)?,
             encoder: EventEncoder::default(),
-            level: 1,
+            level: if lifetime == Lifetime::Kept { 1 } else { -100 },
         };
         let lock = File::open(directory).at(directory)?;
         if let Err(cause) = lock.lock() {
             log::debug!("{}: cannot be followed live: {cause}", directory.display());
         }
-        Stored::new(manifest.clone()).save(directory)?;
+        Stored::new(manifest.clone()).save(directory, lifetime)?;
         let (manifest, bus, events) = (manifest.into(), bus.into(), events.into());
-        Ok(Self { directory: directory.into(), lock, manifest, bus, events })
+        Ok(Self { directory: directory.into(), lifetime, lock, manifest, bus, events })
     }
 
     pub fn directory(&self) -> &Path {
@@ -71,7 +86,7 @@ impl Writer {
     pub fn amend(&self, change: impl FnOnce(&mut Manifest)) -> Result<()> {
         let mut manifest = lock(&self.manifest);
         change(&mut manifest);
-        Stored::new(manifest.clone()).save(&self.directory)
+        Stored::new(manifest.clone()).save(&self.directory, self.lifetime)
     }
 
     /// Whether a reader follows the capture live, and would like records flushed at once.
@@ -90,7 +105,7 @@ impl Writer {
         let manifest = Manifest { finished: true, ..lock(&self.manifest).clone() };
         let mut stored = Stored::new(manifest);
         (stored.bus, stored.events) = (bus.segments.totals, events.segments.totals);
-        stored.save(&self.directory)?;
+        stored.save(&self.directory, self.lifetime)?;
         self.lock.unlock().at(&self.directory)
     }
 }
@@ -163,11 +178,6 @@ pub struct EventWriter {
 }
 
 impl EventWriter {
-    /// For a capture that is read once and removed.
-    pub(crate) fn prefer_speed(&mut self) {
-        self.level = -100;
-    }
-
     pub fn write(&mut self, events: &[Event]) -> Result<()> {
         for event in events {
             self.encoder.push(event).at(&self.directory)?;

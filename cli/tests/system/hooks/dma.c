@@ -92,6 +92,8 @@ int main(int argc, char **argv) {
         return 0;
     }
     assert(socket(AF_PACKET, SOCK_RAW, htons(ETH_P_ALL)) >= 0 && system(argv[2]) == 0);
+    // The host reads the capture while this guest, which caches its writes, still runs.
+    sync();
     glob_t groups = {0};
     glob("/sys/bus/pci/drivers/*/*/iommu_group", 0, NULL, &groups);
     printf("iommu %d\nrecorded\n", groups.gl_pathc > 0);
