@@ -220,8 +220,9 @@ impl<'a> Measured<'a> {
         findings.figure("meter_offset_ns", start);
         if log.gaps > 0 {
             let gaps = log.gaps;
-            findings
-                .note(format!("{gaps} of the meter's rows have no reading; the one before holds."));
+            findings.note(format!(
+                "{gaps} of the meter's rows lack a time or a reading; the one before holds."
+            ));
         }
         Ok(power)
     }

@@ -24,7 +24,7 @@ pub struct Log {
     pub samples: Vec<(f64, f64)>,
     /// Seconds since 1970 at the first row, if the file says.
     pub unix_start: Option<f64>,
-    /// Rows with a time and no reading.
+    /// Rows that lack their time or their reading.
     pub gaps: u64,
 }
 
@@ -48,6 +48,10 @@ impl Log {
                 if samples.is_empty() {
                     columns.take_units(&record);
                 }
+                let has_reading =
+                    |column| matches!(decimal.read(cell(column), column), Ok(Some(_)));
+                let is_untimed = cell(&columns.time).is_empty() && !is_comment(&record);
+                gaps += u64::from(is_untimed && columns.readings.iter().all(has_reading));
                 continue;
             }
             if record.iter().skip(columns.width).any(|cell| !cell.is_empty()) {

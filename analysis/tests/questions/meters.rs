@@ -53,6 +53,13 @@ fn an_unclear_log_is_refused_with_the_cause() {
 }
 
 #[test]
+fn rows_without_a_time_or_a_reading_are_counted() {
+    let log = "time,power\n0,1\n,2\n0.001,\n,\n0.002,3\nTotal,6\n";
+    let result = with_log(&bursts("..."), log, "").unwrap().to_string();
+    assert!(result.contains("2 of the meter's rows lack a time or a reading"), "{result}");
+}
+
+#[test]
 fn fitting_finds_when_the_meter_started() {
     let pattern = "..#...##.#....###.#.";
     let watts = ".....".chars().chain(pattern.chars()).map(|mark| if mark == '#' { 9 } else { 7 });
