@@ -36,6 +36,12 @@ impl<const N: usize> ByOwner<N> {
         &mut slot(&mut self.0, owner.index()).0
     }
 
+    /// Adds to the first counters.
+    #[inline]
+    pub fn add<const M: usize>(&mut self, owner: Owner, counts: [u64; M]) {
+        self.of(owner).iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+    }
+
     pub fn get(&self, owner: Owner) -> [u64; N] {
         self.0.get(owner.index()).map_or([0; N], |counts| counts.0)
     }

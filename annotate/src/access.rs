@@ -5,7 +5,7 @@ use hmtt_protocol::{BusRecord, Cycles, Op, PhysAddr, VirtAddr};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::NestId;
-use crate::{Catalogue, FunctionId, MappingId, ObjectId, ProcessId, RegionId, SiteId, ThreadId};
+use crate::{FunctionId, MappingId, ObjectId, ProcessId, RegionId, SiteId, ThreadId};
 
 /// One line crossing the bus, and all that is known about it. `None` means unknown or absent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +65,16 @@ impl Access {
         &list[start as usize..][..count as usize]
     }
 
+    /// Whether the two verdicts on one frame can share a [`crate::Burst`].
+    #[inline(always)]
+    pub(crate) fn has_owner_of(&self, other: &Self) -> bool {
+        let owner = |it: &Self| {
+            let place = (it.process, it.line, it.mapping, it.object, it.site, it.unsure.object());
+            (it.class, it.source, it.frame, place)
+        };
+        owner(self) == owner(other)
+    }
+
     #[inline]
     pub fn cycle(&self) -> Cycles {
         self.record.cycle
@@ -90,7 +100,7 @@ impl Access {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Class {
     Attributed,
-    /// See [`Batch::candidates`]. With one candidate, the other possibility is the kernel, or a
+    /// See [`crate::Batch::candidates`]. With one candidate, the other possibility is the kernel, or a
     /// process that is not followed.
     Ambiguous,
     Kernel,
@@ -207,43 +217,5 @@ impl Placed {
     #[inline]
     pub(crate) fn precedes(&self, access: &Access) -> bool {
         (self.cycle, self.marker.unwrap_or(0)) <= (access.cycle(), access.index)
-    }
-}
-
-/// A stretch of the trace. Either list may be empty. Markers are not accesses.
-#[derive(Clone, Copy)]
-pub struct Batch<'a> {
-    pub accesses: &'a [Access],
-    pub events: &'a [Placed],
-    pub catalogue: &'a Catalogue,
-    pub(crate) candidates: &'a [Candidate],
-}
-
-pub enum Item<'a> {
-    Accesses(&'a [Access]),
-    Event(&'a Placed),
-}
-
-impl<'a> Batch<'a> {
-    /// Empty unless the access is ambiguous.
-    #[inline]
-    pub fn candidates(&self, access: &Access) -> &'a [Candidate] {
-        access.candidates_in(self.candidates)
-    }
-
-    /// Runs of accesses and the events between them, in bus order.
-    pub fn items(&self) -> impl Iterator<Item = Item<'a>> + use<'a> {
-        let (mut accesses, mut events) = (self.accesses, self.events);
-        std::iter::from_fn(move || {
-            let before = match events.first() {
-                Some(event) => accesses.partition_point(|access| !event.precedes(access)),
-                None => accesses.len(),
-            };
-            if before > 0 {
-                accesses.split_off(..before).map(Item::Accesses)
-            } else {
-                events.split_off_first().map(Item::Event)
-            }
-        })
     }
 }

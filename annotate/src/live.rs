@@ -8,10 +8,10 @@ use hmtt_protocol::BusRecord;
 use hmtt_protocol::event::Event;
 
 use crate::align::{Aligner, Sightings, Supply, Ties};
-use crate::batches::Batches;
 use crate::change::Timed;
 use crate::compile::Compiler;
 use crate::engine::{Engine, STRETCH};
+use crate::gather::Batches;
 use crate::{Batch, Catalogue, Error, Needs, Placed, Trust};
 
 /// Follows the same rules as a [`Trace`](crate::Trace), but cannot go back: a change that reaches

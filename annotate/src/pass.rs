@@ -6,8 +6,8 @@ use hmtt_protocol::BusRecord;
 use rayon::prelude::*;
 
 use crate::align::Ties;
-use crate::batches::Batches;
 use crate::engine::{Engine, Ignore, STRETCH, Sink};
+use crate::gather::Batches;
 use crate::index::{Feed, Snapshot};
 use crate::{Batch, Error, Needs, Trace, Trust};
 

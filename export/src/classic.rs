@@ -29,7 +29,7 @@ pub fn write(job: &Job, path: &Path) -> Result<Trust> {
     let mut writer = Writer::create(draft.path("trace"), job.options.layout)?;
     let mut owners = Owners::default();
     let trust = job.visit(Needs::default(), |batch| {
-        for access in batch.accesses {
+        for access in batch.accesses() {
             let page = access.process.zip(access.vaddr()).map(|(process, vaddr)| Page {
                 pid: batch.catalogue.process(process).pid,
                 start: VirtAddr(vaddr.0 & !(PAGE_SIZE - 1)),

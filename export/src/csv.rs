@@ -24,9 +24,9 @@ pub fn write(job: &Job, out: &mut Stream) -> Result<Trust> {
     };
     let mut fields: Vec<_> =
         columns.iter().map(|column| (field(column.kind), Vec::new())).collect();
-    let mut text = Vec::new();
+    let (mut text, mut rows) = (Vec::new(), Vec::new());
     job.visit(columns.needs(), |batch| {
-        for accesses in batch.accesses.chunks(ROWS_AT_ONCE) {
+        for accesses in crate::spell(batch, &mut rows).chunks(ROWS_AT_ONCE) {
             for (column, (_, cells)) in columns.iter().zip(&mut fields) {
                 cells.clear();
                 (column.cells)(job.trace, accesses, cells);

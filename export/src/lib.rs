@@ -21,7 +21,7 @@ use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use hmtt_annotate::{Batch, Needs, Trace, Trust};
+use hmtt_annotate::{Access, Batch, Needs, Trace, Trust};
 use hmtt_capture::classic::Layout;
 
 pub use column::Columns;
@@ -166,6 +166,13 @@ impl Job<'_> {
             if self.stop.load(Ordering::Relaxed) { Err(Error::Stopped) } else { visit(batch) }
         })
     }
+}
+
+/// For the formats that go over the accesses once for each column.
+fn spell<'a>(batch: &Batch, rows: &'a mut Vec<Access>) -> &'a [Access] {
+    rows.clear();
+    batch.bursts().for_each(|burst| rows.extend(burst.accesses()));
+    rows
 }
 
 /// For the formats that have room for a note, so that the figures travel with the data.

@@ -29,8 +29,9 @@ pub fn write(job: &Job, out: &mut Stream) -> Result<Trust> {
         group.close()?;
         Ok(())
     };
+    let mut rows = Vec::new();
     let trust = job.visit(columns.needs(), |batch| {
-        let mut rest = batch.accesses;
+        let mut rest = crate::spell(batch, &mut rows);
         while !rest.is_empty() {
             let (fitting, later) =
                 rest.split_at(rest.len().min(ROWS_A_GROUP - buffers[0].cells.len()));

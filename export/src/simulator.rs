@@ -41,8 +41,8 @@ fn lines(job: &Job, out: &mut Stream, line: impl Fn(&mut Vec<u8>, &Access)) -> R
     let mut text = Vec::new();
     job.visit(Needs::default(), |batch| {
         text.clear();
-        for access in batch.accesses {
-            line(&mut text, access);
+        for access in batch.accesses() {
+            line(&mut text, &access);
             text.push(b'\n');
         }
         Ok(out.write_all(&text)?)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hmtt_annotate::{Access, Batch, Catalogue, Item, Key};
+use hmtt_annotate::{Access, Batch, Burst, Catalogue, Item};
 use hmtt_protocol::Op;
 
 use crate::actors::Cpus;
@@ -43,7 +43,7 @@ impl Watcher {
     pub fn see(&mut self, batch: &Batch) -> impl Iterator<Item = Alert> {
         for item in batch.items() {
             match item {
-                Item::Accesses(accesses) => self.accesses(accesses, batch),
+                Item::Burst(burst) => self.burst(burst, batch),
                 Item::Event(placed) => {
                     self.cycle = placed.cycle.0;
                     self.cpus.event(placed);
@@ -52,27 +52,26 @@ impl Watcher {
                 }
             }
         }
+        self.alerts.pending.sort_by_key(|alert| alert.time_ns);
         self.alerts.pending.drain(..)
     }
 
-    fn accesses(&mut self, accesses: &[Access], batch: &Batch) {
-        for access in accesses {
-            self.detectors.access(access, batch, &self.cpus, &mut self.alerts);
-            if self.guard.may_watch(access.paddr().frame()) {
-                self.guard.judge(access, batch, &self.cpus, &mut self.alerts);
+    #[inline]
+    fn burst(&mut self, burst: Burst, batch: &Batch) {
+        self.detectors.burst(&burst, batch, &self.cpus, &mut self.alerts);
+        if self.guard.may_watch(burst.first().paddr().frame()) {
+            for access in burst.accesses() {
+                self.guard.judge(&access, batch, &self.cpus, &mut self.alerts);
             }
         }
-        self.cycle = accesses.last().map_or(self.cycle, |access| access.cycle().0);
+        self.cycle = burst.records.last().map_or(self.cycle, |record| record.cycle.0);
         let Some(tally) = &mut self.tally else { return };
         let Alerts { clock, scope, .. } = &self.alerts;
         let time = |access: &Access| clock.time(access.cycle().0);
-        let accesses = &accesses[accesses.partition_point(|access| time(access) < scope.from)..];
-        let timely = &accesses[..accesses.partition_point(|access| scope.has_time(time(access)))];
-        let owner = |access: &Access| (access.group(Key::Object), access.region);
-        let runs = timely.chunk_by(|a, b| owner(a) == owner(b));
-        for run in runs.filter(|run| scope.has_owner(&run[0], batch.catalogue)) {
-            let reads = run.iter().filter(|access| access.op() == Op::Read).count();
-            tally.add(&run[0], [reads as u64, (run.len() - reads) as u64]);
+        let [_, Some(begun)] = burst.split(|access| time(access) < scope.from) else { return };
+        let [Some(timely), _] = begun.split(|access| scope.has_time(time(access))) else { return };
+        for (like, count) in timely.by_op().filter(|(it, _)| scope.has_owner(it, batch.catalogue)) {
+            tally.add(&like, if like.op() == Op::Read { [count, 0] } else { [0, count] });
         }
     }
 

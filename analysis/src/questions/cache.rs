@@ -96,26 +96,14 @@ impl Analysis for Cache {
         Input::Accesses
     }
 
-    fn accesses(&mut self, accesses: &[Access]) {
-        let from_cpu = || accesses.iter().filter(|a| a.selected && a.origin != Origin::Dma);
-        let misses = || from_cpu().filter(|access| access.op == Op::Read);
-        for access in from_cpu() {
-            self.by_owner.of(access.owner)[usize::from(access.op == Op::Write)] += 1;
-        }
-        self.frames.prefetch(accesses.iter().map(|access| access.paddr.frame()));
-        misses().for_each(|miss| self.count_page(miss));
-        let sets = self.sets.len() as u64;
-        for miss in misses() {
-            let line = miss.paddr.0 >> LINE_SHIFT;
-            let set = if sets.is_power_of_two() { line & (sets - 1) } else { line % sets };
-            self.sets[set as usize].misses += 1;
-            self.sets[set as usize].owner.vote(miss.owner);
-            if let Some(last) = self.last_miss.replace(miss.time) {
-                self.gaps.add(miss.time.saturating_sub(last));
-            }
-            self.strides.see(miss.owner, miss.address() >> LINE_SHIFT);
-            if let Some(reuse) = self.reuse.see(line) {
-                self.count_reuse(miss.owner, reuse.distance, reuse.weight);
+    fn bursts(&mut self, bursts: Bursts) {
+        self.frames.prefetch(bursts.frames());
+        for burst in bursts.filter(|it| it.common.selected && it.common.origin != Origin::Dma) {
+            let [misses, write_backs] = burst.counts();
+            self.by_owner.add(burst.common.owner, [misses, write_backs]);
+            if misses > 0 {
+                self.count_page(&burst.common, misses);
+                self.count_misses(&burst);
             }
         }
     }
@@ -162,17 +150,37 @@ impl Analysis for Cache {
 
 impl Cache {
     #[inline]
-    fn count_page(&mut self, miss: &Access) {
-        let frame = miss.paddr.frame();
+    fn count_page(&mut self, &Common { frame, page, process, owner, .. }: &Common, misses: u64) {
+        let number = page.unwrap_or_default().0 >> PAGE_SHIFT;
         let page = self.frames.entry(frame);
-        let number = miss.vaddr.0 >> PAGE_SHIFT;
-        if page.misses == 0 || page.number != number || page.process != miss.process {
+        if page.misses == 0 || page.number != number || page.process != process {
             if page.misses > 0 {
                 self.pages.add((page.owner, page.number, frame), page.misses);
             }
-            *page = Page { process: miss.process, owner: miss.owner, number, misses: 0 };
+            *page = Page { process, owner, number, misses: 0 };
         }
-        page.misses += 1;
+        page.misses += misses;
+    }
+
+    #[inline]
+    fn count_misses(&mut self, burst: &Burst) {
+        let Common { frame, page, owner, .. } = burst.common;
+        let sets = self.sets.len() as u64;
+        for miss in burst.reads() {
+            let line = burst.paddr(miss).0 >> LINE_SHIFT;
+            let set = if sets.is_power_of_two() { line & (sets - 1) } else { line % sets };
+            self.sets[set as usize].misses += 1;
+            self.sets[set as usize].owner.vote(owner);
+            if let Some(last) = self.last_miss.replace(miss.time()) {
+                self.gaps.add(miss.time().saturating_sub(last));
+            }
+            if let Some(reuse) = self.reuse.see(line) {
+                self.count_reuse(owner, reuse.distance, reuse.weight);
+            }
+        }
+        // Strides are in the addresses that the program used, as far as those are known.
+        let first_line = page.map_or(frame.start().0, |page| page.0) >> LINE_SHIFT;
+        self.strides.see(owner, first_line, burst.reads().map(Touch::line));
     }
 
     /// The bus hides hits. Between two misses of a line, the program used the lines that missed

@@ -117,18 +117,18 @@ impl Analysis for Dma {
         }
     }
 
-    fn accesses(&mut self, accesses: &[Access]) {
-        for access in accesses {
-            if matches!(access.origin, Origin::Dma | Origin::CpuOrDevice) {
-                self.count_transfer(access);
+    fn bursts(&mut self, bursts: Bursts) {
+        for burst in bursts {
+            if matches!(burst.common.origin, Origin::Dma | Origin::CpuOrDevice) {
+                burst.accesses().for_each(|access| self.count_transfer(&access));
                 continue;
             }
-            self.cpu_lines += u64::from(access.selected);
+            self.cpu_lines += if burst.common.selected { burst.touches.len() as u64 } else { 0 };
             if !self.unread.is_empty()
-                && self.may_be_unread.get_mut(access.paddr.frame()).is_some_and(|hint| *hint)
-                && access.op == Op::Read
+                && self.may_be_unread.get_mut(burst.common.frame).is_some_and(|hint| *hint)
             {
-                self.touch(access);
+                let reads = burst.accesses().filter(|access| access.op == Op::Read);
+                reads.for_each(|read| self.touch(&read));
             }
         }
     }

@@ -33,7 +33,8 @@ mod prelude {
     pub(super) use crate::breakdown::{ByOwner, Counts};
     pub(super) use crate::findings::row;
     pub(super) use crate::stream::{
-        Access, Analysis, Happening, Input, Origin, Owner, Process, Run, has_event, span_of,
+        Access, Analysis, Burst, Bursts, Common, Happening, Input, Origin, Owner, Process, Run,
+        Touch, has_event, span_of,
     };
     pub(super) use crate::tally::{FrameTable, Histogram, Merge, Ranking, Timeline, frames_of};
     pub(super) use crate::{Cell, Error, Extent, Findings};

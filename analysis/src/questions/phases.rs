@@ -89,19 +89,33 @@ impl Analysis for Phases {
         Input::Accesses
     }
 
-    fn accesses(&mut self, accesses: &[Access]) {
-        for access in accesses.iter().filter(|access| access.selected) {
-            if !self.timeline.is_current(access.time) || self.current.is_none() {
-                self.close_window();
-                self.current = Some(access.time);
+    fn bursts(&mut self, bursts: Bursts) {
+        for burst in bursts.filter(|burst| burst.common.selected) {
+            let Common { page, owner, .. } = burst.common;
+            let class = scramble(page.unwrap_or_default().0 >> BLOCK_SHIFT) as usize;
+            let mut rest = burst.touches;
+            while let Some(first) = rest.first() {
+                if !self.timeline.is_current(first.time()) || self.current.is_none() {
+                    self.close_window();
+                    self.current = Some(first.time());
+                }
+                self.timeline.at(first.time());
+                let is_current = |touch: &&Touch| self.timeline.is_current(touch.time());
+                let count = match rest.last().filter(is_current) {
+                    Some(_) => rest.len(),
+                    None => 1 + rest[1..].iter().take_while(is_current).count(),
+                };
+                let (window, mut writes) = (self.timeline.at(first.time()), 0);
+                for &touch in &rest[..count] {
+                    window.lines.add(burst.paddr(touch).0);
+                    writes += u64::from(touch.is_write());
+                }
+                let counts = [count as u64 - writes, writes];
+                window.counts.merge(&Counts(counts));
+                window.classes.0[class % ADDRESS_CLASSES] += count as u64;
+                self.by_owner.add(owner, counts);
+                rest = &rest[count..];
             }
-            let kind = usize::from(access.op == Op::Write);
-            let window = self.timeline.at(access.time);
-            window.counts.0[kind] += 1;
-            window.lines.add(access.paddr.0);
-            window.classes.0[scramble(access.vaddr.0 >> BLOCK_SHIFT) as usize % ADDRESS_CLASSES] +=
-                1;
-            self.by_owner.of(access.owner)[kind] += 1;
         }
     }
 

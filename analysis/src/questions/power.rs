@@ -110,26 +110,27 @@ impl Analysis for Power {
         }
     }
 
-    fn accesses(&mut self, accesses: &[Access]) {
-        for access in accesses {
-            let (outcome, bank) = self.banks.access(access.paddr, access.time);
-            let until = match self.dram.page_policy {
-                PagePolicy::Open => self.banks.closes_at(bank),
-                PagePolicy::Closed => access.time + self.ras,
-            };
-            let open_until = &mut self.open_until[self.dram.map.rank_of(bank)];
-            let window = &mut self.timeline.at(access.time).0;
-            window[3] += until.saturating_sub(access.time.max(*open_until));
-            *open_until = until.max(*open_until);
-            if access.selected {
-                let kind = 1 + usize::from(access.op == Op::Write);
-                let activates = u64::from(outcome != Outcome::Hit);
-                let owner = self.by_owner.of(access.owner);
-                window[0] += activates;
-                owner[0] += activates;
-                window[kind] += 1;
-                owner[kind] += 1;
+    fn bursts(&mut self, bursts: Bursts) {
+        for burst in bursts {
+            let (counted, mut activates) = (u64::from(burst.common.selected), 0);
+            for &touch in burst.touches {
+                let time = touch.time();
+                let (outcome, bank) = self.banks.access(burst.paddr(touch), time);
+                let until = match self.dram.page_policy {
+                    PagePolicy::Open => self.banks.closes_at(bank),
+                    PagePolicy::Closed => time + self.ras,
+                };
+                let open_until = &mut self.open_until[self.dram.map.rank_of(bank)];
+                let window = &mut self.timeline.at(time).0;
+                window[3] += until.saturating_sub(time.max(*open_until));
+                *open_until = until.max(*open_until);
+                let activate = counted & u64::from(outcome != Outcome::Hit);
+                activates += activate;
+                window[0] += activate;
+                window[1 + usize::from(touch.is_write())] += counted;
             }
+            let [reads, writes] = burst.counts().map(|count| count * counted);
+            self.by_owner.add(burst.common.owner, [activates, reads, writes]);
         }
     }
 

@@ -52,24 +52,29 @@ impl Analysis for Rows {
         Input::Accesses
     }
 
-    fn accesses(&mut self, accesses: &[Access]) {
+    fn bursts(&mut self, bursts: Bursts) {
         let end = self.dram.map.end();
-        for access in accesses {
-            // An access that the filters leave out still opens its row.
-            let (outcome, bank) = self.banks.access(access.paddr, access.time);
-            let previous = std::mem::replace(&mut self.users[bank as usize], access.owner);
-            if !access.selected {
-                continue;
+        for burst in bursts {
+            let Common { owner, selected, .. } = burst.common;
+            let (mut outcomes, mut own_conflicts) = ([0; 3], 0);
+            for &touch in burst.touches {
+                // An access that the filters leave out still opens its row.
+                let (outcome, bank) = self.banks.access(burst.paddr(touch), touch.time());
+                let previous = std::mem::replace(&mut self.users[bank as usize], owner);
+                if !selected {
+                    continue;
+                }
+                self.by_bank[bank as usize].0[outcome as usize] += 1;
+                outcomes[outcome as usize] += 1;
+                self.beyond_map += u64::from(burst.paddr(touch) >= end);
+                let conflict = outcome == Outcome::Conflict;
+                own_conflicts += u64::from(conflict & (previous == owner));
+                if conflict & (previous != owner) {
+                    self.pairs.add((previous.min(owner), previous.max(owner)), 1);
+                }
             }
-            self.by_bank[bank as usize].0[outcome as usize] += 1;
-            self.by_owner.of(access.owner)[outcome as usize] += 1;
-            self.beyond_map += u64::from(access.paddr >= end);
-            let conflict = outcome == Outcome::Conflict;
-            self.own_conflicts.of(access.owner)[0] +=
-                u64::from(conflict & (previous == access.owner));
-            if conflict & (previous != access.owner) {
-                self.pairs.add((previous.min(access.owner), previous.max(access.owner)), 1);
-            }
+            self.by_owner.add(owner, outcomes);
+            self.own_conflicts.add(owner, [own_conflicts]);
         }
     }
 

@@ -125,22 +125,21 @@ impl Analysis for Tlb {
         }
     }
 
-    fn accesses(&mut self, accesses: &[Access]) {
-        for access in accesses {
-            if access.origin == Origin::PageWalk {
-                if access.op == Op::Read {
-                    self.walk(access);
-                }
+    fn bursts(&mut self, bursts: Bursts) {
+        for burst in bursts {
+            let mut reads = burst.accesses().filter(|access| access.op == Op::Read);
+            let Common { process, page, owner, origin, .. } = burst.common;
+            if origin == Origin::PageWalk {
+                reads.for_each(|read| self.walk(&read));
                 continue;
             }
-            let group =
-                Group { process: access.process, vaddr: access.vaddr.0 & !(GROUP_SIZE - 1) };
+            let group = Group { process, vaddr: page.unwrap_or_default().0 & !(GROUP_SIZE - 1) };
             if self.hints[group.hint()]
-                && access.op == Op::Read
+                && reads.next().is_some()
                 && let Some(waiting) = self.groups.get_mut(&group)
             {
                 self.hints[group.hint()] = false;
-                waiting.owner = access.owner;
+                waiting.owner = owner;
                 waiting.credit(group, &mut self.by_owner, &mut self.ranking);
             }
         }

@@ -4,23 +4,27 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::{mem, thread};
 
 use hmtt_annotate::{self as annotate, Class, Item, Needs, Placed, Trace, Trust};
+use hmtt_protocol::{BusRecord, PAGE_SIZE, VirtAddr};
 
-use super::{Access, Owners};
+use super::{Bursts, Common, Owners, Touch};
 use crate::Error;
 
 /// How many accesses or events go to the other thread at once, and how many such parcels may wait.
-const PARCEL: usize = 1 << 12;
+const PARCEL: usize = 1 << 14;
 const WAITING: usize = 8;
+/// Few enough bursts that what an analysis prefetches for them stays in the processor's cache.
+const CHUNK: usize = 32;
 
 pub(super) enum Piece<'a> {
-    Accesses(&'a [Access]),
+    Bursts(Bursts<'a>),
     Event(&'a Placed),
 }
 
 #[derive(Default)]
 struct Parcel {
-    accesses: Vec<Access>,
-    /// Each with the number of accesses before it.
+    commons: Vec<Common>,
+    touches: Vec<Touch>,
+    /// Each with the number of bursts before it.
     events: Vec<(usize, Placed)>,
 }
 
@@ -34,13 +38,7 @@ pub(super) fn run<'a>(
     thread::scope(|scope| {
         let packer = scope.spawn(move || pack(trace, events, &full, &spare));
         for mut parcel in parcels {
-            let mut done = 0;
-            for (before, placed) in parcel.events.drain(..) {
-                take(Piece::Accesses(&parcel.accesses[mem::replace(&mut done, before)..before]));
-                take(Piece::Event(&placed));
-            }
-            take(Piece::Accesses(&parcel.accesses[done..]));
-            parcel.accesses.clear();
+            parcel.unpack(&mut take);
             let _ = emptied.send(parcel);
         }
         packer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -54,16 +52,20 @@ fn pack<'a>(
     spare: &Receiver<Parcel>,
 ) -> Result<(Trust, Owners<'a>), Error> {
     let (mut owners, mut parcel) = (Owners::new(trace.catalogue()), Parcel::default());
+    let first_cycle = trace.span().start;
+    let (start, ns_per_cycle) = (trace.nanos(first_cycle), trace.ns_per_cycle());
+    let time = move |record: &BusRecord| {
+        let cycles = record.cycle.0.saturating_sub(first_cycle.0);
+        start + (cycles as i64 as f64 * ns_per_cycle) as i64 as u64
+    };
     let trust = trace.visit(Needs { objects: true, events, unselected: true }, |batch| {
         for item in batch.items() {
             match item {
-                Item::Accesses(accesses) => {
-                    compact(trace, accesses, &mut owners, &mut parcel.accesses)
-                }
-                Item::Event(placed) => parcel.events.push((parcel.accesses.len(), placed.clone())),
+                Item::Burst(burst) => parcel.add(burst, &mut owners, time),
+                Item::Event(placed) => parcel.events.push((parcel.commons.len(), placed.clone())),
             }
         }
-        if parcel.accesses.len() + parcel.events.len() >= PARCEL {
+        if parcel.touches.len() + parcel.events.len() >= PARCEL {
             // Only a panic closes the other end.
             let _ = full.send(mem::replace(&mut parcel, spare.try_recv().unwrap_or_default()));
         }
@@ -73,34 +75,48 @@ fn pack<'a>(
     Ok((trust, owners))
 }
 
-fn compact(
-    trace: &Trace,
-    accesses: &[annotate::Access],
-    owners: &mut Owners,
-    out: &mut Vec<Access>,
-) {
-    let first_cycle = trace.span().start;
-    let (start, ns_per_cycle) = (trace.nanos(first_cycle), trace.ns_per_cycle());
-    let place = |it: &annotate::Access| {
-        (it.class, it.source, it.unsure, it.process, it.mapping, it.object, it.site)
-    };
-    for run in
-        accesses.chunk_by(|a, b| place(a) == place(b)).filter(|run| run[0].class != Class::Tracer)
-    {
-        let (owner, process) = owners.of(&run[0]);
-        out.extend(run.iter().map(|access| {
-            let cycles = access.cycle().0.saturating_sub(first_cycle.0);
-            Access {
-                time: start + (cycles as i64 as f64 * ns_per_cycle) as i64 as u64,
-                paddr: access.paddr(),
-                vaddr: access.vaddr().unwrap_or_default(),
-                owner,
-                process,
-                thread: access.thread,
-                op: access.op(),
-                origin: access.source,
-                selected: access.selected,
+impl Parcel {
+    #[inline]
+    fn add(
+        &mut self,
+        burst: annotate::Burst,
+        owners: &mut Owners,
+        time: impl Fn(&BusRecord) -> u64,
+    ) {
+        let access = burst.access(burst.reads().next().unwrap_or(0));
+        if access.class == Class::Tracer {
+            return;
+        }
+        let (owner, process) = owners.of(&access);
+        self.commons.push(Common {
+            frame: access.paddr().frame(),
+            page: access.vaddr().map(|vaddr| VirtAddr(vaddr.0 & !(PAGE_SIZE - 1))),
+            owner,
+            process,
+            reader: access.thread,
+            origin: access.source,
+            selected: access.selected,
+            writes: burst.writes,
+            count: burst.records.len() as u8,
+        });
+        let touch = |record: &BusRecord| Touch::new(time(record), record.address(), record.op());
+        self.touches.extend(burst.records.iter().map(touch));
+    }
+
+    /// Leaves it empty.
+    fn unpack(&mut self, take: &mut impl FnMut(Piece)) {
+        let (mut bursts, mut done) = (Bursts { commons: &self.commons, touches: &self.touches }, 0);
+        let events = self.events.iter().map(|(before, placed)| (*before, Some(placed)));
+        for (before, placed) in events.chain([(self.commons.len(), None)]) {
+            while done < before {
+                let count = CHUNK.min(before - done);
+                take(Piece::Bursts(bursts.split_off(count)));
+                done += count;
             }
-        }));
+            placed.into_iter().for_each(|placed| take(Piece::Event(placed)));
+        }
+        self.commons.clear();
+        self.touches.clear();
+        self.events.clear();
     }
 }

@@ -1,14 +1,15 @@
 //! One pass over a trace, which hands each analysis compact accesses and the events between them.
 
+mod burst;
 mod events;
 mod feed;
 mod owners;
 mod places;
 mod run;
 
-use hmtt_annotate::{self as annotate, ThreadId, Trace, Trust};
-use hmtt_protocol::{Op, PhysAddr, VirtAddr};
+use hmtt_annotate::{self as annotate, Trace, Trust};
 
+pub(crate) use self::burst::{Access, Burst, Bursts, Common, Touch};
 pub(crate) use self::events::{EventFilter, Happening, has_event};
 use self::feed::Piece;
 use self::owners::Owners;
@@ -18,34 +19,6 @@ pub(crate) use self::run::{Run, span_of};
 use crate::{Error, Findings, Question};
 
 pub(crate) use annotate::Source as Origin;
-
-/// Few enough accesses to stay in the processor's cache while each analysis goes over them.
-const CHUNK: usize = 512;
-
-/// The tracer's own accesses never become one of these.
-#[derive(Clone, Copy)]
-pub(crate) struct Access {
-    /// Nanoseconds since the start of the trace.
-    pub time: u64,
-    pub paddr: PhysAddr,
-    /// 0 if no process is known.
-    pub vaddr: VirtAddr,
-    pub owner: Owner,
-    pub process: Process,
-    pub thread: Option<ThreadId>,
-    pub op: Op,
-    pub origin: Origin,
-    /// Whether it passes the filters. The others still change the state of the memory system.
-    pub selected: bool,
-}
-
-impl Access {
-    /// The address as whoever made the access saw it, as far as that is known.
-    #[inline]
-    pub fn address(&self) -> u64 {
-        if self.vaddr.0 == 0 { self.paddr.0 } else { self.vaddr.0 }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Input {
@@ -62,7 +35,7 @@ pub(crate) trait Analysis {
     /// Events from before the time range come first, unselected, so that state can be built up.
     fn event(&mut self, _: &Happening) {}
 
-    fn accesses(&mut self, _: &[Access]) {}
+    fn bursts(&mut self, _: Bursts) {}
 
     fn finish(self: Box<Self>, run: &Run) -> Result<Findings, Error>;
 }
@@ -90,10 +63,8 @@ pub(crate) fn pass<'a>(
     let (accesses, events) = (wanted(Input::Events), wanted(Input::Accesses));
     let (mut run, mut filter) = (Run::new(trace), EventFilter::new(trace));
     let mut take = |run: &mut Run, piece: Piece| match piece {
-        Piece::Accesses(all) => {
-            for chunk in all.chunks(CHUNK) {
-                analyses.iter_mut().for_each(|analysis| analysis.accesses(chunk));
-            }
+        Piece::Bursts(bursts) => {
+            analyses.iter_mut().for_each(|analysis| analysis.bursts(bursts.clone()));
         }
         Piece::Event(placed) => {
             let Some(happening) = filter.judge(placed) else { return };

@@ -115,7 +115,7 @@ fn a_live_trace_gets_the_answers_of_a_stored_one() {
     let Synthetic { records, events, .. } = &history.machine;
     let mut annotator = Annotator::new(1.0, Duration::from_millis(1), Needs::OBJECTS);
     let mut found = Vec::new();
-    let mut visit = |batch: &Batch| found.extend(batch.accesses.iter().map(|it| answer(batch, it)));
+    let mut visit = |batch: &Batch| found.extend(batch.accesses().map(|it| answer(batch, &it)));
     let mut events = events.chunks(events.len() / 40);
     for records in records.chunks(records.len() / 50) {
         annotator.push_records(records, 0);

@@ -179,7 +179,7 @@ fn any_number_of_threads_gives_the_answers_of_the_plain_rules() {
             let options = Options { threads, snapshot_spacing: Some(700), ..Options::default() };
             let trace = Trace::open(folder.path(), &options).unwrap();
             let step = |all: &mut Vec<_>, batch: &Batch| {
-                all.extend(batch.accesses.iter().map(|access| answer(batch, access)));
+                all.extend(batch.accesses().map(|access| answer(batch, &access)));
             };
             let (parts, _) = trace.fold(Needs::OBJECTS, Vec::new, step).unwrap();
             let case = format!("seed {seed}, {threads} threads");

@@ -11,7 +11,7 @@ pub const LINE: u64 = 64;
 pub fn collect<T>(trace: &Trace, describe: impl Fn(&Batch, &Access) -> T) -> Vec<T> {
     let mut all = Vec::new();
     let visit = |batch: &Batch| {
-        all.extend(batch.accesses.iter().map(|access| describe(batch, access)));
+        all.extend(batch.accesses().map(|access| describe(batch, &access)));
         Ok::<_, Error>(())
     };
     trace.visit(Needs::OBJECTS, visit).unwrap();

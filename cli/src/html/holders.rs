@@ -103,14 +103,17 @@ impl Holders {
     pub fn choose(trace: &Trace) -> Result<Self, Error> {
         let catalogue = trace.catalogue();
         let (parts, trust) = trace.fold(Needs::OBJECTS, Census::default, |census, batch| {
-            for run in super::tally::runs(batch.accesses) {
-                let (group, accesses) = (run[0].group(Key::Object), run.len() as u64);
+            for burst in batch.bursts() {
+                let (group, accesses) =
+                    (burst.first().group(Key::Object), burst.records.len() as u64);
                 *census.pools.entry(Holder::pool(group, catalogue)).or_default() += accesses;
                 if let Group::Object(object) = group {
                     census.count_object(object, accesses);
                 }
-                if let Some(region) = run[0].region {
-                    *census.regions.entry(region).or_default() += accesses;
+                for (first, count) in burst.by_op() {
+                    if let Some(region) = first.region {
+                        *census.regions.entry(region).or_default() += count;
+                    }
                 }
             }
         })?;

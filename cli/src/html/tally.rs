@@ -50,11 +50,6 @@ struct Part {
     samples: Vec<Sample>,
 }
 
-/// Neighbours that have the same object and region.
-pub fn runs(accesses: &[Access]) -> impl Iterator<Item = &[Access]> {
-    accesses.chunk_by(|a, b| (a.group(Key::Object), a.region) == (b.group(Key::Object), b.region))
-}
-
 impl Tally {
     /// Takes one pass over the trace.
     pub fn count(trace: &Trace, holders: &Holders) -> Result<Self, Error> {
@@ -62,22 +57,28 @@ impl Tally {
         let bin_cycles = end.0.saturating_sub(start.0).div_ceil(BINS).max(1);
         let chance = (u64::MAX / holders.trust.accesses.max(1)).saturating_mul(SAMPLES);
         let step = |part: &mut Part, batch: &Batch| {
-            for run in runs(batch.accesses) {
-                let holder = holders.number(run[0].group(Key::Object), batch.catalogue);
-                let region = holders.region_number(run[0].region);
-                let lane = part.lanes.entry((holder, region)).or_insert_with(|| Lane {
-                    mapping: run[0].mapping,
-                    lifetime: run[0].cycle()..run[0].cycle(),
-                    ..Lane::default()
-                });
-                for access in run {
-                    let (cycle, paddr, vaddr) = (access.cycle(), access.paddr(), access.vaddr());
-                    let bin = (cycle.0.saturating_sub(start.0) / bin_cycles).min(BINS - 1);
-                    lane.add(access, bin as u16);
-                    let lot = fastrand::Rng::with_seed(access.index).u64(..);
-                    if lot <= chance {
-                        let op = access.op();
-                        part.samples.push(Sample { cycle, paddr, vaddr, op, holder, region, lot });
+            for burst in batch.bursts() {
+                let holder = holders.number(burst.first().group(Key::Object), batch.catalogue);
+                // Only reads are in a region.
+                for positions in [burst.reads(), burst.writes] {
+                    let accesses = positions.map(|position| burst.access(position));
+                    let Some(first) = accesses.clone().next() else { continue };
+                    let region = holders.region_number(first.region);
+                    let lane = part.lanes.entry((holder, region)).or_insert_with(|| Lane {
+                        mapping: first.mapping,
+                        lifetime: first.cycle()..first.cycle(),
+                        ..Lane::default()
+                    });
+                    for access in accesses {
+                        let (cycle, paddr, op) = (access.cycle(), access.paddr(), access.op());
+                        let bin = (cycle.0.saturating_sub(start.0) / bin_cycles).min(BINS - 1);
+                        lane.add(&access, bin as u16);
+                        let lot = fastrand::Rng::with_seed(access.index).u64(..);
+                        if lot <= chance {
+                            let vaddr = access.vaddr();
+                            let sample = Sample { cycle, paddr, vaddr, op, holder, region, lot };
+                            part.samples.push(sample);
+                        }
                     }
                 }
             }
@@ -95,6 +96,7 @@ impl Tally {
                 lane.lifetime.end = later.lifetime.end;
             }
         }
+        tally.samples.sort_by_key(|sample| (sample.cycle, sample.lot));
         Ok(tally)
     }
 }
@@ -107,7 +109,8 @@ impl Lane {
             Some((last, counts)) if *last == bin => counts[write as usize] += 1,
             _ => self.cells.push((bin, [1 - write, write])),
         }
-        self.lifetime.end = access.cycle();
+        let (cycle, Range { start, end }) = (access.cycle(), &self.lifetime);
+        self.lifetime = cycle.min(*start)..cycle.max(*end);
         if let (Op::Read, Some(vaddr)) = (access.op(), access.vaddr()) {
             self.strides.see(vaddr);
         }

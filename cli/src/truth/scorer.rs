@@ -21,9 +21,9 @@ pub fn score(capture: &Path, trace: &Trace) -> Result<Option<Accuracy>> {
     let mut scorer = Scorer::new(trace.catalogue());
     // A filter on the answers would hide the wrong ones.
     trace.visit(Needs { unselected: true, ..Needs::default() }, |batch| {
-        for access in batch.accesses {
+        for access in batch.accesses() {
             if let Some(truth) = file.at(access.index).with_context(damaged)? {
-                scorer.check(batch, access, truth);
+                scorer.check(batch, &access, truth);
             }
         }
         anyhow::Ok(())

@@ -7,9 +7,9 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use hmtt_annotate::{Access, Catalogue, Group, Key, Needs, ProcessId, Trust};
+use hmtt_annotate::{Catalogue, Group, Key, Needs, ProcessId, Trust};
+use hmtt_protocol::LINE_SIZE;
 use hmtt_protocol::event::{NameId, StackFrame, StackId};
-use hmtt_protocol::{LINE_SIZE, Op};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
@@ -36,11 +36,12 @@ impl Origin {
 
 pub fn write(job: &Job, out: &mut Stream) -> Result<Trust> {
     let mut traffic: BTreeMap<Origin, [i64; 2]> = BTreeMap::new();
-    let group = |access: &Access| access.group(Key::Object);
     let trust = job.visit(Needs::OBJECTS, |batch| {
-        for run in batch.accesses.chunk_by(|one, next| group(one) == group(next)) {
-            let counts = traffic.entry(Origin::of(group(&run[0]), batch.catalogue)).or_default();
-            run.iter().for_each(|access| counts[usize::from(access.op() == Op::Write)] += 1);
+        for burst in batch.bursts() {
+            let origin = Origin::of(burst.first().group(Key::Object), batch.catalogue);
+            let [reads, writes] = traffic.entry(origin).or_default();
+            *reads += burst.reads().len() as i64;
+            *writes += burst.writes.len() as i64;
         }
         Ok(())
     })?;

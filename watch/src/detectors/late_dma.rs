@@ -3,9 +3,9 @@
 //! A CPU reads a line before it can write it back, and a device does not. That is a heuristic:
 //! stores that bypass the cache or fill a whole line need no read either.
 
-use hmtt_annotate::{Access, Placed, Source};
+use hmtt_annotate::{Access, Burst, Placed, Source};
 use hmtt_protocol::event::{Body, DmaAction, KernelEvent};
-use hmtt_protocol::{LINE_SIZE, Op, PAGE_SHIFT, PAGE_SIZE};
+use hmtt_protocol::{BusRecord, LINE_SIZE, Op, PAGE_SIZE};
 use rangemap::RangeMap;
 
 /// Lines are tracked in chunks of 128 MiB, up to 64 TiB.
@@ -54,29 +54,39 @@ impl LateDma {
         }
     }
 
-    /// The buffer that the access wrote too late, if it did.
+    /// Tells of each access that wrote a buffer too late.
     #[inline(always)]
-    pub fn access(&mut self, access: &Access) -> Option<Returned> {
-        let address = access.paddr().0;
-        let frame = (address >> PAGE_SHIFT) as usize;
-        let chunk = match self.cached.get_mut(frame / CHUNK_FRAMES) {
-            Some(Some(chunk)) => chunk,
-            _ => self.new_chunk(frame / CHUNK_FRAMES)?,
-        };
-        let (lines, line) = (&mut chunk[frame % CHUNK_FRAMES], address % PAGE_SIZE / LINE_SIZE);
-        let (was_read, is_read) = (*lines >> line & 1, u64::from(access.op() == Op::Read));
-        *lines ^= (was_read ^ is_read) << line;
-        if was_read | is_read != 0 { None } else { self.buffer_of(access) }
+    pub fn burst(&mut self, burst: &Burst, mut tell: impl FnMut(&Access, Returned)) {
+        let frame = burst.first().paddr().frame();
+        let Some(cached) = self.cached_lines(frame.0 as usize) else { return };
+        let before = *cached;
+        *cached = burst.records.iter().fold(before, after);
+        if !self.returned.overlaps(&crate::guard::span(frame.start().0, PAGE_SIZE)) {
+            return;
+        }
+        burst.accesses().fold(before, |cached, access| {
+            let is_unexplained = access.op() == Op::Write && cached & bit_of(&access.record) == 0;
+            if is_unexplained && let Some(buffer) = self.buffer_of(&access) {
+                tell(&access, buffer);
+            }
+            after(cached, &access.record)
+        });
+    }
+
+    #[inline(always)]
+    fn cached_lines(&mut self, frame: usize) -> Option<&mut u64> {
+        if !matches!(self.cached.get(frame / CHUNK_FRAMES), Some(Some(_))) {
+            self.add_chunk(frame / CHUNK_FRAMES);
+        }
+        Some(&mut self.cached.get_mut(frame / CHUNK_FRAMES)?.as_mut()?[frame % CHUNK_FRAMES])
     }
 
     #[cold]
-    fn new_chunk(&mut self, index: usize) -> Option<&mut Box<[u64; CHUNK_FRAMES]>> {
-        if index < MOST_CHUNKS && index >= self.cached.len() {
-            self.cached.resize(index + 1, None);
+    fn add_chunk(&mut self, index: usize) {
+        if index < MOST_CHUNKS {
+            self.cached.resize(self.cached.len().max(index + 1), None);
+            self.cached[index] = vec![0; CHUNK_FRAMES].try_into().ok();
         }
-        let chunk = self.cached.get_mut(index)?;
-        *chunk = vec![0; CHUNK_FRAMES].try_into().ok();
-        chunk.as_mut()
     }
 
     fn buffer_of(&self, access: &Access) -> Option<Returned> {
@@ -90,4 +100,15 @@ impl LateDma {
     fn is_recent(&self, returned: &Returned, cycle: u64) -> bool {
         cycle.saturating_sub(returned.cycle) <= self.window
     }
+}
+
+#[inline(always)]
+fn bit_of(record: &BusRecord) -> u64 {
+    1 << (record.address().page_offset() / LINE_SIZE)
+}
+
+/// The cached lines of a frame, once `record` has crossed the bus.
+#[inline(always)]
+fn after(cached: u64, record: &BusRecord) -> u64 {
+    cached & !bit_of(record) | (bit_of(record) * u64::from(record.op() == Op::Read))
 }

@@ -7,8 +7,7 @@ use std::fmt;
 use std::time::Duration;
 
 use hmtt_analysis::dram::{AddressMap, Dram, PagePolicy};
-use hmtt_annotate::{Access, Batch, Class, Placed};
-use hmtt_protocol::Op;
+use hmtt_annotate::{Access, Batch, Burst, Class, Placed};
 
 use crate::actors::{Actor, Cpus};
 use crate::alert::{Alerts, Clock, Offence};
@@ -53,31 +52,36 @@ impl Detectors {
     }
 
     #[inline(always)]
-    pub fn access(&mut self, access: &Access, batch: &Batch, cpus: &Cpus, alerts: &mut Alerts) {
-        let (address, cycle) = (access.paddr(), access.cycle().0);
-        if let Some((reads, window)) = &mut self.reload
-            && access.op() == Op::Read
-            && reads.reaches_limit(address.0, cycle)
-        {
-            let deed = format_args!("fetched one line {} times within {window:?}", reads.limit);
-            accuse(Kind::Reload, deed, access, batch, cpus, alerts);
-        }
-        if let Some(Hammer { map, keeps_rows_open, open_rows, activations }) = &mut self.hammer {
-            let place = map.locate(address);
-            let stays = if *keeps_rows_open { place.row } else { NO_ROW };
-            let key = place.row * open_rows.len() as u64 + u64::from(place.bank);
-            if std::mem::replace(&mut open_rows[place.bank as usize], stays) != place.row
-                && activations.reaches_limit(key, cycle)
-            {
-                let (row, bank, limit) = (place.row, place.bank, activations.limit);
-                let deed = format_args!(
-                    "activated row {row} of bank {bank} {limit} times within a refresh window"
-                );
-                accuse(Kind::Hammer, deed, access, batch, cpus, alerts);
+    pub fn burst(&mut self, burst: &Burst, batch: &Batch, cpus: &Cpus, alerts: &mut Alerts) {
+        if let Some((reads, window)) = &mut self.reload {
+            for position in burst.reads() {
+                let record = burst.records[position];
+                if reads.reaches_limit(record.address().0, record.cycle.0) {
+                    let limit = reads.limit;
+                    let deed = format_args!("fetched one line {limit} times within {window:?}");
+                    accuse(Kind::Reload, deed, &burst.access(position), batch, cpus, alerts);
+                }
             }
         }
-        if let Some(buffer) = self.late_dma.as_mut().and_then(|late_dma| late_dma.access(access)) {
-            let late = alerts.clock.time(cycle - buffer.cycle);
+        if let Some(Hammer { map, keeps_rows_open, open_rows, activations }) = &mut self.hammer {
+            for (position, record) in burst.records.iter().enumerate() {
+                let place = map.locate(record.address());
+                let stays = if *keeps_rows_open { place.row } else { NO_ROW };
+                let key = place.row * open_rows.len() as u64 + u64::from(place.bank);
+                if std::mem::replace(&mut open_rows[place.bank as usize], stays) != place.row
+                    && activations.reaches_limit(key, record.cycle.0)
+                {
+                    let (row, bank, limit) = (place.row, place.bank, activations.limit);
+                    let deed = format_args!(
+                        "activated row {row} of bank {bank} {limit} times within a refresh window"
+                    );
+                    accuse(Kind::Hammer, deed, &burst.access(position), batch, cpus, alerts);
+                }
+            }
+        }
+        let Some(late_dma) = &mut self.late_dma else { return };
+        late_dma.burst(burst, |access, buffer| {
+            let late = alerts.clock.time(access.cycle().0 - buffer.cycle);
             let offence = Offence {
                 kind: Kind::LateDma,
                 rule: None,
@@ -88,7 +92,7 @@ impl Detectors {
                 deed: format_args!("wrote a DMA buffer {late:?} after its unmap"),
             };
             alerts.raise(&offence, batch.catalogue);
-        }
+        });
     }
 }
 

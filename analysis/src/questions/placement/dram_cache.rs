@@ -55,28 +55,33 @@ impl DramCache {
     }
 
     #[inline]
-    pub fn access(&mut self, line: u64, op: Op) {
-        let read = op == Op::Read;
-        if let Some(set) = self.followed(line) {
-            self.reads += u64::from(read);
-            for (tag, tally) in self.tags[set].iter_mut().zip(&mut self.tallies) {
-                tally.hits += u64::from(read && *tag & !UNUSED == line);
-                tally.useful += u64::from(read && *tag == line | UNUSED);
-                *tag = line;
+    pub fn burst(&mut self, burst: &Burst) {
+        let first_line = burst.common.frame.start().0 >> LINE_SHIFT;
+        let mut stream = *self.strides.around(first_line, 0);
+        for touch in burst.touches {
+            let (line, read) = (first_line + touch.line(), !touch.is_write());
+            if let Some(set) = self.followed(line) {
+                self.reads += u64::from(read);
+                for (tag, tally) in self.tags[set].iter_mut().zip(&mut self.tallies) {
+                    tally.hits += u64::from(read && *tag & !UNUSED == line);
+                    tally.useful += u64::from(read && *tag == line | UNUSED);
+                    *tag = line;
+                }
             }
+            let mut next = stream;
+            let repeats = next.repeats(line);
+            stream = std::hint::select_unpredictable(read, next, stream);
+            self.prefetch(NEXT_LINE, line + 1, read);
+            self.prefetch(STRIDE, line.saturating_add_signed(next.stride), read & repeats);
         }
-        if read {
-            self.prefetch(NEXT_LINE, line + 1);
-            if let Some(stride) = self.strides.repeated(line, 0) {
-                self.prefetch(STRIDE, line.saturating_add_signed(stride));
-            }
-        }
+        *self.strides.around(first_line, 0) = stream;
     }
 
+    /// Few sets are followed, so that test comes first: the processor can guess its outcome.
     #[inline]
-    fn prefetch(&mut self, prefetcher: usize, line: u64) {
+    fn prefetch(&mut self, prefetcher: usize, line: u64, is_wanted: bool) {
         if let Some(set) = self.followed(line)
-            && self.tags[set][prefetcher] & !UNUSED != line
+            && is_wanted & (self.tags[set][prefetcher] & !UNUSED != line)
         {
             self.tags[set][prefetcher] = line | UNUSED;
             self.tallies[prefetcher].prefetches += 1;

@@ -116,14 +116,12 @@ impl Analysis for Placement {
         }
     }
 
-    fn accesses(&mut self, accesses: &[Access]) {
-        self.tiers.pages.prefetch(accesses.iter().map(|access| access.paddr.frame()));
-        for access in accesses.iter().filter(|access| access.selected) {
-            let new_to_owner = self.tiers.access(access);
-            let counts = self.by_owner.of(access.owner);
-            counts[usize::from(access.op == Op::Write)] += 1;
-            counts[2] += u64::from(new_to_owner);
-            self.cache.access(access.paddr.0 >> LINE_SHIFT, access.op);
+    fn bursts(&mut self, bursts: Bursts) {
+        self.tiers.pages.prefetch(bursts.frames());
+        for burst in bursts.filter(|burst| burst.common.selected) {
+            let ([reads, writes], new_pages) = (burst.counts(), self.tiers.burst(&burst));
+            self.by_owner.add(burst.common.owner, [reads, writes, new_pages]);
+            self.cache.burst(&burst);
         }
     }
 

@@ -92,13 +92,32 @@ impl Tiers {
         }
     }
 
-    /// Returns whether the access's owner is new to the page.
+    /// Returns how many times the page was new to the burst's owner.
     #[inline]
-    pub fn access(&mut self, access: &Access) -> bool {
-        let (frame, write) = (access.paddr.frame(), access.op == Op::Write);
+    pub fn burst(&mut self, burst: &Burst) -> u64 {
+        let Common { frame, owner, .. } = burst.common;
+        let (page, count) = (self.pages.entry(frame), burst.touches.len() as u32);
+        page.cool(self.epoch);
+        let stays = page.state == State::Placed
+            && (page.seat != 0 || page.heat.saturating_add(count) < self.threshold);
+        if stays && self.accesses_in_epoch + u64::from(count) < self.epoch_length() {
+            return self.access(frame, owner, burst.counts());
+        }
+        let counts = |touch: &Touch| [!touch.is_write(), touch.is_write()].map(u64::from);
+        burst.touches.iter().map(|touch| self.access(frame, owner, counts(touch))).sum()
+    }
+
+    #[inline]
+    fn epoch_length(&self) -> u64 {
+        self.capacity.saturating_mul(FILLS_PER_EPOCH * u64::from(self.threshold))
+    }
+
+    /// Takes one access, or several that neither move the page nor end the epoch.
+    #[inline(always)]
+    fn access(&mut self, frame: Frame, owner: Owner, counts @ [reads, writes]: [u64; 2]) -> u64 {
         let page = self.pages.entry(frame);
         if page.state != State::Placed
-            && (page.state == State::Untouched || !write || page.mappings > 0)
+            && (page.state == State::Untouched || reads > 0 || page.mappings > 0)
         {
             (page.state, page.owners, page.heat, page.seat) = (State::Placed, 0, 0, 0);
             page.first_touch_fast = self.first_touch_used < self.capacity;
@@ -109,30 +128,30 @@ impl Tiers {
             }
         }
         let slow = [!page.first_touch_fast, page.seat == 0];
-        page.counts[usize::from(write)] += 1;
-        self.first_touch.slow[usize::from(write)] += u64::from(slow[0]);
-        self.migration.slow[usize::from(write)] += u64::from(slow[1]);
-        page.wear[0] += u64::from(slow[0] & write);
-        page.wear[1] += u64::from(slow[1] & write);
-        let bit = 1 << (access.owner.0 % u64::BITS);
+        for (kind, count) in counts.into_iter().enumerate() {
+            page.counts[kind] += count;
+            self.first_touch.slow[kind] += count * u64::from(slow[0]);
+            self.migration.slow[kind] += count * u64::from(slow[1]);
+        }
+        page.wear[0] += writes * u64::from(slow[0]);
+        page.wear[1] += writes * u64::from(slow[1]);
+        let bit = 1 << (owner.0 % u64::BITS);
         let new_to_owner = page.owners & bit == 0;
         page.owners |= bit;
 
         page.cool(self.epoch);
-        page.heat = page.heat.saturating_add(1);
+        page.heat = page.heat.saturating_add((reads + writes) as u32);
         let heat = page.heat;
         let due =
             (heat >= self.threshold) & heat.wrapping_sub(self.threshold).is_multiple_of(TRY_EVERY);
         if due & slow[1] && page.state == State::Placed {
             self.promote(frame, heat);
         }
-        self.accesses_in_epoch += 1;
-        if self.accesses_in_epoch
-            >= self.capacity.saturating_mul(FILLS_PER_EPOCH * u64::from(self.threshold))
-        {
+        self.accesses_in_epoch += reads + writes;
+        if self.accesses_in_epoch >= self.epoch_length() {
             (self.epoch, self.accesses_in_epoch) = (self.epoch.wrapping_add(1), 0);
         }
-        new_to_owner
+        u64::from(new_to_owner)
     }
 
     /// Takes a free seat, or that of a page with less than half the heat.

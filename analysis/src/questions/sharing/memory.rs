@@ -25,6 +25,16 @@ impl Page {
         self.each.as_ref().map_or(self.sole, |each| each[line])
     }
 
+    /// The common case, in which nothing passes between parties: all are by the sole fetcher.
+    #[inline]
+    fn use_alone(&mut self, touches: &[Touch]) {
+        for touch in touches {
+            let (bit, write) = (1 << touch.line(), u64::from(touch.is_write()) << touch.line());
+            self.written = self.written & !bit | self.fetched & write;
+            self.fetched |= bit ^ write;
+        }
+    }
+
     #[inline]
     fn set_fetcher(&mut self, line: usize, party: Party) {
         match &mut self.each {
@@ -94,37 +104,39 @@ impl SharedMemory {
         }
     }
 
-    pub fn accesses(&mut self, accesses: &[Access], edges: &mut Edges) {
-        self.pages.prefetch(accesses.iter().map(|access| access.paddr.frame()));
-        for access in accesses {
-            let page = self.pages.entry(access.paddr.frame());
-            let line = (access.paddr.page_offset() / LINE_SIZE) as usize;
-            let (bit, known) = (1 << line, access.process.id().is_some());
-            let by_program = access.origin == Origin::Cpu || access.origin == Origin::Preparation;
-            if access.op == Op::Write {
-                // Where several could have written the line, its fetcher is taken for the writer.
-                let agrees = access.process == page.fetcher(line).process
-                    || access.process == Process::AMBIGUOUS;
-                page.written =
-                    page.written & !bit | if agrees && by_program { page.fetched & bit } else { 0 };
+    pub fn bursts(&mut self, bursts: Bursts, edges: &mut Edges) {
+        self.pages.prefetch(bursts.frames());
+        for burst in bursts {
+            let Common { frame, process, reader, origin, owner, selected, .. } = burst.common;
+            let (page, party) = (self.pages.entry(frame), Party { process, thread: reader });
+            let known = process.id().is_some();
+            let by_program = origin == Origin::Cpu || origin == Origin::Preparation;
+            if known && by_program && page.each.is_none() && page.sole == party {
+                page.use_alone(burst.touches);
                 continue;
             }
-            let party = Party { process: access.process, thread: access.thread };
-            if page.written & bit != 0
-                && page.fetcher(line).differs_from(party)
-                && known
-                && access.selected
-                && access.origin == Origin::Cpu
-            {
-                edges.add((page.fetcher(line), party, Kind::Memory), 1);
-                self.by_owner.of(access.owner)[0] += 1;
-            }
-            page.written &= !bit;
-            if known && by_program {
-                page.set_fetcher(line, party);
-                page.fetched |= bit;
-            } else {
-                page.fetched &= !bit;
+            for touch in burst.touches {
+                let (line, bit) = (touch.line() as usize, 1 << touch.line());
+                let fetcher = page.fetcher(line);
+                if touch.is_write() {
+                    // Where several could have written the line, its fetcher is taken for the writer.
+                    let agrees = process == fetcher.process || process == Process::AMBIGUOUS;
+                    let written = if agrees && by_program { page.fetched & bit } else { 0 };
+                    page.written = page.written & !bit | written;
+                    continue;
+                }
+                let is_news = page.written & bit != 0 && fetcher.differs_from(party);
+                if is_news && known && selected && origin == Origin::Cpu {
+                    edges.add((fetcher, party, Kind::Memory), 1);
+                    self.by_owner.add(owner, [1]);
+                }
+                page.written &= !bit;
+                if known && by_program {
+                    page.set_fetcher(line, party);
+                    page.fetched |= bit;
+                } else {
+                    page.fetched &= !bit;
+                }
             }
         }
     }

@@ -109,8 +109,8 @@ impl Analysis for Sharing {
         }
     }
 
-    fn accesses(&mut self, accesses: &[Access]) {
-        self.memory.accesses(accesses, &mut self.edges);
+    fn bursts(&mut self, bursts: Bursts) {
+        self.memory.bursts(bursts, &mut self.edges);
     }
 
     fn finish(self: Box<Self>, run: &Run) -> Result<Findings, Error> {
