@@ -169,3 +169,10 @@ pub fn merge_tried(context: RawTracePointContext) -> u32 {
     hmtt_suspect(context.arg(3));
     0
 }
+
+/// When KSM is turned off it copies pages without a fault. Only the end of the shared page shows.
+#[raw_tracepoint]
+pub fn merged_page_gone(_: RawTracePointContext) -> u32 {
+    hmtt_signal(kind::SUSPECT, 0, 0);
+    0
+}

@@ -88,6 +88,7 @@ const TRACEPOINTS: &[Point] = &[
     tracepoint("batch_migrated", "mm_migrate_pages").covers("migration and compaction"),
     tracepoint("collapse_tried", "mm_collapse_huge_page").covers("the collapse into huge pages"),
     tracepoint("merge_tried", "ksm_merge_with_ksm_page").covers("the merging of equal pages"),
+    tracepoint("merged_page_gone", "ksm_remove_ksm_page").covers("the undoing of merges"),
 ];
 
 impl Tier {

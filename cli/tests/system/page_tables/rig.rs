@@ -114,7 +114,7 @@ impl Rig {
     }
 
     /// Waits without sleeping, which would make a sink with no backlog slow again.
-    fn follow_for(&mut self, time: Duration) {
+    pub fn follow_for(&mut self, time: Duration) {
         let end = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap()) + time;
         while self.model.time < Nanos(end.as_nanos() as u64) {
             let batch = self.batches.recv_timeout(PATIENCE).expect("the daemon has fallen silent");

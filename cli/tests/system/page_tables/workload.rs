@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::time::Duration;
 
 use hmtt_sync_user::{Options, Target, Tier};
 
@@ -83,8 +84,11 @@ fn disturb_while_asleep(rig: &mut Rig, program: &Path, folder: &Path, owns_machi
     });
     if rig.model.tier == "fentry" || Path::new("/sys/kernel/mm/ksm/general_profit").exists() {
         disturb(rig, workload, mergeable, "merging", || set("/sys/kernel/mm/ksm/run", "1"));
-        set("/sys/kernel/mm/ksm/run", "2");
-        rig.compare(1, "unmerging");
+        // Or a sweep that a late merge has asked for would find the next change as well.
+        set("/sys/kernel/mm/ksm/run", "0");
+        rig.compare(1, "the last merge");
+        rig.follow_for(Duration::from_millis(500));
+        disturb(rig, workload, mergeable, "unmerging", || set("/sys/kernel/mm/ksm/run", "2"));
     }
 }
 
