@@ -23,6 +23,7 @@ pub(super) struct Clock {
     pub last: Option<Anchor>,
     /// Cycles in a nanosecond.
     pub rate: f64,
+    stated_rate: f64,
     weight: f64,
 }
 
@@ -32,7 +33,7 @@ fn difference(later: u64, earlier: u64) -> f64 {
 
 impl Clock {
     pub fn new(rate: f64) -> Self {
-        Self { last: None, rate, weight: PRIOR_NS }
+        Self { last: None, rate, stated_rate: rate, weight: PRIOR_NS }
     }
 
     pub fn cycles(&self, nanoseconds: u64) -> u64 {
@@ -68,6 +69,14 @@ impl Clock {
     pub fn through(from: Anchor, to: Anchor) -> Option<Self> {
         let rate = difference(to.cycle, from.cycle) / difference(to.time, from.time);
         (rate.is_finite() && rate > 0.0).then(|| Self::new(rate))
+    }
+
+    /// The clock for what lies between two anchors. Many small jumps bend the measured rate, so
+    /// the stated one is taken where it fits better, and to within `slack_ns`.
+    pub fn between(&self, from: Anchor, to: Anchor, slack_ns: u64) -> Self {
+        let stated = Self { rate: self.stated_rate, ..*self };
+        let limit = self.lateness(from, to).abs().min(slack_ns as f64);
+        if stated.lateness(from, to).abs() < limit { stated } else { *self }
     }
 
     pub fn advance(&mut self, to: Anchor) {

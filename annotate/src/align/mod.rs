@@ -271,6 +271,7 @@ impl Aligner {
         };
         match (clock.last, next) {
             (Some(last), Some(next)) if time >= last.time => {
+                let clock = clock.between(last, next, MARKER_DELAY_NS);
                 let [a, b] = [last, next]
                     .map(|anchor| clock.predict(anchor, time).clamp(last.cycle, next.cycle));
                 (a.min(b), a.max(b))

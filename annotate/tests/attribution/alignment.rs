@@ -128,6 +128,19 @@ fn clocks_may_drift_jump_or_run_at_another_rate() {
 }
 
 #[test]
+fn small_jumps_in_the_past_do_not_blur_a_steady_stretch() {
+    let mut machine = relay(9);
+    let (jumpy, task) = (machine.cycle, machine.process(11, "b"));
+    machine.wait(2_000_000);
+    machine.free(task, PAGE);
+    machine.wait(2_000_000);
+    machine.clock();
+    retime(&mut machine, |cycle| cycle + cycle.min(jumpy) / 100_000 * 300);
+    let (_, trust) = attributed(&machine, |_| false);
+    assert!((1..500).contains(&trust.worst_clock_error_ns), "{trust:?}");
+}
+
+#[test]
 fn a_prefetched_neighbour_is_no_marker() {
     let mut machine = relay(5);
     let with_neighbour = |&record: &BusRecord| {
