@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::engine::{Run, Sink};
 use crate::filter::Selector;
-use crate::huge::in_huge_pages;
+use crate::huge::{HugeVec, in_huge_pages, prefetch};
 use crate::{
     Access, Candidate, Class, Error, Group, Key, Label, ObjectId, ProcessId, Trace, Trust,
 };
@@ -39,7 +39,9 @@ struct Tally<'a> {
     /// Reads and writes.
     rows: FxHashMap<Group, [u64; 2]>,
     /// The rows of processes or of objects, by their number, which needs no hashing.
-    numbered: Vec<[u64; 2]>,
+    numbered: HugeVec<[u64; 2]>,
+    /// What is still to be added to them, once their lines have been fetched.
+    due: Vec<(usize, [u32; 2])>,
     counts: Trust,
 }
 
@@ -51,6 +53,13 @@ impl Tally<'_> {
             Key::Process => verdict.process.map(ProcessId::index),
             Key::Object => verdict.object.map(ObjectId::index),
             _ => None,
+        }
+    }
+
+    fn add_due(&mut self) {
+        for (number, [reads, writes]) in self.due.drain(..) {
+            let row = &mut self.numbered[number];
+            *row = [row[0] + u64::from(reads), row[1] + u64::from(writes)];
         }
     }
 
@@ -82,10 +91,11 @@ impl Sink for Tally<'_> {
     fn take(&mut self, run: Run, verdicts: &[Access; 2], candidates: &[Candidate]) {
         let number =
             self.number(&verdicts[0]).filter(|number| self.number(&verdicts[1]) == Some(*number));
-        let Some([reads, writes]) = number.and_then(|number| self.numbered.get_mut(number)) else {
+        let Some(number) = number.filter(|number| *number < self.numbered.len()) else {
             return self.take_by_group(run, verdicts, candidates);
         };
-        (*reads, *writes) = (*reads + run.reads() as u64, *writes + run.writes as u64);
+        prefetch(&self.numbered[number]);
+        self.due.push((number, [run.reads() as u32, run.writes as u32]));
         self.counts.count(Class::Attributed, run.records.len() as u64);
     }
 }
@@ -99,11 +109,13 @@ impl Trace {
             _ => 0,
         };
         let (parts, trust) = self.in_parts(wants_objects, |cycles| {
-            let (rows, counts) = Default::default();
+            let (selector, (rows, due, counts)) = (self.selector.as_ref(), Default::default());
             let numbered = in_huge_pages([0; 2], numbered.min(MOST_NUMBERED));
-            let mut tally = Tally { key, selector: self.selector.as_ref(), rows, numbered, counts };
-            let lost_records =
-                self.annotate(cycles, wants_objects, &mut tally, |_, _| Ok::<_, Error>(()))?;
+            let mut tally = Tally { key, selector, rows, numbered, due, counts };
+            let lost_records = self.annotate(cycles, wants_objects, &mut tally, |tally, _| {
+                tally.add_due();
+                Ok::<_, Error>(())
+            })?;
             let counts = Trust { lost_records, ..tally.counts.clone() };
             Ok((tally.into_rows(), counts))
         })?;

@@ -262,9 +262,11 @@ impl Engine {
         // In loops of their own, the runs' cache misses overlap.
         starts[..count].iter().for_each(|&start| table.prefetch(frame_at(start)));
         if let Some(objects) = self.objects.as_ref().filter(|_| S::WANTS_VERDICTS) {
-            let owners =
-                starts[..count].iter().filter_map(|&start| table.get(frame_at(start)).lone);
-            owners.for_each(|owner| objects.warm(owner));
+            for &start in &starts[..count] {
+                if let Some(owner) = table.get(frame_at(start)).lone {
+                    objects.warm(owner);
+                }
+            }
         }
         for number in 0..count {
             let (start, end) = (starts[number], starts[number + 1]);

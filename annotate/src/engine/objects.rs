@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::lines;
 use crate::change::{Identity, Known, Layer, ObjectChange, Owner};
+use crate::huge::{HugeMap, prefetch_entry};
 use crate::{Access, ObjectId, ProcessId, SiteId, Unsure};
 
 /// A larger object is listed only on the pages that are in use, as it may span terabytes.
@@ -188,7 +189,7 @@ impl Ghosts {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Space {
-    pages: FxHashMap<u64, Page>,
+    pages: HugeMap<Page>,
     /// The large objects, by the logarithm of their size and their start, so that those which
     /// overlap a page are quick to find.
     large: BTreeMap<(u32, u64, ObjectId), (u64, Identity)>,
@@ -321,10 +322,9 @@ impl Objects {
     /// Brings the page's objects into the cache.
     #[inline]
     pub(super) fn warm(&self, owner: Owner) {
-        let pieces = self.view(owner.process, owner.page()).pieces;
-        std::hint::black_box(
-            [pieces.first(), pieces.last()].map(|piece| piece.map(|piece| piece.start)),
-        );
+        if let Some(space) = self.spaces.get(&owner.process) {
+            prefetch_entry(&space.pages, owner.page());
+        }
     }
 
     #[inline]

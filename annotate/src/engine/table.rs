@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::change::Owner;
-use crate::huge::{in_huge_pages, prefetch};
+use crate::huge::{HugeVec, in_huge_pages, prefetch};
 
 const FREE: u64 = u64::MAX;
 const MIN_SLOTS: usize = 1 << 10;
@@ -28,7 +28,7 @@ impl Slot {
 }
 
 pub(super) struct Table {
-    slots: Vec<Slot>,
+    slots: HugeVec<Slot>,
     len: usize,
 }
 
@@ -101,9 +101,8 @@ impl Table {
 
     #[cold]
     fn rebuild(&mut self, tick: u32) {
-        let mut used = std::mem::take(&mut self.slots);
-        used.retain(|slot| !slot.is_idle(tick));
-        *self = Self::from_slots(&used);
+        self.slots.retain(|slot| !slot.is_idle(tick));
+        *self = Self::from_slots(&self.slots);
     }
 
     /// Closes the gap by moving later slots back, so that no search passes over the dead.

@@ -1,10 +1,11 @@
 //! `hmtt report`
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use hmtt_annotate::{Catalogue, Key, Report, Row};
+use rayon::prelude::*;
 
 use crate::html;
 use crate::input::{self, Input};
@@ -36,7 +37,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let report = input::with_progress(&mut trace, |trace| trace.report(args.by))?;
     if args.json {
-        terminal::print_json(&report)?;
+        print_json(&report)?;
     } else {
         print_rows(&report, args.by, args.top, trace.catalogue())?;
         terminal::print_line("")?;
@@ -46,6 +47,27 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         log::warn!("the capture has no bus trace; `hmtt events` and `hmtt who` show what it holds");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A row to a line. There may be millions, so threads spell them out.
+fn print_json(Report { rows, trust }: &Report) -> io::Result<()> {
+    const PART: usize = 1 << 10;
+    let spell = |rows: &[Row]| -> io::Result<Vec<u8>> {
+        let mut text = Vec::with_capacity(rows.len() * 128);
+        for row in rows {
+            text.extend(b",\n    ");
+            serde_json::to_writer(&mut text, row)?;
+        }
+        Ok(text)
+    };
+    let (mut out, mut commas_to_skip) = (io::stdout().lock(), 1);
+    write!(out, "{{\n  \"rows\": [")?;
+    for round in rows.chunks(64 * PART) {
+        for text in round.par_chunks(PART).map(spell).collect::<io::Result<Vec<_>>>()? {
+            out.write_all(&text[std::mem::take(&mut commas_to_skip)..])?;
+        }
+    }
+    writeln!(out, "\n  ],\n  \"trust\": {}\n}}", serde_json::to_string(trust)?)
 }
 
 fn print_rows(report: &Report, key: Key, top: usize, catalogue: &Catalogue) -> io::Result<()> {
