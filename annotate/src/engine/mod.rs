@@ -28,6 +28,8 @@ use table::Slot;
 
 /// The most records that one call takes: their accesses fit the second-level cache.
 pub(crate) const STRETCH: usize = 1 << 10;
+/// A run's slot is prefetched this many runs before its objects, and they as long before its turn.
+const AHEAD: usize = 8;
 /// When the kernel takes up to this many frames at once, it overwrites them.
 const OVERWRITTEN_FRAMES: u64 = 512;
 
@@ -44,7 +46,12 @@ impl<'a> Run<'a> {
     #[inline]
     fn split_off(&mut self, lines: u64) -> Run<'a> {
         let more = self.records.iter().skip(1).take_while(|record| lines::of(record) & lines != 0);
-        let (records, rest) = self.records.split_at(1 + more.count());
+        self.take(1 + more.count())
+    }
+
+    #[inline]
+    fn take(&mut self, count: usize) -> Run<'a> {
+        let (records, rest) = self.records.split_at(count);
         let writes = records.iter().map(|record| record.word as usize & 1).sum();
         let front = Run { records, index: self.index, writes };
         *self = Run {
@@ -233,49 +240,60 @@ impl Engine {
     /// Judges up to [`STRETCH`] records, the first of which has `index`.
     pub fn annotate<S: Sink>(
         &mut self,
-        mut records: &[BusRecord],
-        mut index: u64,
+        records: &[BusRecord],
+        index: u64,
         changes: &mut impl Changes,
         sink: &mut S,
     ) {
-        while let Some(first) = records.first() {
-            let is_indexed = self.ties == Ties::Indices;
-            self.catch_up(if is_indexed { index } else { first.cycle.0 }, changes);
-            let count = match changes.peek() {
-                Some(next) if is_indexed => records.len().min((next.at - index) as usize),
-                Some(next) => records.iter().take_while(|record| record.cycle.0 < next.at).count(),
-                None => records.len(),
+        let mut starts = [0; STRETCH + 1];
+        let count = runs::find(records, &mut starts);
+        let position = |number: usize| usize::from(starts[number] as u16);
+        let frame = |number: usize| records[position(number)].word >> PAGE_SHIFT;
+        // No change falls among the records before this position.
+        let mut steady = 0;
+        for ahead in 0..count + 2 * AHEAD {
+            let behind = |steps: usize| Some(ahead.wrapping_sub(steps)).filter(|it| *it < count);
+            let table = &self.state.frames.table;
+            if ahead < count {
+                table.prefetch(frame(ahead));
+            }
+            if let Some(objects) = self.objects.as_ref().filter(|_| S::WANTS_VERDICTS)
+                && let Some(owner) = behind(AHEAD).and_then(|it| table.get(frame(it)).lone)
+            {
+                objects.warm(owner);
+            }
+            let Some(number) = behind(2 * AHEAD) else { continue };
+            let (mut start, end) = (position(number), position(number + 1));
+            let mut rest = Run {
+                records: &records[start..end],
+                index: index + start as u64,
+                writes: ((starts[number + 1] >> 16) - (starts[number] >> 16)) as usize,
             };
-            let steady;
-            (steady, records) = records.split_at(count);
-            self.annotate_steady(steady, index, sink);
-            index += count as u64;
+            while start < end {
+                if start == steady {
+                    steady += self.catch_up_with(&records[start..], rest.index, changes);
+                }
+                let run = if end <= steady { rest } else { rest.take(steady - start) };
+                start += run.records.len();
+                self.annotate_run(frame(number), run, sink);
+            }
         }
     }
 
-    /// No change falls between these records.
-    fn annotate_steady<S: Sink>(&mut self, records: &[BusRecord], index: u64, sink: &mut S) {
-        let frame_at = |start: u32| records[usize::from(start as u16)].word >> PAGE_SHIFT;
-        let mut starts = [0; STRETCH + 1];
-        let count = runs::find(records, &mut starts);
-        let table = &self.state.frames.table;
-        // In loops of their own, the runs' cache misses overlap.
-        starts[..count].iter().for_each(|&start| table.prefetch(frame_at(start)));
-        if let Some(objects) = self.objects.as_ref().filter(|_| S::WANTS_VERDICTS) {
-            for &start in &starts[..count] {
-                if let Some(owner) = table.get(frame_at(start)).lone {
-                    objects.warm(owner);
-                }
-            }
-        }
-        for number in 0..count {
-            let (start, end) = (starts[number], starts[number + 1]);
-            let run = Run {
-                records: &records[usize::from(start as u16)..usize::from(end as u16)],
-                index: index + u64::from(start as u16),
-                writes: ((end >> 16) - (start >> 16)) as usize,
-            };
-            self.annotate_run(frame_at(start), run, sink);
+    /// Applies what precedes the first of `records`, and returns how many no other change precedes.
+    #[inline(never)]
+    fn catch_up_with(
+        &mut self,
+        records: &[BusRecord],
+        index: u64,
+        changes: &mut impl Changes,
+    ) -> usize {
+        let is_indexed = self.ties == Ties::Indices;
+        self.catch_up(if is_indexed { index } else { records[0].cycle.0 }, changes);
+        match changes.peek() {
+            Some(next) if is_indexed => records.len().min((next.at - index) as usize),
+            Some(next) => 1 + records[1..].partition_point(|record| record.cycle.0 < next.at),
+            None => records.len(),
         }
     }
 

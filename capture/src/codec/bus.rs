@@ -19,6 +19,9 @@ const LONG_GAP: u16 = u16::MAX;
 /// Lines in one cache set agree in at least this many low bits.
 const SET_BITS: u32 = 10;
 const WORD: usize = size_of::<u64>();
+/// So many lines are decoded at once, after the `REACH` before them.
+const PIECE: usize = 1 << 10;
+type Lines = [u64; REACH as usize + PIECE];
 
 /// How the difference from an earlier line is stored. 1 to 4 are numbers of bytes.
 const NEXT: u8 = 0;
@@ -234,28 +237,45 @@ impl BusDecoder {
 }
 
 impl Columns {
+    /// Addresses and times have loops of their own, as one loop would run out of registers.
     fn join(&self, records: &mut [BusRecord]) -> Option<()> {
         let mut long_gaps = self.long_gaps.as_chunks().0.iter();
-        let mut differences = self.differences.as_slice();
-        let mut lines = [0_u64; 256];
-        let (mut position, mut cycle) = (0_u8, 0_u64);
-        let gaps = self.gap_low.iter().zip(&self.gap_high);
-        for ((record, &control), (&low, &high)) in records.iter_mut().zip(&self.controls).zip(gaps)
-        {
-            cycle = cycle.wrapping_add(match u16::from_le_bytes([low, high]) {
-                LONG_GAP => u64::from_le_bytes(*long_gaps.next()?),
-                gap => gap.into(),
-            });
-            let form = &FORMS[usize::from(control >> 1 & 7)];
-            let stored = u64::from_le_bytes(*differences.first_chunk()?) & form.mask;
-            differences = &differences[usize::from(form.bytes).min(WORD)..];
-            let earlier = lines[usize::from(position.wrapping_sub(1).wrapping_sub(control >> 4))];
-            let line = earlier.wrapping_add((stored << form.shift).wrapping_add(form.lowest));
-            lines[usize::from(position)] = line;
-            position = position.wrapping_add(1);
-            let word = line << LINE_SHIFT | u64::from(control & 1);
-            *record = BusRecord { cycle: Cycles(cycle), word };
+        let mut lines: Lines = [0; _];
+        let (mut cycle, mut used) = (0_u64, 0);
+        for (records, start) in records.chunks_mut(PIECE).zip((0..).step_by(PIECE)) {
+            lines.copy_within(PIECE.., 0);
+            let controls = &self.controls[start..][..records.len()];
+            used += join_lines(controls, self.differences.get(used..)?, &mut lines)?;
+            let gaps = self.gap_low[start..].iter().zip(&self.gap_high[start..]);
+            let words = lines[REACH.into()..].iter().zip(controls);
+            for ((record, (line, control)), (&low, &high)) in
+                records.iter_mut().zip(words).zip(gaps)
+            {
+                cycle = cycle.wrapping_add(match u16::from_le_bytes([low, high]) {
+                    LONG_GAP => u64::from_le_bytes(*long_gaps.next()?),
+                    gap => gap.into(),
+                });
+                let word = line << LINE_SHIFT | u64::from(control & 1);
+                *record = BusRecord { cycle: Cycles(cycle), word };
+            }
         }
         Some(())
     }
+}
+
+/// Returns how many bytes of differences it used.
+#[inline(never)]
+fn join_lines(controls: &[u8], differences: &[u8], lines: &mut Lines) -> Option<usize> {
+    let (mut used, mut previous) = (0, lines[usize::from(REACH) - 1]);
+    for (position, &control) in (usize::from(REACH)..lines.len()).zip(controls) {
+        let (form, back) = (&FORMS[usize::from(control >> 1 & 7)], usize::from(control >> 4));
+        let stored = u64::from_le_bytes(*differences.get(used..)?.first_chunk()?) & form.mask;
+        used += usize::from(form.bytes);
+        // The usual base comes from a register: loading what was just stored takes long.
+        let earlier = lines[select_unpredictable(back == 0, 0, position - 1 - back)];
+        let earlier = select_unpredictable(back == 0, previous, earlier);
+        previous = earlier.wrapping_add((stored << form.shift).wrapping_add(form.lowest));
+        lines[position] = previous;
+    }
+    Some(used)
 }
