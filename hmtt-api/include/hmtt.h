@@ -17,6 +17,9 @@ extern "C" {
 // Whether a daemon takes this thread's events, in case a name is costly to make.
 bool hmtt_is_recording(void);
 
+// For this header's own use: whether it is known that no daemon will ever take this process's events.
+bool hmtt_is_off_(void);
+
 // Begins a region of this thread's time. Regions nest.
 void hmtt_region_begin(const char *name);
 
@@ -56,6 +59,44 @@ void hmtt_card_stop(void);
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
+
+// Names that end in an underscore are not for callers. They spare a program without a daemon the
+// jump into the library.
+#define HMTT_INLINE_ __attribute__((always_inline, no_instrument_function, unused)) static inline
+HMTT_INLINE_ bool hmtt_may_record_(void) {
+    static bool is_off;
+    if (__builtin_expect(__atomic_load_n(&is_off, __ATOMIC_RELAXED), 1)) return false;
+    if (hmtt_is_off_()) __atomic_store_n(&is_off, true, __ATOMIC_RELAXED);
+    return true;
+}
+#define HMTT_GUARD_(name, parameters, ...) \
+    HMTT_INLINE_ void name##_ parameters { if (hmtt_may_record_()) name(__VA_ARGS__); }
+HMTT_GUARD_(hmtt_region_begin, (const char *name), name)
+HMTT_GUARD_(hmtt_region_end, (void), )
+HMTT_GUARD_(hmtt_name_range, (const void *start, size_t size, const char *name), start, size, name)
+HMTT_GUARD_(hmtt_sensitive, (const void *start, size_t size, const char *name), start, size, name)
+HMTT_GUARD_(hmtt_pool_alloc, (const void *start, size_t size), start, size)
+HMTT_GUARD_(hmtt_pool_free, (const void *start), start)
+HMTT_GUARD_(hmtt_tag, (uint64_t value), value)
+HMTT_GUARD_(hmtt_send, (const char *channel, uint64_t message, uint64_t bytes), channel, message, bytes)
+HMTT_GUARD_(hmtt_receive, (const char *channel, uint64_t message, uint64_t bytes), channel, message, bytes)
+HMTT_GUARD_(hmtt_card_start, (void), )
+HMTT_GUARD_(hmtt_card_pause, (void), )
+HMTT_GUARD_(hmtt_card_stop, (void), )
+HMTT_INLINE_ bool hmtt_is_recording_(void) { return hmtt_may_record_() && hmtt_is_recording(); }
+#define hmtt_region_begin(...) hmtt_region_begin_(__VA_ARGS__)
+#define hmtt_region_end() hmtt_region_end_()
+#define hmtt_name_range(...) hmtt_name_range_(__VA_ARGS__)
+#define hmtt_sensitive(...) hmtt_sensitive_(__VA_ARGS__)
+#define hmtt_pool_alloc(...) hmtt_pool_alloc_(__VA_ARGS__)
+#define hmtt_pool_free(...) hmtt_pool_free_(__VA_ARGS__)
+#define hmtt_tag(...) hmtt_tag_(__VA_ARGS__)
+#define hmtt_send(...) hmtt_send_(__VA_ARGS__)
+#define hmtt_receive(...) hmtt_receive_(__VA_ARGS__)
+#define hmtt_card_start() hmtt_card_start_()
+#define hmtt_card_pause() hmtt_card_pause_()
+#define hmtt_card_stop() hmtt_card_stop_()
+#define hmtt_is_recording() hmtt_is_recording_()
 
 #ifdef __cplusplus
 namespace hmtt {

@@ -23,6 +23,12 @@ pub extern "C" fn hmtt_is_recording() -> bool {
     crate::is_recording()
 }
 
+/// For this header's own use: whether it is known that no daemon will ever take this process's events.
+#[unsafe(no_mangle)]
+pub extern "C" fn hmtt_is_off_() -> bool {
+    is_off()
+}
+
 /// Begins a region of this thread's time. Regions nest.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn hmtt_region_begin(name: *const c_char) {
