@@ -4,6 +4,7 @@ use std::io;
 
 use hmtt_protocol::Nanos;
 use hmtt_protocol::event::Event;
+use postcard::ser_flavors::Flavor;
 
 use crate::Block;
 use crate::frame::MAX_PAYLOAD;
@@ -19,17 +20,31 @@ pub(crate) struct EventEncoder {
     previous: u64,
 }
 
+/// Most fields take a byte or two, for which a call of `memcpy` would cost more than the copy.
+struct Bytewise<'a>(&'a mut Vec<u8>);
+
+impl Flavor for Bytewise<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
 impl EventEncoder {
     pub fn push(&mut self, event: &Event) -> io::Result<()> {
         let Event { time: Nanos(time), span, pid, tid, mark, body } = event;
         let fields = (time.wrapping_sub(self.previous), span, pid, tid, mark, body);
         let plain = &mut self.plain;
         let before = plain.payload.len();
-        // Nearly all events are short, and a slice is much quicker to write to.
-        match postcard::to_slice(&fields, &mut [0; 64]) {
-            Ok(short) => plain.payload.extend_from_slice(short),
-            Err(_) => _ = postcard::to_io(&fields, &mut plain.payload).map_err(io::Error::other)?,
-        }
+        postcard::serialize_with_flavor(&fields, Bytewise(&mut plain.payload))
+            .map_err(io::Error::other)?;
         if plain.payload.len() - before > MAX_EVENT {
             plain.payload.truncate(before);
             return Err(io::Error::other("an event is larger than 4 MiB"));

@@ -36,6 +36,8 @@ struct Context<'a> {
     clock: &'a Clock,
     definitions: &'a mut Definitions,
     events: &'a mut Vec<Event>,
+    /// Where the last record's event lies, if it is a `Free` that can still be taken back.
+    last_free: Option<usize>,
 }
 
 impl Decoder {
@@ -74,56 +76,38 @@ impl Decoder {
             return true;
         }
         self.last_time = self.last_time.max(definitions.since);
-        let outcome = self.read(ring, &mut Context { clock, definitions, events });
+        let outcome = self.read(ring, &mut Context { clock, definitions, events, last_free: None });
         ring.release();
         outcome.is_ok()
     }
 
     fn read(&mut self, ring: &mut Ring, context: &mut Context) -> Result<(), Corrupt> {
         let mut words = [0; _];
-        // Where the last record's event lies, if it is a `Free` that can still be taken back.
-        let mut last_free = None;
         while let Some((tag, stamp)) = ring.next(&mut words)? {
-            let Some(event) = self.decode(tag, &words[..tag.words.into()], context)? else {
-                continue;
-            };
-            let free = last_free.take();
-            if let (Kind::Restore, false, Some(free)) = (tag.kind, tag.marked, free) {
-                context.events.remove(free);
-                continue;
-            }
-            let mut mark = None;
-            if tag.marked {
-                let next = self.next_mark.as_mut().ok_or(Corrupt)?;
-                mark = Some(*next);
-                next.sequence += 1;
-            } else if tag.kind == Kind::Free {
-                last_free = Some(context.events.len());
-            }
-            self.last_time = self.last_time.max(context.clock.time(stamp));
-            let Self { last_time: time, pid, tid, .. } = *self;
-            let body = Body::Program(event);
-            context.events.push(Event { time, span: Nanos(0), pid, tid, mark, body });
+            self.decode(tag, stamp, &words[..tag.words.into()], context)?;
         }
         Ok(())
     }
 
-    /// `None` for a record that only defines something.
-    #[inline]
+    /// Each arm has an `add` of its own, so that the event is built where it will lie.
+    #[inline(always)]
     fn decode(
         &mut self,
         tag: Tag,
+        stamp: u64,
         words: &[u64],
         context: &mut Context,
-    ) -> Result<Option<ProgramEvent>, Corrupt> {
-        Ok(Some(match (tag.kind, words) {
+    ) -> Result<(), Corrupt> {
+        match (tag.kind, words) {
             (Kind::Alloc | Kind::Restore, &[address, size]) => {
                 let ((vaddr, size), stack) = (range(address, size), self.stack(tag, context)?);
-                ProgramEvent::Alloc { vaddr, size, stack, allocator: allocator(tag)? }
+                let event = ProgramEvent::Alloc { vaddr, size, stack, allocator: allocator(tag)? };
+                self.add(tag, stamp, event, context)
             }
             (Kind::Free, &[address, ref size @ ..]) => {
                 let (vaddr, size) = range(address, size.first().copied().unwrap_or(0));
-                ProgramEvent::Free { vaddr, size, allocator: allocator(tag)? }
+                let event = ProgramEvent::Free { vaddr, size, allocator: allocator(tag)? };
+                self.add(tag, stamp, event, context)
             }
             (Kind::Lock, &[address, ref wait @ ..]) => {
                 let (wait_ns, holder) = match *wait {
@@ -133,17 +117,54 @@ impl Decoder {
                     _ => (0, None),
                 };
                 let (kind, stack) = (lock_kind(tag)?, self.stack(tag, context)?);
-                ProgramEvent::Lock { vaddr: VirtAddr(address), kind, wait_ns, holder, stack }
+                let event =
+                    ProgramEvent::Lock { vaddr: VirtAddr(address), kind, wait_ns, holder, stack };
+                self.add(tag, stamp, event, context)
             }
-            (Kind::Unlock, &[address]) => ProgramEvent::Unlock { vaddr: VirtAddr(address) },
+            (Kind::Unlock, &[address]) => {
+                self.add(tag, stamp, ProgramEvent::Unlock { vaddr: VirtAddr(address) }, context)
+            }
             (Kind::FunctionEnter, []) => {
-                ProgramEvent::FunctionEnter { function: self.stack(tag, context)? }
+                let function = self.stack(tag, context)?;
+                self.add(tag, stamp, ProgramEvent::FunctionEnter { function }, context)
             }
-            (Kind::FunctionExit, []) => ProgramEvent::FunctionExit,
-            _ => return self.decode_rare(tag, words, context),
-        }))
+            (Kind::FunctionExit, []) => self.add(tag, stamp, ProgramEvent::FunctionExit, context),
+            _ => match self.decode_rare(tag, words, context)? {
+                Some(event) => self.add(tag, stamp, event, context),
+                None => Ok(()),
+            },
+        }
     }
 
+    #[inline(always)]
+    fn add(
+        &mut self,
+        tag: Tag,
+        stamp: u64,
+        event: ProgramEvent,
+        context: &mut Context,
+    ) -> Result<(), Corrupt> {
+        let free = context.last_free.take();
+        if let (Kind::Restore, false, Some(free)) = (tag.kind, tag.marked, free) {
+            context.events.remove(free);
+            return Ok(());
+        }
+        let mut mark = None;
+        if tag.marked {
+            let next = self.next_mark.as_mut().ok_or(Corrupt)?;
+            mark = Some(*next);
+            next.sequence += 1;
+        } else if tag.kind == Kind::Free {
+            context.last_free = Some(context.events.len());
+        }
+        self.last_time = self.last_time.max(context.clock.time(stamp));
+        let Self { last_time: time, pid, tid, .. } = *self;
+        let build = || Event { time, span: Nanos(0), pid, tid, mark, body: Body::Program(event) };
+        context.events.extend(std::iter::once_with(build));
+        Ok(())
+    }
+
+    /// `None` for a record that only defines something.
     #[inline(never)]
     fn decode_rare(
         &mut self,
