@@ -22,6 +22,9 @@ const TICK_NS: u64 = 1_000_000;
 const TICKS: u64 = 2000;
 /// Every so many ticks, a process reads a key that is not its own.
 const THEFT_EVERY: u64 = 5;
+/// The first ticks map the whole heap at once, as no real program can. A pause follows them.
+const SET_UP_TICKS: u64 = 3;
+const SET_UP: Duration = Duration::from_millis(500);
 const HEAP: u64 = 1 << 30;
 const OBJECT: u64 = 4 << 20;
 const OBJECTS: u64 = 64;
@@ -46,7 +49,7 @@ fn script(rate: u64) -> Result<Vec<Tick>> {
     machine.pace = (TICK_NS - 4 * Synthetic::QUIET) / (rate / 1000);
     let mut packer = Packer::new(Hole::NONE);
     let tick = |number: u64| {
-        let has_theft = number.is_multiple_of(THEFT_EVERY) && number < TICKS - 10;
+        let has_theft = number.is_multiple_of(THEFT_EVERY) && (1..TICKS - 10).contains(&number);
         if has_theft {
             machine.read(KEY);
         }
@@ -104,13 +107,17 @@ fn measure(folder: &Path, rate: u64) -> Result<Value> {
     // The receiver notices its follower in that time.
     thread::sleep(Duration::from_secs(1));
 
-    let (began, mut thefts) = (Instant::now(), Vec::new());
+    let (mut began, mut thefts) = (Instant::now(), Vec::new());
     for (number, mut tick) in (1..).zip(ticks) {
         thread::sleep(Duration::from_nanos(number * TICK_NS).saturating_sub(began.elapsed()));
         card.feed_bytes(&tick.records);
         card.publish();
         thefts.extend(tick.has_theft.then(Instant::now));
         daemon.send(&mut tick.events).map_err(|error| anyhow!(error))?;
+        if number == SET_UP_TICKS {
+            thread::sleep(SET_UP);
+            began += SET_UP;
+        }
     }
     let played_s = began.elapsed().as_secs_f64();
     card.finish(Ending::TopBit);
