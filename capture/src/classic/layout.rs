@@ -43,8 +43,12 @@ impl Layout {
 
     /// Reads a TOML file. What it leaves out is as in `DDR3`.
     fn read(path: &Path) -> Result<Self> {
+        const MAX_FILE: usize = 1 << 20;
         let mut text = String::new();
-        File::open(path).and_then(|file| file.take(1 << 20).read_to_string(&mut text)).at(path)?;
+        File::open(path).at(path)?.take(MAX_FILE as u64 + 1).read_to_string(&mut text).at(path)?;
+        if text.len() > MAX_FILE {
+            return Err(Error::invalid(path, "larger than the limit of 1 MiB"));
+        }
         let table: toml::Table = text.parse().map_err(|cause| Error::invalid(path, cause))?;
         if table.is_empty() {
             return Err(Error::invalid(path, format!("the layout sets none of {KEYS}")));

@@ -68,9 +68,12 @@ fn a_layout_file_moves_the_windows() {
     assert_exact(&files, &capture);
     assert_eq!(capture.manifest().cycle_ns, 1.25);
 
-    fs::write(&layout, "kernel_tag = 0x1000").unwrap();
-    let error = layout.to_str().unwrap().parse::<Layout>().unwrap_err().to_string();
-    assert!(error.contains("kernel_tag: unknown key"), "{error}");
+    let long = format!("cycle_ns = 2{}hole_size = 0", "\n".repeat(1 << 20));
+    for (text, cause) in [("kernel_tag = 0x1000", "kernel_tag: unknown key"), (&long, "1 MiB")] {
+        fs::write(&layout, text).unwrap();
+        let error = layout.to_str().unwrap().parse::<Layout>().unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }
 
 #[test]

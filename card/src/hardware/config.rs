@@ -16,6 +16,7 @@ pub(super) const MAP_REGISTERS: usize = 18;
 pub(super) const RING_OFFSET: u64 = 1 << 20;
 pub(super) const WINDOW_SIZE: u64 = 1 << 20;
 const MAX_RING: u64 = 8 << 30;
+const MAX_FILE: usize = 1 << 20;
 const MAX_ADDRESS: u64 = 1 << 52;
 
 /// `docs/lab.md` explains the keys.
@@ -80,8 +81,11 @@ impl Config {
         };
         let mut text = String::new();
         File::open(path)
-            .and_then(|file| file.take(1 << 20).read_to_string(&mut text))
+            .and_then(|file| file.take(MAX_FILE as u64 + 1).read_to_string(&mut text))
             .map_err(|cause| refuse(&format!("{cause}; docs/lab.md shows how to write it")))?;
+        if text.len() > MAX_FILE {
+            return Err(refuse(&"larger than the limit of 1 MiB"));
+        }
         let mut config: Self = toml::from_str(&text).map_err(|cause| refuse(&cause))?;
         config.check().map_err(|problem| refuse(&problem))?;
         for device in [&mut config.registers, &mut config.memory, &mut config.command_device] {
