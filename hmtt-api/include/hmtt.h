@@ -17,7 +17,7 @@ extern "C" {
 // Whether a daemon takes this thread's events, in case a name is costly to make.
 bool hmtt_is_recording(void);
 
-// For this header's own use: whether it is known that no daemon will ever take this process's events.
+// For this header's own use: whether this process is known to have no daemon, for good.
 bool hmtt_is_off_(void);
 
 // Begins a region of this thread's time. Regions nest.

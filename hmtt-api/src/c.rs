@@ -23,7 +23,7 @@ pub extern "C" fn hmtt_is_recording() -> bool {
     crate::is_recording()
 }
 
-/// For this header's own use: whether it is known that no daemon will ever take this process's events.
+/// For this header's own use: whether this process is known to have no daemon, for good.
 #[unsafe(no_mangle)]
 pub extern "C" fn hmtt_is_off_() -> bool {
     is_off()
