@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use hmtt_annotate::synthetic::Synthetic;
 use hmtt_annotate::{Key, Options, Trace};
 use hmtt_capture::{CardKind, Manifest, Writer};
-use hmtt_protocol::event::Event;
+use hmtt_protocol::event::{Body, Event, KernelEvent};
 use hmtt_protocol::wire::Request;
 use hmtt_protocol::{BusRecord, Cycles, Mark, Op, PhysAddr};
 
@@ -59,6 +59,13 @@ pub fn classic(bytes: &[u8], folder: &Path) -> Result<()> {
     annotate(&folder.join("x.trace"))
 }
 
+/// Within its limit, an event costs time and memory for each page, which would end the fuzzing.
+fn is_costly(event: &Event) -> bool {
+    use KernelEvent::{Dma, Map, Unmap};
+    matches!(event.body, Body::Kernel(Map { size, .. } | Unmap { size, .. } | Dma { size, .. })
+        if (16 << 20..=16 << 30).contains(&size))
+}
+
 /// The daemon's events, beside a bus that has their markers and reads of the seeds' frames.
 pub fn wire(bytes: &[u8], folder: &Path) -> Result<()> {
     let Request::Events { mut encoded, .. } = postcard::from_bytes(bytes)? else {
@@ -66,7 +73,9 @@ pub fn wire(bytes: &[u8], folder: &Path) -> Result<()> {
     };
     let writer = Synthetic::create(folder)?;
     while let Ok((event, rest)) = postcard::take_from_bytes::<Event>(encoded) {
-        writer.events().write(&[event])?;
+        if !is_costly(&event) {
+            writer.events().write(&[event])?;
+        }
         encoded = rest;
     }
     for sequence in 0..32 {
