@@ -3,6 +3,8 @@
 import { button, element, note, refill } from "widgets.js";
 
 const collator = new Intl.Collator("en", { numeric: true });
+/** Laying out a thousand rows takes as long as the rest of the page, so they wait for a scroll. */
+const FIRST_ROWS = 100;
 
 /**
  * A column is `{title, value(row), text(value)?, number?, share?}`. With `choose`, rows can be
@@ -10,13 +12,15 @@ const collator = new Intl.Collator("en", { numeric: true });
  */
 export class Table {
   #sort = null;
+  #limit = FIRST_ROWS;
+  #undrawn = [];
 
   constructor(label, { choose, isChosen } = {}) {
     Object.assign(this, { choose, isChosen });
     this.search = element("input", { type: "search", placeholder: "Search", "aria-label": `Search ${label}`, oninput: () => this.#draw() });
     this.table = element("table", { "aria-label": label });
     this.empty = note("Nothing matches.");
-    this.node = element("div", { class: "scroll" }, this.table, this.empty);
+    this.node = element("div", { class: "scroll", onscroll: () => this.#drawRest() }, this.table, this.empty);
   }
 
   show(columns, rows) {
@@ -36,9 +40,15 @@ export class Table {
       const compare = column.number ? (a, b) => (a ?? -Infinity) - (b ?? -Infinity) : (a, b) => collator.compare(a ?? "", b ?? "");
       rows.sort((a, b) => this.#sort.sign * compare(column.value(a), column.value(b)));
     }
+    this.#undrawn = rows.splice(this.#limit);
     const head = element("tr", {}, this.columns.map((column) => this.#heading(column)));
     refill(this.table, [element("thead", {}, head), element("tbody", {}, rows.map((row) => this.#row(row)))]);
     this.empty.hidden = rows.length > 0;
+  }
+
+  #drawRest() {
+    this.#limit = Infinity;
+    this.table.tBodies[0].append(...this.#undrawn.splice(0).map((row) => this.#row(row)));
   }
 
   #heading({ title, number }) {

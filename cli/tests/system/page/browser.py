@@ -126,6 +126,10 @@ def crowd(page):
     )
     total = re.search("[0-9,]+(?= memory accesses)", page.text_content("#facts"))[0]
     expect(page.locator("#traffic > p")).to_contain_text(f"{total} accesses from")
+    rows = page.locator("#traffic tbody tr")
+    expect(rows).to_have_count(100)
+    rows.last.scroll_into_view_if_needed()
+    expect(rows.nth(300)).to_be_attached()
 
 
 def comparison(page):
