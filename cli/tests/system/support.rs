@@ -64,7 +64,16 @@ pub fn run(areas: impl IntoIterator<Item = (&'static str, Vec<Case>)>) -> ! {
     let mut trials = Vec::new();
     for (area, cases) in areas {
         for Case { name, body, needs } in cases {
-            let trial = Trial::test(format!("{area}::{name}"), move || {
+            let full_name = format!("{area}::{name}");
+            // A daemon follows all children of its process, so other tests must not start any there.
+            let moves_out = !arguments.exact && needs.iter().any(|it| matches!(it, Need::Root));
+            let trial = Trial::test(full_name.clone(), move || {
+                if moves_out {
+                    let mut alone = Command::new(std::env::current_exe()?);
+                    let output = succeeds(alone.args(["--exact", &full_name]));
+                    assert!(output.contains("ok. 1 passed"), "{output}");
+                    return Ok(());
+                }
                 // A failure leaves its files to be looked at.
                 let folder = tempfile::TempDir::with_prefix(format!("hmtt-{name}-"))?.keep();
                 body(&folder);
