@@ -36,6 +36,8 @@ int main(int count, char **arguments) {
     char *start = (char *)(((uintptr_t)room + HUGE - 1) & ~(HUGE - 1));
     madvise(start, BLOCKS * HUGE, MADV_HUGEPAGE);
     memory = start;
+    // A read first would map the huge zero page, which a write breaks into small ones.
+    for (int block = 0; block < BLOCKS; block++) memory[block * HUGE] = 1;
     pthread_t thread;
     pthread_create(&thread, 0, roam, 0);
     for (int round = 0; round < atoi(arguments[1]); round++) {
