@@ -4,10 +4,10 @@
 //! as asking for the time. Each poll ties it to the kernel's clock anew, so no drift builds up.
 
 use std::fs;
-use std::time::Duration;
 
 use hmtt_protocol::Nanos;
-use nix::time::ClockId;
+
+use crate::session::{now, read_together};
 
 const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
 /// The rate is measured over at least this long, once the clock is that old.
@@ -67,12 +67,8 @@ impl Clock {
 }
 
 fn read(tsc: bool) -> Reading {
-    let now = || {
-        let time = ClockId::CLOCK_MONOTONIC.now().expect("Linux has this clock");
-        Duration::from(time).as_nanos() as u64
-    };
     if !tsc {
-        let ns = now();
+        let ns = now().0;
         return Reading { ticks: ns, ns };
     }
     // SAFETY: every x86-64 processor has both instructions, and they touch no memory.
@@ -80,9 +76,6 @@ fn read(tsc: bool) -> Reading {
         std::arch::x86_64::_mm_lfence();
         std::arch::x86_64::_rdtsc()
     };
-    // The narrowest of a few tries was not interrupted.
-    let tries = [(); 3].map(|()| (ticks(), now(), ticks()));
-    let width = |(before, _, after): &(u64, u64, u64)| after.wrapping_sub(*before);
-    let (before, ns, after) = tries.into_iter().min_by_key(width).expect("there are three");
-    Reading { ticks: before.midpoint(after), ns }
+    let (ticks, ns) = read_together(ticks, || now().0);
+    Reading { ticks, ns }
 }
