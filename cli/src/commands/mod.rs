@@ -71,3 +71,24 @@ commands! {
     #[command(hide = true)]
     Guest => guest,
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::{Command, CommandFactory};
+
+    fn undescribed(command: &Command) -> Vec<String> {
+        let name = command.get_name();
+        let mut found = Vec::from_iter(command.get_about().is_none().then(|| name.to_string()));
+        let flags =
+            command.get_arguments().filter(|it| !it.is_hide_set() && it.get_help().is_none());
+        found.extend(flags.map(|flag| format!("{name} {}", flag.get_id())));
+        found
+            .extend(command.get_subcommands().filter(|it| !it.is_hide_set()).flat_map(undescribed));
+        found
+    }
+
+    #[test]
+    fn each_command_and_flag_is_described() {
+        assert_eq!(undescribed(&super::Hmtt::command()), [""; 0]);
+    }
+}

@@ -22,6 +22,7 @@ use crate::terminal;
 /// News that may wait for a slow reader, before the watcher does.
 const QUEUED_NEWS: usize = 4096;
 
+/// Raise alerts as a capture grows, when an access breaks a rule or fits a pattern
 #[derive(clap::Args)]
 pub struct Args {
     /// A capture that is being written, a finished one, or a classic X.trace

@@ -42,6 +42,7 @@ enum Action {
     },
     /// Show how far the card has written (on the receiver machine)
     Status {
+        /// Print one JSON object
         #[arg(long)]
         json: bool,
     },

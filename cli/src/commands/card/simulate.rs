@@ -26,8 +26,10 @@ pub struct Args {
     /// Repeat the trace until this much is written
     #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
     total: Option<u64>,
+    /// Size of the whole ring
     #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = quantity::size)]
     ring: u64,
+    /// Size of each of the ring's segments
     #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = quantity::size)]
     segment: u64,
     /// End the trace as older cards do
