@@ -28,10 +28,8 @@ impl CaptureSink {
 }
 
 impl EventSink for CaptureSink {
-    fn send(&mut self, events: &mut Vec<Event>) -> Result<(), SinkError> {
-        let written = self.store.write_events(events);
-        events.clear();
-        Ok(written?)
+    fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
+        Ok(self.store.write_events(events)?)
     }
 
     fn finish(&mut self) -> Result<(), SinkError> {

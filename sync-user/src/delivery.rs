@@ -45,17 +45,12 @@ impl Delivery {
         let sender = thread::Builder::new().name("hmtt-sink".into()).spawn(move || {
             // An empty batch ends the stream. Without one the daemon has failed, and the sink
             // stays unfinished.
-            let mut part = Vec::new();
             for mut batch in batches {
                 if batch.is_empty() {
                     return sink.finish();
                 }
-                let mut rest = batch.drain(..);
-                while rest.len() > 0 {
-                    part.extend(rest.by_ref().take(PART));
-                    sink.send(&mut part)?;
-                }
-                drop(rest);
+                batch.chunks_mut(PART).try_for_each(|part| sink.send(part))?;
+                batch.clear();
                 let _ = emptied.try_send(batch);
             }
             Ok(())

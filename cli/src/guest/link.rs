@@ -2,6 +2,7 @@
 //!
 //! The standard streams have a port of their own, so a slow reader holds up the program alone.
 
+use std::borrow::Cow;
 use std::io::{self, Read, Write};
 
 use hmtt_protocol::event::Event;
@@ -24,10 +25,10 @@ pub enum Order {
 
 /// From the guest, on the control port.
 #[derive(Serialize, Deserialize)]
-pub enum News {
+pub enum News<'a> {
     Alive,
     Started,
-    Events(Vec<Event>),
+    Events(Cow<'a, [Event]>),
     CannotStart {
         errno: i32,
     },

@@ -129,7 +129,7 @@ pub fn supervise(
         match news.recv_timeout(TICK) {
             Ok(News::Alive) => {}
             Ok(News::Started) => observer.started(),
-            Ok(News::Events(events)) => observer.events(events)?,
+            Ok(News::Events(events)) => observer.events(events.into_owned())?,
             Ok(News::CannotStart { errno }) => {
                 break Ending::CannotStart(io::Error::from_raw_os_error(errno));
             }

@@ -8,7 +8,6 @@ mod measurement;
 mod program;
 
 use alloc::boxed::Box;
-use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
@@ -43,8 +42,8 @@ pub enum Body {
 
 /// Where the daemon delivers events: a capture, a link to a receiver, or a stage before either.
 pub trait EventSink: Send {
-    /// Takes the next events, and leaves `events` empty.
-    fn send(&mut self, events: &mut Vec<Event>) -> Result<(), SinkError>;
+    /// Takes the next events. A stage may complete them in place.
+    fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError>;
 
     /// Returns once everything sent is safe. Nothing is sent afterwards.
     fn finish(&mut self) -> Result<(), SinkError>;

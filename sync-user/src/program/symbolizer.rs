@@ -110,7 +110,7 @@ impl Files {
 }
 
 impl EventSink for Symbolizer {
-    fn send(&mut self, events: &mut Vec<Event>) -> Result<(), SinkError> {
+    fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
         for event in events.iter_mut() {
             match &mut event.body {
                 Body::Program(ProgramEvent::Stack { frames, site: index, .. }) => {

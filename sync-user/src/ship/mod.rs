@@ -146,9 +146,9 @@ impl Shipper {
 }
 
 impl EventSink for Shipper {
-    fn send(&mut self, events: &mut Vec<Event>) -> Result<(), SinkError> {
+    fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
         self.shared.lock().sent += events.len() as u64;
-        let mut events = events.drain(..).peekable();
+        let mut events = events.iter().peekable();
         while events.peek().is_some() {
             let mut batch = Batch::default();
             while let Some(event) = events.next_if(|_| batch.encoded.len() < BATCH_BYTES) {
@@ -157,7 +157,7 @@ impl EventSink for Shipper {
                 {
                     card(*request);
                 }
-                postcard::to_io(&event, &mut batch.encoded)?;
+                postcard::to_io(event, &mut batch.encoded)?;
                 batch.count += 1;
             }
             self.persist(|state| state.spool.offer(&mut batch))?;

@@ -1,5 +1,6 @@
 //! The daemon, and the card's signals, around the traced program.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
@@ -116,8 +117,8 @@ impl Tracer {
 }
 
 impl EventSink for Sink {
-    fn send(&mut self, events: &mut Vec<Event>) -> Result<(), SinkError> {
-        Ok(self.host.tell(&News::Events(std::mem::take(events)))?)
+    fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
+        Ok(self.host.tell(&News::Events(Cow::Borrowed(events)))?)
     }
 
     fn finish(&mut self) -> Result<(), SinkError> {

@@ -78,8 +78,8 @@ impl Drop for Churn {
 struct Sink(SyncSender<Vec<Event>>);
 
 impl EventSink for Sink {
-    fn send(&mut self, events: &mut Vec<Event>) -> Result<(), SinkError> {
-        Ok(self.0.send(std::mem::take(events))?)
+    fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
+        Ok(self.0.send(events.to_vec())?)
     }
 
     fn finish(&mut self) -> Result<(), SinkError> {

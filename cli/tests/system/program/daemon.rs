@@ -81,8 +81,8 @@ impl Daemon {
 struct Collector(Sender<Vec<Event>>);
 
 impl EventSink for Collector {
-    fn send(&mut self, events: &mut Vec<Event>) -> Result<(), SinkError> {
-        Ok(self.0.send(std::mem::take(events))?)
+    fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
+        Ok(self.0.send(events.to_vec())?)
     }
 
     fn finish(&mut self) -> Result<(), SinkError> {

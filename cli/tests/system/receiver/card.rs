@@ -80,7 +80,7 @@ fn orders_reach_the_card_through_the_daemon_or_the_registers(folder: &Path) {
         assert_eq!(commands.recv_timeout(LIMIT), Ok(request));
     }
     let body = Body::Program(ProgramEvent::Card(CardRequest::Pause));
-    shipper.send(&mut vec![Event { body, ..events(0..1).remove(0) }]).unwrap();
+    shipper.send(&mut [Event { body, ..events(0..1).remove(0) }]).unwrap();
     assert_eq!(commands.try_recv(), Ok(CardRequest::Pause));
 
     receiving.order("faster");
