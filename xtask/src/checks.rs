@@ -2,11 +2,14 @@
 
 use std::ffi::OsString;
 use std::process::Command;
+use std::thread;
 
 use anyhow::Result;
 
 use crate::install;
 use crate::shell::{build_all, cargo, output, run};
+
+const PROFILE: &str = "quick";
 
 /// The peers, oracles and traced programs of the tests.
 const PACKAGES: &[&str] = &[
@@ -26,21 +29,29 @@ const PACKAGES: &[&str] = &[
 
 pub fn run_all() -> Result<()> {
     install::packages(&[install::BASE, PACKAGES].concat())?;
-    let path = install::path_with_python()?;
+    // pip leaves a core idle.
+    let python = thread::spawn(install::path_with_python);
+    let linted = lint_rust();
+    let path = python.join().expect("installing does not panic")?;
+    linted?;
+    lint_scripts(&path)?;
 
-    lint(&path)?;
-    let hmtt = build_all()?;
+    let hmtt = build_all(PROFILE)?;
     for series in ["6.1", "6.12"] {
         run(Command::new(&hmtt).args(["setup", "--kernel", series]))?;
     }
-    run(cargo().args(["test", "--release", "--workspace", "--no-fail-fast"]).env("PATH", path))
+    let test = ["test", "--profile", PROFILE, "--workspace", "--no-fail-fast"];
+    run(cargo().args(test).env("PATH", path))
 }
 
-fn lint(path: &OsString) -> Result<()> {
+fn lint_rust() -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
-    let clippy = ["clippy", "--release", "--workspace", "--all-targets", "--", "--deny=warnings"];
-    run(cargo().args(clippy))?;
-    crate::ebpf::lint()?;
+    let clippy = ["clippy", "--profile", PROFILE, "--workspace", "--all-targets"];
+    run(cargo().args(clippy).args(["--", "--deny=warnings"]))?;
+    crate::ebpf::lint()
+}
+
+fn lint_scripts(path: &OsString) -> Result<()> {
     run(Command::new("shellcheck").args(tracked(&["*.sh", ".ci/run"])?))?;
     let python_tool = |name: &str| {
         let mut tool = Command::new(name);

@@ -45,7 +45,7 @@ pub fn run_each(names: &[String], seconds: u32) -> Result<()> {
 }
 
 fn write_seeds() -> Result<()> {
-    crate::shell::build_all()?;
+    crate::shell::build_all("release")?;
     run(Command::new(crate::shell::release_folder()?.join("parsers")).arg(CORPUS))?;
     let folder = Path::new(CORPUS).join("perf");
     fs::create_dir_all(&folder)?;

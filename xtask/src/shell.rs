@@ -10,9 +10,13 @@ pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
 }
 
-/// Cargo's folder of release builds, which this program was built into as well.
+/// Cargo's folder of a profile's builds, beside the one that this program was built into.
+pub fn profile_folder(profile: &str) -> Result<PathBuf> {
+    Ok(env::current_exe()?.parent().context("a program lies in a folder")?.with_file_name(profile))
+}
+
 pub fn release_folder() -> Result<PathBuf> {
-    Ok(env::current_exe()?.parent().context("a program lies in a folder")?.into())
+    profile_folder("release")
 }
 
 /// Where downloads are kept; `hmtt` uses the same folder.
@@ -41,9 +45,9 @@ pub fn build_hmtt() -> Result<PathBuf> {
 }
 
 /// The same with the tests and benchmarks, whose dependencies would otherwise cause a second build.
-pub fn build_all() -> Result<PathBuf> {
-    run(cargo().args(["build", "--release", "--workspace", "--all-targets"]))?;
-    Ok(release_folder()?.join("hmtt"))
+pub fn build_all(profile: &str) -> Result<PathBuf> {
+    run(cargo().args(["build", "--profile", profile, "--workspace", "--all-targets"]))?;
+    Ok(profile_folder(profile)?.join("hmtt"))
 }
 
 pub fn run(command: &mut Command) -> Result<()> {

@@ -107,7 +107,7 @@ pub fn run(names: &[String]) -> Result<()> {
         ensure!(known.contains(&name.as_str()), "no benchmark {name}: try {}", known.join(", "));
     }
     install::packages(&[install::BASE, &["time"]].concat())?;
-    let hmtt = shell::build_all()?;
+    let hmtt = shell::build_all("release")?;
     for (name, benchmark) in ALL {
         if names.is_empty() || names.iter().any(|wanted| wanted == name) {
             println!("{name}");
