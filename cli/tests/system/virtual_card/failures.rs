@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::{GUEST, info, run};
-use crate::support::{Case, Need, cases, fails, wait_until};
+use crate::support::{Case, Need, cases, compile, fails, wait_until};
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -105,7 +105,8 @@ fn ctrl_c_reaches_the_program(folder: &Path) {
 }
 
 fn running_out_of_memory_names_the_flag(folder: &Path) {
-    let running = start(folder, &["--memory", "256M"], "exec tail /dev/zero");
+    compile::<&str>(folder, "cli/tests/system/virtual_card/glutton.c", &[]);
+    let running = start(folder, &["--memory", "256M"], "exec ./glutton");
     assert_eq!(running.ends_with(folder, "--memory", true).signal(), Some(libc::SIGKILL));
 }
 
