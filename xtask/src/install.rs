@@ -50,7 +50,7 @@ pub fn python_environment() -> Result<PathBuf> {
     if !programs.join("pip").exists() {
         run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
     }
-    let install = ["install", "--quiet", "--requirement", "requirements-test.txt"];
+    let install = ["install", "--quiet", "--no-compile", "--requirement", "requirements-test.txt"];
     run(Command::new(programs.join("pip")).args(install))?;
     Ok(programs)
 }
