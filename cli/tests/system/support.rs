@@ -1,10 +1,13 @@
 //! Cases that are skipped, with the reason, where they cannot run; and the command under test.
 
+use std::cmp::Reverse;
+use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::time::UNIX_EPOCH;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 pub const HMTT: &str = env!("CARGO_BIN_EXE_hmtt");
 
@@ -15,6 +18,8 @@ pub enum Need {
     Guest(&'static str),
     Program(&'static str),
     PythonModule(&'static str),
+    /// How long the test takes on a slow machine. It runs last, if the deadline leaves that much.
+    Seconds(u64),
     /// Returns what is missing.
     Custom(fn() -> Option<String>),
 }
@@ -35,8 +40,18 @@ impl Need {
                 (!works(Command::new("python3").args(["-c", find, name])))
                     .then(|| format!("needs the Python module {name}"))
             }
+            Self::Seconds(seconds) => {
+                let deadline: u64 = env::var("HMTT_TEST_DEADLINE").ok()?.parse().unwrap();
+                let left = deadline.saturating_sub(UNIX_EPOCH.elapsed().unwrap().as_secs());
+                (left < seconds)
+                    .then(|| format!("needs {seconds} s, and HMTT_TEST_DEADLINE leaves {left}"))
+            }
             Self::Custom(missing) => missing(),
         }
+    }
+
+    fn seconds(self) -> Option<u64> {
+        if let Self::Seconds(seconds) = self { Some(seconds) } else { None }
     }
 }
 
@@ -61,35 +76,34 @@ pub(crate) use cases;
 
 pub fn run(areas: impl IntoIterator<Item = (&'static str, Vec<Case>)>) -> ! {
     let arguments = Arguments::from_args();
-    let mut trials = Vec::new();
+    let mut all = Vec::new();
     for (area, cases) in areas {
-        for Case { name, body, needs } in cases {
-            let full_name = format!("{area}::{name}");
-            // A daemon follows all children of its process, so other tests must not start any there.
-            let moves_out = !arguments.exact && needs.iter().any(|it| matches!(it, Need::Root));
-            let trial = Trial::test(full_name.clone(), move || {
-                if moves_out {
-                    let mut alone = Command::new(std::env::current_exe()?);
-                    let output = succeeds(alone.args(["--exact", &full_name]));
-                    assert!(output.contains("ok. 1 passed"), "{output}");
-                    return Ok(());
-                }
-                // A failure leaves its files to be looked at.
-                let folder = tempfile::TempDir::with_prefix(format!("hmtt-{name}-"))?.keep();
-                body(&folder);
-                Ok(std::fs::remove_dir_all(folder)?)
-            });
-            if arguments.is_filtered_out(&trial) {
-                continue;
-            }
-            let missing = needs.into_iter().find_map(Need::missing);
-            if let Some(reason) = &missing {
-                eprintln!("skipped {area}::{name}: {reason}");
-            }
-            trials.push(trial.with_ignored_flag(missing.is_some()));
-        }
+        all.extend(cases.into_iter().map(|case| (format!("{area}::{}", case.name), case)));
     }
-    libtest_mimic::run(&arguments, trials).exit()
+    // Among the long tests the longest come first, so that all threads end together.
+    all.sort_by_key(|(_, case)| case.needs.iter().find_map(|need| need.seconds()).map(Reverse));
+    let is_alone = arguments.exact;
+    let trials = all.into_iter().map(|(name, case)| {
+        Trial::ignorable_test(name.clone(), move || attempt(&name, &case, is_alone))
+    });
+    libtest_mimic::run(&arguments, trials.collect()).exit()
+}
+
+fn attempt(full_name: &str, case: &Case, is_alone: bool) -> Result<Completion, Failed> {
+    if let Some(reason) = case.needs.iter().find_map(|need| need.missing()) {
+        return Ok(Completion::ignored_with(reason));
+    }
+    // A daemon follows all children of its process, so other tests must not start any there.
+    if !is_alone && case.needs.iter().any(|need| matches!(need, Need::Root)) {
+        let output = succeeds(Command::new(env::current_exe()?).args(["--exact", full_name]));
+        assert!(output.contains("ok. 1 passed"), "{output}");
+    } else {
+        // A failure leaves its files to be looked at.
+        let folder = tempfile::TempDir::with_prefix(format!("hmtt-{}-", case.name))?.keep();
+        (case.body)(&folder);
+        std::fs::remove_dir_all(folder)?;
+    }
+    Ok(Completion::Completed)
 }
 
 pub fn hmtt() -> Command {

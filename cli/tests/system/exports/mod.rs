@@ -27,7 +27,7 @@ pub fn cases() -> Vec<Case> {
         parquet_equals_csv_across_row_groups: [Need::PythonModule("duckdb")],
         pprof_shows_traffic_by_allocation_stack: [Need::Program("go")],
         shards_together_equal_the_whole,
-        spark_equals_the_report: [Need::PythonModule("pyspark"), Need::Program("java")],
+        spark_equals_the_report: [Need::PythonModule("pyspark"), Need::Program("java"), Need::Seconds(60)],
     ];
     cases.extend(bad_input::cases());
     cases

@@ -29,8 +29,8 @@ const QUEUE_BYTES: u64 = 1024 * (64 + 16);
 pub fn cases() -> Vec<Case> {
     cases![
         dma_is_placed_on_6_1: [Need::Guest("6.1")],
-        dma_is_placed_on_6_1_behind_an_iommu: [Need::Guest("6.1")],
-        dma_is_placed_on_6_12: [Need::Guest("6.12")],
+        dma_is_placed_on_6_1_behind_an_iommu: [Need::Guest("6.1"), Need::Seconds(30)],
+        dma_is_placed_on_6_12: [Need::Guest("6.12"), Need::Seconds(30)],
         dma_is_placed_on_6_12_behind_an_iommu: [Need::Guest("6.12")],
     ]
 }

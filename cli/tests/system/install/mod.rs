@@ -10,7 +10,11 @@ use self::tutorial::the_tutorial_finds_and_fixes_the_slow_loop;
 use crate::support::{Case, Need, cases, hmtt, succeeds};
 
 pub fn cases() -> Vec<Case> {
-    cases![each_command_has_a_man_page, bash_completes_commands_and_flags, the_tutorial_finds_and_fixes_the_slow_loop: [Need::Guest("6.1")]]
+    cases![
+        each_command_has_a_man_page,
+        bash_completes_commands_and_flags,
+        the_tutorial_finds_and_fixes_the_slow_loop: [Need::Guest("6.1"), Need::Seconds(140)],
+    ]
 }
 
 fn each_command_has_a_man_page(folder: &Path) {

@@ -12,9 +12,9 @@ pub fn cases() -> Vec<Case> {
     cases![
         physical_addresses_agree_with_pagemap_below_and_above_4_gib: [GUEST, Need::Root],
         misses_agree_with_cachegrind: [GUEST, Need::Program("valgrind")],
-        two_deterministic_runs_give_one_trace: [GUEST],
-        the_disks_accesses_are_told_from_the_cpus: [GUEST],
-        the_boot_is_named_by_memory_map_and_sections: [GUEST],
+        two_deterministic_runs_give_one_trace: [GUEST, Need::Seconds(90)],
+        the_disks_accesses_are_told_from_the_cpus: [GUEST, Need::Seconds(50)],
+        the_boot_is_named_by_memory_map_and_sections: [GUEST, Need::Seconds(80)],
     ]
 }
 
