@@ -75,7 +75,10 @@ macro_rules! cases {
 pub(crate) use cases;
 
 pub fn run(areas: impl IntoIterator<Item = (&'static str, Vec<Case>)>) -> ! {
-    let arguments = Arguments::from_args();
+    let mut arguments = Arguments::from_args();
+    // A spare thread uses the core of a test that sleeps, or waits for another's guest to boot.
+    let cores = std::thread::available_parallelism().unwrap().get();
+    arguments.test_threads.get_or_insert(if arguments.exact { 1 } else { cores + 1 });
     let mut all = Vec::new();
     for (area, cases) in areas {
         all.extend(cases.into_iter().map(|case| (format!("{area}::{}", case.name), case)));
