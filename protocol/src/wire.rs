@@ -23,6 +23,8 @@ pub enum Request<'a> {
     Events { first: u64, encoded: &'a [u8] },
     /// There were `count` events in all.
     End { count: u64 },
+    /// The answer to `End` has arrived, so the receiver need not stay to repeat it. Not answered.
+    Goodbye,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use hmtt_link::{Connection, ReceiverKeys};
 use hmtt_protocol::event::CardRequest;
-use hmtt_protocol::wire::Answer;
+use hmtt_protocol::wire::{Answer, Request};
 
 use crate::Receiver;
 use crate::session::{Daemon, Session};
@@ -136,12 +136,11 @@ impl Shared {
         admitted: &mut bool,
     ) -> hmtt_link::Result<Option<String>> {
         loop {
-            let request = match connection.receive() {
-                Err(hmtt_link::Error::Network(_)) if *admitted && self.session().ended => {
-                    return Ok(None);
-                }
-                request => request?,
-            };
+            let request = connection.receive()?;
+            if request == Request::Goodbye && *admitted && self.session().ended {
+                self.session().has_left = true;
+                return Ok(None);
+            }
             let answer = self.session().answer(request, admitted);
             connection.send(&answer)?;
             if let Answer::Refused { reason } = answer {

@@ -17,6 +17,9 @@ pub enum Daemon {
     Connected,
     /// Its link is down, and it was last heard from this long ago.
     Away(Duration),
+    /// All its events are stored, but its link went down before it said that it knows. It was last
+    /// heard from this long ago.
+    Leaving(Duration),
     /// All its events are stored.
     Done,
 }
@@ -29,6 +32,7 @@ pub(crate) struct Session {
     pub connections: u32,
     pub refused: u64,
     pub ended: bool,
+    pub has_left: bool,
     pub closed: bool,
     /// For the next answer.
     pub card: Option<CardRequest>,
@@ -38,16 +42,28 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn new(store: Arc<Store>, card: Option<CardRequest>) -> Self {
-        let (run, stored, connections, refused, ended, closed, told) = Default::default();
+        let (run, stored, connections, refused, ended, has_left, closed, told) = Default::default();
         let heard = Instant::now();
-        Self { store, run, stored, heard, connections, refused, ended, closed, card, told }
+        Self {
+            store,
+            run,
+            stored,
+            heard,
+            connections,
+            refused,
+            ended,
+            has_left,
+            closed,
+            card,
+            told,
+        }
     }
 
     pub fn daemon(&self) -> Daemon {
         match (self.run, self.connections) {
             (None, _) => Daemon::Awaited,
-            // The daemon hangs up once it has the last answer.
-            (_, 0) if self.ended => Daemon::Done,
+            _ if self.has_left => Daemon::Done,
+            (_, 0) if self.ended => Daemon::Leaving(self.heard.elapsed()),
             (_, 0) => Daemon::Away(self.heard.elapsed()),
             _ => Daemon::Connected,
         }

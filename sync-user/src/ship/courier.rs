@@ -65,7 +65,10 @@ impl Courier {
             let (batch, ending) = (state.spool.take()?, state.ending);
             drop(state);
             if ending && batch.count == 0 {
-                return self.deliver(&Request::End { count: self.delivered });
+                self.deliver(&Request::End { count: self.delivered })?;
+                // If this is lost, the receiver only ends a little later.
+                _ = self.connection.as_mut().map(|connection| connection.send(&Request::Goodbye));
+                return Ok(());
             }
             self.deliver(&Request::Events { first: self.delivered, encoded: &batch.encoded })?;
             self.delivered += u64::from(batch.count);

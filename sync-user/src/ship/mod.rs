@@ -68,6 +68,10 @@ pub enum Error {
     Silent(Duration),
     #[error("{cause}; {count} events were not delivered, and the capture is unfinished")]
     Undelivered { cause: Arc<Error>, count: u64 },
+    #[error(
+        "{0}; all events were delivered, but only the receiver knows if the capture is finished"
+    )]
+    Unconfirmed(Arc<Error>),
 }
 
 /// What the sink and the courier's thread share.
@@ -126,7 +130,10 @@ impl Shipper {
         let (mut delivered, mut since) = (state.delivered, Instant::now());
         loop {
             if let Some(Err(cause)) = state.outcome.clone() {
-                return Err(Error::Undelivered { cause, count: state.sent - state.delivered });
+                return Err(match state.sent - state.delivered {
+                    0 if state.ending => Error::Unconfirmed(cause),
+                    count => Error::Undelivered { cause, count },
+                });
             }
             if step(&mut state) {
                 self.shared.changed.notify_all();

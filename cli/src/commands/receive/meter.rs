@@ -33,7 +33,7 @@ impl Meter {
         let daemon = match daemon {
             Daemon::Awaited => "no daemon yet",
             Daemon::Connected => "daemon connected",
-            Daemon::Away(_) => "link down",
+            Daemon::Away(_) | Daemon::Leaving(_) => "link down",
             Daemon::Done => "daemon done",
         };
         let line = format!("{rate}/s, {}; {daemon}", totals(now, output));

@@ -74,6 +74,8 @@ impl Station {
             meter.update(self.receiver.progress(), daemon, &self.output);
             match daemon {
                 Daemon::Done => break false,
+                // It may have missed the last answer, and would then ask again.
+                Daemon::Leaving(time) if time > patience.min(hmtt_link::TIMEOUT) => break false,
                 Daemon::Away(time) if time > patience => break true,
                 Daemon::Awaited if self.card.is_some() && !self.receiver.is_draining() => {
                     break false;

@@ -10,8 +10,9 @@ use std::{fs, thread};
 
 use hmtt_link::{Connection, DaemonKeys};
 use hmtt_protocol::event::EventSink;
-use hmtt_protocol::wire::{Answer, VERSION};
+use hmtt_protocol::wire::{Answer, Request, VERSION};
 use hmtt_sync_user::ship::{self, Shipper};
+use nix::sys::signal::Signal;
 
 use super::rig::{Receiving, ship};
 use crate::support::{Case, cases, fails, hmtt, succeeds};
@@ -19,6 +20,9 @@ use crate::support::{Case, cases, fails, hmtt, succeeds};
 pub fn cases() -> Vec<Case> {
     cases![
         a_link_that_is_cut_again_and_again_loses_and_doubles_nothing,
+        a_daemon_that_missed_the_last_answer_gets_it_again,
+        a_receiver_that_hears_no_goodbye_finishes_the_capture,
+        a_daemon_whose_end_is_not_confirmed_claims_no_loss,
         events_are_spooled_while_the_link_is_down,
         a_full_spool_gives_up_with_a_count_of_what_is_missing,
         strangers_other_versions_and_oversized_frames_disturb_nothing,
@@ -82,6 +86,45 @@ fn a_link_that_is_cut_again_and_again_loses_and_doubles_nothing(folder: &Path) {
     let (stored, _) = receiving.end(true);
     assert_eq!((stored.prefixes(), stored.is_finished()), ((0, 8000), true));
     assert!(relay.connections.load(Relaxed) > 25);
+}
+
+/// Connects as a daemon that has no events, and hangs up once its end is answered.
+fn end_without_goodbye(receiving: &Receiving) {
+    let keys = DaemonKeys::load(&receiving.folder.join("hmtt")).unwrap();
+    let socket = TcpStream::connect(&receiving.address).unwrap();
+    let mut connection = Connection::to_receiver(socket, &keys).unwrap();
+    let hello = Request::Hello { run: 1, delivered: 0, command: Vec::new() };
+    for request in [hello, Request::End { count: 0 }] {
+        connection.send(&request).unwrap();
+        assert_eq!(connection.receive::<Answer>().unwrap(), Answer::Accepted { card: None });
+    }
+}
+
+fn a_daemon_that_missed_the_last_answer_gets_it_again(folder: &Path) {
+    let mut receiving = Receiving::start(folder, &[]);
+    end_without_goodbye(&receiving);
+    receiving.await_line("waiting for the daemon");
+    // Far longer than a receiver takes to end, once it has decided to.
+    thread::sleep(Duration::from_millis(500));
+    end_without_goodbye(&receiving);
+    receiving.signal(Signal::SIGINT);
+    assert!(receiving.end(true).0.is_finished());
+}
+
+fn a_receiver_that_hears_no_goodbye_finishes_the_capture(folder: &Path) {
+    let receiving = Receiving::start(folder, &["--patience", "0.2s"]);
+    end_without_goodbye(&receiving);
+    assert!(receiving.end(true).0.is_finished());
+}
+
+fn a_daemon_whose_end_is_not_confirmed_claims_no_loss(folder: &Path) {
+    let receiving = Receiving::start(folder, &[]);
+    let (relay, options) = Relay::start(&receiving, |_| [u64::MAX; 2]);
+    let options = ship::Options { patience: Duration::from_millis(50), ..options };
+    let mut shipper = Shipper::connect(options).unwrap();
+    relay.is_down.store(true, Relaxed);
+    let error = shipper.finish().unwrap_err().to_string();
+    assert!(error.contains("all events were delivered"), "{error}");
 }
 
 fn events_are_spooled_while_the_link_is_down(folder: &Path) {
@@ -150,8 +193,9 @@ fn strangers_other_versions_and_oversized_frames_disturb_nothing(folder: &Path) 
 
     ship(&mut shipper, 1000..2000).unwrap();
     shipper.finish().unwrap();
-    let (stored, _) = receiving.end(true);
+    let (stored, said) = receiving.end(true);
     assert_eq!((stored.prefixes(), stored.is_finished()), ((0, 2000), true));
+    assert!(!said.contains("waiting for the daemon"), "{said}");
 }
 
 fn a_daemon_refuses_a_receiver_that_it_does_not_know(folder: &Path) {
