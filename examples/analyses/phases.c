@@ -1,4 +1,4 @@
-// Goes through three phases after its start-up.
+// Goes through three phases between its start-up and its exit.
 //
 //     hmtt run -o phases.capture --llc 256K -- ./phases
 //     hmtt analyze phases phases.capture

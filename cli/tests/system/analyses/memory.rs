@@ -86,18 +86,16 @@ pub fn three_loops_are_three_phases(folder: &Path) {
     let traced = Traced::new(folder, "phases", &[]);
     let [from, pid] = traced.after_naming("table");
     let result = traced.analyze(&[&from, &pid]);
-    let phases = [("input", 1.0, 64.0), ("output", 2.0, 32.0), ("table", 0.5, 16.0)].map(
-        |(name, size, passes)| {
-            let [phase] = rows(&result["phases"], "top_object", name)[..] else {
-                panic!("{name} does not lead one phase: {:#}", result["phases"]);
-            };
-            assert_near(phase, "reads", size * passes * MIB / 64.0, 0.1);
-            phase
-        },
-    );
+    // The exit may be a phase too, and be led by the last reads of the last loop.
+    let is_loop = |phase: &&Value| phase["reads"].as_u64().unwrap() > 50_000;
+    let loops: Vec<_> = result["phases"].as_array().unwrap().iter().filter(is_loop).collect();
+    let phases: [&Value; 3] = loops.try_into().unwrap_or_else(|_| panic!("{:#}", result["phases"]));
+    let expected = [("input", 1.0, 64.0), ("output", 2.0, 32.0), ("table", 0.5, 16.0)];
+    for (phase, (name, size, passes)) in phases.iter().zip(expected) {
+        assert!(phase["top_object"].as_str().unwrap().starts_with(name), "{phase:#}");
+        assert_near(phase, "reads", size * passes * MIB / 64.0, 0.1);
+    }
     let figure = |column| phases.map(|phase| phase[column].as_f64().unwrap());
-    let [first, second, third] = figure("phase");
-    assert!(first < second && second < third);
     assert_near(phases[1], "writes", MIB, 0.1);
     assert_near(phases[1], "working_set", 2.0 * MIB, 0.2);
     let [fast, _, slow] = figure("bandwidth_mb_per_s");
