@@ -8,7 +8,14 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Shows our own messages; `HMTT_LOG=debug` adds detail, and `HMTT_LOG=warn` leaves only trouble.
 pub fn init_logging() {
-    env_logger::Builder::from_env(env_logger::Env::new().filter_or("HMTT_LOG", "error,hmtt=info"))
+    let wish = std::env::var("HMTT_LOG").unwrap_or("info".into());
+    // The libraries' detail would bury ours.
+    let filters = match wish.parse::<log::LevelFilter>() {
+        Ok(level) => format!("{},hmtt={level}", level.min(log::LevelFilter::Error)),
+        Err(_) => wish,
+    };
+    env_logger::Builder::new()
+        .parse_filters(&filters)
         .format(|out, record| {
             let label = match record.level() {
                 log::Level::Error => "error: ",

@@ -96,7 +96,7 @@ pub fn supervise(
     observer: &mut dyn Observer,
 ) -> Result<Ending> {
     let mut greeting = env::current_exe()?.into_os_string();
-    greeting.push(format!("\n{}\n", env::var("HMTT_LOG").unwrap_or("error,hmtt=warn".into())));
+    greeting.push(format!("\n{}\n", env::var("HMTT_LOG").unwrap_or("warn".into())));
     guest.control.write_all(greeting.as_encoded_bytes())?;
     let forwards_input = !matches!(job.streams.input, Input::File { .. });
     let control = Arc::new(Mutex::new(guest.control.try_clone()?));
