@@ -98,7 +98,8 @@ fn attempt(full_name: &str, case: &Case, is_alone: bool) -> Result<Completion, F
     }
     // A daemon follows all children of its process, so other tests must not start any there.
     if !is_alone && case.needs.iter().any(|need| matches!(need, Need::Root)) {
-        let output = succeeds(Command::new(env::current_exe()?).args(["--exact", full_name]));
+        let mut alone = Command::new(env::current_exe()?);
+        let output = succeeds(alone.args(["--exact", full_name]).env_remove("HMTT_TEST_DEADLINE"));
         assert!(output.contains("ok. 1 passed"), "{output}");
     } else {
         // A failure leaves its files to be looked at.
