@@ -68,9 +68,7 @@ pub enum Error {
     Silent(Duration),
     #[error("{cause}; {count} events were not delivered, and the capture is unfinished")]
     Undelivered { cause: Arc<Error>, count: u64 },
-    #[error(
-        "{0}; all events were delivered, but only the receiver knows if the capture is finished"
-    )]
+    #[error("{0}; all events were delivered, but the capture may be unfinished")]
     Unconfirmed(Arc<Error>),
 }
 
