@@ -99,7 +99,9 @@ fn a_hang_is_ended_and_the_trace_kept(folder: &Path) {
 }
 
 fn ctrl_c_reaches_the_program(folder: &Path) {
-    let running = start(folder, &[], "sleep 1000");
+    let mut running = start(folder, &[], "true");
+    // Keeps the shell reading: dash puts off a SIGINT that comes while it starts a command.
+    let _input = running.hmtt.stdin.take();
     running.signal(Signal::SIGINT);
     assert_eq!(running.ends_with(folder, "interrupted", true).signal(), Some(libc::SIGINT));
 }
