@@ -70,8 +70,12 @@ impl Detail {
         self.ghosts.iter().fold(self.forgotten, |all, (_, lines)| all | lines)
     }
 
-    pub fn device_lines(&self) -> u64 {
-        self.buffers.iter().fold(0, |all, buffer| all | buffer.lines)
+    /// The lines that every device treats as it does `line`.
+    pub fn lines_like(&self, line: u64) -> u64 {
+        let side = |lines: u64| if lines & line != 0 { lines } else { !lines };
+        self.buffers
+            .iter()
+            .fold(u64::MAX, |all, buffer| all & side(buffer.lines) & side(buffer.lent))
     }
 
     pub fn source(&self, line: u64, op: Op) -> Source {

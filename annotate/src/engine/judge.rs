@@ -66,6 +66,10 @@ impl Judge<'_> {
         tick: u32,
         candidates: &mut Vec<Candidate>,
     ) -> (Access, bool) {
+        // Page walks and the kernel's own accesses, which are many, need none of the rules below.
+        if self.slot.is_idle(tick) {
+            return (self.unowned(op, false), false);
+        }
         let source = self.detail.map_or(Source::Cpu, |detail| detail.source(line, op));
         let mut is_gone = false;
         let mut access = match op {

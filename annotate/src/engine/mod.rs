@@ -346,12 +346,12 @@ impl Engine {
                 (frames.table.get(frame), lines::of(first), self.tick(first.cycle.0));
             let detail = frames.detail(frame, &slot);
             let haunted = detail.map_or(0, |detail| detail.haunted_lines());
-            let special = haunted | detail.map_or(0, |detail| detail.device_lines());
+            let alike = detail.map_or(u64::MAX, |detail| detail.lines_like(line));
             let stays_reused =
                 run.records.last().is_some_and(|last| self.tick(last.cycle.0) < slot.reused_until);
-            let part = match special & line != 0 || (tick < slot.reused_until) != stays_reused {
+            let part = match haunted & line != 0 || (tick < slot.reused_until) != stays_reused {
                 true => run.split_off(0),
-                false => run.split_off(!special),
+                false => run.split_off(alike & !haunted),
             };
             let judge = Judge { frames, activity, frame, slot, detail };
             let (mut verdicts, mut is_gone) = ([Access::UNKNOWN; 2], false);

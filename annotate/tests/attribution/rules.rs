@@ -317,6 +317,20 @@ fn an_access_is_dma_while_a_device_owns_the_buffer() {
 }
 
 #[test]
+fn a_run_through_a_frame_changes_source_at_the_edge_of_each_buffer_and_of_its_synced_part() {
+    let (mut machine, _) = one_process(1);
+    dma(&mut machine, DmaAction::Map, FRAME + LINE, 4 * LINE);
+    dma(&mut machine, DmaAction::SyncForCpu, FRAME + 3 * LINE, LINE);
+    dma(&mut machine, DmaAction::AllocCoherent, FRAME + 6 * LINE, LINE);
+    (0..8).for_each(|line| machine.write(FRAME + line * LINE));
+    // The device only writes this buffer.
+    machine.write(FRAME + LINE);
+    machine.read(FRAME + 2 * LINE);
+    let expected = ["cpu", "dma", "dma", "cpu", "dma", "cpu", "cpu or device", "cpu", "dma", "cpu"];
+    assert_eq!(rows(&machine, Key::Source), expected);
+}
+
+#[test]
 fn our_own_buffers_and_daemon_share_one_row() {
     let (mut machine, _) = one_process(1);
     kernel_memory(&mut machine, OTHER, Purpose::Tracer);
