@@ -25,7 +25,6 @@ const TABLE_REACH: u64 = PAGE_SIZE / ENTRY_SIZE * PAGE_SIZE;
 /// Below the frames that the processes hold.
 const FIRST_TABLE: u64 = 1 << 30;
 const LOCKS: u64 = 1000;
-const DISK: u32 = 1;
 
 #[derive(Clone, Copy)]
 struct Page {
@@ -92,14 +91,11 @@ impl Machine {
     }
 
     fn fill_from_disk(&mut self, page: Page) {
-        let (direction, paddr) = (DmaDirection::FromDevice, PhysAddr(page.paddr));
-        let dma =
-            |action| KernelEvent::Dma { action, device: DISK, direction, paddr, size: PAGE_SIZE };
-        self.bus.kernel(Task::NONE, dma(DmaAction::Map));
+        self.bus.dma(DmaAction::Map, DmaDirection::FromDevice, page.paddr, PAGE_SIZE);
         for offset in (0..PAGE_SIZE).step_by(LINE_SIZE as usize) {
             self.bus.write(page.paddr + offset);
         }
-        self.bus.kernel(Task::NONE, dma(DmaAction::Unmap));
+        self.bus.dma(DmaAction::Unmap, DmaDirection::FromDevice, page.paddr, PAGE_SIZE);
     }
 
     fn lock_and_unlock(&mut self, task: Task, stack: StackId) {

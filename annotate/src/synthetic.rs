@@ -4,8 +4,8 @@ use std::path::Path;
 
 use hmtt_capture::{CacheModel, CardKind, Manifest, Writer};
 use hmtt_protocol::event::{
-    Allocator, Birth, Body, Event, KernelEvent, Mapping, NameId, Origin, ProgramEvent, Session,
-    StackFrame, StackId,
+    Allocator, Birth, Body, DmaAction, DmaDirection, Event, KernelEvent, Mapping, NameId, Origin,
+    ProgramEvent, Session, StackFrame, StackId,
 };
 use hmtt_protocol::{
     BusRecord, Cycles, Mark, MarkerWindow, Nanos, Op, PhysAddr, SpaceId, VirtAddr,
@@ -142,6 +142,12 @@ impl Synthetic {
     pub fn unmap(&mut self, task: Task, vaddr: u64, paddr: u64, size: u64) {
         let (space, vaddr, paddr) = (task.space, VirtAddr(vaddr), PhysAddr(paddr));
         self.kernel(task, KernelEvent::Unmap { space, vaddr, paddr, size });
+    }
+
+    /// A step in the life of a buffer of device 1.
+    pub fn dma(&mut self, action: DmaAction, direction: DmaDirection, paddr: u64, size: u64) {
+        let paddr = PhysAddr(paddr);
+        self.kernel(Task::NONE, KernelEvent::Dma { action, device: 1, direction, paddr, size });
     }
 
     /// Defines a stack of these functions, innermost first, each at line 1 of `<function>.c`.

@@ -1,4 +1,3 @@
-use hmtt_protocol::PhysAddr;
 use hmtt_protocol::event::DmaAction::*;
 use hmtt_protocol::event::DmaDirection::*;
 use hmtt_protocol::event::{DmaAction, DmaDirection, KernelEvent};
@@ -17,9 +16,7 @@ fn with_disk() -> Synthetic {
 }
 
 fn dma(machine: &mut Synthetic, action: DmaAction, direction: DmaDirection) {
-    let event =
-        KernelEvent::Dma { action, device: 1, direction, paddr: PhysAddr(BUFFER), size: SIZE };
-    machine.kernel(Task::NONE, event);
+    machine.dma(action, direction, BUFFER, SIZE);
 }
 
 fn fill(machine: &mut Synthetic) {

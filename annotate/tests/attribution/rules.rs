@@ -31,8 +31,7 @@ fn start(machine: &mut Synthetic, pid: u32, name: &str, cause: Birth, tracer: bo
 }
 
 fn dma(machine: &mut Synthetic, action: DmaAction, paddr: u64, size: u64) {
-    let (direction, paddr) = (DmaDirection::FromDevice, PhysAddr(paddr));
-    machine.kernel(Task::NONE, KernelEvent::Dma { action, device: 1, direction, paddr, size });
+    machine.dma(action, DmaDirection::FromDevice, paddr, size);
 }
 
 fn kernel_memory(machine: &mut Synthetic, paddr: u64, purpose: Purpose) {

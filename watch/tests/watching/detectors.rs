@@ -1,5 +1,4 @@
 use hmtt_annotate::synthetic::{Synthetic, Task};
-use hmtt_protocol::PhysAddr;
 use hmtt_protocol::event::{DmaAction, DmaDirection, KernelEvent};
 use hmtt_watch::Kind;
 
@@ -9,9 +8,7 @@ use crate::{FRAME, KEY, PAGE, alerts, told};
 const ROW: u64 = 1 << 18;
 
 pub fn dma(machine: &mut Synthetic, action: DmaAction, paddr: u64) {
-    let (paddr, direction) = (PhysAddr(paddr), DmaDirection::FromDevice);
-    machine
-        .kernel(Task::NONE, KernelEvent::Dma { action, device: 1, direction, paddr, size: PAGE });
+    machine.dma(action, DmaDirection::FromDevice, paddr, PAGE);
 }
 
 fn kinds(rules: &str, pace: u64, reads: impl Iterator<Item = u64>) -> Vec<Kind> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use hmtt_annotate::synthetic::{Synthetic, Task};
 use hmtt_protocol::event::{DmaAction, DmaDirection, KernelEvent, LockKind, ProgramEvent};
-use hmtt_protocol::{Op, PhysAddr, VirtAddr};
+use hmtt_protocol::{Op, VirtAddr};
 
 pub const AWKWARD_NAME: &str = "=SUM(1,2) \"x\"\ny";
 
@@ -104,11 +104,7 @@ pub fn eventful(folder: &Path) -> PathBuf {
         .into_iter()
         .flat_map(|action| [(action, 0x50_0000), (action, 0x60_0000)])
     {
-        let (direction, paddr) = (DmaDirection::FromDevice, PhysAddr(paddr));
-        machine.kernel(
-            Task::NONE,
-            KernelEvent::Dma { action, device: 1, direction, paddr, size: 4096 },
-        );
+        machine.dma(action, DmaDirection::FromDevice, paddr, 4096);
     }
     machine.clock();
     save(&machine, folder)
