@@ -5,7 +5,6 @@ use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
-use std::time::UNIX_EPOCH;
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
@@ -18,7 +17,7 @@ pub enum Need {
     Guest(&'static str),
     Program(&'static str),
     PythonModule(&'static str),
-    /// How long the test takes on a slow machine. It runs last, if the deadline leaves that much.
+    /// How long the test takes on a slow machine. Such tests start first.
     Seconds(u64),
     /// Returns what is missing.
     Custom(fn() -> Option<String>),
@@ -40,12 +39,7 @@ impl Need {
                 (!works(Command::new("python3").args(["-c", find, name])))
                     .then(|| format!("needs the Python module {name}"))
             }
-            Self::Seconds(seconds) => {
-                let deadline: u64 = env::var("HMTT_TEST_DEADLINE").ok()?.parse().unwrap();
-                let left = deadline.saturating_sub(UNIX_EPOCH.elapsed().unwrap().as_secs());
-                (left < seconds)
-                    .then(|| format!("needs {seconds} s, and HMTT_TEST_DEADLINE leaves {left}"))
-            }
+            Self::Seconds(_) => None,
             Self::Custom(missing) => missing(),
         }
     }
@@ -83,8 +77,8 @@ pub fn run(areas: impl IntoIterator<Item = (&'static str, Vec<Case>)>) -> ! {
     for (area, cases) in areas {
         all.extend(cases.into_iter().map(|case| (format!("{area}::{}", case.name), case)));
     }
-    // Among the long tests the longest come first, so that all threads end together.
-    all.sort_by_key(|(_, case)| case.needs.iter().find_map(|need| need.seconds()).map(Reverse));
+    // The longest come first, so that the short ones fill the gaps and all threads end together.
+    all.sort_by_key(|(_, case)| Reverse(case.needs.iter().find_map(|need| need.seconds())));
     let is_alone = arguments.exact;
     let trials = all.into_iter().map(|(name, case)| {
         Trial::ignorable_test(name.clone(), move || attempt(&name, &case, is_alone))
@@ -99,7 +93,7 @@ fn attempt(full_name: &str, case: &Case, is_alone: bool) -> Result<Completion, F
     // A daemon follows all children of its process, so other tests must not start any there.
     if !is_alone && case.needs.iter().any(|need| matches!(need, Need::Root)) {
         let mut alone = Command::new(env::current_exe()?);
-        let output = succeeds(alone.args(["--exact", full_name]).env_remove("HMTT_TEST_DEADLINE"));
+        let output = succeeds(alone.args(["--exact", full_name]));
         assert!(output.contains("ok. 1 passed"), "{output}");
     } else {
         // A failure leaves its files to be looked at.
