@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::NestId;
 use crate::object_table::ObjectTable;
+use crate::unfollowed::{UnfollowedGroup, UnfollowedGroups};
 use crate::{FunctionId, MappingId, Object, ObjectId, ProcessId, RegionId, SiteId, ThreadId};
 
 const NO_STACK: &str = "[no stack]";
@@ -19,6 +20,7 @@ const NO_STACK: &str = "[no stack]";
 pub struct Catalogue {
     pub(crate) session: Option<Session>,
     pub(crate) notices: Vec<String>,
+    pub(crate) unfollowed: UnfollowedGroups,
     pub(crate) processes: Vec<Process>,
     pub(crate) threads: Vec<Thread>,
     pub(crate) mappings: Vec<MappingInfo>,
@@ -103,6 +105,10 @@ impl Catalogue {
     /// What the daemon and the annotator want the reader to know.
     pub fn notices(&self) -> &[String] {
         &self.notices
+    }
+
+    pub fn unfollowed(&self) -> &[UnfollowedGroup] {
+        self.unfollowed.groups()
     }
 
     /// In the order of their ids.

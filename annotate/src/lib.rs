@@ -28,6 +28,7 @@ mod report;
 pub mod synthetic;
 mod trace;
 mod trust;
+mod unfollowed;
 mod who;
 
 pub use access::{Access, Candidate, Class, FrameUse, Placed, Source, Unsure};
@@ -43,4 +44,5 @@ pub use positions::Positions;
 pub use report::{Report, Row};
 pub use trace::{Needs, Options, Progress, Trace};
 pub use trust::Trust;
+pub use unfollowed::{UnfollowedGroup, UnfollowedGroups};
 pub use who::{Ownership, Tenure};

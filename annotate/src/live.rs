@@ -162,6 +162,7 @@ impl Annotator {
         let (lost_events, lost_records) = (self.compiler.lost_events, self.lost_records);
         let mut trust =
             Trust { lost_events, lost_records, memory_seen: 1.0, ..self.aligner.trust() };
+        trust.unfollowed_processes = self.compiler.unfollowed_processes;
         trust.add(&self.batches.counts);
         trust
     }

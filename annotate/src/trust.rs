@@ -15,6 +15,8 @@ pub struct Trust {
     pub unknown: u64,
     pub lost_events: u64,
     pub lost_records: u64,
+    /// Processes with objects or locks that neither the shim nor the probes could see.
+    pub unfollowed_processes: u64,
     pub finished: bool,
     /// Markers that were paired with their event.
     pub markers: u64,

@@ -63,8 +63,10 @@ impl Selection {
 
         let trace = self.open_quietly(capture)?;
         let (notes, damage) = (&trace.manifest().notes, trace.damage());
-        notes.iter().chain(&damage).take(MOST_SHOWN).for_each(|text| log::warn!("{text}"));
-        if notes.len() + damage.len() > MOST_SHOWN {
+        let unfollowed = trace.catalogue().unfollowed().iter().map(ToString::to_string);
+        let mut warnings = notes.iter().cloned().chain(damage).chain(unfollowed);
+        warnings.by_ref().take(MOST_SHOWN).for_each(|text| log::warn!("{text}"));
+        if warnings.next().is_some() {
             log::warn!("there is more, which `hmtt info` lists");
         }
         Ok(trace)
@@ -128,6 +130,10 @@ pub fn print_trust(trust: &Trust) -> std::io::Result<()> {
     terminal::print_line(&format!(
         "Lost: {events} events, {records} records. The capture is {end}."
     ))?;
+    if trust.unfollowed_processes > 0 {
+        let processes = count(trust.unfollowed_processes);
+        terminal::print_line(&format!("Processes with missing objects or locks: {processes}."))?;
+    }
     if trust.memory_seen < 1.0 {
         terminal::print_line(&format!(
             "The card saw {:.0}% of memory.",

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::event::CardRequest;
 
 /// Changes with these messages, and whenever an event gains a variant.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The most bytes in one message.
 pub const MAX_FRAME: usize = 4 << 20;
 

@@ -55,11 +55,13 @@ struct Live {
     /// The daemon does not know of events lost to damage, so no snapshot makes up for them.
     stays_blind: bool,
     is_unlisted: bool,
+    is_unfollowed: bool,
 }
 
 pub(crate) struct Compiler {
     pub catalogue: Catalogue,
     pub lost_events: u64,
+    pub unfollowed_processes: u64,
     /// In the order in which they were made, until `take` sorts them.
     pending: Vec<Timed>,
     ties: Ties,
@@ -81,6 +83,7 @@ impl Compiler {
         Self {
             catalogue: Catalogue::new(),
             lost_events: 0,
+            unfollowed_processes: 0,
             pending: Vec::new(),
             ties,
             cycles_per_ns: 1.0 / ns_per_cycle,
@@ -223,6 +226,14 @@ impl Compiler {
                 self.catalogue.devices.insert(*device, name.clone());
             }
             (KernelEvent::Notice { text }, _) => self.catalogue.notice(text),
+            (KernelEvent::Unfollowed(why), _) => {
+                self.catalogue.unfollowed.add(event.pid, why);
+                // One process may be missed for several causes.
+                let live = process.and_then(|process| self.live.get_mut(&process));
+                let is_counted =
+                    live.is_some_and(|live| std::mem::replace(&mut live.is_unfollowed, true));
+                self.unfollowed_processes += u64::from(!is_counted);
+            }
             _ => self.memory(kernel, process),
         }
     }

@@ -69,6 +69,7 @@ pub(super) fn build(
     summary.trust = Trust {
         lost_events: counted.lost_events.saturating_add(capture.lost_events()),
         lost_records: counted.lost_records.saturating_add(capture.lost_records()),
+        unfollowed_processes: counted.unfollowed_processes,
         finished: manifest.finished,
         memory_seen: manifest.share_seen,
         modelled: matches!(manifest.card, CardKind::Virtual { .. }),
@@ -236,6 +237,7 @@ impl Output<'_> {
         self.summary.late.sort_by_key(|timed| timed.at);
         let trust = &mut self.summary.trust;
         trust.lost_events = trust.lost_events.saturating_add(self.compiler.lost_events);
+        trust.unfollowed_processes = self.compiler.unfollowed_processes;
         Ok(Summary { catalogue: self.compiler.catalogue, ..self.summary })
     }
 }

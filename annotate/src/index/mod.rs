@@ -23,7 +23,7 @@ use frame_filter::FrameFilter;
 use store::{Extent, Store};
 
 /// Raise it when the index's layout or the rules of attribution change.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 const FOLDER: &str = "index";
 const SUMMARY: &str = "summary";
 const VALUES: &str = "values";

@@ -4,7 +4,7 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use hmtt_annotate::{Key, Trace, Trust};
+use hmtt_annotate::{Key, Trace, Trust, UnfollowedGroup};
 use hmtt_capture::{Block, CardKind};
 use indicatif::HumanBytes;
 use serde::Serialize;
@@ -40,6 +40,7 @@ struct Info<'a> {
     tier: Option<&'a str>,
     blind_spots: &'a [String],
     notes: Vec<&'a str>,
+    unfollowed: &'a [UnfollowedGroup],
     damage: Vec<String>,
     trust: Trust,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -81,6 +82,7 @@ impl<'a> Info<'a> {
             tier: session.map(|session| session.tier.as_str()),
             blind_spots: session.map_or(&[], |session| &session.blind_spots),
             notes: manifest.notes.iter().chain(catalogue.notices()).map(String::as_str).collect(),
+            unfollowed: catalogue.unfollowed(),
             damage: trace.damage(),
             trust,
             accuracy: None,
@@ -114,6 +116,7 @@ impl<'a> Info<'a> {
         }
         self.blind_spots.iter().try_for_each(|text| line("blind spot", text))?;
         self.notes.iter().try_for_each(|text| line("note", text))?;
+        self.unfollowed.iter().try_for_each(|group| line("unfollowed", &group.to_string()))?;
         self.damage.iter().try_for_each(|text| line("damage", text))?;
         terminal::print_line("")?;
         if let Some(accuracy) = &self.accuracy {

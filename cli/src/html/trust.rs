@@ -19,6 +19,13 @@ pub fn describe(trust: &Trust, trace: &Trace) -> Value {
         (trust.lost_records > 0, format!("{} bus records were lost.", count(trust.lost_records))),
         (trust.lost_events > 0, format!("{} events were lost.", count(trust.lost_events))),
         (
+            trust.unfollowed_processes > 0,
+            format!(
+                "Processes with missing objects or locks: {}.",
+                count(trust.unfollowed_processes)
+            ),
+        ),
+        (
             unsure > trust.accesses / DOUBTFUL,
             format!(
                 "The owner is ambiguous or unknown for {} of accesses.",
@@ -63,7 +70,8 @@ pub fn describe(trust: &Trust, trace: &Trace) -> Value {
     let blind_spots = catalogue.session().into_iter().flat_map(|session| &session.blind_spots);
     let damage = trace.damage();
     let notices = damage.iter().chain(&trace.manifest().notes).chain(catalogue.notices());
-    let notices = notices.chain(blind_spots).take(MOST_NOTICES);
+    let unfollowed: Vec<String> = catalogue.unfollowed().iter().map(ToString::to_string).collect();
+    let notices = notices.chain(&unfollowed).chain(blind_spots).take(MOST_NOTICES);
     let shares = [
         ("attributed", trust.attributed),
         ("ambiguous", trust.ambiguous),

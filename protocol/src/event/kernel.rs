@@ -116,6 +116,18 @@ pub enum KernelEvent {
     Notice {
         text: String,
     },
+    /// Some or all of the objects or locks of the event's process are missing from the capture.
+    Unfollowed(Box<Unfollowed>),
+}
+
+/// Shown as "`name` (pid 7) was not fully followed: `cause`; `remedy`".
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unfollowed {
+    pub name: String,
+    /// Such as "it is statically linked".
+    pub cause: String,
+    /// Such as "use --heap uprobes".
+    pub remedy: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -83,6 +83,7 @@ fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
                    "direction": word(direction), "paddr": hex(paddr), "size": size}),
         ),
         Notice { text } => ("notice", json!({"text": text})),
+        Unfollowed(why) => ("unfollowed", json!(why)),
     }
 }
 
