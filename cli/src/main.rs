@@ -1,28 +1,3 @@
-//! The `hmtt` command: arguments in, results on standard output, the rest on standard error.
-
-mod commands;
-mod detail;
-mod guest;
-mod html;
-mod input;
-mod lab;
-mod live;
-mod repeat;
-mod terminal;
-mod truth;
-
-use std::process::ExitCode;
-
-use clap::Parser;
-
-fn main() -> ExitCode {
-    terminal::init_logging();
-    match commands::Hmtt::parse().run() {
-        Ok(status) => status,
-        Err(error) if terminal::is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) => {
-            log::error!("{error:#}");
-            ExitCode::FAILURE
-        }
-    }
+fn main() -> std::process::ExitCode {
+    hmtt::main()
 }

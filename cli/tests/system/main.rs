@@ -1,7 +1,9 @@
 //! The `hmtt` command, used as a user would use it. One module an area.
 
 mod analyses;
+mod command_tree;
 mod exports;
+mod harness;
 mod hooks;
 mod install;
 mod kernel_module;
@@ -18,13 +20,14 @@ mod watch;
 macro_rules! areas {
     ($($area:ident,)*) => {
         fn main() {
-            support::run([$((stringify!($area), $area::cases())),*]);
+            harness::run([$((stringify!($area), $area::cases())),*]).exit();
         }
     };
 }
 
 areas! {
     analyses,
+    command_tree,
     exports,
     hooks,
     install,

@@ -1,14 +1,13 @@
 //! Cases that are skipped, with the reason, where they cannot run; and the command under test.
 
-use std::cmp::Reverse;
-use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use libtest_mimic::{Arguments, Completion, Failed, Trial};
-
-pub const HMTT: &str = env!("CARGO_BIN_EXE_hmtt");
+/// Notes its arguments for `command_tree`, and then becomes [`HMTT_BINARY`].
+pub const HMTT: &str = concat!(env!("CARGO_BIN_EXE_hmtt"), "-witness/hmtt");
+/// For a test that needs the file itself. Calls of this do not count as tests of a flag.
+pub const HMTT_BINARY: &str = env!("CARGO_BIN_EXE_hmtt");
 
 #[derive(Clone, Copy)]
 pub enum Need {
@@ -19,17 +18,20 @@ pub enum Need {
     PythonModule(&'static str),
     /// How long the test takes on a slow machine. Such tests start first.
     Seconds(u64),
-    /// Returns what is missing.
+    /// Returns what is missing. Some machines never have it, so `command_tree` does not wait for
+    /// such a test: each of its flags needs another.
     Custom(fn() -> Option<String>),
 }
 
 impl Need {
-    fn missing(self) -> Option<String> {
+    pub fn missing(self) -> Option<String> {
         let works = |command: &mut Command| command.output().is_ok_and(|out| out.status.success());
         match self {
             Self::Root => (!nix::unistd::geteuid().is_root()).then(|| "needs root".into()),
-            Self::Guest(series) => (!works(hmtt().args(["setup", "--check", "--kernel", series])))
-                .then(|| format!("needs a guest: hmtt setup --kernel {series}")),
+            Self::Guest(series) => {
+                (!works(Command::new(HMTT_BINARY).args(["setup", "--check", "--kernel", series])))
+                    .then(|| format!("needs a guest: hmtt setup --kernel {series}"))
+            }
             Self::Program(name) => {
                 (!works(Command::new("which").arg(name))).then(|| format!("needs {name}"))
             }
@@ -44,7 +46,7 @@ impl Need {
         }
     }
 
-    fn seconds(self) -> Option<u64> {
+    pub fn seconds(self) -> Option<u64> {
         if let Self::Seconds(seconds) = self { Some(seconds) } else { None }
     }
 }
@@ -67,42 +69,6 @@ macro_rules! cases {
     };
 }
 pub(crate) use cases;
-
-pub fn run(areas: impl IntoIterator<Item = (&'static str, Vec<Case>)>) -> ! {
-    let mut arguments = Arguments::from_args();
-    // A spare thread uses the core of a test that sleeps, or waits for another's guest to boot.
-    let cores = std::thread::available_parallelism().unwrap().get();
-    arguments.test_threads.get_or_insert(if arguments.exact { 1 } else { cores + 1 });
-    let mut all = Vec::new();
-    for (area, cases) in areas {
-        all.extend(cases.into_iter().map(|case| (format!("{area}::{}", case.name), case)));
-    }
-    // The longest come first, so that the short ones fill the gaps and all threads end together.
-    all.sort_by_key(|(_, case)| Reverse(case.needs.iter().find_map(|need| need.seconds())));
-    let is_alone = arguments.exact;
-    let trials = all.into_iter().map(|(name, case)| {
-        Trial::ignorable_test(name.clone(), move || attempt(&name, &case, is_alone))
-    });
-    libtest_mimic::run(&arguments, trials.collect()).exit()
-}
-
-fn attempt(full_name: &str, case: &Case, is_alone: bool) -> Result<Completion, Failed> {
-    if let Some(reason) = case.needs.iter().find_map(|need| need.missing()) {
-        return Ok(Completion::ignored_with(reason));
-    }
-    // A daemon follows all children of its process, so other tests must not start any there.
-    if !is_alone && case.needs.iter().any(|need| matches!(need, Need::Root)) {
-        let mut alone = Command::new(env::current_exe()?);
-        let output = succeeds(alone.args(["--exact", full_name]));
-        assert!(output.contains("ok. 1 passed"), "{output}");
-    } else {
-        // A failure leaves its files to be looked at.
-        let folder = tempfile::TempDir::with_prefix(format!("hmtt-{}-", case.name))?.keep();
-        (case.body)(&folder);
-        std::fs::remove_dir_all(folder)?;
-    }
-    Ok(Completion::Completed)
-}
 
 pub fn hmtt() -> Command {
     Command::new(HMTT)
