@@ -11,7 +11,7 @@ use crate::terminal::{self, count, percent};
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct Input {
-    /// A capture directory, or a classic X.trace
+    /// A capture directory, a classic X.trace or a perf.data
     pub capture: PathBuf,
     #[command(flatten)]
     pub selection: Selection,
@@ -41,7 +41,7 @@ pub struct Selection {
     /// Only the Kth of N consecutive time ranges
     #[arg(long, value_name = "K/N")]
     pub shard: Option<Shard>,
-    /// Threads to annotate with [default: one a core]
+    /// Threads to index and annotate with [default: one a core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     pub threads: Option<u8>,
 }
@@ -87,8 +87,16 @@ impl Selection {
             threads: self.threads.map_or(0, usize::from),
             ..Options::default()
         };
-        let _spinner = terminal::progress("Aligning", None);
-        Ok(Trace::open(capture, &options)?)
+        // Only a command's first capture makes the pool.
+        _ = rayon::ThreadPoolBuilder::new().num_threads(options.threads).build_global();
+        let spinner = terminal::progress("Aligning", None);
+        let trace = Trace::open(capture, &options)?;
+        drop(spinner);
+        let own = trace.ns_per_cycle();
+        if self.cycle_ns.is_some_and(|given| given != own) {
+            log::warn!("--cycle-ns is for a classic X.trace; this capture has its own: {own} ns");
+        }
+        Ok(trace)
     }
 }
 

@@ -157,10 +157,17 @@ impl Rapl {
         })
     }
 
-    pub fn report_alone(&self, findings: &mut Findings) {
+    /// `from` leaves out the readings before the time range.
+    pub fn report_alone(&self, findings: &mut Findings, from: u64) {
         let rows = self.curves().map(|(name, curve)| {
-            let (start, end) = curve.bounds();
-            row![name, curve.at(end), curve.mean(start, end), Cell::None, Cell::None]
+            let (start, end) = (curve.bounds().0.max(from as f64), curve.bounds().1);
+            row![
+                name,
+                curve.at(end) - curve.at(start),
+                curve.mean(start, end),
+                Cell::None,
+                Cell::None
+            ]
         });
         findings.table(HEADING, COLUMNS, rows);
     }

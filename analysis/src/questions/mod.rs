@@ -106,7 +106,7 @@ struct Memory {
     /// The memory system: a TOML file, or ddr4-8gb-x8-3200, coffee-lake, haswell or ivy-bridge
     #[arg(long, value_name = "NAME|FILE", default_value = DEFAULT_PRESET)]
     dram: String,
-    /// [default: the file's, or else open]
+    /// Whether a row stays open after an access [default: the file's, or else open]
     #[arg(long, ignore_case = true)]
     page_policy: Option<PagePolicy>,
 }

@@ -139,7 +139,7 @@ impl Analysis for Power {
         let mut findings = Findings::default();
         if commands == [0; 3] && !self.rapl.is_empty() {
             findings.say("There are no bus accesses to model, so this is only what RAPL measured.");
-            self.rapl.report_alone(&mut findings);
+            self.rapl.report_alone(&mut findings, run.span.start);
             return Ok(findings);
         }
         run.require_every_access(commands[1] + commands[2])?;

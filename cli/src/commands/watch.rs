@@ -55,8 +55,8 @@ pub struct Args {
     /// Address layout of a classic trace [default: ddr3]
     #[arg(long, value_name = "ddr3|ddr4|FILE")]
     layout: Option<String>,
-    /// The length of a classic trace's cycle, if not the layout's
-    #[arg(long, value_name = "NS")]
+    /// Length of a classic trace's bus cycle, such as 2.5ns [default: the layout's]
+    #[arg(long, value_name = "NS", value_parser = hmtt_capture::classic::parse_cycle_ns)]
     cycle_ns: Option<f64>,
     /// Report nothing before this time from the start, such as 1.5s or 20ms
     #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
