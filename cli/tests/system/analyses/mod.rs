@@ -2,6 +2,7 @@
 
 mod devices;
 mod memory;
+mod options;
 mod threads;
 
 use std::ops::RangeInclusive;
@@ -18,7 +19,7 @@ const GUEST: Need = Need::Guest("6.1");
 const MIB: f64 = (1 << 20) as f64;
 
 pub fn cases() -> Vec<Case> {
-    cases![
+    let mut cases = cases![
         aligned_arrays_conflict_and_shifted_ones_hit: [GUEST],
         capacity_conflict_and_cold_misses_are_told_apart: [GUEST],
         small_pages_are_walked_in_order_and_huge_ones_are_not: [GUEST],
@@ -29,7 +30,9 @@ pub fn cases() -> Vec<Case> {
         the_producer_talks_to_the_consumer_and_the_loner_to_nobody: [GUEST],
         two_captures_of_one_clock_are_no_further_apart_than_stated: [GUEST],
         the_disk_moves_as_many_bytes_as_were_asked_for: [GUEST],
-    ]
+    ];
+    cases.extend(options::cases());
+    cases
 }
 
 fn build(folder: &Path, example: &str) -> PathBuf {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hmtt_card::emulated::Kernel;
-use hmtt_protocol::event::{Body, KernelEvent, ProgramEvent};
+use hmtt_protocol::event::{Body, Event, KernelEvent, ProgramEvent};
 use hmtt_sync_user::module::SOURCE;
 
 use crate::hooks::events;
@@ -33,13 +33,18 @@ fn the_window_serves_hooks_programs_and_drivers_on_6_12(folder: &Path) {
 fn exercise(folder: &Path, series: &str) {
     build_modules(folder, series);
     compile::<&str>(folder, &format!("{HERE}/window.c"), &[]);
+    compile::<&str>(folder, "cli/tests/system/hooks/futex.c", &[]);
     let mut boot = hmtt();
     boot.args(["boot", "--kernel", series, "--kernel-arg", "memmap=1M$0x10000000", "--"]);
     succeeds(boot.arg(source(&format!("{HERE}/exercise.sh"))).arg(HMTT).current_dir(folder));
 
     let events = events(&folder.join("capture"));
     let Body::Kernel(KernelEvent::Session(session)) = &events[0].body else { panic!() };
-    assert_eq!(session.window.map(|at| (at.base.0, at.size)), Some((0x1000_0000, 1 << 20)));
+    let window = session.window.unwrap();
+    assert_eq!((window.base.0, window.size, window.channel_mask), (0x1000_0000, 1 << 20, 0x4080));
+    let is_wake =
+        |event: &&Event| matches!(event.body, Body::Kernel(KernelEvent::FutexWake { .. }));
+    assert_eq!(events.iter().filter(is_wake).map(|event| event.mark.is_some()).min(), Some(true));
     let tags = events.iter().filter_map(|event| match event.body {
         Body::Program(ProgramEvent::Tag { value }) => Some((value, event.mark.is_some())),
         _ => None,

@@ -14,6 +14,7 @@ pub fn cases() -> Vec<Case> {
         compare_follows_threads_and_moved_sites,
         compare_says_when_it_cannot_tell,
         compare_takes_time_and_energy_too,
+        compare_takes_a_confidence_a_least_share_and_a_warm_up,
     ]
 }
 
@@ -126,4 +127,16 @@ fn compare_takes_time_and_energy_too(folder: &Path) {
     let energy = json(compare(&before, &after).args(["--metric", "energy"]));
     assert_eq!(energy["total"]["values_before"], json!([107.0, 108.0, 109.0, 110.0]));
     assert_eq!(changes(&energy)[0], json!(["package-0", 100.0, "more"]));
+}
+
+fn compare_takes_a_confidence_a_least_share_and_a_warm_up(folder: &Path) {
+    let before = set(folder, "before", &[100, 103, 106, 109]);
+    let after = set(folder, "after", &[200, 203, 206, 209]);
+    let with = |flag| json(compare(&before, &after).args(["--by", "region", flag]));
+    // Four runs against four can be this far apart by chance in 2 of 70 orders.
+    assert_eq!(with("--confidence=97%")["total"]["verdict"], "more");
+    assert_eq!(with("--confidence=98%")["total"]["verdict"], "too few runs");
+    assert_eq!(with("--min-share=20%")["rows"].as_array().unwrap().len(), 2);
+    assert_eq!(changes(&with("--min-share=80%")), json!([["[2 smaller rows]", 100.0, "more"]]));
+    assert_eq!(with("--warmup=2")["rows"][0]["values_before"], json!([106.0, 109.0]));
 }

@@ -1,4 +1,5 @@
 mod accuracy;
+mod flags;
 mod loss;
 mod model;
 mod oracle;
@@ -6,7 +7,7 @@ mod record;
 mod rig;
 mod workload;
 
-use self::{accuracy::*, loss::*, record::*, workload::*};
+use self::{accuracy::*, flags::*, loss::*, record::*, workload::*};
 use crate::support::Need::{Guest, Program, Root};
 use crate::support::{Case, cases};
 
@@ -29,5 +30,9 @@ pub fn cases() -> Vec<Case> {
         pids_are_those_of_the_daemons_namespace: [Root],
         what_cannot_be_recorded_is_named_and_leaves_no_capture: [Root],
         a_cgroup_is_followed_as_processes_join_it: [Guest("6.1")],
+        a_cgroup_or_the_whole_machine_is_followed_for_a_time_in_either_tier: [Guest("6.1")],
+        the_ring_has_the_size_given_rounded_up: [Root],
+        repeated_runs_read_the_same_input_and_end_at_a_failure: [Root],
+        without_the_module_the_flags_for_markers_make_none_and_record_says_so: [Root],
     ]
 }

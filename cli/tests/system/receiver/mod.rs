@@ -1,6 +1,7 @@
 //! `hmtt receive`, `card`, `keys` and `import`. The test's process is the card and the daemon.
 
 mod card;
+mod commands;
 mod faults;
 mod import;
 mod link;
@@ -9,5 +10,8 @@ mod rig;
 use crate::support::Case;
 
 pub fn cases() -> Vec<Case> {
-    [card::cases(), faults::cases(), import::cases(), link::cases()].into_iter().flatten().collect()
+    [card::cases(), commands::cases(), faults::cases(), import::cases(), link::cases()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

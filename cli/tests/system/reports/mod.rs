@@ -1,6 +1,7 @@
 //! `report`, `info`, `who` and `events`, on captures whose answers are known by construction.
 
 mod released;
+mod shared_flags;
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -13,7 +14,7 @@ use crate::exports::scene;
 use crate::support::{Case, cases, fails, hmtt, json, succeeds};
 
 pub fn cases() -> Vec<Case> {
-    cases![
+    let mut cases = cases![
         a_capture_of_format_1_opens_whole,
         a_report_has_the_documented_fields,
         the_rows_add_up_by_every_key_and_for_any_number_of_threads,
@@ -23,7 +24,9 @@ pub fn cases() -> Vec<Case> {
         a_name_cannot_move_the_cursor,
         bad_input_names_what_would_do,
         a_closed_pipe_ends_a_command_quietly,
-    ]
+    ];
+    cases.extend(shared_flags::cases());
+    cases
 }
 
 fn ask(question: &str, capture: &Path, flags: &[&str]) -> Command {

@@ -3,8 +3,9 @@
 mod examples;
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use hmtt_annotate::synthetic::Synthetic;
 use hmtt_protocol::VirtAddr;
@@ -23,6 +24,10 @@ pub fn cases() -> Vec<Case> {
         a_bad_rules_file_is_refused_with_its_line,
         the_filters_choose_among_the_alerts,
         the_view_shows_traffic_loss_and_alerts_as_text,
+        check_says_how_the_rules_were_understood,
+        json_takes_the_place_of_the_view,
+        a_replay_is_no_faster_than_its_speed,
+        the_memory_system_says_what_an_activation_is,
     ];
     cases.extend(examples::cases());
     cases
@@ -122,4 +127,49 @@ fn the_view_shows_traffic_loss_and_alerts_as_text(folder: &Path) {
     );
     assert!(has_row(&["lost 0 records and 3 events"]), "{shown}");
     assert!(has_row(&["0x100000", "$(id)\\u{1b}[2J (20) read key"]), "{shown}");
+}
+
+fn check_says_how_the_rules_were_understood(folder: &Path) {
+    let rules =
+        "[[rule]]\nname = 'key'\nsite = 'new_key'\nwrite = 'nobody'\n[hammer]\nenabled = false";
+    fs::write(folder.join("rules"), rules).unwrap();
+    let said = succeeds(hmtt().args(["watch", "--check", "--rules", "rules"]).current_dir(folder));
+    let rule = r#"objects allocated at "new_key"; read by owner; written by nobody"#;
+    assert!(said.contains(rule) && said.contains("reload") && !said.contains("hammer"), "{said}");
+}
+
+fn json_takes_the_place_of_the_view(folder: &Path) {
+    theft(folder);
+    let (pty, mut watch) = (openpty(None, None).unwrap(), hmtt());
+    watch.args(["watch", "capture", "--json"]).current_dir(folder).stdout(pty.slave);
+    succeeds(&mut watch);
+    let line = BufReader::new(File::from(pty.master)).lines().next().unwrap().unwrap();
+    assert_eq!(parse(&line)[0]["rule"], "key");
+}
+
+fn a_replay_is_no_faster_than_its_speed(folder: &Path) {
+    let mut machine = Synthetic::default();
+    machine.wait(1_000_000);
+    machine.save(&folder.join("capture")).unwrap();
+    let began = Instant::now();
+    succeeds(hmtt().args(["watch", "capture", "--speed", "0.001"]).current_dir(folder));
+    assert!(began.elapsed() >= Duration::from_secs(1));
+}
+
+fn the_memory_system_says_what_an_activation_is(folder: &Path) {
+    let mut machine = Synthetic::default();
+    machine.pace = 1000;
+    (0..25_000).for_each(|step| machine.read(0x10_0000 + step % 64 * 64));
+    machine.save(&folder.join("capture")).unwrap();
+    fs::write(
+        folder.join("closed"),
+        "page_policy = 'closed'\n[map]\ncolumn = '6-12'\nrow = '13-33'",
+    )
+    .unwrap();
+    let kinds = |dram: &str| -> Vec<Value> {
+        let alerts =
+            succeeds(hmtt().args(["watch", "capture", "--dram", dram]).current_dir(folder));
+        parse(&alerts).iter().map(|alert| alert["kind"].clone()).collect()
+    };
+    assert_eq!((kinds("haswell"), kinds("closed")), (vec![], vec!["hammer".into()]));
 }
