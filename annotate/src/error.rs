@@ -12,7 +12,9 @@ pub enum Error {
     Layout(String),
     #[error("cannot keep the index: {0}; free some space, or set TMPDIR to a larger disk")]
     Index(#[from] io::Error),
-    #[error("the index in {0} was damaged and has been removed; run the command again")]
+    #[error(
+        "the index in {0} is damaged, and no new one could take its place; remove it, and run the command again"
+    )]
     DamagedIndex(PathBuf),
     #[error("the capture has no process {pid}; it has {known}")]
     NoProcess { pid: u32, known: String },

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
 
 use hmtt_protocol::VirtAddr;
 use hmtt_protocol::event::{NameId, StackId};
@@ -29,6 +30,8 @@ pub(crate) struct ObjectTable {
     file: Option<File>,
     chunks: Vec<Mmap>,
     tail: Vec<u8>,
+    /// Takes the place of a file that has turned out to be damaged.
+    replacement: OnceLock<Box<Self>>,
 }
 
 impl ObjectTable {
@@ -39,16 +42,21 @@ impl ObjectTable {
         file.read_exact_at(&mut tail, (length - length % CHUNK) as u64)?;
         let chunks =
             (0..length / CHUNK).map(|chunk| map(&file, chunk)).collect::<Result<_, _>>()?;
-        Ok(Self { file: Some(file), chunks, tail })
+        Ok(Self { file: Some(file), chunks, tail, replacement: OnceLock::new() })
     }
 
     pub fn len(&self) -> usize {
         (self.chunks.len() * CHUNK + self.tail.len()) / ENTRY
     }
 
-    pub fn checksum(&self) -> u32 {
+    /// The count, and a checksum.
+    pub fn seal(&self) -> (usize, u32) {
         let parts = self.chunks.iter().map(|chunk| &chunk[..]).chain([&self.tail[..]]);
-        parts.fold(0, crc32c::crc32c_append)
+        (self.len(), parts.fold(0, crc32c::crc32c_append))
+    }
+
+    pub fn replace(&self, whole: Self) {
+        self.replacement.get_or_init(|| Box::new(whole));
     }
 
     pub fn push(&mut self, object: Object) -> io::Result<ObjectId> {
@@ -77,7 +85,8 @@ impl ObjectTable {
 
     pub fn get(&self, id: ObjectId) -> Object {
         let offset = id.index() * ENTRY;
-        let chunk = self.chunks.get(offset / CHUNK).map_or(&self.tail[..], |chunk| &chunk[..]);
+        let Self { chunks, tail, .. } = self.replacement.get().map_or(self, |whole| whole);
+        let chunk = chunks.get(offset / CHUNK).map_or(&tail[..], |chunk| &chunk[..]);
         let (words, _) = chunk[offset % CHUNK..][..ENTRY].as_chunks();
         let word = |index: usize| u64::from_le_bytes(words[index]);
         let optional = |number: u32| (number != u32::MAX).then_some(number);

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hmtt_capture::{Capture, classic};
+use hmtt_capture::{Capture, CardKind, classic};
 use hmtt_protocol::Cycles;
 
 use crate::align::Ties;
@@ -174,6 +174,14 @@ impl Trace {
 
     pub fn catalogue(&self) -> &Catalogue {
         &self.index.summary.catalogue
+    }
+
+    /// Of the machine under test, if the capture says.
+    pub fn cpus(&self) -> Option<u16> {
+        match self.manifest().card {
+            CardKind::Samples => self.manifest().cpus,
+            _ => self.catalogue().session().map(|session| session.cpus).filter(|&cpus| cpus > 0),
+        }
     }
 
     pub fn ns_per_cycle(&self) -> f64 {

@@ -11,8 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("{path}: {cause}")]
     Io { path: PathBuf, cause: io::Error },
-    #[error("{0} exists and is not an empty directory; choose another name, or remove it")]
-    Exists(PathBuf),
+    #[error(transparent)]
+    Output(#[from] hmtt_files::Error),
     #[error("{0} is not a capture: it has no manifest.json")]
     NotACapture(PathBuf),
     #[error(
@@ -38,7 +38,10 @@ pub(crate) trait At<T> {
 
 impl<T> At<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T> {
-        self.map_err(|cause| Error::Io { path: path.into(), cause })
+        self.map_err(|cause| Error::Io {
+            path: path.into(),
+            cause: hmtt_files::explain(path, cause),
+        })
     }
 }
 

@@ -1,7 +1,9 @@
 //! Tells other tools' files apart, and makes a capture of them.
 
-use std::fs;
+use std::fs::File;
 use std::path::{Path, PathBuf};
+
+use hmtt_files::Folder;
 
 use crate::classic::{self, InPlace, Options};
 use crate::error::At;
@@ -17,7 +19,10 @@ pub fn import(
     options: &Options,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<()> {
-    Inputs::sort(files.iter().map(AsRef::as_ref))?.convert(output, options, false, progress)?;
+    let inputs = Inputs::sort(files.iter().map(AsRef::as_ref))?;
+    let folder = Folder::create(output, 0o700)?;
+    inputs.convert(output, options, false, progress)?;
+    folder.keep();
     Ok(())
 }
 
@@ -30,7 +35,14 @@ impl Inputs {
     pub fn sort<'a>(files: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
         let [mut trace, mut log, mut samples, mut capture] = <[Option<PathBuf>; 4]>::default();
         for path in files {
-            let slot = if path.metadata().at(path)?.is_dir() {
+            let kind = path.metadata().at(path)?.file_type();
+            // What cannot be read must not pass for something else. A pipe can be read only once.
+            if kind.is_file() {
+                File::open(path).at(path)?;
+                classic::refuse_archive(path)?;
+            }
+            let slot = if kind.is_dir() {
+                perf::refuse_directory(path)?;
                 &mut capture
             } else if perf::is_perf_data(path) {
                 &mut samples
@@ -77,14 +89,11 @@ impl Inputs {
     ) -> Result<Option<InPlace>> {
         let lifetime = if is_scratch { Lifetime::Scratch } else { Lifetime::Kept };
         let writer = Writer::with_lifetime(output, Manifest::new(CardKind::None), lifetime)?;
-        let converted = match self {
-            Self::Classic(files) => files.convert(options, is_scratch, &writer, progress),
-            Self::Perf(files) => files.convert(&writer).map(|()| None),
+        let in_place = match self {
+            Self::Classic(files) => files.convert(options, is_scratch, &writer, progress)?,
+            Self::Perf(files) => files.convert(&writer).map(|()| None)?,
         };
-        converted.and_then(|in_place| writer.finish().map(|()| in_place)).inspect_err(|_| {
-            if let Err(cause) = fs::remove_dir_all(output) {
-                log::warn!("{}: cannot be removed: {cause}", output.display());
-            }
-        })
+        writer.finish()?;
+        Ok(in_place)
     }
 }

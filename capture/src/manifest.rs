@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+use hmtt_files::MANIFESTS;
 use serde::{Deserialize, Serialize};
 
 use crate::error::At;
@@ -13,7 +14,6 @@ use crate::writer::Lifetime;
 use crate::{Damage, Error, Result};
 
 pub(crate) const VERSION: u64 = 1;
-const NAMES: [&str; 2] = ["manifest.json", "manifest.copy"];
 const MAX_SIZE: u64 = 16 << 20;
 pub(crate) const CYCLE_NS: RangeInclusive<f64> = 1e-3..=1e6;
 
@@ -30,6 +30,10 @@ pub struct Manifest {
     pub notes: Vec<String>,
     /// Whether the writer reached the end of both streams.
     pub finished: bool,
+    /// Of the machine on which samples were taken, if perf says. Their session has one CPU, on
+    /// which they take turns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<u16>,
 }
 
 /// Where the bus records came from.
@@ -57,12 +61,12 @@ pub struct CacheModel {
 impl Manifest {
     pub fn new(card: CardKind) -> Self {
         let (command, notes) = Default::default();
-        Self { card, cycle_ns: 1.0, share_seen: 1.0, command, notes, finished: false }
+        Self { card, cycle_ns: 1.0, share_seen: 1.0, command, notes, finished: false, cpus: None }
     }
 
-    /// Whether the directory is a capture.
+    /// Whether the directory is a capture, or may be one but cannot be looked into.
     pub fn exists_in(directory: &Path) -> bool {
-        NAMES.iter().any(|name| directory.join(name).exists())
+        hmtt_files::is_capture(directory)
     }
 }
 
@@ -93,7 +97,7 @@ impl Stored {
     }
 
     pub fn save(&self, directory: &Path, lifetime: Lifetime) -> Result<()> {
-        NAMES.iter().rev().try_for_each(|name| {
+        MANIFESTS.iter().rev().try_for_each(|name| {
             let path = directory.join(name);
             self.replace(directory, &path, lifetime).at(&path)
         })
@@ -117,8 +121,8 @@ impl Stored {
 
     /// Reads the first copy that is whole, and names the other if it is not.
     pub fn load(directory: &Path) -> Result<(Self, Option<Damage>)> {
-        let [first, second] = NAMES.map(|name| directory.join(name));
-        if !first.exists() && !second.exists() {
+        let [first, second] = MANIFESTS.map(|name| directory.join(name));
+        if !Manifest::exists_in(directory) {
             return Err(Error::NotACapture(directory.into()));
         }
         let (stored, path, error) = match (Self::read(&first), Self::read(&second)) {

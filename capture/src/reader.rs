@@ -5,9 +5,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use hmtt_files::Folder;
 use hmtt_protocol::BusRecord;
 use hmtt_protocol::event::Event;
-use tempfile::TempDir;
 
 use crate::codec::{BusDecoder, decode_events};
 use crate::error::At;
@@ -15,7 +15,7 @@ use crate::frame::{HEADER_SIZE, Header};
 use crate::import::Inputs;
 use crate::index::Index;
 use crate::manifest::Stored;
-use crate::{Block, Damage, Manifest, Result, Stream, classic};
+use crate::{Block, Damage, Manifest, Result, Stream, classic, perf};
 
 pub struct Capture {
     directory: PathBuf,
@@ -27,7 +27,7 @@ pub struct Capture {
     /// A lock that asks the writer not to hold records back.
     following: Option<File>,
     /// For another tool's trace: the folder that holds what was converted, and what was not.
-    scratch: Option<TempDir>,
+    scratch: Option<Folder>,
     in_place: Option<classic::InPlace>,
 }
 
@@ -40,10 +40,12 @@ impl Capture {
     pub fn open_with(path: impl AsRef<Path>, options: &classic::Options) -> Result<Self> {
         let path = path.as_ref();
         if path.metadata().at(path)?.is_dir() {
+            perf::refuse_directory(path)?;
             return Self::open_directory(path);
         }
-        let scratch = TempDir::with_prefix("hmtt-").at(&std::env::temp_dir())?;
-        let in_place = Inputs::sort([path])?.convert(scratch.path(), options, true, &|_| ())?;
+        let (inputs, parent) = (Inputs::sort([path])?, std::env::temp_dir());
+        let scratch = Folder::temporary(&parent, "hmtt-", 0o700).at(&parent)?;
+        let in_place = inputs.convert(scratch.path(), options, true, &|_| ())?;
         let converted = Self::open_directory(scratch.path())?;
         Ok(Self { scratch: Some(scratch), in_place, ..converted })
     }

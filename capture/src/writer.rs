@@ -12,7 +12,7 @@ use crate::codec::EventEncoder;
 use crate::error::At;
 use crate::manifest::Stored;
 use crate::segment::SegmentWriter;
-use crate::{BLOCK_RECORDS, BusEncoder, Error, Manifest, Result, Stream};
+use crate::{BLOCK_RECORDS, BusEncoder, Manifest, Result, Stream};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Lifetime {
@@ -43,11 +43,7 @@ impl Writer {
         manifest: Manifest,
         lifetime: Lifetime,
     ) -> Result<Self> {
-        if directory.exists()
-            && !fs::read_dir(directory).is_ok_and(|mut in_it| in_it.next().is_none())
-        {
-            return Err(Error::Exists(directory.into()));
-        }
+        hmtt_files::Folder::check(directory)?;
         fs::DirBuilder::new().recursive(true).mode(0o700).create(directory).at(directory)?;
         fs::set_permissions(directory, fs::Permissions::from_mode(0o700)).at(directory)?;
         let bus = BusWriter {

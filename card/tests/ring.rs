@@ -154,10 +154,17 @@ fn settings_are_read_as_people_write_them_and_refused_by_name() {
     let config = read(text.clone()).unwrap();
     assert_eq!((config.status_address, config.command_window), (80 << 30, 0xf_f000_0000));
     assert_eq!((config.address_map[17], config.cycle_ns), (0x103_0000_0104, 2.0));
+    for more in ["cycle_ns = '2.5'\nshare_seen = '0.5'", "Cycle-NS = ' 2.5 ns'\nSHARE_SEEN = '50%'"]
+    {
+        let config = read(text.replace("cycle_ns = 2", more)).unwrap();
+        assert_eq!((config.cycle_ns, config.share_seen), (2.5, 0.5));
+    }
     let long = "\n".repeat(1 << 20) + "hole_size = 0";
     for (line, named) in [
         ("ring_size = \"100M\"", "ring_size"),
         ("ring = 1", "unknown field `ring`"),
+        ("share_seen = '0,5'", "such as 0.5 in `share_seen`"),
+        ("CYCLE_NS = 3", "spelled in two ways"),
         (&long, "1 MiB"),
     ] {
         let error = read(text.clone() + line).unwrap_err().to_string();

@@ -46,7 +46,17 @@ pub struct Selection {
     pub threads: Option<u8>,
 }
 
+/// The files that a command reads for `capture`, and so must not write.
+pub fn files(capture: &Path, layout: Option<&str>) -> Vec<PathBuf> {
+    let log = capture.is_file().then(|| capture.with_extension("kt"));
+    [Some(capture.into()), log, layout.map(PathBuf::from)].into_iter().flatten().collect()
+}
+
 impl Input {
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.selection.files(&self.capture)
+    }
+
     pub fn open(&self) -> anyhow::Result<Trace> {
         self.selection.open(&self.capture)
     }
@@ -58,6 +68,10 @@ impl Input {
 }
 
 impl Selection {
+    pub fn files(&self, capture: &Path) -> Vec<PathBuf> {
+        files(capture, self.layout.as_deref())
+    }
+
     pub fn open(&self, capture: &Path) -> anyhow::Result<Trace> {
         const MOST_SHOWN: usize = 5;
 

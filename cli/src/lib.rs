@@ -8,6 +8,7 @@ mod input;
 mod lab;
 mod live;
 mod repeat;
+mod signals;
 mod terminal;
 mod truth;
 

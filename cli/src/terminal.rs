@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table, presets};
+use hmtt_files::is_unprintable;
+pub use hmtt_files::printable;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Shows our own messages; `HMTT_LOG=debug` adds detail, and `HMTT_LOG=warn` leaves only trouble.
@@ -33,31 +35,45 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// Spells out the characters that would move the cursor or reverse the text.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control()
-            || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
-}
-
 /// Unlike `println!`, reports a closed pipe instead of panicking.
 pub fn print_line(line: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(line))
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
-    let mut out = io::BufWriter::new(io::stdout().lock());
-    serde_json::to_writer_pretty(&mut out, value)?;
-    writeln!(out)?;
-    out.flush()
+    let mut text = serde_json::to_vec_pretty(value)?;
+    escape_json(&mut text, 0);
+    text.push(b'\n');
+    io::stdout().write_all(&text)
+}
+
+/// On one line, without its end.
+pub fn append_json(text: &mut Vec<u8>, value: &impl serde::Serialize) -> io::Result<()> {
+    let start = text.len();
+    serde_json::to_writer(&mut *text, value)?;
+    escape_json(text, start);
+    Ok(())
+}
+
+pub fn json_line(value: &impl serde::Serialize) -> io::Result<String> {
+    let mut text = Vec::new();
+    append_json(&mut text, value)?;
+    Ok(String::from_utf8_lossy(&text).into_owned() + "\n")
+}
+
+/// serde_json escapes only what lies below a space. The rest can stand nowhere but in a string.
+fn escape_json(text: &mut Vec<u8>, start: usize) {
+    if text[start..].iter().max().is_none_or(|&byte| byte <= b'~') {
+        return;
+    }
+    let json = text.split_off(start);
+    for character in String::from_utf8_lossy(&json).chars() {
+        if character > '~' && is_unprintable(character) {
+            text.extend(format!("\\u{:04x}", u32::from(character)).bytes());
+        } else {
+            text.extend(character.encode_utf8(&mut [0; 4]).bytes());
+        }
+    }
 }
 
 /// Columns whose cells all start like a number are aligned to the right.

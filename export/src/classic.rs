@@ -8,25 +8,26 @@ use std::path::{Path, PathBuf};
 
 use hmtt_annotate::{Needs, Trust};
 use hmtt_capture::classic::Writer;
+use hmtt_files::Output;
 use hmtt_protocol::{Frame, PAGE_SIZE, VirtAddr};
 use rustc_hash::FxHashMap;
 
-use crate::output::Draft;
-use crate::{Job, Result};
+use crate::{Error, Job, Result};
 
 /// `-o X` and `-o X.trace` both mean `X.trace` and `X.kt`.
-pub fn paths(path: &Path) -> [PathBuf; 2] {
+pub fn open(path: &Path, inputs: &[PathBuf]) -> Result<[Output; 2]> {
     let named = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("trace"));
+    let is_stream = path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
+    if !named && (is_stream || path == "/dev/stdout") {
+        return Err(Error::NeedsFiles(path.into()));
+    }
     let trace =
         if named || path.is_dir() { path.into() } else { path.with_added_extension("trace") };
-    let log = trace.with_extension("kt");
-    [trace, log]
+    Ok([Output::replace(&trace, inputs)?, Output::replace(&trace.with_extension("kt"), inputs)?])
 }
 
-pub fn write(job: &Job, path: &Path) -> Result<Trust> {
-    let [trace, log] = paths(path);
-    let draft = Draft::beside(&trace)?;
-    let mut writer = Writer::create(draft.path("trace"), job.options.layout)?;
+pub fn write(job: &Job, outputs: [Output; 2]) -> Result<Trust> {
+    let mut writer = Writer::new(outputs, job.options.layout)?;
     let mut owners = Owners::default();
     let trust = job.visit(Needs::default(), |batch| {
         for access in batch.accesses() {
@@ -40,9 +41,6 @@ pub fn write(job: &Job, path: &Path) -> Result<Trust> {
         Ok(())
     })?;
     writer.finish()?;
-    // A trace without its log would open, and look as if nothing had an owner.
-    draft.publish("kt", &log)?;
-    draft.publish("trace", &trace)?;
     Ok(trust)
 }
 

@@ -20,6 +20,9 @@ pub fn write(job: &Job, out: &mut Stream) -> Result<Trust> {
     let field = |kind| match kind {
         Kind::Number => Field::Number,
         Kind::Address => Field::Address,
+        Kind::Text(namer) if job.is_shown => {
+            Field::Text(Texts::new(namer, |name| as_text(hmtt_files::printable(&name))))
+        }
         Kind::Text(namer) => Field::Text(Texts::new(namer, as_text)),
     };
     let mut fields: Vec<_> =

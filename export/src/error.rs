@@ -9,19 +9,15 @@ pub enum Error {
     Unused { flag: &'static str, formats: String },
     #[error("{0} is not text, so it needs a file: add -o PATH")]
     NeedsPath(&'static str),
-    #[error("{} is a directory: give -o the name of a file", .0.display())]
-    Directory(PathBuf),
-    #[error("{} exists and may be part of a capture: remove it, or choose another -o", .0.display())]
-    WouldOverwrite(PathBuf),
+    #[error("classic is two files, so it cannot go to {}: give -o a name for them", .0.display())]
+    NeedsFiles(PathBuf),
     #[error(
         "the capture has no bus trace, so there are no accesses to export: use --format perfetto \
          or `hmtt events` for its events, or record one with `hmtt run`"
     )]
     NoBus,
-    #[error("interrupted, so no file was written")]
-    Stopped,
-    #[error("cannot write {}", .0.display())]
-    File(PathBuf, #[source] io::Error),
+    #[error(transparent)]
+    Output(#[from] hmtt_files::Error),
     #[error("cannot write the export")]
     Write(#[from] io::Error),
     #[error("cannot write Parquet")]

@@ -9,63 +9,67 @@ mod column;
 mod csv;
 mod digits;
 mod error;
-mod output;
 mod parquet;
 mod perfetto;
 mod pprof;
 mod simulator;
 
-use std::io::Write;
-use std::path::Path;
+use std::cell::OnceCell;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hmtt_annotate::{Access, Batch, Needs, Trace, Trust};
 use hmtt_capture::classic::Layout;
+use hmtt_files::Output;
 
 pub use column::Columns;
 pub use error::Error;
 use error::Result;
 
+const BUFFER_SIZE: usize = 1 << 16;
+
 pub const FORMATS: &[Format] = &[
-    Format { name: "csv", output: Output::Text(csv::write), setting: Some(Setting::Columns) },
+    Format { name: "csv", writer: Writer::Text(csv::write), setting: Some(Setting::Columns) },
     Format {
         name: "parquet",
-        output: Output::Binary(parquet::write),
+        writer: Writer::Binary(parquet::write),
         setting: Some(Setting::Columns),
     },
     Format {
         name: "perfetto",
-        output: Output::Binary(perfetto::write),
+        writer: Writer::Binary(perfetto::write),
         setting: Some(Setting::Interval),
     },
-    Format { name: "pprof", output: Output::Binary(pprof::write), setting: None },
+    Format { name: "pprof", writer: Writer::Binary(pprof::write), setting: None },
     Format {
         name: "dramsim3",
-        output: Output::Text(simulator::dramsim3),
+        writer: Writer::Text(simulator::dramsim3),
         setting: Some(Setting::Clock),
     },
-    Format { name: "ramulator", output: Output::Text(simulator::ramulator), setting: None },
-    Format { name: "ramulator2", output: Output::Text(simulator::ramulator2), setting: None },
-    Format { name: "classic", output: Output::Files(classic::write), setting: None },
+    Format { name: "ramulator", writer: Writer::Text(simulator::ramulator), setting: None },
+    Format { name: "ramulator2", writer: Writer::Text(simulator::ramulator2), setting: None },
+    Format { name: "classic", writer: Writer::Classic, setting: None },
 ];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
     pub name: &'static str,
-    output: Output,
+    writer: Writer,
     setting: Option<Setting>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Output {
+enum Writer {
     /// May go to standard output.
-    Text(fn(&Job, &mut Stream) -> Result<Trust>),
-    Binary(fn(&Job, &mut Stream) -> Result<Trust>),
-    Files(fn(&Job, &Path) -> Result<Trust>),
+    Text(WriteStream),
+    Binary(WriteStream),
+    /// Two files.
+    Classic,
 }
 
+type WriteStream = fn(&Job, &mut Stream) -> Result<Trust>;
 type Stream<'a> = dyn Write + Send + 'a;
 
 /// An option that only some formats have a use for.
@@ -88,8 +92,14 @@ pub struct Options {
 }
 
 impl Format {
-    /// Refuses what is bound to fail, before a long trace is opened.
-    pub fn check(self, options: &Options, path: Option<&Path>) -> Result<()> {
+    /// Refuses what is bound to fail, before a long trace is opened. Without a `path`, the export
+    /// goes to standard output. `inputs` are the files that it must not replace.
+    pub fn prepare(
+        self,
+        options: Options,
+        path: Option<&Path>,
+        inputs: &[PathBuf],
+    ) -> Result<Export> {
         for (setting, flag, given) in [
             (Setting::Columns, "--columns", options.columns.is_some()),
             (Setting::Interval, "--interval", options.interval.is_some()),
@@ -100,44 +110,63 @@ impl Format {
                 return Err(Error::Unused { flag, formats });
             }
         }
-        match (self.output, path) {
-            (Output::Text(_), None) => Ok(()),
-            (_, None) => Err(Error::NeedsPath(self.name)),
-            (Output::Files(_), Some(path)) => {
-                classic::paths(path).iter().try_for_each(|path| output::check(path))
+        let destination = match (self.writer, path) {
+            (Writer::Text(write), None) => Destination::Standard(write),
+            (_, None) => return Err(Error::NeedsPath(self.name)),
+            (Writer::Text(write) | Writer::Binary(write), Some(path)) => {
+                Destination::File(write, Output::replace(path, inputs)?)
             }
-            (_, Some(path)) => output::check(path),
-        }
+            (Writer::Classic, Some(path)) => Destination::Classic(classic::open(path, inputs)?),
+        };
+        let needs_bus = self.setting != Some(Setting::Interval);
+        Ok(Export { options, destination, needs_bus })
     }
+}
 
-    /// Writes to `path`, or to standard output. Gives up, and leaves no file, once `stop` is set.
-    pub fn export(
-        self,
-        trace: &Trace,
-        options: &Options,
-        path: Option<&Path>,
-        stop: &AtomicBool,
-    ) -> Result<Trust> {
-        self.check(options, path)?;
-        if !trace.has_bus() && self.setting != Some(Setting::Interval) {
+pub struct Export {
+    options: Options,
+    destination: Destination,
+    needs_bus: bool,
+}
+
+enum Destination {
+    Standard(WriteStream),
+    File(WriteStream, Output),
+    Classic([Output; 2]),
+}
+
+pub struct Exported {
+    pub trust: Trust,
+    /// What the other tool must be told, since the format has no room for it.
+    pub advice: Option<String>,
+}
+
+impl Export {
+    pub fn write(self, trace: &Trace) -> Result<Exported> {
+        if self.needs_bus && !trace.has_bus() {
             return Err(Error::NoBus);
         }
-        let job = Job { trace, options, stop };
-        match self.output {
-            Output::Text(write) | Output::Binary(write) => {
-                output::stream(path, |out| write(&job, out))
-            }
-            Output::Files(write) => {
-                let path = path.ok_or(Error::NeedsPath(self.name))?;
-                // The user has never heard of the draft.
-                write(&job, path).map_err(|error| match error {
-                    Error::Classic(hmtt_capture::Error::Io { cause, .. }) => {
-                        Error::File(path.into(), cause)
-                    }
+        let is_shown = match &self.destination {
+            Destination::Standard(_) => io::stdout().is_terminal(),
+            Destination::File(_, output) => output.file().is_terminal(),
+            Destination::Classic(_) => false,
+        };
+        let job = Job { trace, options: &self.options, is_shown, advice: OnceCell::new() };
+        let trust = match self.destination {
+            Destination::Standard(write) => job.buffered(write, io::stdout())?,
+            Destination::File(write, output) => {
+                let named = |cause| hmtt_files::Error::write(output.path(), cause).into();
+                let trust = job.buffered(write, output.file()).map_err(|error| match error {
+                    Error::Write(cause) => named(cause),
+                    Error::Parquet(cause) => named(io::Error::other(cause)),
                     other => other,
-                })
+                })?;
+                output.publish()?;
+                trust
             }
-        }
+            Destination::Classic(outputs) => classic::write(&job, outputs)?,
+        };
+        Ok(Exported { trust, advice: job.advice.into_inner() })
     }
 }
 
@@ -157,14 +186,21 @@ fn names(wanted: impl Fn(&&Format) -> bool) -> String {
 struct Job<'a> {
     trace: &'a Trace,
     options: &'a Options,
-    stop: &'a AtomicBool,
+    /// Whether it goes to a terminal.
+    is_shown: bool,
+    advice: OnceCell<String>,
 }
 
 impl Job<'_> {
-    fn visit(&self, needs: Needs, mut visit: impl FnMut(&Batch) -> Result<()>) -> Result<Trust> {
-        self.trace.visit(needs, |batch| {
-            if self.stop.load(Ordering::Relaxed) { Err(Error::Stopped) } else { visit(batch) }
-        })
+    fn visit(&self, needs: Needs, visit: impl FnMut(&Batch) -> Result<()>) -> Result<Trust> {
+        self.trace.visit(needs, visit)
+    }
+
+    fn buffered(&self, write: WriteStream, out: impl Write + Send) -> Result<Trust> {
+        let mut out = BufWriter::with_capacity(BUFFER_SIZE, out);
+        let trust = write(self, &mut out)?;
+        out.flush()?;
+        Ok(trust)
     }
 }
 

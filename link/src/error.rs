@@ -9,6 +9,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("{path}: {problem}")]
     Keys { path: PathBuf, problem: String },
+    #[error(transparent)]
+    Output(#[from] hmtt_files::Error),
     /// The only failure that another try may cure.
     #[error("{0}")]
     Network(io::Error),

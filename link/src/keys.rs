@@ -1,11 +1,11 @@
 //! Key files. Each holds one side's private key, its certificate, and then the other side's.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
+use hmtt_files::Output;
 use rcgen::{CertificateParams, DnType, KeyPair};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
@@ -54,18 +54,20 @@ pub fn generate(folder: &Path) -> Result<()> {
     if let Some(path) = roles.iter().map(|role| role.file(folder)).find(|path| path.exists()) {
         return Err(Error::Keys { path, problem: "exists; remove it to make new keys".into() });
     }
-    let write = || -> Result<(), Failure> {
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let (receiver, daemon) = (Role::Receiver.new_identity()?, Role::Daemon.new_identity()?);
-        for (role, own, other) in [(roles[0], &receiver, &daemon), (roles[1], &daemon, &receiver)] {
-            let path = role.file(folder);
-            let mut file =
-                OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-            file.write_all([own.0.as_str(), &own.1, &other.1].concat().as_bytes())?;
-        }
-        Ok(())
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    made.map_err(|cause| hmtt_files::Error::write(folder, cause))?;
+    let identity = |role: Role| {
+        let failed =
+            |cause: rcgen::Error| Error::Keys { path: folder.into(), problem: cause.to_string() };
+        role.new_identity().map_err(failed)
     };
-    write().map_err(|cause| Error::Keys { path: folder.into(), problem: cause.to_string() })
+    let (receiver, daemon) = (identity(Role::Receiver)?, identity(Role::Daemon)?);
+    let mut files = Vec::new();
+    for (role, own, other) in [(roles[0], &receiver, &daemon), (roles[1], &daemon, &receiver)] {
+        let text = [own.0.as_str(), &own.1, &other.1].concat();
+        files.push(Output::create(&role.file(folder), 0o600)?.holding(text)?);
+    }
+    Ok(Output::publish_all(files)?)
 }
 
 struct KeyFile {
@@ -86,9 +88,8 @@ impl KeyFile {
     }
 
     fn read(path: &Path, role: Role) -> Result<Self, Failure> {
-        let mut text = String::new();
-        File::open(path)?.take(MAX_SIZE).read_to_string(&mut text)?;
-        let text = text.trim_start_matches('\u{feff}').as_bytes();
+        let text = hmtt_files::read_text(path, MAX_SIZE)?;
+        let text = text.as_bytes();
         let certificates = CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>()?;
         let [own, pinned] =
             certificates.try_into().map_err(|_| io::Error::other("not a key file"))?;

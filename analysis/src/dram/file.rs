@@ -12,7 +12,20 @@ use super::{Currents, Dram, PagePolicy, Timing};
 /// A line is eight beats of a 64-bit bus, at two beats a clock.
 const BURST_CLOCKS: f64 = 4.0;
 
+const WANTED_FORM: &str = "there is no [map] section. --dram takes a preset, or a TOML file in \
+    HMTT's own form, which docs/analyses.md describes; it does not read the configuration of \
+    DRAMsim3, Ramulator or another simulator. The least is:\n\
+    [map]\ncolumn = \"6-12\"\nbank = \"13-16\"\nrow = \"17-32\"";
+
 pub(super) fn parse(name: &str, text: &str) -> Result<Dram, String> {
+    // To mend the syntax of another program's file would lead nowhere.
+    let starts_map = |line: &str| {
+        let mut words = line.split(|c: char| !c.is_alphanumeric() && !matches!(c, '#' | '_'));
+        words.find(|word| !word.is_empty()).is_some_and(|word| word.eq_ignore_ascii_case("map"))
+    };
+    if !text.split(['\n', '\r']).any(starts_map) {
+        return Err(WANTED_FORM.into());
+    }
     let table: Table = text.parse().map_err(|error| format!("{error}").trim_end().to_owned())?;
     let mut root = Section::new("", table, &["page_policy", "map", "timing", "power"])?;
     let page_policy = match root.take("page_policy") {
@@ -22,7 +35,7 @@ pub(super) fn parse(name: &str, text: &str) -> Result<Dram, String> {
             .and_then(|text| PagePolicy::from_str(text.trim(), true).ok()))
         .ok_or_else(|| format!("page_policy is {value}, and must be \"open\" or \"closed\""))?,
     };
-    let map = root.take("map").ok_or("there is no [map] section")?;
+    let map = root.take("map").ok_or(WANTED_FORM)?;
     Ok(Dram {
         name: name.to_owned(),
         map: address_map(map)?,
@@ -50,10 +63,7 @@ fn address_map(value: Value) -> Result<AddressMap, String> {
 }
 
 fn hole(value: &Value) -> Result<Range<u64>, String> {
-    let bound = |value: &Value| match value {
-        Value::String(text) => quantity::size(text).ok(),
-        _ => u64::try_from(value.as_integer()?).ok(),
-    };
+    let bound = |value: &Value| quantity::size(&spelling(value)).ok();
     let range = match value.as_array().map(Vec::as_slice) {
         Some([start, end]) => bound(start).zip(bound(end)).map(|(start, end)| start..end),
         _ => None,
@@ -130,11 +140,7 @@ impl Section {
         let mut numbers = [0.0; N];
         for (number, key) in numbers.iter_mut().zip(keys) {
             let value = self.take(key).ok_or_else(|| format!("[{}] lacks {key}", self.name))?;
-            let parsed = match &value {
-                Value::Integer(whole) => Some(*whole as f64),
-                Value::String(text) => text.trim().parse().ok(),
-                _ => value.as_float(),
-            };
+            let parsed = spelling(&value).trim().replace('_', "").parse::<f64>().ok();
             *number = parsed.filter(|number| *number > 0.0 && *number < 1e9).ok_or_else(|| {
                 format!("{key} is {value}, and must be a positive number with no unit or comma")
             })?;
@@ -150,7 +156,7 @@ impl Section {
         };
         let mut masks = Vec::new();
         for item in items {
-            let text = item.as_str().map_or_else(|| item.to_string(), str::to_owned);
+            let text = spelling(&item);
             for term in text.split([',', ';']).map(str::trim).filter(|term| !term.is_empty()) {
                 masks.extend(term_masks(term).ok_or_else(|| {
                     format!(
@@ -163,6 +169,11 @@ impl Section {
         }
         Ok(masks)
     }
+}
+
+/// A number is read alike with and without quotes.
+fn spelling(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 fn term_masks(term: &str) -> Option<Vec<u64>> {

@@ -69,7 +69,9 @@ impl Dram {
         let spelling = name.trim().to_lowercase().replace(['_', ' '], "-");
         let text = match PRESETS.iter().find(|(preset, _)| *preset == spelling) {
             Some((_, text)) => (*text).to_owned(),
-            None if Path::new(name).exists() => text::read(Path::new(name), LARGEST_FILE)?,
+            None if Path::new(name).try_exists().unwrap_or(true) => {
+                text::read(Path::new(name), LARGEST_FILE)?
+            }
             None => {
                 let presets = PRESETS.map(|(preset, _)| preset).join(", ");
                 return Err(Error::Option(format!(

@@ -225,6 +225,7 @@ impl<'a> Measured<'a> {
         }
         findings.note(format!("The meter's log starts at {start} of the trace, {how}."));
         findings.figure("meter_offset_ns", start);
+        log.assumptions.iter().for_each(|sentence| findings.note(sentence.clone()));
         if log.gaps > 0 {
             let gaps = log.gaps;
             findings.note(format!(

@@ -2,21 +2,16 @@
 
 use csv::StringRecord;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Quantity {
-    Time,
-    Power,
-    Voltage,
-    Current,
-    Energy,
-}
+use super::units::{Quantity, Scale, is_foreign, unit, unit_of};
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Column {
     pub index: usize,
     pub quantity: Quantity,
-    /// To seconds, watts, volts, amperes or joules, if the header gives a unit.
-    pub scale: Option<f64>,
+    /// If the header gives a unit.
+    pub scale: Option<Scale>,
+    /// With what a row of units adds.
+    title: String,
 }
 
 pub(super) struct Columns {
@@ -26,45 +21,13 @@ pub(super) struct Columns {
     pub width: usize,
 }
 
-/// Nothing here is measured in mega-units, so `MW` is a milliwatt in capitals.
-pub(super) fn unit(word: &str) -> Option<(Quantity, f64)> {
-    use Quantity::*;
-    let base = |word: &str| match word.strip_suffix('s').filter(|w| w.len() > 1).unwrap_or(word) {
-        "s" | "sec" | "second" => Some((Time, 1.0)),
-        "min" | "minute" => Some((Time, 60.0)),
-        "hour" => Some((Time, 3600.0)),
-        "w" | "watt" => Some((Power, 1.0)),
-        "v" | "volt" => Some((Voltage, 1.0)),
-        "a" | "amp" | "ampere" => Some((Current, 1.0)),
-        "j" | "joule" => Some((Energy, 1.0)),
-        "wh" => Some((Energy, 3600.0)),
-        _ => None,
-    };
-    let prefixes = [
-        ("", 1.0),
-        ("k", 1e3),
-        ("kilo", 1e3),
-        ("m", 1e-3),
-        ("milli", 1e-3),
-        ("u", 1e-6),
-        ("µ", 1e-6),
-        ("μ", 1e-6),
-        ("micro", 1e-6),
-        ("n", 1e-9),
-        ("nano", 1e-9),
-    ];
-    let word = word.to_lowercase();
-    prefixes.into_iter().find_map(|(prefix, factor)| {
-        base(word.strip_prefix(prefix)?).map(|(quantity, scale)| (quantity, scale * factor))
-    })
-}
-
 /// Splits at punctuation, and where a small letter meets a capital that is not part of a unit.
 fn words(cell: &str) -> Vec<String> {
     let mut words = Vec::new();
     for word in cell.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()) {
         let mut rest = word;
         while unit(rest).is_none()
+            && !is_foreign(rest)
             && let Some(at) =
                 (rest.char_indices().skip(1).zip(rest.chars())).find_map(|((at, c), before)| {
                     (c.is_uppercase() && before.is_lowercase()).then_some(at)
@@ -78,24 +41,77 @@ fn words(cell: &str) -> Vec<String> {
     words
 }
 
-fn column(index: usize, cell: &str) -> Option<Column> {
-    let words = words(cell);
-    let named = words.iter().find_map(|word| match word.as_str() {
-        "time" | "timestamp" | "datetime" | "elapsed" | "epoch" | "t" => Some(Quantity::Time),
-        "power" | "wattage" | "p" => Some(Quantity::Power),
-        "voltage" => Some(Quantity::Voltage),
-        "current" => Some(Quantity::Current),
-        "energy" => Some(Quantity::Energy),
-        _ => None,
-    });
-    let unit = words.last().and_then(|word| unit(word));
-    let quantity = unit.map(|unit| unit.0).or(named)?;
-    // "Power A" is a channel's name, and "current power (W)" is no current.
-    let (quantity, scale) = match named {
-        Some(named) if named != quantity && named != Quantity::Current => (named, None),
-        _ => (quantity, unit.map(|unit| unit.1)),
-    };
-    Some(Column { index, quantity, scale })
+/// What stands in brackets, where a title has its unit if it has one there at all.
+fn bracketed(title: &str) -> impl Iterator<Item = &str> {
+    title.split(['(', '[']).skip(1).filter_map(|rest| rest.split([')', ']']).next()).map(str::trim)
+}
+
+impl Column {
+    fn new(index: usize, title: &str) -> Option<Self> {
+        use Quantity::*;
+        let words = words(title);
+        let named = words.iter().find_map(|word| match word.as_str() {
+            "time" | "timestamp" | "datetime" | "elapsed" | "epoch" | "t" => Some(Time),
+            "power" | "wattage" | "p" => Some(Power),
+            "voltage" => Some(Voltage),
+            "current" => Some(Current),
+            "energy" => Some(Energy),
+            _ => None,
+        });
+        let in_brackets = bracketed(title).find_map(unit).map(|unit| unit.0);
+        let by_unit = in_brackets.or_else(|| Some(unit(words.last()?)?.0));
+        let quantity = match (named, by_unit) {
+            (Some(Power), _) if words.iter().any(|word| word == "factor") => return None,
+            // "Current power (W)" is no current, and "Power used (kWh)" no power.
+            (None | Some(Current), Some(quantity))
+            | (Some(Power | Energy), Some(quantity @ (Power | Energy))) => quantity,
+            // "Power A" is a channel's name.
+            _ => named?,
+        };
+        Some(Self { index, quantity, scale: scale_in(title, quantity), title: title.into() })
+    }
+
+    /// For times whose numbers could be a spreadsheet's dates. Refuses them if the title speaks of
+    /// dates too.
+    pub fn check_dates(&self) -> Result<Option<String>, String> {
+        let title = &self.title;
+        let doubt = format!(
+            "the times in the column {title:?} may be seconds or a spreadsheet's days: add (s) or \
+             (days) to its title"
+        );
+        match self.scale {
+            Some(_) => Ok(None),
+            None if ["date", "stamp"].iter().any(|it| title.to_lowercase().contains(it)) => {
+                Err(doubt)
+            }
+            None => Ok(Some(format!("Seconds are assumed, but {doubt}."))),
+        }
+    }
+
+    /// Refuses a unit that is known not to fit, and gives a sentence if the title may hold one that
+    /// is not known at all.
+    pub fn check_unit(&self) -> Result<Option<String>, String> {
+        let (title, base, words) = (&self.title, self.quantity.base_unit(), words(&self.title));
+        if self.scale.is_some() {
+            Ok(None)
+        } else if title.contains('%') || words.iter().skip(1).any(|word| is_foreign(word)) {
+            Err(format!("the unit of the column {title:?} cannot be turned into {base}"))
+        } else {
+            Ok((words.len() > 1).then(|| {
+                format!(
+                    "The meter's column {title:?} names no known unit; bare numbers are {base}."
+                )
+            }))
+        }
+    }
+}
+
+fn scale_in(title: &str, quantity: Quantity) -> Option<Scale> {
+    let words = words(title);
+    // "Time of day" and "Min time" have no unit, but "power_mW_avg" has.
+    let words = words.iter().rev().take(if quantity == Quantity::Time { 1 } else { usize::MAX });
+    let words = words.map(String::as_str).filter(|word| *word != "day");
+    bracketed(title).chain(words).find_map(|word| unit_of(quantity, word))
 }
 
 impl Columns {
@@ -104,16 +120,23 @@ impl Columns {
         if row.iter().any(|cell| cell.parse::<f64>().is_ok()) {
             return Ok(None);
         }
-        let all: Vec<Column> = row.iter().enumerate().filter_map(|(i, c)| column(i, c)).collect();
-        let of = |quantity| all.iter().copied().filter(move |column| column.quantity == quantity);
+        let all: Vec<Column> =
+            row.iter().enumerate().filter_map(|(i, c)| Column::new(i, c)).collect();
+        let of = |quantity| all.iter().filter(move |column| column.quantity == quantity).cloned();
         let Some(time) = of(Quantity::Time).next() else { return Ok(None) };
         let readings = match chosen {
             Some(name) => {
                 let Some(index) = row.iter().position(|cell| words(cell) == words(name)) else {
                     return Ok(None);
                 };
-                let watts = Column { index, quantity: Quantity::Power, scale: None };
-                let found = column(index, &row[index]).unwrap_or(watts);
+                let (quantity, title) = (Quantity::Power, &row[index]);
+                let power = Column {
+                    index,
+                    quantity,
+                    scale: scale_in(title, quantity),
+                    title: title.into(),
+                };
+                let found = Column::new(index, title).unwrap_or(power);
                 if !matches!(found.quantity, Quantity::Power | Quantity::Energy) {
                     return Err(format!("the column {name:?} holds neither power nor energy"));
                 }
@@ -138,14 +161,13 @@ impl Columns {
         Ok(Some(Self { time, readings, width: row.len() }))
     }
 
-    /// Some meters put the units in a row of their own.
+    /// Some meters put the units in a row of their own, below the header.
     pub fn take_units(&mut self, row: &StringRecord) {
         for column in self.readings.iter_mut().chain([&mut self.time]) {
-            let word = words(row.get(column.index).unwrap_or_default()).pop();
-            if let Some((quantity, scale)) = word.and_then(|word| unit(&word))
-                && quantity == column.quantity
-            {
-                column.scale = Some(scale);
+            let cell = row.get(column.index).unwrap_or_default();
+            column.scale = scale_in(cell, column.quantity).or(column.scale);
+            if column.scale.is_none() && cell.contains(|c: char| c.is_alphabetic() || c == '%') {
+                column.title = format!("{} {cell}", column.title);
             }
         }
     }

@@ -2,12 +2,17 @@
 
 mod align;
 mod columns;
+mod stamps;
+mod units;
 mod values;
 
+use std::ops::Range;
 use std::path::Path;
 
 pub(crate) use self::align::{Alignment, Measured, Rapl};
-use self::columns::{Column, Columns, Quantity};
+use self::columns::{Column, Columns};
+use self::stamps::Slashed;
+use self::units::Quantity;
 use self::values::Decimal;
 use crate::{Error, text};
 
@@ -17,6 +22,8 @@ const PREAMBLE_LINES: usize = 100;
 /// A time in seconds beyond this (the year 2001) is since 1970, not since the log began.
 const UNIX_TIME: f64 = 1e9;
 const DAY: f64 = 86_400.0;
+/// The years 2000 to 2100, in the days that a spreadsheet counts.
+const SPREADSHEET_DATES: Range<f64> = 36_526.0..73_051.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Log {
@@ -26,6 +33,8 @@ pub struct Log {
     pub unix_start: Option<f64>,
     /// Rows that lack their time or their reading.
     pub gaps: u64,
+    /// What had to be assumed, a sentence each.
+    pub assumptions: Vec<String>,
 }
 
 impl Log {
@@ -37,29 +46,35 @@ impl Log {
     pub fn parse(text: &str, column: Option<&str>) -> Result<Self, String> {
         let (separator, header_row, mut columns) = find_header(text, column)?;
         let decimal = Decimal::of(records(text, separator).skip(header_row + 1), &columns);
+        let times = records(text, separator).skip(header_row + 1);
+        let slashed =
+            Slashed::of(times.filter_map(|row| Some(row.get(columns.time.index)?.into())))?;
         let mut samples: Vec<(f64, f64)> = Vec::new();
-        let (mut gaps, mut zoned) = (0, true);
+        let (mut gaps, mut zoned, mut stamped) = (0, true, false);
         for record in records(text, separator).skip(header_row + 1) {
             let line = record.position().map_or(0, csv::Position::line);
             let at_line = |reason| format!("line {line}: {reason}");
             let cell = |column: &Column| record.get(column.index).unwrap_or_default();
             if !cell(&columns.time).contains(|c: char| c.is_numeric()) || is_comment(&record) {
-                // A row of units, a rule, a total or an empty row.
-                if samples.is_empty() {
+                let is_number = |cell: &str| {
+                    let digits = cell.trim_start_matches(|c: char| !c.is_alphanumeric());
+                    digits.starts_with(|c: char| c.is_numeric())
+                };
+                // A row without numbers holds units, the header again, a rule or nothing.
+                if record.iter().any(is_number) {
+                    gaps += u64::from(!is_comment(&record) && !is_total(&record));
+                } else if samples.is_empty() {
                     columns.take_units(&record);
                 }
-                let has_reading =
-                    |column| matches!(decimal.read(cell(column), column), Ok(Some(_)));
-                let is_untimed = cell(&columns.time).is_empty() && !is_comment(&record);
-                gaps += u64::from(is_untimed && columns.readings.iter().all(has_reading));
                 continue;
             }
             if record.iter().skip(columns.width).any(|cell| !cell.is_empty()) {
                 return Err(at_line("more cells than the header has; is a comma unquoted?".into()));
             }
-            let mut time =
-                values::time(cell(&columns.time), &columns.time, decimal).map_err(at_line)?;
+            let mut time = values::time(cell(&columns.time), &columns.time, decimal, slashed)
+                .map_err(at_line)?;
             zoned &= time.zoned;
+            stamped |= cell(&columns.time).contains(':');
             if time.of_day
                 && let Some(last) = samples.last()
             {
@@ -74,18 +89,40 @@ impl Log {
         samples.sort_by(|a, b| a.0.total_cmp(&b.0));
         let start = samples.first().map_or(0.0, |sample| sample.0);
         samples.iter_mut().for_each(|sample| sample.0 -= start);
+        // Clock times need no unit.
+        let time = Some(&columns.time).filter(|_| !stamped && start <= UNIX_TIME);
+        let checked = columns.readings.iter().chain(time).map(Column::check_unit);
+        let dated = time.filter(|_| SPREADSHEET_DATES.contains(&start)).map(Column::check_dates);
+        let assumptions =
+            checked.chain(dated).filter_map(Result::transpose).collect::<Result<_, _>>()?;
         if columns.readings[0].quantity == Quantity::Energy {
             samples = differentiate(&samples)?;
         }
         if samples.last().is_none_or(|last| last.0 == 0.0) {
             return Err("fewer than two readings at different times follow the header".into());
         }
-        Ok(Self { samples, unix_start: (zoned && start > UNIX_TIME).then_some(start), gaps })
+        Ok(Self {
+            samples,
+            unix_start: (zoned && start > UNIX_TIME).then_some(start),
+            gaps,
+            assumptions,
+        })
     }
 }
 
+/// A spreadsheet's `#N/A`, `#VALUE!` and `####` are cells that have lost their value.
 fn is_comment(record: &csv::StringRecord) -> bool {
-    record.get(0).is_some_and(|cell| cell.starts_with('#'))
+    let Some(rest) = record.get(0).and_then(|cell| cell.strip_prefix('#')) else { return false };
+    let is_error = rest.eq_ignore_ascii_case("n/a")
+        || rest.ends_with(['!', '?']) && !rest.contains(' ')
+        || rest.starts_with('#') && rest.chars().all(|c| c == '#');
+    !is_error
+}
+
+fn is_total(record: &csv::StringRecord) -> bool {
+    const LABELS: [&str; 8] = ["total", "sum", "average", "avg", "mean", "median", "min", "max"];
+    let first = record.iter().find(|cell| !cell.is_empty()).unwrap_or_default().to_lowercase();
+    LABELS.iter().any(|label| first.starts_with(label))
 }
 
 fn records(text: &str, separator: u8) -> impl Iterator<Item = csv::StringRecord> {

@@ -1,9 +1,9 @@
 //! Numbers and times in a meter's cells.
 
-use chrono::{DateTime, NaiveDateTime, NaiveTime, Timelike};
-
-use super::UNIX_TIME;
-use super::columns::{Column, Columns, unit};
+use super::columns::{Column, Columns};
+use super::stamps::{self, Slashed};
+use super::units::{Scale, unit_of};
+use super::{DAY, UNIX_TIME};
 
 /// The file's decimal sign, where some cell shows it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,17 +48,18 @@ impl Decimal {
         (!may_be_thousands || whole.starts_with('0')).then_some(sign)
     }
 
-    /// In the quantity's base unit; `None` for a missing reading.
+    /// In the quantity's base unit; `None` for a missing reading, or a spreadsheet's error.
     pub fn read(self, cell: &str, column: &Column) -> Result<Option<f64>, String> {
-        if ["", "-", "na", "n/a", "#n/a", "nan", "null"].contains(&cell.to_lowercase().as_str()) {
+        if ["", "-", "na", "n/a", "nan", "null"].contains(&cell.to_lowercase().as_str())
+            || cell.starts_with('#')
+        {
             return Ok(None);
         }
         let refuse = || format!("{cell:?} is not a number that fits its column");
         let (number, suffix) = split_unit(cell);
-        let scale = match unit(suffix) {
-            Some((quantity, scale)) if quantity == column.quantity => scale,
-            _ if suffix.is_empty() => column.scale.unwrap_or(1.0),
-            _ => return Err(refuse()),
+        let scale = match suffix {
+            "" => column.scale.unwrap_or(Scale::Times(1.0)),
+            _ => unit_of(column.quantity, suffix).ok_or_else(refuse)?,
         };
         let (point, thousands) = if self == Self::Comma { (',', '.') } else { ('.', ',') };
         let whole = number.split(point).next().unwrap_or_default();
@@ -76,7 +77,7 @@ impl Decimal {
         let value = number.replace(thousands, "").replace(point, ".").parse::<f64>();
         value
             .ok()
-            .map(|value| value * scale)
+            .map(|value| scale.apply(value))
             .filter(|v| v.abs() < 1e20)
             .map(Some)
             .ok_or_else(refuse)
@@ -90,9 +91,14 @@ fn split_unit(cell: &str) -> (String, &str) {
     (plain, &cell[number.len()..])
 }
 
-pub(super) fn time(cell: &str, column: &Column, decimal: Decimal) -> Result<Time, String> {
+pub(super) fn time(
+    cell: &str,
+    column: &Column,
+    decimal: Decimal,
+    slashed: Slashed,
+) -> Result<Time, String> {
     if cell.contains(':') {
-        return stamp(cell).ok_or_else(|| {
+        return stamps::read(cell, slashed).ok_or_else(|| {
             format!("{cell:?} is not a time such as 12.5, 14:03:20.5 or 2026-03-01T14:03:20.5Z")
         });
     }
@@ -101,21 +107,6 @@ pub(super) fn time(cell: &str, column: &Column, decimal: Decimal) -> Result<Time
     while column.scale.is_none() && seconds > 1000.0 * UNIX_TIME {
         seconds /= 1000.0;
     }
-    Ok(Time { seconds, zoned: true, of_day: false })
-}
-
-fn stamp(cell: &str) -> Option<Time> {
-    let text = cell.to_uppercase().replace(" UTC", "Z").replace('T', " ").replace(',', ".");
-    let seconds = |time: NaiveDateTime| time.and_utc().timestamp_micros() as f64 / 1e6;
-    for date in ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y"] {
-        if let Ok(time) = DateTime::parse_from_str(&text, &format!("{date} %H:%M:%S%.f %#z")) {
-            return Some(Time { seconds: seconds(time.naive_utc()), zoned: true, of_day: false });
-        }
-        if let Ok(time) = NaiveDateTime::parse_from_str(&text, &format!("{date} %H:%M:%S%.f")) {
-            return Some(Time { seconds: seconds(time), zoned: false, of_day: false });
-        }
-    }
-    let time = NaiveTime::parse_from_str(&text, "%H:%M:%S%.f").ok()?;
-    let seconds = f64::from(time.num_seconds_from_midnight()) + f64::from(time.nanosecond()) / 1e9;
-    Some(Time { seconds, zoned: false, of_day: true })
+    // Days are a spreadsheet's, which do not count from 1970.
+    Ok(Time { seconds, zoned: column.scale != Some(Scale::Times(DAY)), of_day: false })
 }

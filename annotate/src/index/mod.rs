@@ -5,14 +5,16 @@
 
 mod build;
 mod frame_filter;
+mod repair;
 mod store;
 
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use hmtt_capture::Capture;
+use hmtt_files::Folder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +22,7 @@ use crate::change::{Changes, Timed};
 use crate::object_table::ObjectTable;
 use crate::{Catalogue, Error, Trust};
 use frame_filter::FrameFilter;
+use repair::Repair;
 use store::{Extent, Store};
 
 /// Raise it when the index's layout or the rules of attribution change.
@@ -68,27 +71,37 @@ pub(crate) struct Summary {
 pub(crate) struct Index {
     pub summary: Summary,
     store: Store,
-    /// Where it is kept, if it is.
-    folder: Option<PathBuf>,
+    /// For one that was found in the capture.
+    repair: Option<Repair>,
 }
 
 impl Index {
     pub fn open(capture: &Capture, snapshot_spacing: Option<u64>) -> Result<Self, Error> {
-        let directory = capture.directory().filter(|_| !capture.is_being_written());
-        if let Some(directory) = directory {
-            let fingerprint = fingerprint(directory)?;
-            if let Some(index) = Self::load(&directory.join(FOLDER), fingerprint) {
-                return Ok(index);
-            }
-            match Self::build_in(directory, capture, fingerprint, snapshot_spacing) {
+        let Some(directory) = lasting_directory(capture) else {
+            return Self::build(capture, false, snapshot_spacing);
+        };
+        let repair = Some(Repair::new(directory.into(), snapshot_spacing));
+        match Self::load(&directory.join(FOLDER), fingerprint(directory)?) {
+            Some(index) => Ok(Self { repair, ..index }),
+            None => Self::build(capture, false, snapshot_spacing),
+        }
+    }
+
+    /// Keeps it in the capture if it can. If not, it takes shortcuts unless it `must_be_whole`.
+    fn build(capture: &Capture, must_be_whole: bool, spacing: Option<u64>) -> Result<Self, Error> {
+        if let Some(directory) = lasting_directory(capture) {
+            match Self::build_in(directory, capture, spacing) {
                 Ok(index) => return Ok(index),
                 Err(cause) => log::debug!("{}: no index is kept: {cause}", directory.display()),
             }
         }
-        let mut store = Store::new(tempfile::tempfile()?, false);
-        let summary =
-            build::build(capture, &mut store, ObjectTable::default(), false, snapshot_spacing)?;
-        Ok(Self { summary, store, folder: None })
+        let (mut store, objects) =
+            (Store::new(tempfile::tempfile()?, false), ObjectTable::default());
+        let mut summary = build::build(capture, &mut store, objects, must_be_whole, spacing)?;
+        if must_be_whole {
+            summary.objects = summary.catalogue.objects.seal();
+        }
+        Ok(Self { summary, store, repair: None })
     }
 
     fn load(folder: &Path, fingerprint: u32) -> Option<Self> {
@@ -104,17 +117,13 @@ impl Index {
         }
         summary.catalogue.objects = objects;
         let store = Store::new(File::open(folder.join(VALUES)).ok()?, true);
-        Some(Self { summary, store, folder: Some(folder.into()) })
+        Some(Self { summary, store, repair: None })
     }
 
     /// Builds beside the final place and renames, so that no reader meets half an index.
-    fn build_in(
-        directory: &Path,
-        capture: &Capture,
-        fingerprint: u32,
-        spacing: Option<u64>,
-    ) -> io::Result<Self> {
-        let draft = tempfile::TempDir::with_prefix_in(".index-", directory)?;
+    fn build_in(directory: &Path, capture: &Capture, spacing: Option<u64>) -> io::Result<Self> {
+        let fingerprint = fingerprint(directory)?;
+        let draft = Folder::temporary(directory, ".index-", 0o777)?;
         let create = |name| File::create_new(draft.path().join(name));
         let mut store = Store::new(create(VALUES)?, true);
         let mut summary = build::build(
@@ -126,7 +135,7 @@ impl Index {
         )?;
         let objects = &mut summary.catalogue.objects;
         objects.save()?;
-        summary.objects = (objects.len(), objects.checksum());
+        summary.objects = objects.seal();
         let mut bytes = postcard::to_stdvec(&summary).map_err(io::Error::other)?;
         bytes.extend(crc32c::crc32c_append(fingerprint, &bytes).to_le_bytes());
         fs::write(draft.path().join(SUMMARY), bytes)?;
@@ -136,31 +145,36 @@ impl Index {
         if Self::load(&folder, fingerprint).is_none() {
             remove(&folder);
         }
-        let is_kept = fs::rename(draft.path(), &folder).is_ok();
-        Ok(Self { summary, store, folder: is_kept.then_some(folder) })
+        if let Err(cause) = fs::rename(draft.path(), &folder) {
+            log::debug!("{}: no index is kept: {cause}", directory.display());
+        }
+        Ok(Self { summary, store, repair: None })
     }
 
     fn damaged(&self) -> Error {
-        match &self.folder {
-            Some(folder) => {
-                remove(folder);
-                Error::DamagedIndex(folder.clone())
-            }
+        match &self.repair {
+            Some(repair) => Error::DamagedIndex(repair.folder()),
             None => Error::Index(io::Error::other("it cannot be read back")),
         }
     }
 
     pub fn get<T: DeserializeOwned>(&self, extent: Extent) -> Result<T, Error> {
-        self.store.get(extent).ok_or_else(|| self.damaged())
+        self.store.get(extent).or_else(|| self.get_repaired(extent)).ok_or_else(|| self.damaged())
+    }
+
+    fn get_repaired<T: DeserializeOwned>(&self, extent: Extent) -> Option<T> {
+        self.repair.as_ref()?.rebuilt(&self.summary)?.get(extent)
     }
 
     /// Reads them all, so it is left until they are needed.
     pub fn check_objects(&self) -> Result<(), Error> {
-        let Summary { catalogue, objects: (_, crc), .. } = &self.summary;
-        if self.folder.is_some() && catalogue.objects.checksum() != *crc {
-            return Err(self.damaged());
+        let Some(repair) = &self.repair else { return Ok(()) };
+        let is_whole = self.summary.catalogue.objects.seal() == self.summary.objects;
+        if is_whole || repair.rebuilt(&self.summary).is_some() {
+            Ok(())
+        } else {
+            Err(self.damaged())
         }
-        Ok(())
     }
 
     /// The changes of the chunk with this number, or none if none is about `frame`.
@@ -172,13 +186,18 @@ impl Index {
     }
 
     pub fn changes_from(&self, at: u64) -> Feed<'_> {
-        Feed::new(&self.store, &self.summary, at)
+        Feed { index: Some(self), ..Feed::new(&self.store, &self.summary, at) }
     }
 
     /// Whether the feed has ended early.
     pub fn check(&self, feed: &Feed) -> Result<(), Error> {
         if feed.has_failed { Err(self.damaged()) } else { Ok(()) }
     }
+}
+
+/// That of a capture which is ours and no longer grows.
+fn lasting_directory(capture: &Capture) -> Option<&Path> {
+    capture.directory().filter(|_| !capture.is_being_written())
 }
 
 /// Removes nothing but the index's own files.
@@ -207,6 +226,8 @@ fn fingerprint(directory: &Path) -> io::Result<u32> {
 /// Reads the changes back, a chunk at a time.
 pub(crate) struct Feed<'a> {
     store: &'a Store,
+    /// Stands in for what is damaged in the store.
+    index: Option<&'a Index>,
     from: u64,
     chunks: &'a [Chunk],
     late: &'a [Timed],
@@ -219,14 +240,24 @@ impl<'a> Feed<'a> {
     fn new(store: &'a Store, summary: &'a Summary, from: u64) -> Self {
         let chunks = &summary.changes[summary.changes.partition_point(|chunk| chunk.last < from)..];
         let late = &summary.late[summary.late.partition_point(|timed| timed.at < from)..];
-        Self { store, from, chunks, late, loaded: Vec::new(), next: 0, has_failed: false }
+        Self {
+            store,
+            index: None,
+            from,
+            chunks,
+            late,
+            loaded: Vec::new(),
+            next: 0,
+            has_failed: false,
+        }
     }
 
     #[cold]
     fn load(&mut self) {
         (self.loaded, self.next) = (Vec::new(), 0);
         if let Some(chunk) = self.chunks.split_off_first() {
-            let Some(loaded) = self.store.get(chunk.extent) else {
+            let repaired = || self.index?.get_repaired(chunk.extent);
+            let Some(loaded) = self.store.get(chunk.extent).or_else(repaired) else {
                 return (self.chunks, self.late, self.has_failed) = (&[], &[], true);
             };
             self.loaded = loaded;

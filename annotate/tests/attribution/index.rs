@@ -68,20 +68,26 @@ fn a_shard_does_not_read_the_blocks_far_before_it() {
 }
 
 #[test]
-fn a_damaged_index_never_changes_an_answer() {
-    let (_, folder) = stored(5);
-    let report = || Trace::open(folder.path(), &Options::default())?.report(Key::Object);
-    let expected = report().unwrap();
-    for entry in fs::read_dir(folder.path().join("index")).unwrap().collect::<Vec<_>>() {
-        let path = entry.unwrap().path();
-        let mut bytes = fs::read(&path).unwrap();
-        bytes.iter_mut().step_by(50).for_each(|byte| *byte ^= 1);
-        fs::write(&path, bytes).unwrap();
-        let found = report().or_else(|error| {
-            assert!(error.to_string().contains("run the command again"), "{error}");
-            report()
-        });
-        assert!(found.unwrap() == expected, "{}", path.display());
+fn a_damaged_index_is_rebuilt_at_once_and_changes_no_answer() {
+    let (history, folder) = stored(5);
+    let options = Options { threads: 3, snapshot_spacing: Some(700), ..Options::default() };
+    let answers = || {
+        let trace = Trace::open(folder.path(), &options).unwrap();
+        let report = trace.report(Key::Object).unwrap();
+        assert_same(&collect(&trace, answer), &history.expected, "with a damaged index");
+        (report, trace.events().map(|placed| placed.unwrap().cycle).collect::<Vec<_>>())
+    };
+    let (expected, mut random) = (answers(), fastrand::Rng::with_seed(1));
+    for name in ["summary", "values", "objects"] {
+        let path = folder.path().join("index").join(name);
+        for step in [50, usize::MAX, usize::MAX] {
+            let mut bytes = fs::read(&path).unwrap();
+            let first = if step == 50 { 0 } else { random.usize(..bytes.len()) };
+            bytes[first..].iter_mut().step_by(step).for_each(|byte| *byte ^= 1);
+            fs::write(&path, &bytes).unwrap();
+            assert!(answers() == expected, "{name} at {first}");
+            assert!(step > 50 || fs::read(&path).unwrap() != bytes, "{name} is still damaged");
+        }
     }
 }
 

@@ -1,7 +1,5 @@
 //! Where a machine had its windows and its PCI hole.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -43,13 +41,7 @@ impl Layout {
 
     /// Reads a TOML file. What it leaves out is as in `DDR3`.
     fn read(path: &Path) -> Result<Self> {
-        const MAX_FILE: usize = 1 << 20;
-        let mut text = String::new();
-        File::open(path).at(path)?.take(MAX_FILE as u64 + 1).read_to_string(&mut text).at(path)?;
-        if text.len() > MAX_FILE {
-            return Err(Error::invalid(path, "larger than the limit of 1 MiB"));
-        }
-        let table: toml::Table = text.parse().map_err(|cause| Error::invalid(path, cause))?;
+        let table = hmtt_files::read_settings(path).at(path)?;
         if table.is_empty() {
             return Err(Error::invalid(path, format!("the layout sets none of {KEYS}")));
         }
@@ -68,7 +60,7 @@ impl Layout {
             address if address < 1 << 52 && address.is_multiple_of(4096) => Ok(address),
             _ => Err(format!("{text} is not a multiple of 4096 within 52 bits")),
         };
-        match key.to_lowercase().replace('-', "_").as_str() {
+        match key {
             "kernel_tags" => self.kernel_tags = PhysAddr(address()?),
             "user_tags" => self.user_tags = PhysAddr(address()?),
             "log_buffer" => self.log_buffer = PhysAddr(address()?),
@@ -104,7 +96,7 @@ impl FromStr for Layout {
         match (text.to_lowercase().as_str(), Path::new(text)) {
             ("ddr3", _) => Ok(Self::DDR3),
             ("ddr4", _) => Ok(Self::DDR4),
-            (_, path) if path.exists() => Self::read(path),
+            (_, path) if path.try_exists().at(path)? => Self::read(path),
             (_, path) => Err(Error::invalid(path, "a layout is ddr3, ddr4 or an existing file")),
         }
     }

@@ -4,6 +4,7 @@
 //! with the kernel's records, which gives ordinary events, each marked with the number of the
 //! access that it precedes. Whoever reads the result sees neither tags nor idle records.
 
+mod archive;
 mod compressed;
 mod kernel_log;
 mod layout;
@@ -19,6 +20,7 @@ mod writer;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use archive::refuse as refuse_archive;
 pub use layout::{Layout, parse_cycle_ns};
 pub(crate) use trace::InPlace;
 pub use writer::Writer;
@@ -58,6 +60,10 @@ impl Files {
     ) -> Result<Option<InPlace>> {
         let layout = &options.layout;
         let cycle_ns = options.cycle_ns.unwrap_or(layout.cycle_ns);
+        self.kernel_log
+            .iter()
+            .filter(|log| log.is_file())
+            .try_for_each(|log| refuse_archive(log))?;
         let (trace, log) = rayon::join(
             || trace::read(&self.trace, layout, may_stay, writer, progress),
             || self.kernel_log.as_deref().map(kernel_log::read).transpose(),
@@ -66,14 +72,20 @@ impl Files {
         match &self.kernel_log {
             Some(_) if !tags.are_plausible() => return Err(self.wrong_layout(layout)),
             Some(_) => {}
-            None => notes
-                .push("There is no .kt file beside the trace, so no access has an owner.".into()),
+            None => notes.push(self.missing_log()),
         }
         notes.extend(pairing::write_events(tags, log, layout, cycle_ns, writer)?);
         writer.amend(|manifest| {
             *manifest = Manifest { cycle_ns, notes, ..Manifest::new(CardKind::Classic) };
         })?;
         Ok(in_place)
+    }
+
+    fn missing_log(&self) -> String {
+        let remedy =
+            archive::of_log(&self.trace).map(|it| format!(" Unpack {} first.", it.display()));
+        let remedy = remedy.unwrap_or_default();
+        format!("There is no .kt file beside the trace, so no access has an owner.{remedy}")
     }
 
     fn wrong_layout(&self, layout: &Layout) -> Error {

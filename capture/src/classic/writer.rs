@@ -1,51 +1,56 @@
 //! Writes `X.trace` and `X.kt` in variant A, with 4 KiB pages, as the classic annotator reads them.
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::Path;
 
+use hmtt_files::Output;
 use hmtt_protocol::packed::Packer;
 use hmtt_protocol::{BusRecord, Cycles, Op, PAGE_SHIFT, PAGE_SIZE, PhysAddr, VirtAddr};
 
 use super::Layout;
 use super::kernel_log::{FRAME_BITS, MARKER_SIZE, PAGE_CLEARED, PAGE_SET};
 use super::tag::{self, Tag};
-use crate::error::At;
 use crate::{Error, Result};
 
+const BUFFER_SIZE: usize = 1 << 18;
+
+/// Neither file gets its name before `finish`.
 pub struct Writer {
-    trace: Output,
-    log: Output,
+    trace: Buffered,
+    log: Buffered,
     layout: Layout,
     packer: Packer,
     tags: u64,
 }
 
-struct Output {
-    path: PathBuf,
-    file: BufWriter<File>,
+struct Buffered {
+    output: Output,
+    bytes: Vec<u8>,
 }
 
-impl Output {
-    fn create(path: PathBuf) -> Result<Self> {
-        Ok(Self { file: BufWriter::with_capacity(1 << 18, File::create(&path).at(&path)?), path })
+impl Buffered {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.bytes.extend_from_slice(bytes);
+        if self.bytes.len() < BUFFER_SIZE { Ok(()) } else { self.flush() }
     }
 
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).at(&self.path)
+    fn flush(&mut self) -> Result<()> {
+        let written = self.output.file().write_all(&self.bytes);
+        self.bytes.clear();
+        Ok(written.map_err(|cause| hmtt_files::Error::write(self.output.path(), cause))?)
     }
 }
 
 impl Writer {
     /// Writes `trace`, and the kernel's log beside it with the extension `kt`.
     pub fn create(trace: impl AsRef<Path>, layout: Layout) -> Result<Self> {
-        let mut writer = Self {
-            log: Output::create(trace.as_ref().with_extension("kt"))?,
-            trace: Output::create(trace.as_ref().into())?,
-            packer: Packer::new(layout.hole),
-            layout,
-            tags: 0,
-        };
+        let (trace, log) = (trace.as_ref(), trace.as_ref().with_extension("kt"));
+        Self::new([Output::replace(trace, &[])?, Output::replace(&log, &[])?], layout)
+    }
+
+    pub fn new(trace_and_log: [Output; 2], layout: Layout) -> Result<Self> {
+        let [trace, log] = trace_and_log.map(|output| Buffered { output, bytes: Vec::new() });
+        let mut writer = Self { trace, log, packer: Packer::new(layout.hole), layout, tags: 0 };
         b"@#&".iter().try_for_each(|&marker| writer.log.write(&[marker; MARKER_SIZE]))?;
         writer.tag(tag::DUMP)?;
         Ok(writer)
@@ -75,7 +80,10 @@ impl Writer {
     pub fn finish(mut self) -> Result<()> {
         self.tag(tag::END)?;
         self.log.write(&[b'$'; MARKER_SIZE])?;
-        [self.trace, self.log].iter_mut().try_for_each(|out| out.file.flush().at(&out.path))
+        self.log.flush()?;
+        self.trace.flush()?;
+        // A trace without its log would open, and look as if nothing had an owner.
+        Ok(Output::publish_all(vec![self.log.output, self.trace.output])?)
     }
 
     fn change(
@@ -90,7 +98,7 @@ impl Writer {
             let (page, frame) = ((vaddr.0 >> PAGE_SHIFT) + index, paddr.frame().0 + index);
             if frame >> FRAME_BITS != 0 || page >> (u64::BITS - FRAME_BITS) != 0 {
                 let problem = format!("cannot hold {vaddr} at {paddr}: the format ends at 64 GiB");
-                return Err(Error::invalid(&self.log.path, problem));
+                return Err(Error::invalid(self.log.output.path(), problem));
             }
             self.log.write(&[magic])?;
             self.log.write(&pid.to_le_bytes())?;
@@ -118,6 +126,6 @@ impl Writer {
     }
 
     fn needs_layout(&self, problem: &str) -> Error {
-        Error::invalid(&self.trace.path, format!("{problem}; choose another --layout"))
+        Error::invalid(self.trace.output.path(), format!("{problem}; choose another --layout"))
     }
 }

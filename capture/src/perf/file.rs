@@ -31,10 +31,12 @@ const FEATURE: u32 = 80;
 
 const HOSTNAME: u64 = 3;
 const OS_RELEASE: u64 = 4;
+const CPU_COUNTS: u64 = 7;
 const CLOCK_DATA: u64 = 29;
 
 pub(crate) fn is_perf_data(path: &Path) -> bool {
-    path.is_file() && File::open(path).and_then(|file| words(&file, 0)).is_ok_and(|[m]| m == MAGIC)
+    let is_magic = |[word]: [u64; 1]| word == MAGIC || word == MAGIC.swap_bytes();
+    path.is_file() && File::open(path).and_then(|file| words(&file, 0)).is_ok_and(is_magic)
 }
 
 pub(super) struct PerfFile {
@@ -51,6 +53,9 @@ pub(super) struct PerfFile {
 impl PerfFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         let mut file = File::open(path)?;
+        if words(&file, 0)? != [MAGIC] {
+            return Err(io::Error::other("it is from a big-endian machine"));
+        }
         let mut session = Session { tier: "perf".into(), ..Session::default() };
         let mut formats = Formats::default();
         let [start, size] = match words(&file, 8)? {
@@ -145,6 +150,8 @@ fn learn(session: &mut Session, feature: u64, mut fields: Fields) -> Option<()> 
     match feature {
         HOSTNAME => session.host = fields.half().map(|_| fields.text())?,
         OS_RELEASE => session.kernel = fields.half().map(|_| fields.text())?,
+        // Those that are there, and those that are online.
+        CPU_COUNTS => session.cpus = fields.half().and(fields.half())?.try_into().ok()?,
         CLOCK_DATA => {
             session.unix_offset_ns = fields.word_at(1)?.wrapping_sub(fields.word_at(2)?) as i64;
         }

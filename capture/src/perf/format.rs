@@ -116,10 +116,9 @@ impl Formats {
         self.all.get(id.and_then(|id| self.by_id.get(&id)).copied().unwrap_or(0))
     }
 
-    pub fn have_addresses(&self) -> bool {
-        self.all.iter().any(|format| {
-            format.is_about_memory && format.count(has::ADDR | has::TID | has::TIME) == 3
-        })
+    /// Whether the samples of some event about memory have all of `fields`.
+    pub fn have(&self, fields: u64) -> bool {
+        self.all.iter().any(|format| format.is_about_memory && format.sample & fields == fields)
     }
 
     pub fn are_monotonic(&self) -> bool {

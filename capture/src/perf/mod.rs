@@ -19,6 +19,7 @@ use std::path::{Path, PathBuf};
 
 use file::PerfFile;
 pub(crate) use file::is_perf_data;
+use format::has;
 use output::Output;
 use tasks::MAX_AREAS;
 
@@ -36,8 +37,13 @@ impl Files {
     pub fn convert(&self, writer: &Writer) -> Result<()> {
         let path = &self.samples;
         let mut file = PerfFile::open(path).map_err(|cause| damaged(path, &cause))?;
-        if !file.formats.have_addresses() {
+        if !file.formats.have(has::ADDR | has::TID) {
             return Err(without_samples(&file, path));
+        }
+        if !file.formats.have(has::ADDR | has::TID | has::TIME) {
+            let problem = "has memory samples without times, as `--per-thread` leaves them; \
+                           record again with --timestamp";
+            return Err(Error::invalid(path, problem));
         }
         let capture =
             self.capture.as_deref().map(|other| open_joined(other, &file, path)).transpose()?;
@@ -61,6 +67,7 @@ impl Files {
             return Err(Error::invalid(path, problem));
         }
         let mut manifest = capture.map_or(Manifest::new(CardKind::None), |c| c.manifest().clone());
+        manifest.cpus = Some(file.session.cpus).filter(|&cpus| cpus > 0);
         if self.capture.is_some() && !manifest.finished {
             manifest.notes.push("The joined capture is unfinished.".into());
         }
@@ -70,6 +77,15 @@ impl Files {
         );
         writer.amend(|own| *own = Manifest { card: CardKind::Samples, finished: false, ..manifest })
     }
+}
+
+/// `perf record --threads` makes a directory, which would pass for a capture without a manifest.
+pub(crate) fn refuse_directory(path: &Path) -> Result<()> {
+    if is_perf_data(&path.join("data")) && path.join("data.0").exists() {
+        let problem = "is from `perf record --threads`; record again without that option";
+        return Err(Error::invalid(path, problem));
+    }
+    Ok(())
 }
 
 fn damaged(path: &Path, cause: &io::Error) -> Error {

@@ -1,12 +1,12 @@
 //! `card.toml`: what a lab knows about its card and its two machines.
 
-use std::fs::File;
-use std::io::Read;
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use hmtt_protocol::packed::Hole;
 use hmtt_protocol::{DimmAddr, PhysAddr, quantity};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Error, Result};
@@ -16,7 +16,6 @@ pub(super) const MAP_REGISTERS: usize = 18;
 pub(super) const RING_OFFSET: u64 = 1 << 20;
 pub(super) const WINDOW_SIZE: u64 = 1 << 20;
 const MAX_RING: u64 = 8 << 30;
-const MAX_FILE: usize = 1 << 20;
 const MAX_ADDRESS: u64 = 1 << 52;
 
 /// `docs/lab.md` explains the keys.
@@ -46,7 +45,9 @@ pub struct Config {
     pub hole_start: u64,
     #[serde(deserialize_with = "number")]
     pub hole_size: u64,
+    #[serde(deserialize_with = "nanoseconds")]
     pub cycle_ns: f64,
+    #[serde(deserialize_with = "share")]
     pub share_seen: f64,
 }
 
@@ -79,14 +80,14 @@ impl Config {
             path: path.into(),
             problem: problem.to_string(),
         };
-        let mut text = String::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE as u64 + 1).read_to_string(&mut text))
-            .map_err(|cause| refuse(&format!("{cause}; docs/lab.md shows how to write it")))?;
-        if text.len() > MAX_FILE {
-            return Err(refuse(&"larger than the limit of 1 MiB"));
-        }
-        let mut config: Self = toml::from_str(&text).map_err(|cause| refuse(&cause))?;
+        let settings = hmtt_files::read_settings(path).map_err(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => {
+                refuse(&format!("{cause}; docs/lab.md shows how to write it"))
+            }
+            _ => refuse(&cause),
+        })?;
+        let mut config = Self::deserialize(settings)
+            .map_err(|cause| refuse(&cause.to_string().trim_end().replace('\n', " ")))?;
         config.check().map_err(|problem| refuse(&problem))?;
         for device in [&mut config.registers, &mut config.memory, &mut config.command_device] {
             *device = path.with_file_name("").join(&device);
@@ -153,21 +154,39 @@ impl Config {
     }
 }
 
-/// `4096`, `0x1000` or `"4 KiB"`.
-struct Number(u64);
-
-impl<'de> Deserialize<'de> for Number {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = toml::Value::deserialize(deserializer)?;
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        quantity::size(&text).map(Self).map_err(serde::de::Error::custom)
-    }
+/// A number is read alike with and without quotes.
+fn spelling(value: &toml::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
+/// `4096`, `0x1000` or `"4 KiB"`.
 fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
-    Number::deserialize(deserializer).map(|number| number.0)
+    quantity::size(&spelling(&toml::Value::deserialize(deserializer)?)).map_err(D::Error::custom)
 }
 
 fn numbers<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u64>, D::Error> {
-    Ok(Vec::<Number>::deserialize(deserializer)?.into_iter().map(|number| number.0).collect())
+    let values = Vec::<toml::Value>::deserialize(deserializer)?;
+    values.iter().map(|value| quantity::size(&spelling(value)).map_err(D::Error::custom)).collect()
+}
+
+fn nanoseconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    fraction(deserializer, ("ns", 1.0), "2.5")
+}
+
+fn share<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    fraction(deserializer, ("%", 100.0), "0.5")
+}
+
+/// A number that ends in `unit` is divided by `divisor`.
+fn fraction<'de, D: Deserializer<'de>>(
+    deserializer: D,
+    (unit, divisor): (&str, f64),
+    example: &str,
+) -> Result<f64, D::Error> {
+    let text = spelling(&toml::Value::deserialize(deserializer)?).to_lowercase();
+    let (number, divisor) =
+        text.trim().strip_suffix(unit).map_or((&*text, 1.0), |it| (it, divisor));
+    let refuse =
+        |_| format!("{text:?} is not a number with a point for decimals, such as {example}");
+    Ok(number.trim().parse::<f64>().map_err(refuse).map_err(D::Error::custom)? / divisor)
 }

@@ -30,6 +30,8 @@ pub enum Error {
     Device { path: PathBuf, cause: io::Error, advice: &'static str },
     #[error("{path}: {problem}")]
     Config { path: PathBuf, problem: String },
+    #[error(transparent)]
+    Output(#[from] hmtt_files::Error),
     #[error("{0}: another receiver is reading this card")]
     Busy(PathBuf),
     #[error(

@@ -3,11 +3,12 @@
 //! Like the card it takes the ring's place and size from its registers, reports whole segments,
 //! and never waits for the reader. It has no command window: it runs whenever it is fed.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hmtt_files::Output;
 use hmtt_protocol::packed::{Hole, Packer};
 use hmtt_protocol::{BusRecord, Cycles, LINE_SHIFT};
 
@@ -55,11 +56,13 @@ impl Simulator {
     }
 
     /// Writes `config` to `path`, for `hmtt receive --card`, and makes the devices beside it.
-    /// The file appears last, and whole.
+    /// The file appears last and whole, and never in place of a real card's.
     pub fn create(path: &Path, config: &Config) -> Result<Self> {
         let refuse =
             |cause: &dyn ToString| Error::Config { path: path.into(), problem: cause.to_string() };
         config.check().map_err(|problem| refuse(&problem))?;
+        let text = toml::to_string(config).map_err(|cause| refuse(&cause))?;
+        let settings = Output::create(path, 0o666)?.holding(text)?;
         let mut placed = config.clone();
         let devices = [
             (&mut placed.registers, BAR_SIZE),
@@ -74,9 +77,7 @@ impl Simulator {
         }
         let Registers(registers) = Registers::open(&placed)?;
         registers.store(CONTROL, UNCONFIGURED);
-        let text = toml::to_string(config).map_err(|cause| refuse(&cause))?;
-        let draft = path.with_added_extension("new");
-        fs::write(&draft, text).and_then(|()| fs::rename(draft, path)).map_err(|e| refuse(&e))?;
+        settings.publish()?;
         let (memory, hole) = (map_memory(&placed)?, config.hole());
         let (origin, packed, written) = Default::default();
         Ok(Self { registers, memory, hole, packer: Packer::new(hole), origin, packed, written })

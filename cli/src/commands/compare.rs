@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use hmtt_analysis::compare::{self, Comparison, Estimate, Metric, Options, Row, Run, Set, Verdict};
 use hmtt_annotate::Key;
+use hmtt_files::Output;
 
 use crate::input::{self, Selection};
 use crate::{html, repeat, terminal};
@@ -63,6 +64,9 @@ fn confidence(text: &str) -> anyhow::Result<f64> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let runs = args.before.iter().chain(&args.after).flat_map(|path| repeat::runs(path));
+    let inputs: Vec<_> = runs.flat_map(|run| args.selection.files(&run)).collect();
+    let page = args.html.as_ref().map(|path| Output::replace(path, &inputs)).transpose()?;
     let mut metric = args.metric.clone();
     let before = measure(&args.before, &args, &mut metric)?;
     let after = measure(&args.after, &args, &mut metric)?;
@@ -70,7 +74,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options =
         Options { confidence: args.confidence, min_share: args.min_share, warmup: args.warmup };
     let comparison = compare::compare(before, after, options)?;
-    if let Some(file) = &args.html {
+    if let Some(file) = page {
         html::write_comparison(&comparison, &title(&metric), file)?;
     }
     if args.json {

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hmtt_card::emulated::{self, Guest, Kernel};
 use hmtt_card::hardware::{CommandWindow, Status};
+use hmtt_files::{Folder, Output};
 use hmtt_sync_user::module::{self, ModuleError};
 use hmtt_sync_user::{Error, Tier, best_tier};
 use serde::Serialize;
@@ -64,8 +65,7 @@ fn explained(error: impl Into<anyhow::Error>, otherwise: &str) -> Check {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(folder) = &args.module_source {
-        write_module_source(folder)
-            .with_context(|| format!("cannot create {}", folder.display()))?;
+        write_module_source(folder)?;
         return Ok(ExitCode::SUCCESS);
     }
     let (hooks, guest) = (best_tier(), guest());
@@ -102,9 +102,13 @@ fn print_group(purpose: &str, checks: &[(&str, Check)]) -> std::io::Result<()> {
     Ok(())
 }
 
-fn write_module_source(folder: &Path) -> std::io::Result<()> {
-    fs::create_dir(folder)?;
-    module::SOURCE.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))
+fn write_module_source(path: &Path) -> Result<()> {
+    let folder = Folder::create(path, 0o777)?;
+    for (name, text) in module::SOURCE {
+        Output::create(&path.join(name), 0o666)?.holding(text)?.publish()?;
+    }
+    folder.keep();
+    Ok(())
 }
 
 fn qemu() -> Check {

@@ -2,14 +2,11 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use hmtt_capture::classic::parse_cycle_ns;
-use hmtt_export::{Columns, FORMATS, Format, Options};
+use hmtt_export::{Columns, Exported, FORMATS, Format, Options};
 use hmtt_protocol::quantity;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::input::{self, Input};
 use crate::terminal::count;
@@ -48,21 +45,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { format, output, columns, interval, tck, input } = args;
     let layout = input.selection.layout.as_deref().map(str::parse).transpose()?.unwrap_or_default();
     let options = Options { columns, interval, tck_ns: tck, layout };
-    format.check(&options, output.as_deref())?;
+    let export = format.prepare(options, output.as_deref(), &input.files())?;
 
     let mut trace = input.open()?;
-    let stop = Arc::default();
-    let export = |trace: &_| format.export(trace, &options, output.as_deref(), &stop);
-    let trust = if output.is_some() {
-        stop_on_signals(&stop)?;
-        let trust = input::with_progress(&mut trace, export)?;
+    let Exported { trust, advice } = match output {
+        Some(_) => input::with_progress(&mut trace, |trace| export.write(trace))?,
+        // A bar would be drawn across what goes to the terminal.
+        None => export.write(&trace)?,
+    };
+    if output.is_some() {
         let [all, attributed] = [trust.accesses, trust.attributed].map(count);
         log::info!("exported {all} accesses, {attributed} of them attributed");
-        trust
-    } else {
-        // A bar would be drawn across what goes to the terminal.
-        export(&trace)?
-    };
+    }
+    if let Some(advice) = advice {
+        log::info!("{advice}");
+    }
     if let Some(flaw) = input::incompleteness(&trust) {
         log::warn!("the export is incomplete: {flaw}");
     }
@@ -73,13 +70,4 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         );
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// The first signal lets the export remove its unfinished file; a second ends it at once.
-fn stop_on_signals(stop: &Arc<AtomicBool>) -> std::io::Result<()> {
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, Arc::clone(stop))?;
-        signal_hook::flag::register(signal, Arc::clone(stop))?;
-    }
-    Ok(())
 }

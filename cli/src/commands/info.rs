@@ -78,7 +78,7 @@ impl<'a> Info<'a> {
             objects: catalogue.object_count(),
             host: session.map(|session| session.host.as_str()),
             kernel: session.map(|session| session.kernel.as_str()),
-            cpus: session.map(|session| session.cpus),
+            cpus: trace.cpus(),
             tier: session.map(|session| session.tier.as_str()),
             blind_spots: session.map_or(&[], |session| &session.blind_spots),
             notes: manifest.notes.iter().chain(catalogue.notices()).map(String::as_str).collect(),
@@ -96,7 +96,8 @@ impl<'a> Info<'a> {
         };
         line("command", &self.command.join(" "))?;
         line("card", &self.describe_card())?;
-        if let Some(((host, kernel), cpus)) = self.host.zip(self.kernel).zip(self.cpus) {
+        if let Some((host, kernel)) = self.host.zip(self.kernel).filter(|both| *both != ("", "")) {
+            let cpus = self.cpus.map_or("unknown".into(), |cpus| cpus.to_string());
             line("machine", &format!("{host}, Linux {kernel}, CPUs: {cpus}"))?;
         }
         line("hooks", self.tier.unwrap_or_default())?;

@@ -1,11 +1,12 @@
 //! `hmtt man`
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
-use clap::CommandFactory;
+use clap::{Command, CommandFactory};
+use clap_mangen::Man;
+use hmtt_files::{Error, Output};
 
 /// Write a man page for each command
 #[derive(clap::Args)]
@@ -16,8 +17,19 @@ pub struct Args {
 }
 
 pub fn run(Args { folder }: Args) -> anyhow::Result<ExitCode> {
-    fs::create_dir_all(&folder)
-        .and_then(|()| clap_mangen::generate_to(super::Hmtt::command(), &folder))
-        .with_context(|| format!("cannot write into {}", folder.display()))?;
+    fs::create_dir_all(&folder).map_err(|cause| Error::write(&folder, cause))?;
+    let (mut root, mut pages) = (super::Hmtt::command().disable_help_subcommand(true), Vec::new());
+    root.build();
+    draft(&root, &folder, &mut pages)?;
+    Output::publish_all(pages)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Adds the pages of the command and of those below it.
+fn draft(command: &Command, folder: &Path, pages: &mut Vec<Output>) -> anyhow::Result<()> {
+    let (page, mut text) = (Man::new(command.clone()), Vec::new());
+    page.render(&mut text)?;
+    pages.push(Output::replace(&folder.join(page.get_filename()), &[])?.holding(text)?);
+    let mut shown = command.get_subcommands().filter(|command| !command.is_hide_set());
+    shown.try_for_each(|command| draft(command, folder, pages))
 }

@@ -25,6 +25,8 @@ mod who;
 
 use std::process::ExitCode;
 
+use crate::signals;
+
 macro_rules! commands {
     ($($(#[$attribute:meta])* $variant:ident => $module:ident,)*) => {
         /// Shows what a program does to DRAM
@@ -37,6 +39,10 @@ macro_rules! commands {
 
         impl Hmtt {
             pub fn run(self) -> anyhow::Result<ExitCode> {
+                signals::survive_file_size_limit()?;
+                if self.ends_on_interrupt() {
+                    signals::tidy_up_on_interrupt()?;
+                }
                 match self {
                     $(Self::$variant(args) => $module::run(args),)*
                 }
@@ -70,6 +76,15 @@ commands! {
     Boot => boot,
     #[command(hide = true)]
     Guest => guest,
+}
+
+impl Hmtt {
+    /// The others wind a recording or a guest down, or write no file.
+    fn ends_on_interrupt(&self) -> bool {
+        use Hmtt::*;
+        matches!(self, Import(_) | Info(_) | Report(_) | Analyze(_) | Export(_) | Events(_))
+            || matches!(self, Who(_) | Counters(_) | Compare(_) | Keys(_) | Man(_))
+    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use hmtt_annotate::{Catalogue, Key, Report, Row};
+use hmtt_files::Output;
 use rayon::prelude::*;
 
 use crate::html;
@@ -23,7 +24,7 @@ pub struct Args {
     /// Also write a page of charts and findings, which opens offline
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// How many rows the table lists before it sums up the rest
+    /// How many rows the table lists before it sums up the rest; 0 for all
     #[arg(long, value_name = "N", default_value_t = 40, conflicts_with = "json")]
     top: usize,
     #[command(flatten)]
@@ -31,8 +32,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let page = args.html.map(|path| Output::replace(&path, &args.input.files())).transpose()?;
     let mut trace = args.input.open()?;
-    if let Some(file) = &args.html {
+    if let Some(file) = page {
         html::write_report(&mut trace, &args.input.capture, file)?;
     }
     let report = input::with_progress(&mut trace, |trace| trace.report(args.by))?;
@@ -56,7 +58,7 @@ fn print_json(Report { rows, trust }: &Report) -> io::Result<()> {
         let mut text = Vec::with_capacity(rows.len() * 128);
         for row in rows {
             text.extend(b",\n    ");
-            serde_json::to_writer(&mut text, row)?;
+            terminal::append_json(&mut text, row)?;
         }
         Ok(text)
     };
@@ -81,6 +83,7 @@ fn print_rows(report: &Report, key: Key, top: usize, catalogue: &Catalogue) -> i
         Some(process) => format!("{} ({})", process.name, process.pid),
         None => String::new(),
     };
+    let top = if top == 0 { usize::MAX } else { top };
     let (listed, rest) = report.rows.split_at(top.min(report.rows.len()));
     let row = |row: &Row| cells(row.reads, row.writes, owner(row), row.name.clone());
     let mut rows: Vec<_> = listed.iter().map(row).collect();

@@ -1,6 +1,5 @@
 //! `hmtt watch`
 
-use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,16 +7,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use hmtt_analysis::dram::{DEFAULT_PRESET, Dram};
 use hmtt_annotate::Options;
 use hmtt_capture::Capture;
+use hmtt_files::Output;
 use hmtt_protocol::quantity;
 use hmtt_watch::{News, Rules, Scope, Settings};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::live::{self, Log, Runner, View};
-use crate::terminal;
+use crate::{input, terminal};
 
 /// News that may wait for a slow reader, before the watcher does.
 const QUEUED_NEWS: usize = 4096;
@@ -86,6 +86,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (from, to) = (args.from.unwrap_or_default(), args.to);
     ensure!(to.is_none_or(|to| to > from), "--to must be later than --from");
     let shows_view = !args.json && io::stdout().is_terminal();
+    let mut inputs = input::files(capture, args.layout.as_deref());
+    inputs.extend(args.rules.into_iter().chain([PathBuf::from(&args.dram)]));
     let settings = Settings {
         rules,
         dram: Dram::load(&args.dram)?,
@@ -96,8 +98,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let mut outputs: Vec<Box<dyn Write>> = Vec::new();
     if let Some(path) = &args.log {
-        let file = File::options().create(true).append(true).open(path);
-        outputs.push(Box::new(file.with_context(|| path.display().to_string())?));
+        outputs.push(Box::new(Output::append(path, &inputs)?));
     }
     if !shows_view {
         outputs.push(Box::new(io::stdout()));
@@ -137,7 +138,7 @@ fn wait_for(capture: &Path) {
     let _spinner = terminal::progress("Waiting for the capture", None);
     let is_absent = || match capture.is_dir() {
         true => matches!(Capture::open(capture), Err(hmtt_capture::Error::NotACapture(_))),
-        false => !capture.exists(),
+        false => capture.try_exists().is_ok_and(|exists| !exists),
     };
     while is_absent() {
         std::thread::sleep(Duration::from_millis(20));

@@ -12,17 +12,16 @@ mod summary;
 mod tally;
 mod trust;
 
-use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use hmtt_analysis::compare::Comparison;
 use hmtt_annotate::Trace;
+use hmtt_files::Output;
 use serde_json::{Value, json};
 
 use crate::terminal;
@@ -42,10 +41,7 @@ const MODULES: [(&str, &str); 15] = modules![
     "heatmap.js" "main.js" "opening.js" "panels.js" "table.js" "trace.js" "traffic.js" "widgets.js"
 ];
 
-pub fn write_report(trace: &mut Trace, capture: &Path, file: &Path) -> anyhow::Result<()> {
-    // A long trace takes minutes, which a wrong path should not waste.
-    let probe = File::options().create(true).append(true).open(file);
-    probe.with_context(|| format!("cannot write {}", file.display()))?;
+pub fn write_report(trace: &mut Trace, capture: &Path, file: Output) -> anyhow::Result<()> {
     let bar = terminal::progress("Drawing", Some(1));
     let shown = bar.downgrade();
     trace.on_progress(Arc::new(move |more, blocks| {
@@ -69,7 +65,11 @@ pub fn write_report(trace: &mut Trace, capture: &Path, file: &Path) -> anyhow::R
 }
 
 /// `measure` says what the comparison's numbers are.
-pub fn write_comparison(comparison: &Comparison, measure: &str, file: &Path) -> anyhow::Result<()> {
+pub fn write_comparison(
+    comparison: &Comparison,
+    measure: &str,
+    file: Output,
+) -> anyhow::Result<()> {
     let mut result = serde_json::to_value(comparison)?;
     let rows = result["rows"].as_array_mut().expect("a comparison has a list of rows");
     rows.truncate(MOST_COMPARED_VALUES / (comparison.before.runs + comparison.after.runs + 20));
@@ -83,9 +83,10 @@ pub fn write_comparison(comparison: &Comparison, measure: &str, file: &Path) -> 
     save(&assemble(&data)?, file)
 }
 
-fn save(page: &str, file: &Path) -> anyhow::Result<()> {
-    std::fs::write(file, page).with_context(|| format!("cannot write {}", file.display()))?;
-    log::info!("wrote {}", file.display());
+fn save(page: &str, file: Output) -> anyhow::Result<()> {
+    let path = file.path().to_owned();
+    file.holding(page)?.publish()?;
+    log::info!("wrote {}", path.display());
     Ok(())
 }
 

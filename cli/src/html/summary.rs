@@ -52,7 +52,8 @@ impl<'a> Summary<'a> {
             Cell::Nanos(self.duration_ns() as i64).to_string(),
         ];
         if let Some(session) = self.trace.catalogue().session() {
-            facts.push(format!("{} CPU{}", session.cpus, if session.cpus == 1 { "" } else { "s" }));
+            let plural = |cpus| if cpus == 1 { "" } else { "s" };
+            facts.extend(self.trace.cpus().map(|cpus| format!("{cpus} CPU{}", plural(cpus))));
             facts.extend(
                 (!session.kernel.is_empty())
                     .then(|| format!("Linux {}", clip(&session.kernel, 80))),

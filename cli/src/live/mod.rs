@@ -12,7 +12,7 @@ use hmtt_watch::{News, Status};
 pub use runner::Runner;
 pub use view::View;
 
-use crate::terminal::count;
+use crate::terminal::{self, count};
 
 /// Passes every alert on, and keeps what the closing summary needs.
 pub struct Log {
@@ -29,7 +29,7 @@ impl Log {
     pub fn take(&mut self, news: &News) -> io::Result<()> {
         match news {
             News::Alert(alert) => {
-                let line = serde_json::to_string(alert)? + "\n";
+                let line = terminal::json_line(alert)?;
                 self.runner.iter_mut().for_each(|runner| runner.run(&line));
                 self.outputs.iter_mut().try_for_each(|out| out.write_all(line.as_bytes()))?;
             }

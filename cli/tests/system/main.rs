@@ -3,6 +3,7 @@
 mod analyses;
 mod command_tree;
 mod exports;
+mod files;
 mod harness;
 mod hooks;
 mod install;
@@ -29,6 +30,7 @@ areas! {
     analyses,
     command_tree,
     exports,
+    files,
     hooks,
     install,
     kernel_module,

@@ -6,12 +6,14 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use hmtt_annotate::{Catalogue, Placed, ThreadId};
+use hmtt_capture::CardKind;
 use hmtt_protocol::event::{Body, ProgramEvent};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::input::Input;
+use crate::terminal;
 
 /// List the events, one JSON object a line
 #[derive(clap::Args)]
@@ -45,6 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let mut text = Vec::new();
     for placed in trace.events() {
         let placed = placed?;
         let (pid, tid) = (placed.event.pid, placed.event.tid);
@@ -52,12 +55,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         if !is_inside || !(filter.pids.is_empty() || filter.pids.contains(&pid)) {
             continue;
         }
-        let (kind, fields) = fields::of(&placed, catalogue);
+        let (kind, mut fields) = fields::of(&placed, catalogue);
+        if kind == "session" && trace.manifest().card == CardKind::Samples {
+            fields["cpus"] = trace.cpus().into();
+        }
         let (time_ns, kernel_ns) = (trace.nanos(placed.cycle), placed.event.time.0);
         let marked = placed.marker.is_some();
         let line = Line { time_ns, kind, pid, tid, fields, kernel_ns, marked };
-        serde_json::to_writer(&mut out, &line).map_err(io::Error::from)?;
-        out.write_all(b"\n")?;
+        text.clear();
+        terminal::append_json(&mut text, &line)?;
+        text.push(b'\n');
+        out.write_all(&text)?;
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)

@@ -1,15 +1,14 @@
 use std::fs;
 use std::io::Read;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use super::{export, scene};
-use crate::support::{Case, HMTT, cases, fails, hmtt, succeeds};
+use crate::support::{Case, cases, fails, succeeds};
 
 pub fn cases() -> Vec<Case> {
     cases![
         a_wrong_choice_names_the_valid_ones,
-        a_failed_export_leaves_what_was_there,
         an_export_replaces_an_export_but_no_capture,
         a_closed_pipe_ends_an_export_quietly,
     ]
@@ -42,27 +41,6 @@ fn a_wrong_choice_names_the_valid_ones(folder: &Path) {
     ] {
         let message = fails(export(&capture, format).args(more));
         assert!(message.contains(expected), "{message}");
-    }
-}
-
-fn a_failed_export_leaves_what_was_there(folder: &Path) {
-    let capture = scene::busy(folder, 20);
-    succeeds(hmtt().arg("report").arg(&capture));
-    let out = folder.join("out");
-    fs::create_dir(&out).unwrap();
-    fs::write(out.join("earlier"), "an earlier export").unwrap();
-    for format in ["csv", "parquet", "perfetto", "classic"] {
-        // With the signal ignored, a write past the limit fails as it would on a full disk.
-        let mut limited = Command::new("sh");
-        limited.args(["-c", "trap '' XFSZ; ulimit -f 8; exec \"$@\"", "sh", HMTT]);
-        limited.args(export(&capture, format).get_args()).arg("-o").arg(out.join("earlier"));
-        let message = fails(&mut limited);
-        assert!(
-            message.contains("File too large") && message.contains("earlier"),
-            "{format}: {message}"
-        );
-        assert_eq!(fs::read_dir(&out).unwrap().count(), 1);
-        assert_eq!(fs::read(out.join("earlier")).unwrap(), b"an earlier export");
     }
 }
 

@@ -1,6 +1,7 @@
 //! `hmtt export`, checked by the tools that its files are for.
 
 mod bad_input;
+mod flags;
 pub mod scene;
 
 use std::fs;
@@ -29,7 +30,7 @@ pub fn cases() -> Vec<Case> {
         shards_together_equal_the_whole,
         spark_equals_the_report: [Need::PythonModule("pyspark"), Need::Program("java"), Need::Seconds(60)],
     ];
-    cases.extend(bad_input::cases());
+    cases.extend(bad_input::cases().into_iter().chain(flags::cases()));
     cases
 }
 

@@ -25,7 +25,7 @@ for packet in trace.packet:
         events.append((packet.timestamp, tracks[event.track_uuid], event))
 
 slices, arrows, flows, levels = [], [], {}, {}
-begun, volumes = defaultdict(list), defaultdict(float)
+begun, volumes, times = defaultdict(list), defaultdict(float), defaultdict(list)
 for time, track, event in sorted(events, key=lambda entry: entry[0]):
     if event.type == TrackEvent.TYPE_SLICE_BEGIN:
         begun[event.track_uuid].append((time, event.name))
@@ -35,10 +35,11 @@ for time, track, event in sorted(events, key=lambda entry: entry[0]):
     elif event.type == TrackEvent.TYPE_COUNTER:
         since, megabytes_a_second = levels.get(track, (time, 0))
         volumes[track] += megabytes_a_second * (time - since) / 1000
+        times[track].append(time)
         levels[track] = time, event.double_counter_value
     flows.update({flow: track for flow in event.flow_ids})
     arrows += [[flows.pop(flow), track] for flow in event.terminating_flow_ids]
 
 assert not any(begun.values()) and not any(level for _, level in levels.values())
 volumes = {track: round(volume) for track, volume in volumes.items()}
-print(json.dumps({"slices": slices, "arrows": arrows, "bytes": volumes}))
+print(json.dumps({"slices": slices, "arrows": arrows, "bytes": volumes, "times": times}))

@@ -6,12 +6,14 @@ use hmtt_protocol::event::{Body, Event, MeasurementEvent};
 use hmtt_protocol::{PhysAddr, VirtAddr};
 
 use super::rig::{Stored, records};
-use crate::support::{Case, Need, cases, fails, hmtt, succeeds};
+use crate::support::{Case, Need, cases, fails, hmtt, json, succeeds};
 
 pub fn cases() -> Vec<Case> {
     cases![
         a_classic_trace_is_imported_once_its_layout_is_named,
         samples_are_those_that_perf_script_lists: [Need::Custom(perf_samples_faults)],
+        perfs_header_gives_the_cpus: [Need::Custom(perf_samples_faults)],
+        a_recording_that_cannot_be_read_names_what_would_do: [Need::Custom(perf_samples_faults)],
     ]
 }
 
@@ -80,4 +82,32 @@ fn samples_are_those_that_perf_script_lists(folder: &Path) {
         assert!(found.len() > 50, "{form}");
         assert_eq!(found.iter().map(|sample| &sample[..]).collect::<Vec<_>>(), expected, "{form}");
     }
+}
+
+fn perfs_header_gives_the_cpus(folder: &Path) {
+    for output in ["data", "- >data"] {
+        let script = format!(
+            "{RECORD} -e minor-faults -o {output} -- true
+             perf report --header -i data | sed -n 's/^# nrcpus online : //p'"
+        );
+        let online: u64 = succeeds(&mut shell(folder, &script)).trim().parse().unwrap();
+        let info = json(hmtt().arg("info").arg(folder.join("data")));
+        assert_eq!(info["cpus"], online);
+        assert_eq!(info["trust"]["ambiguous"], 0);
+        let events = succeeds(hmtt().arg("events").arg(folder.join("data")));
+        assert!(events.contains(&format!("\"cpus\":{online},")));
+    }
+}
+
+fn a_recording_that_cannot_be_read_names_what_would_do(folder: &Path) {
+    let info = |form: &str| {
+        let script = format!("rm -rf data; {RECORD} -e minor-faults {form} -o data -- true");
+        succeeds(&mut shell(folder, &script));
+        let mut command = hmtt();
+        command.arg("info").arg(folder.join("data"));
+        command
+    };
+    assert!(fails(&mut info("--threads")).contains("record again without that option"));
+    assert!(fails(&mut info("--per-thread")).contains("record again with --timestamp"));
+    assert!(json(&mut info("--per-thread --timestamp"))["records"].as_u64() > Some(10));
 }

@@ -1,0 +1,36 @@
+//! Signals that would end the command in the middle of a file.
+
+use std::{io, thread};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
+
+/// Makes a write past `ulimit -f` fail as on a full disk. A handler does that as well as ignoring
+/// the signal would, and no program that we start inherits it.
+pub fn survive_file_size_limit() -> io::Result<()> {
+    if !is_ignored(SIGXFSZ) {
+        signal_hook::flag::register(SIGXFSZ, Default::default())?;
+    }
+    Ok(())
+}
+
+/// Ctrl-C and its kin still end the command at once, but remove its unfinished files first.
+pub fn tidy_up_on_interrupt() -> io::Result<()> {
+    let ending = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|it| !is_ignored(*it));
+    let mut signals = Signals::new(ending)?;
+    thread::Builder::new().name("hmtt-signals".into()).spawn(move || {
+        signals.forever().try_for_each(|it| hmtt_files::abandon(|| emulate_default_handler(it)))
+    })?;
+    Ok(())
+}
+
+/// As by `nohup`, or by a shell for a command in the background.
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros are a valid action, and without a new one the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}

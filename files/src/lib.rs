@@ -1,0 +1,20 @@
+//! The files that users name.
+//!
+//! Every command writes them through [`Output`] or [`Folder`]. These never replace an input or a
+//! trace, and leave nothing behind that is not whole. What users type or save comes in through
+//! [`read_text`] and [`read_settings`].
+
+mod error;
+mod folder;
+mod output;
+mod target;
+mod text;
+mod traces;
+mod unfinished;
+
+pub use error::{Error, explain};
+pub use folder::Folder;
+pub use output::Output;
+pub use text::{is_unprintable, printable, read_settings, read_text};
+pub use traces::{MANIFESTS, is_capture};
+pub use unfinished::abandon;
