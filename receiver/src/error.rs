@@ -6,7 +6,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error(transparent)]
     Capture(#[from] hmtt_capture::Error),
-    #[error("cannot read the card: {0}")]
+    /// The card says what has failed.
+    #[error(transparent)]
     Card(io::Error),
     #[error("{0}; what was stored before that is kept, and marked as unfinished")]
     Interrupted(String),

@@ -86,10 +86,12 @@ impl Card {
             writers: settings.truth.then(|| vec![[0; 2]; (ram.end().0 >> LINE_SHIFT) as usize]),
             tlbs: vec![Tlb::new(); if settings.tlb { settings.cpus } else { 0 }],
             disk: settings.disk_log.map(DiskLog::new),
-            lockstep: settings
-                .lockstep
-                .zip(settings.gate)
-                .map(|(monitor, gate)| Lockstep::new(monitor, gate)),
+            lockstep: match (settings.lockstep, settings.gate, settings.files) {
+                (Some(monitor), Some(gate), Some(files)) => {
+                    Some(Lockstep::new(monitor, gate, files))
+                }
+                _ => None,
+            },
             ram,
         }
     }

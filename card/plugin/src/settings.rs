@@ -22,6 +22,7 @@ pub struct Settings {
     /// A monitor of QEMU, if the guest is to stand still while the host serves it.
     pub lockstep: Option<File>,
     pub gate: Option<File>,
+    pub files: Option<File>,
 }
 
 impl Settings {
@@ -48,6 +49,7 @@ impl Settings {
             disk_log: file("disk_log"),
             lockstep: file("lockstep"),
             gate: file("gate"),
+            files: file("files"),
         })
     }
 }

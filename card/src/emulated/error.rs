@@ -24,6 +24,10 @@ pub enum Error {
     Tool { command: String, output: String },
     #[error("{}: {cause}", path.display())]
     File { path: PathBuf, cause: io::Error },
+    #[error("{}: {cause}; XDG_CACHE_HOME names another place for the cache", path.display())]
+    Cache { path: PathBuf, cause: io::Error },
+    #[error("cannot serve the host's files to the guest: {0}")]
+    FileService(String),
     #[error("neither XDG_CACHE_HOME nor HOME is set, so there is no place for the guest kernel")]
     NoCacheFolder,
     #[error("{0}")]
@@ -38,4 +42,9 @@ pub enum Error {
 
 pub(super) fn at(path: impl AsRef<Path>) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::File { path: path.as_ref().into(), cause }
+}
+
+/// For a failure to write there.
+pub(super) fn in_cache(path: impl AsRef<Path>) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Cache { path: path.as_ref().into(), cause }
 }

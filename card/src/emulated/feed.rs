@@ -65,7 +65,9 @@ impl Card for VirtualCard {
                 }
                 Ok(count) => self.filled += count,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Err(error) => return Err(error),
+                Err(error) => {
+                    return Err(io::Error::other(format!("cannot read the card: {error}")));
+                }
             }
             self.decode(records);
         }

@@ -1,17 +1,19 @@
-//! Starts a guest, by booting or from a saved one, and tells how it died.
+//! Starts a guest, by booting or from a saved one, and ends it.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, PipeWriter, Read, Seek, SeekFrom};
+use std::io::{self, PipeWriter, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::json;
 
-use super::error::{Error, Result, at};
-use super::host::lock;
+use super::autopsy::diagnose;
+use super::error::{Error, Result, at, in_cache};
+use super::files::{FileService, Unwritten};
+use super::host::{Interrupted, lock};
 use super::monitor::Monitor;
 use super::plugin::Plugin;
 use super::qemu::{Launch, Qemu, memory_file};
@@ -19,10 +21,10 @@ use super::{Kernel, Machine, initramfs, saved};
 
 /// Even under the card, on a busy host.
 const BOOT_PATIENCE: Duration = Duration::from_secs(900);
+/// QEMU closes its sockets a while before it has ended.
+const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(5);
 const CONSOLE_TAIL: u64 = 64 << 10;
-/// QEMU hands `exec:` to a shell, so the path goes through a variable and stays text.
-const SAVED_VARIABLE: &str = "HMTT_SAVED_GUEST";
 
 /// A guest whose `init.sh` waits for two lines on `control`. Dropping it ends QEMU.
 pub struct Guest {
@@ -30,34 +32,130 @@ pub struct Guest {
     pub streams: UnixStream,
     monitor: Option<Monitor>,
     qemu: Qemu,
+    files: FileService,
     /// The serial console, and QEMU's own messages.
     console: File,
     gate: Option<PipeWriter>,
 }
 
-/// Says whether the user has asked us to stop.
-type Interrupted<'a> = &'a dyn Fn() -> bool;
+/// What each QEMU for one kind of guest is started from.
+struct Recipe<'a> {
+    machine: &'a Machine,
+    initramfs: Vec<u8>,
+    interrupted: Interrupted<'a>,
+}
+
+impl<'a> Recipe<'a> {
+    fn new(machine: &'a Machine, interrupted: Interrupted<'a>) -> Result<Self> {
+        let initramfs = initramfs::build(&machine.kernel, machine.modules())?;
+        Ok(Self { machine, initramfs, interrupted })
+    }
+
+    /// Boots and saves the guest if that was never done.
+    fn saved_guest(&self) -> Result<PathBuf> {
+        let saved = saved::path(self.machine, &Launch::new()?.version, &self.initramfs)?;
+        if saved.exists() {
+            return Ok(saved);
+        }
+        let folder = saved.parent().expect("it lies in the cache");
+        let _alone = lock(folder, self.interrupted)?;
+        if !saved.exists() {
+            let partial = tempfile::NamedTempFile::new_in(folder).map_err(in_cache(folder))?;
+            log::info!("booting and saving this kind of guest, once");
+            let memory = saved::empty_memory(self.machine)?;
+            let state = self.boot(Some(&memory), None)?.into_state(self.interrupted)?;
+            saved::write(partial.as_file(), &memory, &state).map_err(in_cache(&saved))?;
+            partial.persist(&saved).map_err(|failure| in_cache(&saved)(failure.error))?;
+            saved::make_room(folder)?;
+        }
+        Ok(saved)
+    }
+
+    fn spawn(
+        &self,
+        mut launch: Launch,
+        memory: Option<&File>,
+        plugin: Option<&Plugin>,
+    ) -> Result<Guest> {
+        let lockstep = plugin.map(|it| it.install(&mut launch, self.machine)).transpose()?;
+        let (gate, asking) = lockstep.flatten().map(|ends| (ends.gate, ends.files)).unzip();
+        let (control, streams) = (launch.socket("control")?, launch.socket("streams")?);
+        let files = FileService::start(launch.socket("files")?, asking)?;
+        let monitor = launch.socket("monitor")?;
+        launch.option("-mon", "chardev=monitor,mode=control");
+
+        let backend = match memory {
+            Some(file) => format!("file,share=on,mem-path={}", launch.pass_file(file.try_clone()?)),
+            None => "ram".into(),
+        };
+        let size = self.machine.memory;
+        launch.option("-object", format!("memory-backend-{backend},id=ram,size={size}"));
+        let console = memory_file()?;
+        let path = launch.pass_file(console.try_clone()?);
+        launch.option("-chardev", format!("file,id=console,append=on,path={path}"));
+        let path = launch.pass_bytes(&self.initramfs)?;
+        launch.option("-initrd", path);
+        launch.command.args(self.machine.hardware());
+        let own_path = format!("/proc/self/fd/{}", console.as_raw_fd());
+        let qemu = launch.spawn(OpenOptions::new().append(true).open(own_path)?)?;
+        let monitor = Monitor::greet(monitor).ok();
+        Ok(Guest { control, streams, monitor, qemu, files, console, gate })
+    }
+
+    fn boot(&self, memory: Option<&File>, plugin: Option<&Plugin>) -> Result<Guest> {
+        let launch = Launch::new()?;
+        if launch.version.number >= (10, 0) && self.machine.kernel.release.starts_with("6.1.") {
+            log::warn!("Linux 6.1 can hang as it boots under QEMU 10: use `--kernel 6.12`");
+        }
+        let mut guest = self.spawn(launch, memory, plugin)?;
+        guest.gate = None;
+        guest.control.set_nonblocking(true)?;
+        let is_ready = |guest: &mut Guest| Ok(matches!(guest.control.read(&mut [0]), Ok(1)));
+        guest.wait_until(self.interrupted, is_ready)?;
+        guest.control.set_nonblocking(false)?;
+        Ok(guest)
+    }
+
+    fn restore(&self, saved: &Path, plugin: Option<&Plugin>) -> Result<Guest> {
+        let memory = saved::empty_memory(self.machine)?;
+        let state =
+            File::open(saved).and_then(|file| saved::read(file, &memory)).map_err(at(saved))?;
+        let mut launch = Launch::new()?;
+        launch.command.args(["-incoming", "defer", "-S"]);
+        let mut guest = self.spawn(launch, Some(&memory), plugin)?;
+        guest.once(|monitor| monitor.migrate("migrate-incoming")?.write_all(&state))?;
+        let loaded = |guest: &mut Guest| Ok(guest.ask("query-status")?["status"] != "inmigrate");
+        guest.wait_until(self.interrupted, loaded)?;
+        Ok(guest)
+    }
+
+    /// Replaces a saved guest that is of no use, or that another run has just removed.
+    fn restore_or_renew(&self, plugin: Option<&Plugin>) -> Result<Guest> {
+        let saved = self.saved_guest()?;
+        match self.restore(&saved, plugin) {
+            Err(cause @ (Error::File { .. } | Error::Died(_))) => {
+                log::info!("cannot use the saved guest: {cause}");
+                if let Err(cause) = fs::remove_file(&saved)
+                    && cause.kind() != io::ErrorKind::NotFound
+                {
+                    return Err(in_cache(&saved)(cause));
+                }
+                self.restore(&self.saved_guest()?, plugin)
+            }
+            outcome => outcome,
+        }
+    }
+}
 
 impl Guest {
-    /// Boots and saves the guest if that was never done, so that [`Self::start`] is quick.
+    /// Does what may take long or fail in the cache, so that [`Self::start`] is quick.
     pub fn prepare(machine: &Machine, interrupted: Interrupted) -> Result<()> {
-        let initramfs = initramfs::build(&machine.kernel, machine.modules())?;
-        let launch = Launch::new()?;
-        let saved = saved::path(machine, &launch.version, &initramfs)?;
-        if machine.can_be_saved() && !saved.exists() {
-            let folder = saved.parent().expect("it lies in the cache");
-            let _alone = lock(folder)?;
-            if !saved.exists() {
-                log::info!("booting and saving this kind of guest, once");
-                let mut launch = launch;
-                let partial = tempfile::NamedTempFile::new_in(folder).map_err(at(folder))?;
-                launch.command.env(SAVED_VARIABLE, partial.path());
-                Self::boot(launch, machine, &initramfs, interrupted)?.save(interrupted)?;
-                partial.persist(&saved).map_err(|failure| at(&saved)(failure.error))?;
-                saved::make_room(folder)?;
-            }
+        let recipe = Recipe::new(machine, interrupted)?;
+        if machine.can_be_saved() {
+            recipe.saved_guest().map(drop)
+        } else {
+            Launch::new().map(drop)
         }
-        Ok(())
     }
 
     /// Whether the host has all the programs that a guest needs.
@@ -70,77 +168,24 @@ impl Guest {
         plugin: Option<Plugin>,
         interrupted: Interrupted,
     ) -> Result<Self> {
-        let initramfs = initramfs::build(&machine.kernel, machine.modules())?;
-        let mut launch = Launch::new()?;
-        let saved = saved::path(machine, &launch.version, &initramfs)?;
-        let from_boot = plugin.as_ref().is_some_and(Plugin::follows_the_boot);
-        let gate = plugin.map(|plugin| plugin.install(&mut launch, machine)).transpose()?.flatten();
-        if from_boot || !saved.exists() {
-            drop(gate);
-            return Self::boot(launch, machine, &initramfs, interrupted);
-        }
-        saved::note_use(&saved);
-        Self::restore(launch, machine, &initramfs, &saved, gate, interrupted)
-    }
-
-    fn spawn(mut launch: Launch, machine: &Machine, initramfs: &[u8]) -> Result<Self> {
-        let mut port = |name: &str| {
-            let (ours, theirs) = UnixStream::pair()?;
-            let theirs = launch.pass(theirs);
-            launch.option("-chardev", format!("socket,id={name},fd={theirs}"));
-            io::Result::Ok(ours)
+        let (recipe, plugin) = (Recipe::new(machine, interrupted)?, plugin.as_ref());
+        let mut guest = if machine.can_be_saved() && !plugin.is_some_and(Plugin::follows_the_boot) {
+            recipe.restore_or_renew(plugin)?
+        } else {
+            let memory = machine.memory_is_a_file().then(|| saved::empty_memory(machine));
+            recipe.boot(memory.transpose()?.as_ref(), plugin)?
         };
-        let (control, streams, monitor) = (port("control")?, port("streams")?, port("monitor")?);
-        launch.option("-mon", "chardev=monitor,mode=control");
-
-        let console = memory_file()?;
-        let path = launch.pass_file(console.try_clone()?);
-        launch.option("-chardev", format!("file,id=console,append=on,path={path}"));
-        let path = launch.pass_bytes(initramfs)?;
-        launch.option("-initrd", path);
-        launch.command.args(machine.hardware());
-        let own_path = format!("/proc/self/fd/{}", console.as_raw_fd());
-        let qemu = launch.spawn(OpenOptions::new().append(true).open(own_path)?)?;
-        let monitor = Monitor::greet(monitor).ok();
-        Ok(Self { control, streams, monitor, qemu, console, gate: None })
-    }
-
-    fn boot(
-        launch: Launch,
-        machine: &Machine,
-        initramfs: &[u8],
-        interrupted: Interrupted,
-    ) -> Result<Self> {
-        if launch.version.number >= (10, 0) && machine.kernel.release.starts_with("6.1.") {
-            log::warn!("Linux 6.1 can hang as it boots under QEMU 10: use `--kernel 6.12`");
+        // Only now, as QEMU neither saves nor restores a guest that has this device.
+        if machine.memory_is_a_file() {
+            let device = json!({
+                "driver": "vhost-user-fs-pci", "bus": "files", "chardev": "files", "tag": "files"
+            });
+            guest.once(|monitor| monitor.ask("device_add", device))?;
         }
-        let mut guest = Self::spawn(launch, machine, initramfs)?;
-        guest.control.set_nonblocking(true)?;
-        guest.wait_until(interrupted, |guest| Ok(matches!(guest.control.read(&mut [0]), Ok(1))))?;
-        guest.control.set_nonblocking(false)?;
+        if guest.gate.is_none() {
+            guest.once(|monitor| monitor.ask("cont", json!({})))?;
+        }
         Ok(guest)
-    }
-
-    fn restore(
-        mut launch: Launch,
-        machine: &Machine,
-        initramfs: &[u8],
-        saved: &Path,
-        gate: Option<PipeWriter>,
-        interrupted: Interrupted,
-    ) -> Result<Self> {
-        launch.command.env(SAVED_VARIABLE, saved);
-        launch.option("-incoming", format!("exec:cat \"${SAVED_VARIABLE}\""));
-        launch.command.args(gate.is_some().then_some("-S"));
-        let mut guest = Self { gate, ..Self::spawn(launch, machine, initramfs)? };
-        let loaded = |guest: &mut Self| Ok(guest.ask("query-status")?["status"] != "inmigrate");
-        match guest.wait_until(interrupted, loaded) {
-            Err(Error::Died(cause)) => {
-                let _ = fs::remove_file(saved);
-                Err(Error::Died(format!("{cause}\nThe saved guest was removed: try again")))
-            }
-            outcome => outcome.map(|()| guest),
-        }
     }
 
     /// To be called once the guest has its orders. One that must not see the host's timing has
@@ -156,17 +201,21 @@ impl Guest {
         Ok(())
     }
 
-    fn save(mut self, interrupted: Interrupted) -> Result<()> {
-        let monitor = self.monitor()?;
-        monitor.ask("migrate-set-parameters", json!({"max-bandwidth": 1u64 << 40}))?;
-        monitor.ask("migrate", json!({"uri": format!("exec:cat >\"${SAVED_VARIABLE}\"")}))?;
+    /// All of the guest but its memory.
+    fn into_state(mut self, interrupted: Interrupted) -> Result<Vec<u8>> {
+        let mut state = Vec::new();
+        self.once(|monitor| monitor.migrate("migrate")?.read_to_end(&mut state))?;
         self.wait_until(interrupted, |guest| {
-            let state = guest.ask("query-migrate")?;
-            if state["status"] == "failed" {
-                return Err(io::Error::other(format!("cannot save it: {}", state["error-desc"])));
+            let progress = guest.ask("query-migrate")?;
+            if progress["status"] == "failed" {
+                return Err(io::Error::other(format!(
+                    "cannot save it: {}",
+                    progress["error-desc"]
+                )));
             }
-            Ok(state["status"] == "completed")
-        })
+            Ok(progress["status"] == "completed")
+        })?;
+        Ok(state)
     }
 
     fn monitor(&mut self) -> io::Result<&mut Monitor> {
@@ -177,6 +226,15 @@ impl Guest {
         self.monitor()?.ask(command, json!({}))
     }
 
+    fn once<T>(&mut self, talk: impl FnOnce(&mut Monitor) -> io::Result<T>) -> Result<T> {
+        self.monitor().and_then(talk).map_err(|cause| self.explain(cause))
+    }
+
+    /// QEMU has either refused, or gone.
+    fn explain(&mut self, cause: io::Error) -> Error {
+        if cause.kind() == io::ErrorKind::Other { cause.into() } else { self.autopsy() }
+    }
+
     fn wait_until(
         &mut self,
         interrupted: Interrupted,
@@ -185,17 +243,22 @@ impl Guest {
         for _ in 0..BOOT_PATIENCE.as_millis() / TICK.as_millis() {
             match done(self) {
                 Ok(true) => return Ok(()),
-                Err(error) if error.kind() == io::ErrorKind::Other => return Err(error.into()),
                 Ok(false) if interrupted() => return Err(Error::Interrupted),
-                Ok(false) if !self.qemu.has_ended() => sleep(TICK),
-                _ => return Err(self.autopsy()),
+                Ok(false) if self.qemu.has_ended() => return Err(self.autopsy()),
+                Ok(false) => sleep(TICK),
+                Err(cause) => return Err(self.explain(cause)),
             }
         }
         Err(Error::Hung(BOOT_PATIENCE.as_secs()))
     }
 
-    pub fn stop(&mut self) {
+    pub fn check_files(&mut self) -> Result<()> {
+        self.files.check()
+    }
+
+    pub fn stop(&mut self) -> Result<Unwritten> {
         self.qemu.stop();
+        self.files.finish()
     }
 
     /// The end of what the guest's kernel, our programs in it and QEMU have printed.
@@ -209,10 +272,11 @@ impl Guest {
 
     /// Why a guest has ended that should not have.
     pub fn autopsy(&mut self) -> Error {
-        self.stop();
+        let status = self.qemu.wait(EXIT_PATIENCE);
+        self.qemu.stop();
         let console = self.console();
         log::debug!("the guest's console:\n{console}");
-        Error::Died(diagnose(&console))
+        Error::Died(diagnose(&console, status))
     }
 }
 
@@ -222,24 +286,4 @@ fn unread_bytes(socket: &UnixStream) -> libc::c_int {
     // SAFETY: the request writes one `int`.
     unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut count) };
     count
-}
-
-fn diagnose(console: &str) -> String {
-    let after = |start: &str| console.lines().find_map(|line| Some(line.split_once(start)?.1));
-    let last_words = || {
-        let lines = console.lines().take_while(|line| !line.contains("Kernel panic"));
-        let lines: Vec<&str> = lines.filter(|line| !line.contains("on signal 15")).collect();
-        lines[lines.len().saturating_sub(4)..].join("\n")
-    };
-    let out_of_memory = ["Out of memory", "deadlocked on memory"].map(after);
-    match (after("hmtt: error: "), after("Kernel panic - not syncing: ")) {
-        _ if out_of_memory.iter().any(Option::is_some) => {
-            "the guest ran out of memory: give it more with --memory".into()
-        }
-        (Some(error), _) => format!("in the guest: {error}"),
-        (None, Some(panic)) if !panic.starts_with("Attempted to kill init") => {
-            format!("the guest's kernel panicked: {panic}")
-        }
-        _ => format!("the guest ended too soon\n{}", last_words()).trim_end().into(),
-    }
 }

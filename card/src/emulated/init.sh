@@ -23,7 +23,18 @@ for module in /modules/*; do
     # An optional one may not suit this CPU. A vital one is missed below.
     insmod "$module" 2>/dev/null || true
 done
-grep -q 9p /proc/filesystems || { echo "hmtt: error: this kernel has no 9p file system"; exit 1; }
+if ! grep -q virtiofs /proc/filesystems; then
+    why_9p="this kernel has no virtiofs"
+elif [ -n "${hmtt_private_memory:-}" ]; then
+    why_9p="virtiofs needs a \`ulimit -f\` of at least --memory"
+elif dmesg | grep -q 'heap alloc:off'; then
+    # QEMU does not see the host fill a page, and would run the code that it held before.
+    why_9p="virtiofs needs init_on_alloc=1 here"
+fi
+if [ -n "$why_9p" ] && ! grep -q 9p /proc/filesystems; then
+    echo "hmtt: error: $why_9p, and there is no 9p file system"
+    exit 1
+fi
 # Reading all symbols takes seconds here, so it is done before the guest is saved.
 grep -wF -e __per_cpu_offset -e current_task -e pcpu_hot /proc/kallsyms >/dev/hmtt/symbols || true
 
@@ -35,7 +46,19 @@ echo >&3
 IFS= read -r hmtt <&3
 IFS= read -r HMTT_LOG <&3
 export HMTT_LOG
-mount -t 9p -o noatime,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
+if [ -n "$why_9p" ]; then
+    echo "hmtt: warning: $why_9p, so files come by 9p: sockets, FIFOs and unlinked files fail"
+    mount -t 9p -o noatime,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
+else
+    # The device has only just been plugged in.
+    echo 1 >/sys/bus/pci/devices/0000:00:1e.0/rescan
+    mount -t virtiofs -o noatime files /host
+    # Or a shared mapping could have only a hundredth of the dirty pages that a disk allows it.
+    for limits in /sys/class/bdi/0:*; do
+        echo 100 >"$limits/max_ratio"
+        echo 99 >"$limits/min_ratio"
+    done
+fi
 for folder in dev proc sys; do mount --move /$folder /host/$folder; done
 cd /host
 mount --move . /

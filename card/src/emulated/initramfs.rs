@@ -9,7 +9,9 @@ use super::Kernel;
 use super::error::{Error, Result, at};
 use super::host::program;
 
-const MODULES: [&str; 4] = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p"];
+const MODULES: [&str; 2] = ["virtio_pci", "virtio_console"];
+/// `init.sh` chooses among those that the kernel has.
+const FILE_SYSTEMS: [&str; 3] = ["virtiofs", "9pnet_virtio", "9p"];
 const FOLDER: u32 = libc::S_IFDIR | 0o755;
 const FILE: u32 = libc::S_IFREG | 0o755;
 
@@ -19,8 +21,8 @@ pub(super) fn build(kernel: &Kernel, more_modules: &[&str]) -> Result<Vec<u8>> {
     let mut entries = Vec::from(folders.map(|name| entry(name, FOLDER, Vec::new())));
     entries.push(entry("init", FILE, include_bytes!("init.sh").into()));
     entries.push(entry("bin/busybox", FILE, busybox()?));
-    for (order, file) in kernel.module_files(&[&MODULES, more_modules].concat())?.iter().enumerate()
-    {
+    let modules = kernel.module_files(&[&MODULES, more_modules].concat(), &FILE_SYSTEMS)?;
+    for (order, file) in modules.iter().enumerate() {
         let name = format!("modules/{order:02}-{}", file.file_name().unwrap_or_default().display());
         entries.push(entry(&name, FILE, fs::read(file).map_err(at(file))?));
     }

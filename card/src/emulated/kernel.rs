@@ -1,12 +1,14 @@
 //! Guest kernels: Debian's packages, unpacked into the cache and never installed, or any image.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::error::{Error, Result, at};
-use super::host::{cache_folder, lock, output, program};
+use super::error::{Error, Result, at, in_cache};
+use super::host::{Interrupted, cache_folder, lock, output, program, run};
 
 /// Those that the hooks are tested on, the default first.
 const SERIES: [&str; 2] = ["6.1", "6.12"];
@@ -30,7 +32,7 @@ impl Kernel {
             },
         };
         let folder = cache_folder("kernels")?;
-        let entries = fs::read_dir(&folder).map_err(at(&folder))?;
+        let entries = fs::read_dir(&folder).map_err(in_cache(&folder))?;
         let releases: Vec<String> =
             entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
         let release = newest(releases.iter().map(String::as_str), &wanted)
@@ -39,16 +41,14 @@ impl Kernel {
     }
 
     /// Like [`Self::find`], but downloads a series that is missing. That needs no root.
-    pub fn fetch(choice: Option<&Path>) -> Result<Self> {
+    pub fn fetch(choice: Option<&Path>, interrupted: Interrupted) -> Result<Self> {
         let missing = || matches!(Self::find(choice), Err(Error::KernelNotFetched(_)));
         if missing() {
             let folder = cache_folder("kernels")?;
-            let _alone = lock(&folder)?;
+            let _alone = lock(&folder, interrupted)?;
             if missing() {
-                download(
-                    &choice.and_then(as_series).map_or(SERIES.to_vec(), |s| vec![s]),
-                    &folder,
-                )?;
+                let wanted = choice.and_then(as_series).map_or(SERIES.to_vec(), |s| vec![s]);
+                download(&wanted, &folder, interrupted)?;
             }
         }
         Self::find(choice)
@@ -63,14 +63,21 @@ impl Kernel {
     }
 
     /// The files of these modules and of those they need, in the order of loading.
-    pub(super) fn module_files(&self, names: &[&str]) -> Result<Vec<PathBuf>> {
+    pub(super) fn module_files(&self, vital: &[&str], optional: &[&str]) -> Result<Vec<PathBuf>> {
         let Some(root) = &self.module_root else { return Ok(Vec::new()) };
-        let mut modprobe = Command::new(program("modprobe", "kmod")?);
-        modprobe.args(["--config=/dev/null", "--all", "--show-depends"]);
-        modprobe.args(["--set-version", &self.release, "--dirname"]).arg(root).args(names);
+        let program = program("modprobe", "kmod")?;
+        let modprobe = |names| {
+            let mut modprobe = Command::new(&program);
+            modprobe.args(["--config=/dev/null", "--all", "--show-depends"]);
+            modprobe.args(["--set-version", &self.release, "--dirname"]).arg(root).args(names);
+            modprobe
+        };
+        let mut lines = output(&mut modprobe(vital))?;
+        lines.extend(modprobe(optional).output().map_err(at(&program))?.stdout);
         let mut files = Vec::new();
-        for line in output(&mut modprobe)?.lines() {
-            let file = line.strip_prefix("insmod ").map(|file| PathBuf::from(file.trim_end()));
+        for line in lines.split(|&byte| byte == b'\n') {
+            let file = line.trim_ascii_end().strip_prefix(b"insmod ");
+            let file = file.map(|file| PathBuf::from(OsStr::from_bytes(file)));
             files.extend(file.filter(|file| !files.contains(file)));
         }
         Ok(files)
@@ -107,26 +114,28 @@ fn release_in(image: &fs::File) -> Option<String> {
     String::from_utf8(version.split(|byte| b" \0".contains(byte)).next()?.into()).ok()
 }
 
-fn download(wanted: &[&str], folder: &Path) -> Result<()> {
+fn download(wanted: &[&str], folder: &Path, interrupted: Interrupted) -> Result<()> {
     let unavailable = || Error::KernelUnavailable(wanted.join(" or "));
     // The generic flavour: the cloud one has no 9p.
     let pattern = "^linux-image-[0-9][0-9.-]*([+]deb[0-9.+]*)?-amd64$";
     let mut search = Command::new(program("apt-cache", "apt").map_err(|_| unavailable())?);
     let found = output(search.args(["search", "--names-only", pattern]))?;
+    let found = String::from_utf8_lossy(&found);
     let releases = found.lines().filter_map(|l| l.split(' ').next()?.strip_prefix("linux-image-"));
     let release = newest(releases, wanted).ok_or_else(unavailable)?;
     let depmod = program("depmod", "kmod")?;
 
+    let work = tempfile::tempdir_in(folder).map_err(in_cache(folder))?;
     log::info!("downloading Debian's kernel {release} into {}, once", folder.display());
-    let work = tempfile::tempdir_in(folder).map_err(at(folder))?;
     let mut apt_get = Command::new("apt-get");
-    output(apt_get.args(["download", &format!("linux-image-{release}")]).current_dir(&work))?;
+    apt_get.args(["download", &format!("linux-image-{release}")]).current_dir(&work);
+    run(&mut apt_get, interrupted)?;
     let package = fs::read_dir(&work)?.next().ok_or_else(unavailable)??.path();
     let unpacked = work.path().join(release);
-    output(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&unpacked))?;
+    run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&unpacked), interrupted)?;
     let root = module_root(&unpacked, release).ok_or_else(unavailable)?;
-    output(Command::new(depmod).arg("--basedir").arg(root).arg(release))?;
-    fs::rename(&unpacked, folder.join(release)).map_err(at(folder))
+    run(Command::new(depmod).arg("--basedir").arg(root).arg(release), interrupted)?;
+    fs::rename(&unpacked, folder.join(release)).map_err(in_cache(folder))
 }
 
 #[cfg(test)]

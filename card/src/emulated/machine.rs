@@ -5,6 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use hmtt_protocol::plugin::{LOW_MEMORY, WINDOW};
+use rustix::process::{Resource, getrlimit};
 
 use super::Kernel;
 
@@ -50,7 +51,8 @@ impl Machine {
              -cpu max,-erms,-la57 {} -m {}M -device virtio-serial-pci,id=virtio-serial,max_ports=3,ioeventfd=off \
              -device virtserialport,nr=1,chardev=control -device virtserialport,nr=2,chardev=streams \
              -fsdev local,id=host,path=/,security_model=none,multidevs=remap \
-             -device virtio-9p-pci,id=virtio-9p,fsdev=host,mount_tag=host,ioeventfd=off",
+             -device virtio-9p-pci,id=virtio-9p,fsdev=host,mount_tag=host,ioeventfd=off \
+             -device pcie-root-port,id=files,addr=1e.0 -machine memory-backend=ram",
             self.processors(),
             self.memory >> 20
         );
@@ -89,7 +91,7 @@ impl Machine {
     fn command_line(&self) -> String {
         let mut line = String::from(
             "console=ttyS0 quiet panic=-1 oops=panic nokaslr mitigations=off tsc=reliable \
-             no_timer_check nowatchdog cryptomgr.notests",
+             no_timer_check nowatchdog cryptomgr.notests init_on_alloc=1",
         );
         if self.clock != Clock::Host {
             // The hooks read their half of the window through the direct map, which keeps a crash
@@ -98,12 +100,20 @@ impl Machine {
             line += &format!(" crashkernel={half}@{start} memmap={half}${}", start + half);
             line += &format!(" tsc_early_khz=1000000 nr_cpus={}", self.cpus);
         }
+        if !self.memory_is_a_file() {
+            line += " hmtt_private_memory=1";
+        }
         self.kernel_arguments.iter().fold(line, |line, argument| line + " " + argument)
+    }
+
+    /// Saved guests and the file service need that, but `ulimit -f` may forbid so large a file.
+    pub(super) fn memory_is_a_file(&self) -> bool {
+        getrlimit(Resource::Fsize).current.is_none_or(|limit| limit >= self.memory)
     }
 
     /// QEMU cannot save an NVMe controller, and may not be able to save a device of the user's.
     pub(super) fn can_be_saved(&self) -> bool {
-        self.disk.is_none() && self.qemu_arguments.is_empty()
+        self.disk.is_none() && self.qemu_arguments.is_empty() && self.memory_is_a_file()
     }
 
     pub(super) fn modules(&self) -> &'static [&'static str] {

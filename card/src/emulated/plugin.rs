@@ -30,6 +30,14 @@ pub struct Plugin {
     output: PipeWriter,
 }
 
+/// Our ends of what keeps the host's timing from the guest.
+pub(super) struct Lockstep {
+    /// The guest runs no instruction until this is dropped.
+    pub gate: PipeWriter,
+    /// The plugin holds the guest still, and asks here for its file requests to be served.
+    pub files: UnixStream,
+}
+
 impl Plugin {
     pub(super) fn new(model: Model) -> io::Result<(Self, PipeReader)> {
         let (input, output) = io::pipe()?;
@@ -42,16 +50,15 @@ impl Plugin {
         self.model.from_boot
     }
 
-    /// In lockstep, the guest runs no instruction until what this returns is dropped.
     pub(super) fn install(
-        self,
+        &self,
         launch: &mut Launch,
         machine: &Machine,
-    ) -> io::Result<Option<io::PipeWriter>> {
+    ) -> io::Result<Option<Lockstep>> {
         let Model { cache, truth, tlb, from_boot } = self.model;
         let qemu = launch.version.number;
         let mut settings = vec![
-            ("output", launch.pass(self.output) as u64),
+            ("output", launch.pass(self.output.try_clone()?) as u64),
             ("memory", machine.memory),
             ("cpus", machine.emulated_cpus().into()),
             ("cache", cache.size()),
@@ -67,21 +74,21 @@ impl Plugin {
             DISK_EVENTS.iter().for_each(|event| launch.option("-trace", event));
             settings.push(("disk_log", log as u64));
         }
-        let mut gate = None;
+        let mut lockstep = None;
         if machine.clock == Clock::InstructionsOnly {
-            let (waiting, holding) = io::pipe()?;
-            gate = Some(holding);
+            let (waiting, gate) = io::pipe()?;
             settings.push(("gate", launch.pass(waiting) as u64));
-            let (plugins_end, monitors_end) = UnixStream::pair()?;
-            let monitors_end = launch.pass(monitors_end);
-            launch.option("-chardev", format!("socket,id=lockstep,fd={monitors_end}"));
+            let monitor = launch.socket("lockstep")?;
             launch.option("-mon", "chardev=lockstep,mode=control");
-            settings.push(("lockstep", launch.pass(plugins_end) as u64));
+            settings.push(("lockstep", launch.pass(monitor) as u64));
+            let (asking, files) = UnixStream::pair()?;
+            settings.push(("files", launch.pass(asking) as u64));
+            lockstep = Some(Lockstep { gate, files });
         }
         let library = launch.pass_bytes(LIBRARY)?;
         let settings = settings.iter().map(|(name, value)| format!(",{name}={value}"));
         launch.option("-plugin", library + &settings.collect::<String>());
         launch.command.env("HMTT_PLUGIN_VERSION", if qemu < (9, 0) { "1" } else { "2" });
-        Ok(gate)
+        Ok(lockstep)
     }
 }

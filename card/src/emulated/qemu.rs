@@ -4,10 +4,11 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
@@ -49,7 +50,8 @@ pub fn qemu_version() -> Result<String> {
 impl Launch {
     pub fn new() -> Result<Self> {
         let qemu = program("qemu-system-x86_64", "qemu-system-x86")?;
-        let version = Version::parse(&output(Command::new(&qemu).arg("--version"))?)?;
+        let banner = output(Command::new(&qemu).arg("--version"))?;
+        let version = Version::parse(&String::from_utf8_lossy(&banner))?;
         Ok(Self { command: Command::new(qemu), version, inherited: Vec::new() })
     }
 
@@ -74,6 +76,14 @@ impl Launch {
         let mut file = memory_file()?;
         file.write_all(bytes)?;
         Ok(self.pass_file(file))
+    }
+
+    /// Our end of a new character device.
+    pub fn socket(&mut self, id: &str) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let theirs = self.pass(theirs);
+        self.option("-chardev", format!("socket,id={id},fd={theirs}"));
+        Ok(ours)
     }
 
     /// The calling thread must last as long as the guest, which dies with it.
@@ -112,14 +122,19 @@ impl Qemu {
         if !self.has_ended() {
             let _ = kill(Pid::from_raw(self.0.id() as i32), Signal::SIGTERM);
         }
-        for _ in 0..2000 {
-            if self.has_ended() {
-                return;
-            }
+        if self.wait(Duration::from_secs(10)).is_none() {
+            let _ = self.0.kill();
+            let _ = self.0.wait();
+        }
+    }
+
+    /// `None` if it still runs after that long.
+    pub fn wait(&mut self, patience: Duration) -> Option<ExitStatus> {
+        let start = Instant::now();
+        while !self.has_ended() && start.elapsed() < patience {
             sleep(Duration::from_millis(5));
         }
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        self.0.try_wait().ok()?
     }
 }
 

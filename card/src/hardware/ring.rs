@@ -207,7 +207,8 @@ impl Card for Ring {
         // A chunk of idle records must not look like an idle card, or the caller would sleep.
         loop {
             if self.delivered * Packed::SIZE == self.chunk.len() {
-                let fetched = self.fetch().map_err(io::Error::other)?;
+                let failure = |cause| io::Error::other(format!("cannot read the card: {cause}"));
+                let fetched = self.fetch().map_err(failure)?;
                 if self.chunk.is_empty() {
                     return Ok(fetched);
                 }

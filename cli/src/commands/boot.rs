@@ -22,14 +22,15 @@ struct Unobserved;
 impl Observer for Unobserved {}
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let machine = args.guest.machine(Clock::Host)?;
+    let interrupts = Interrupts::catch()?;
+    let machine = args.guest.machine(Clock::Host, &interrupts)?;
     let mut job = Job::new(&args.command, &args.guest.writable)?;
     (job.user.uid, job.user.gid) = (0, 0);
     if let Some(root) = &machine.kernel.module_root {
-        let options = format!("--dirname \"{}\"", root.display());
-        job.environment.push(("MODPROBE_OPTIONS".into(), options.into()));
+        let options =
+            ["--dirname \"".as_ref(), root.as_os_str(), "\"".as_ref()].into_iter().collect();
+        job.environment.push(("MODPROBE_OPTIONS".into(), options));
     }
-    let interrupts = Interrupts::catch()?;
     Guest::prepare(&machine, &|| interrupts.pending())?;
     let guest = Guest::start(&machine, None, &|| interrupts.pending())?;
     let ending = supervise(guest, job, args.guest.patience, &interrupts, &mut Unobserved)?;

@@ -21,7 +21,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let choice = args.kernel.as_deref();
-    let kernel = if args.check { Kernel::find(choice) } else { Kernel::fetch(choice) }?;
+    let kernel = if args.check { Kernel::find(choice) } else { Kernel::fetch(choice, &|| false) }?;
     Guest::check(&kernel)?;
     terminal::print_line(&kernel.image.to_string_lossy())?;
     Ok(ExitCode::SUCCESS)

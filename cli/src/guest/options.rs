@@ -7,6 +7,8 @@ use anyhow::{Result, ensure};
 use hmtt_card::emulated::{Clock, Kernel, Machine};
 use hmtt_protocol::quantity;
 
+use super::Interrupts;
+
 const MAX_MEMORY: u64 = 256 << 30;
 
 #[derive(clap::Args)]
@@ -36,7 +38,7 @@ pub struct GuestOptions {
 }
 
 impl GuestOptions {
-    pub fn machine(&self, clock: Clock) -> Result<Machine> {
+    pub fn machine(&self, clock: Clock, interrupts: &Interrupts) -> Result<Machine> {
         let (memory, least) = (self.memory >> 20, Machine::MIN_MEMORY >> 20);
         ensure!(
             memory >= least,
@@ -44,7 +46,7 @@ impl GuestOptions {
         );
         ensure!(self.memory <= MAX_MEMORY, "a guest can have at most 256 GiB of memory");
         Ok(Machine {
-            kernel: Kernel::fetch(self.kernel.as_deref())?,
+            kernel: Kernel::fetch(self.kernel.as_deref(), &|| interrupts.pending())?,
             cpus: self.cpus,
             memory: memory << 20,
             clock,

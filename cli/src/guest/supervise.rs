@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::{ExitCode, ExitStatus};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,7 +12,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Result, bail};
-use hmtt_card::emulated::{self, Guest};
+use hmtt_card::emulated::{self, Guest, Unwritten};
 use hmtt_protocol::event::Event;
 use nix::sys::resource::{Resource, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
@@ -60,6 +61,8 @@ impl Interrupts {
 pub enum Ending {
     Exited(ExitStatus),
     CannotStart(io::Error),
+    /// The host refused pages that the program had written through shared mappings.
+    LostWrites(Vec<(PathBuf, io::Error)>),
 }
 
 impl Ending {
@@ -72,6 +75,10 @@ impl Ending {
             Self::CannotStart(cause) => {
                 log::error!("cannot run {}: {cause}", program.display());
                 ExitCode::from(if cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+            }
+            Self::LostWrites(files) => {
+                files.iter().for_each(|(file, cause)| log::error!("{}", lost_writes(file, cause)));
+                ExitCode::from(Self::OUR_FAILURE)
             }
             Self::Exited(status) => {
                 if let Some(signal) = status.signal() {
@@ -88,8 +95,37 @@ impl Ending {
     }
 }
 
+fn lost_writes(file: &Path, cause: &io::Error) -> String {
+    format!("{} lacks some of what the program wrote to it: {cause}", file.display())
+}
+
 pub fn supervise(
     mut guest: Guest,
+    job: Job,
+    patience: Duration,
+    interrupts: &Interrupts,
+    observer: &mut dyn Observer,
+) -> Result<Ending> {
+    let ending = follow(&mut guest, job, patience, interrupts, observer);
+    let unwritten = guest.stop();
+    relay_messages(&guest.console());
+    let Unwritten { failed, still_open } = unwritten?;
+    match ending {
+        Ok(ending) if failed.is_empty() => Ok(ending),
+        Ok(_) => Ok(Ending::LostWrites(failed)),
+        Err(error) => {
+            let mut lines = vec![format!("{error:#}")];
+            lines.extend(failed.iter().map(|(file, cause)| lost_writes(file, cause)));
+            lines.extend(still_open.iter().map(|file| {
+                format!("{} was open, and may lack what a shared mapping held", file.display())
+            }));
+            bail!(lines.join("\n"))
+        }
+    }
+}
+
+fn follow(
+    guest: &mut Guest,
     job: Job,
     patience: Duration,
     interrupts: &Interrupts,
@@ -124,14 +160,14 @@ pub fn supervise(
 
     // Counted in ticks, so that time in which we were suspended does not count.
     let (mut silence, mut interrupted) = (Duration::ZERO, false);
-    let ending = loop {
+    loop {
         let mut quiet = false;
         match news.recv_timeout(TICK) {
             Ok(News::Alive) => {}
             Ok(News::Started) => observer.started(),
             Ok(News::Events(events)) => observer.events(events.into_owned())?,
             Ok(News::CannotStart { errno }) => {
-                break Ending::CannotStart(io::Error::from_raw_os_error(errno));
+                return Ok(Ending::CannotStart(io::Error::from_raw_os_error(errno)));
             }
             Ok(News::Exited { status, out_of_memory }) => {
                 if out_of_memory {
@@ -141,7 +177,7 @@ pub fn supervise(
                 while !output.is_finished() && !interrupts.pending() {
                     thread::sleep(Duration::from_millis(1));
                 }
-                break Ending::Exited(ExitStatus::from_raw(status));
+                return Ok(Ending::Exited(ExitStatus::from_raw(status)));
             }
             Err(RecvTimeoutError::Timeout) => quiet = true,
             Err(RecvTimeoutError::Disconnected) => {
@@ -152,9 +188,9 @@ pub fn supervise(
         }
         silence = if quiet { silence + TICK } else { Duration::ZERO };
         if silence > patience {
-            log::debug!("the guest's console:\n{}", guest.console());
             return Err(emulated::Error::Hung(patience.as_secs()).into());
         }
+        guest.check_files()?;
         observer.check()?;
         match interrupts.take() {
             Some(_) if interrupted => bail!("interrupted twice, so the guest was switched off"),
@@ -167,10 +203,7 @@ pub fn supervise(
             }
             None => {}
         }
-    };
-    guest.stop();
-    relay_messages(&guest.console());
-    Ok(ending)
+    }
 }
 
 /// `hmtt` in the guest prints to the console, as its standard error belongs to the program.

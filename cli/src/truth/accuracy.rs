@@ -76,6 +76,8 @@ pub struct Accuracy {
     pub(super) writes: ByFrame,
     /// Over the accesses that a device made, or that were said to be a device's.
     pub(super) dma: Counts,
+    /// Accesses past the end of a truth that is cut short.
+    pub(super) without_truth: u64,
 }
 
 impl Accuracy {
@@ -84,6 +86,13 @@ impl Accuracy {
         let parts = parts.into_iter().chain([("dma", &self.dma)]);
         let rows = parts.filter(|(_, counts)| counts.checked > 0).map(|(name, it)| it.row(name));
         let header = ["against the truth", "checked", "right", "ambiguous", "wrong", "unknown"];
-        terminal::print_table(&header, &rows.collect::<Vec<_>>())
+        terminal::print_table(&header, &rows.collect::<Vec<_>>())?;
+        if self.without_truth > 0 {
+            let count = terminal::count(self.without_truth);
+            terminal::print_line(&format!(
+                "Not scored: the last {count} accesses, which have no truth"
+            ))?;
+        }
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hmtt_protocol::plugin::Truth;
@@ -16,7 +16,36 @@ pub fn create(capture: &Path) -> Result<Box<dyn Write + Send>> {
     let file = file.with_context(|| format!("cannot create {}", path.display()))?;
     let mut encoder = zstd::Encoder::new(file, 1)?;
     encoder.include_checksum(true)?;
-    Ok(Box::new(encoder.auto_finish()))
+    Ok(Box::new(TruthWriter { encoder, path }))
+}
+
+/// Its errors name the file, and `flush` ends it.
+struct TruthWriter {
+    encoder: zstd::Encoder<'static, File>,
+    path: PathBuf,
+}
+
+impl TruthWriter {
+    fn failure(&self, cause: io::Error) -> io::Error {
+        io::Error::new(cause.kind(), format!("cannot write {}: {cause}", self.path.display()))
+    }
+}
+
+impl Write for TruthWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.encoder.write(bytes).map_err(|cause| self.failure(cause))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.encoder.do_finish().map_err(|cause| self.failure(cause))
+    }
+}
+
+impl Drop for TruthWriter {
+    fn drop(&mut self) {
+        // Only a run that has failed leaves it unfinished, and has said why.
+        let _ = self.flush();
+    }
 }
 
 pub struct TruthFile {

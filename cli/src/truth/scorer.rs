@@ -22,13 +22,17 @@ pub fn score(capture: &Path, trace: &Trace) -> Result<Option<Accuracy>> {
     // A filter on the answers would hide the wrong ones.
     trace.visit(Needs { unselected: true, ..Needs::default() }, |batch| {
         for access in batch.accesses() {
-            if let Some(truth) = file.at(access.index).with_context(damaged)? {
-                scorer.check(batch, &access, truth);
+            match file.at(access.index).with_context(damaged)? {
+                Some(truth) => scorer.check(batch, &access, truth),
+                None => scorer.accuracy.without_truth += 1,
             }
         }
         anyhow::Ok(())
     })?;
     file.verify().with_context(damaged)?;
+    if scorer.accuracy.without_truth > 0 {
+        log::warn!("the truth in {} is cut short, so the score is partial", capture.display());
+    }
     Ok(Some(scorer.accuracy))
 }
 

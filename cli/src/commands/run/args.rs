@@ -12,7 +12,7 @@ use hmtt_protocol::quantity;
 
 use super::destination::LabOptions;
 use crate::detail::Detail;
-use crate::guest::{GuestOptions, Job, Tracing};
+use crate::guest::{GuestOptions, Interrupts, Job, Tracing};
 use crate::repeat::Repeat;
 
 const FLAWS: [(&str, Flaw); 5] = [
@@ -95,9 +95,9 @@ impl Args {
         Ok(job)
     }
 
-    pub(super) fn machine(&self) -> Result<Machine> {
+    pub(super) fn machine(&self, interrupts: &Interrupts) -> Result<Machine> {
         let clock = if self.deterministic { Clock::InstructionsOnly } else { Clock::Instructions };
-        let mut machine = self.guest.machine(clock)?;
+        let mut machine = self.guest.machine(clock, interrupts)?;
         ensure!(
             machine.cpus == 1 || !self.deterministic,
             "--deterministic needs --cpus 1: the host's timing decides when QEMU changes CPUs"

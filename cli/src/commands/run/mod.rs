@@ -42,7 +42,7 @@ fn trace(args: &Args, output: &Path, interrupts: &Interrupts) -> Result<Ending> 
     }
     let is_free = output.symlink_metadata().is_err();
     ensure!(is_free, "{} exists already: choose another name with -o", output.display());
-    let machine = args.machine()?;
+    let machine = args.machine(interrupts)?;
     if !args.from_boot {
         Guest::prepare(&machine, &|| interrupts.pending())?;
     }

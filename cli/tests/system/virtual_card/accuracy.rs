@@ -39,6 +39,19 @@ fn sort_meets_the_bar_and_is_reported_by_mapping(folder: &Path) {
     assert!(rows.iter().any(|row| row["name"].as_str().unwrap().contains("libc.so")), "{report}");
     let traffic = rows.iter().flat_map(|row| [&row["reads"], &row["writes"]]);
     assert_eq!(traffic.map(|n| n.as_u64().unwrap()).sum::<u64>(), info["trust"]["accesses"]);
+
+    assert_eq!(info["accuracy"]["without_truth"], 0);
+    assert_a_cut_truth_shows(&capture, info["trust"]["accesses"].as_u64().unwrap());
+}
+
+fn assert_a_cut_truth_shows(capture: &Path, accesses: u64) {
+    let truth = fs::File::options().write(true).open(capture.join("truth.zst")).unwrap();
+    truth.set_len(truth.metadata().unwrap().len() / 2).unwrap();
+    let unscored = info(capture)["accuracy"]["without_truth"].as_u64().unwrap();
+    assert!((accesses / 10..accesses * 9 / 10).contains(&unscored), "{unscored} of {accesses}");
+    assert!(succeeds(hmtt().arg("info").arg(capture)).contains("Not scored"));
+    truth.set_len(0).unwrap();
+    assert_eq!(info(capture)["accuracy"]["without_truth"], accesses);
 }
 
 fn the_walk_meets_the_bar_above_4_gib(folder: &Path) {

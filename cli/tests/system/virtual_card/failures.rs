@@ -4,12 +4,12 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Child, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{GUEST, info, run};
+use super::{GUEST, boot, info, run, under};
 use crate::support::{Case, Need, cases, compile, fails, wait_until};
 
 pub fn cases() -> Vec<Case> {
@@ -20,6 +20,9 @@ pub fn cases() -> Vec<Case> {
         a_hang_is_ended_and_the_trace_kept: [GUEST],
         ctrl_c_reaches_the_program: [GUEST],
         running_out_of_memory_names_the_flag: [GUEST],
+        a_killed_qemu_is_named_with_its_signal: [GUEST],
+        boot_gives_up_on_a_guest_that_hangs_or_is_ended: [GUEST],
+        a_limit_on_file_sizes_reaches_the_program_and_its_cost_is_named: [GUEST],
         qemu_dies_with_a_killed_hmtt: [GUEST],
     ]
 }
@@ -56,8 +59,11 @@ struct Running {
 
 /// Returns once the script has begun. It goes on when its input ends.
 fn start(folder: &Path, flags: &[&str], script: &str) -> Running {
-    let mut command = run(folder, flags);
-    command.args(["sh", "-c", &format!("echo; read _; {script}")]).env("HMTT_LOG", "warn");
+    await_first_line(run(folder, flags), &format!("echo; read _; {script}"))
+}
+
+fn await_first_line(mut command: Command, script: &str) -> Running {
+    command.args(["sh", "-c", script]).env("HMTT_LOG", "warn");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut hmtt = command.spawn().unwrap();
     BufReader::new(hmtt.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
@@ -110,6 +116,37 @@ fn running_out_of_memory_names_the_flag(folder: &Path) {
     compile::<&str>(folder, "cli/tests/system/virtual_card/glutton.c", &[]);
     let running = start(folder, &["--memory", "256M"], "exec ./glutton");
     assert_eq!(running.ends_with(folder, "--memory", true).signal(), Some(libc::SIGKILL));
+}
+
+fn a_killed_qemu_is_named_with_its_signal(folder: &Path) {
+    let script = "exec 5<>data; echo written >&5; echo; sleep 1000";
+    let running = await_first_line(run(folder, &[]), script);
+    wait_until("stored records", || {
+        info(&folder.join("cap"))["trust"]["accesses"].as_u64() > Some(1000)
+    });
+    kill(running.qemu, Signal::SIGKILL).unwrap();
+    assert_eq!(running.ends_with(folder, "killed by SIGKILL", false).code(), Some(125));
+    assert_eq!(fs::read_to_string(folder.join("data")).unwrap(), "written\n");
+}
+
+fn boot_gives_up_on_a_guest_that_hangs_or_is_ended(folder: &Path) {
+    for (signal, patience, cause) in
+        [(Signal::SIGTERM, "2min", "killed by SIGTERM"), (Signal::SIGSTOP, "10s", "for 10 s")]
+    {
+        let command = boot(folder, &["--patience", patience]);
+        let running = await_first_line(command, "exec 5<>data; echo; sleep 1000");
+        kill(running.qemu, signal).unwrap();
+        let message = String::from_utf8(running.hmtt.wait_with_output().unwrap().stderr).unwrap();
+        assert!(message.contains(cause) && message.contains("/data was open"), "{message}");
+    }
+}
+
+fn a_limit_on_file_sizes_reaches_the_program_and_its_cost_is_named(folder: &Path) {
+    let mut command = under(r#"ulimit -f 100000 && exec "$@""#, &run(folder, &[]));
+    let output = command.args(["sh", "-c", "ulimit -f >limit"]).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success() && message.contains("ulimit -f"), "{message}");
+    assert_eq!(fs::read_to_string(folder.join("limit")).unwrap(), "100000\n");
 }
 
 fn qemu_dies_with_a_killed_hmtt(folder: &Path) {

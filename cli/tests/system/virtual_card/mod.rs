@@ -1,7 +1,9 @@
 //! `hmtt run`: the whole pipeline, from a program in a guest to the score against the truth.
 
 mod accuracy;
+mod cache;
 mod failures;
+mod files;
 mod lab;
 mod models;
 mod surroundings;
@@ -18,7 +20,15 @@ const GUEST: Need = Need::Guest("6.1");
 const LARGE: [&str; 4] = ["--cpus", "2", "--memory", "6G"];
 
 pub fn cases() -> Vec<Case> {
-    let areas = [accuracy::cases, failures::cases, lab::cases, models::cases, surroundings::cases];
+    let areas = [
+        accuracy::cases,
+        cache::cases,
+        failures::cases,
+        files::cases,
+        lab::cases,
+        models::cases,
+        surroundings::cases,
+    ];
     areas.into_iter().flat_map(|cases| cases()).collect()
 }
 
@@ -27,6 +37,21 @@ fn run(folder: &Path, flags: &[&str]) -> Command {
     let mut command = hmtt();
     command.current_dir(folder).args(["run", "-o", "cap"]).args(flags).arg("--");
     command
+}
+
+/// The same for `hmtt boot`, which starts sooner.
+fn boot(folder: &Path, flags: &[&str]) -> Command {
+    let mut command = hmtt();
+    command.current_dir(folder).arg("boot").args(flags).arg("--");
+    command
+}
+
+/// `command` as the arguments of a script.
+fn under(script: &str, command: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", script, "sh"]).arg(command.get_program()).args(command.get_args());
+    shell.current_dir(command.get_current_dir().unwrap_or(Path::new(".")));
+    shell
 }
 
 fn info(capture: &Path) -> Value {

@@ -9,13 +9,15 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::{GUEST, run};
-use crate::support::{Case, cases};
+use super::{GUEST, LARGE, boot, run};
+use crate::support::{Case, Need, cases, succeeds};
 
 pub fn cases() -> Vec<Case> {
     cases![
         arguments_environment_streams_files_and_status_are_as_on_the_host: [GUEST],
         a_file_as_input_keeps_its_offset_and_a_closed_pipe_ends_the_program: [GUEST],
+        the_guest_has_the_shape_that_was_asked_for: [GUEST, Need::Guest("6.12")],
+        arguments_reach_the_kernel_and_qemu_and_files_still_work_by_9p: [GUEST],
     ]
 }
 
@@ -58,4 +60,30 @@ fn a_file_as_input_keeps_its_offset_and_a_closed_pipe_ends_the_program(folder: &
     let lines = BufReader::new(child.stdout.take().unwrap()).lines();
     assert_eq!(lines.take(2).map(Result::unwrap).collect::<Vec<_>>(), ["kept", "y"]);
     assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGPIPE));
+}
+
+fn the_guest_has_the_shape_that_was_asked_for(folder: &Path) {
+    let script = "uname -r; nproc; grep MemTotal /proc/meminfo";
+    for (mut guest, series, cpus, gibs) in [
+        (run(folder, &LARGE), "6.1.", "2", 5.5..6.0),
+        (boot(folder, &["--kernel", "6.12", "--cpus", "2"]), "6.12.", "2", 1.8..2.0),
+        (boot(folder, &["--memory", "256M"]), "6.1.", "1", 0.15..0.25),
+    ] {
+        let printed = succeeds(guest.args(["sh", "-c", script]));
+        let words: Vec<&str> = printed.split_whitespace().collect();
+        assert!(words[0].starts_with(series) && words[1] == cpus, "{printed}");
+        assert!(gibs.contains(&(words[3].parse::<f64>().unwrap() / 1024.0 / 1024.0)), "{printed}");
+    }
+}
+
+fn arguments_reach_the_kernel_and_qemu_and_files_still_work_by_9p(folder: &Path) {
+    let flags = "--memory 256M --kernel-arg init_on_alloc=0 \
+                 --qemu-arg -smbios --qemu-arg type=1,product=ours";
+    let mut command = run(folder, &flags.split(' ').collect::<Vec<_>>());
+    let script = "cat /sys/class/dmi/id/product_name /proc/cmdline /proc/mounts >seen";
+    let output = command.args(["sh", "-c", script]).env("HMTT_LOG", "warn").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("files come by 9p"), "{output:?}");
+    let seen = fs::read_to_string(folder.join("seen")).unwrap();
+    assert!(seen.starts_with("ours\n") && seen.contains(" init_on_alloc=0\n"), "{seen}");
+    assert!(seen.contains("host / 9p ro,"), "{seen}");
 }
