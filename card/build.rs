@@ -2,5 +2,6 @@
 mod carry;
 
 fn main() {
-    carry::carry("hmtt-card-plugin", "HMTT_PLUGIN", &["card/plugin", "protocol/src"]);
+    let plugin = carry::build("hmtt-card-plugin", &["card/plugin", "protocol/src"]);
+    println!("cargo::rustc-env=HMTT_PLUGIN={}", plugin.with_extension("so").display());
 }

@@ -1,12 +1,12 @@
-//! For build scripts: builds a shared library of this workspace, so that a crate can carry it.
+//! For build scripts: builds a library of this workspace, so that a crate can carry it.
 
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
-/// Builds `package` and puts its library's path in `variable`, for `include_bytes!(env!(…))`.
+/// Builds `package`, and returns its library's path without the extension.
 /// `sources` are the folders, from the workspace's root, whose changes call for a new build.
-pub fn carry(package: &str, variable: &str, sources: &[&str]) {
+pub fn build(package: &str, sources: &[&str]) -> PathBuf {
     let path = |name| PathBuf::from(env::var_os(name).expect("cargo sets it for build scripts"));
     let root = path("CARGO_MANIFEST_DIR").join("..");
     for source in sources {
@@ -26,6 +26,5 @@ pub fn carry(package: &str, variable: &str, sources: &[&str]) {
     }
     assert!(cargo.status().expect("cargo runs").success(), "{package} did not build");
 
-    let library = target.join(format!("carried/lib{}.so", package.replace('-', "_")));
-    println!("cargo::rustc-env={variable}={}", library.display());
+    target.join(format!("carried/lib{}", package.replace('-', "_")))
 }

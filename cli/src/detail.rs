@@ -43,19 +43,14 @@ enum Kind {
 }
 
 impl Detail {
-    /// Adds the programs' own events to `options`. The shim is installed below `shim_folder`, and
+    /// Adds the programs' own events to `options`. The shim and the socket go below `folder`, and
     /// `settings` gives what the flags do not.
-    pub fn apply(
-        &self,
-        options: &mut Options,
-        shim_folder: &Path,
-        settings: Settings,
-    ) -> Result<()> {
+    pub fn apply(&self, options: &mut Options, folder: &Path, settings: Settings) -> Result<()> {
         let exact = |kind| self.exact.contains(&kind) || self.exact.contains(&Kind::All);
         options.heap_uprobes = self.heap == Heap::Uprobes;
         options.exact_heap = exact(Kind::Heap);
         options.exact_futexes = exact(Kind::Futex);
-        let shim = (self.heap == Heap::Shim).then(|| program::install_shim(shim_folder));
+        let shim = (self.heap == Heap::Shim).then(|| program::install_shim(folder));
         let programs = Programs::listen(Settings {
             shim: shim.transpose().context("cannot install the shim; try --heap off")?,
             exact: program::Exact {
@@ -64,6 +59,7 @@ impl Detail {
                 functions: exact(Kind::Functions),
             },
             counters: self.counters.unwrap_or(settings.counters),
+            socket_folder: Some(folder.into()),
             ..settings
         });
         options.sources.push(Box::new(programs.context("cannot listen for programs")?));

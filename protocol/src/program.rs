@@ -1,6 +1,6 @@
 //! The shared memory through which a traced program hands events to the daemon.
 //!
-//! A thread sends a [`Request`] to the daemon's datagram socket, and gets a [`Grant`] with a sealed
+//! A thread sends a [`Request`] to the daemon's socket, and gets a [`Grant`] with a sealed
 //! memory file that nobody else has. It maps the file and closes every descriptor. The file holds a
 //! [`Header`], a ring of words, and scratch space that the daemon never reads. A record in the ring
 //! is a [`Tag`], a time and the words of its [`Kind`].
@@ -10,11 +10,17 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 /// Programs carry `hmtt-api` for years: a daemon must go on serving every version that was released.
 pub const VERSION: u64 = u64::from_le_bytes(*b"hmtt\0\0\0\x01");
-/// Names the daemon's socket, in the abstract namespace.
+/// Names the daemon's datagram socket, in the abstract namespace. A name that starts with a slash
+/// is also the path of a stream socket.
 pub const SOCKET_VARIABLE: &CStr = c"HMTT_SOCKET";
 pub const DEFAULT_SOCKET: &CStr = c"hmtt";
+pub const MAX_SOCKET_NAME: usize = 107;
+/// How many seccomp filters a process may start with, all known to let the shim's calls through.
+pub const FILTERS_VARIABLE: &CStr = c"HMTT_FILTERS";
 pub const RING_FILE: &CStr = c"hmtt-ring";
 pub const SHIM_FILE: &str = "libhmtt_preload.so";
+/// A library with one of these functions is jemalloc, mimalloc or tcmalloc.
+pub const ALLOCATOR_TELLTALES: [&str; 3] = ["mallocx", "mi_malloc", "tc_malloc"];
 
 /// How long a daemon that does nothing may hold a thread up.
 pub const PATIENCE_US: u32 = 5_000_000;
@@ -24,6 +30,8 @@ pub const MAX_RING_WORDS: u32 = 1 << 25;
 pub const SCRATCH_SIZE: usize = 5 << 20;
 pub const MAX_FRAMES: usize = 64;
 pub const MAX_MODULES: usize = 255;
+/// Big, small and low-power cores.
+pub const MAX_CORE_KINDS: usize = 3;
 /// Longer names are cut.
 pub const MAX_TEXT: usize = 1024;
 /// A thread numbers its stacks from 1 up to this, and then starts again. 0 is the empty stack.
@@ -101,6 +109,32 @@ pub struct Header {
     pub dropped: AtomicU64,
     /// Not 0 once the daemon reads no more.
     pub closed: AtomicU32,
+    /// On a hybrid CPU, the `perf_event_open` type of each kind of core. The rest are 0.
+    pub core_kinds: [AtomicU32; MAX_CORE_KINDS],
+}
+
+/// What the shim tells the daemon when it has no ring, or may make no system call. It writes to
+/// this page of [`Self::SECTION`], and the kernel hooks see the page fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sign {
+    /// Never written. If the page is there, all were brought in, as by `mlockall`.
+    Void,
+    Unreachable,
+    Seccomp,
+    /// The C library is not glibc 2.35 or newer.
+    OtherLibc,
+    Sanitizer,
+    /// Another `malloc` comes before the shim's.
+    OwnMalloc,
+    /// A library was loaded that looks past the shim for its functions.
+    OwnScope,
+    /// The allocator's own functions, such as `mallocx`, lead through the shim.
+    FollowsAllocator,
+}
+
+impl Sign {
+    pub const COUNT: usize = Self::FollowsAllocator as usize + 1;
+    pub const SECTION: &str = ".hmtt_signs";
 }
 
 macro_rules! kinds {

@@ -26,7 +26,7 @@ const MAX_STEPS: u64 = 256;
 /// After sweeping, the daemon does not sweep for this many times the CPU time that it took. Waiting
 /// for the receiver does not count, or a stall would leave a far longer stretch unknown.
 const SWEEP_REST: u32 = 8;
-const CGROUP_PERIOD: Duration = Duration::from_millis(100);
+pub const CGROUP_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Daemon {
     hooks: Hooks,

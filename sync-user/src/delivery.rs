@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::thread::{self, JoinHandle};
 
 use hmtt_protocol::Nanos;
-use hmtt_protocol::event::{Event, EventSink, SinkError};
+use hmtt_protocol::event::{Body, Event, EventSink, KernelEvent, SinkError};
 
 use crate::error::cannot;
 use crate::{Error, Source};
@@ -71,6 +71,11 @@ impl Delivery {
     /// Takes an event of the hooks, which come nearly in order.
     #[inline]
     pub fn push(&mut self, event: Event) {
+        use KernelEvent::{Loss, ProcessEnd, ProcessStart};
+        if matches!(event.body, Body::Kernel(ProcessStart { .. } | ProcessEnd { .. } | Loss { .. }))
+        {
+            self.sources.iter_mut().for_each(|source| source.observe(&event));
+        }
         let time = event.time;
         self.pending.push(event);
         if self.pending.len() >= BATCH + 2 * self.held {

@@ -7,6 +7,8 @@ use std::time::Duration;
 use hmtt_protocol::MarkerWindow;
 use hmtt_protocol::event::SinkError;
 
+use crate::daemon::CGROUP_PERIOD;
+use crate::program::Clients;
 use crate::{KernelTypes, Source};
 
 /// Whom to follow. Children are always followed too.
@@ -18,6 +20,17 @@ pub enum Target {
     /// A folder of the version 2 hierarchy, with the cgroups below it.
     Cgroup(PathBuf),
     System,
+}
+
+impl Target {
+    /// Whom the daemon is to give rings.
+    pub fn clients(&self) -> Clients {
+        match self {
+            Self::Spawned | Self::Process(_) => Clients::Followed(Duration::ZERO),
+            Self::Cgroup(_) => Clients::Followed(3 * CGROUP_PERIOD),
+            Self::System => Clients::WholeSystem,
+        }
+    }
 }
 
 /// The family of kernel hooks.

@@ -15,12 +15,17 @@ const PROFILE: &str = "quick";
 const PACKAGES: &[&str] = &[
     "chromium",
     "default-jdk-headless",
+    "dwz",
     "git",
     "golang-go",
-    "libjemalloc2",
+    "libc6-i386",
+    "libjemalloc-dev",
+    "libmimalloc-dev",
+    "libseccomp2",
     "libtcmalloc-minimal4",
     "bpftool",
     "linux-perf",
+    "musl-tools",
     "python3-venv",
     "shellcheck",
     "sqlite3",
@@ -29,6 +34,9 @@ const PACKAGES: &[&str] = &[
 
 pub fn run_all() -> Result<()> {
     install::packages(&[install::BASE, PACKAGES].concat())?;
+    if let Err(error) = install::old_glibc() {
+        eprintln!("The test under glibc 2.31 will be skipped: {error:#}");
+    }
     // pip leaves a core idle.
     let python = thread::spawn(install::path_with_python);
     let linted = lint_rust();

@@ -12,7 +12,7 @@ use hmtt_capture::{CardKind, Manifest};
 use hmtt_protocol::event::EventSink;
 use hmtt_protocol::{MarkerWindow, quantity};
 use hmtt_receiver::CaptureSink;
-use hmtt_sync_user::program::{self, Symbolizer, ThreadMarkers};
+use hmtt_sync_user::program::{self, Coverage, Symbolizer, ThreadMarkers};
 use hmtt_sync_user::{Error, Options, Rapl, Recorder, Summary, Target, Tier, Window, module};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -97,11 +97,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         );
         return args.record_running().map(|()| ExitCode::SUCCESS);
     };
-    if args.detail.heap == Heap::Shim
-        && let Some(reason) = program::why_no_shim(program)
-    {
-        log::warn!("{reason}");
-    }
     // A handler would keep the command from inheriting what `nohup` or the shell has ignored.
     let relayed = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|it| !is_ignored(*it));
     let mut signals = SignalsInfo::new(relayed.chain([SIGCHLD]))?;
@@ -160,7 +155,8 @@ impl Args {
         let options = self.options()?;
         let created = output.filter(|output| !output.exists()).map(Path::to_owned);
         let discard = move || created.iter().for_each(|output| _ = fs::remove_dir_all(output));
-        let sink = Box::new(Symbolizer::new(self.sink(output)?));
+        let sink = Coverage::around(self.sink(output)?, self.detail.heap == Heap::Shim);
+        let sink = Box::new(Symbolizer::new(sink));
         Ok((Recorder::attach(options, sink).inspect_err(|_| discard())?, discard))
     }
 
@@ -171,8 +167,8 @@ impl Args {
             _ if self.all => Target::System,
             _ => Target::Spawned,
         });
-        let mut settings =
-            program::Settings { by_hand: self.command.is_empty(), ..Default::default() };
+        let (by_hand, clients) = (self.command.is_empty(), options.target.clients());
+        let mut settings = program::Settings { by_hand, clients, ..Default::default() };
         match module::open() {
             Ok(module) => {
                 let layout = MarkerWindow::new(module.base, module.size, self.channel_mask)?;

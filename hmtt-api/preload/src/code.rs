@@ -1,19 +1,43 @@
-//! Libraries that go away, and the calls that `-finstrument-functions` adds.
+//! Libraries that come and go, and the calls that `-finstrument-functions` adds.
 
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use hmtt_runtime::{forget_code, record};
+use hmtt_protocol::program::Sign;
+use hmtt_runtime::{forget_code, note_code_may_go, record};
 
-use crate::next::{self, ADDRESSES, Pointer};
+use crate::next::{self, Pointer};
+use crate::{libraries, signs};
 
 /// Not if a library takes these calls: that is `hmtt-api`, or the program's own profiler.
 static RECORDS_FUNCTIONS: AtomicBool = AtomicBool::new(false);
 
-pub fn resolve() {
-    let next = ADDRESSES.__cyg_profile_func_enter.load(Ordering::Relaxed);
-    let in_libc = next::look_up(c"gnu_get_libc_version", None);
-    RECORDS_FUNCTIONS.store(next::is_same_file(next, in_libc), Ordering::Relaxed);
+pub fn choose_who_records_functions() {
+    let mut libraries = libraries::after_shim().map(|library| library.symbols());
+    let next = libraries.find(|symbols| symbols.defines("__cyg_profile_func_enter"));
+    let is_libc = next.is_some_and(|symbols| symbols.defines("gnu_get_libc_version"));
+    RECORDS_FUNCTIONS.store(is_libc, Ordering::Relaxed);
+}
+
+// The loader searches by the rules of whoever has called it.
+glances! {
+    fn dlopen(&[file, flags, ..]) {
+        before_loading(file, flags, false)
+    }
+
+    fn dlmopen(&[namespace, file, flags, ..]) {
+        before_loading(file, flags, namespace != libc::LM_ID_BASE as usize)
+    }
+}
+
+fn before_loading(file: usize, flags: usize, is_apart: bool) {
+    let has = |flag: c_int| flags as c_int & flag != 0;
+    if file != 0 && !has(libc::RTLD_NOLOAD) {
+        note_code_may_go(true);
+        if is_apart || has(libc::RTLD_DEEPBIND) {
+            signs::raise(Sign::OwnScope);
+        }
+    }
 }
 
 #[unsafe(no_mangle)]

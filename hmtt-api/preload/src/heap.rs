@@ -9,7 +9,10 @@ use crate::next::{self, Pointer};
 #[inline(always)]
 pub fn allocated(object: Pointer, size: usize, caller: Caller) -> Pointer {
     if !object.is_null() {
-        record(|thread| thread.alloc(Kind::Alloc, detail::HEAP, object.addr(), size, caller));
+        record(
+            #[inline(always)]
+            |thread| thread.alloc(Kind::Alloc, detail::HEAP, object.addr(), size, caller),
+        );
     }
     object
 }
@@ -27,6 +30,13 @@ pub fn allocated_rarely(object: Pointer, size: usize, caller: Caller) -> Pointer
     allocated(object, size, caller)
 }
 
+/// The object has not ended after all.
+#[cold]
+#[inline(never)]
+pub fn restored(object: Pointer, size: usize, caller: Caller) {
+    record(|thread| thread.alloc(Kind::Restore, detail::HEAP, object.addr(), size, caller));
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(object: Pointer) {
     freeing(object);
@@ -35,6 +45,10 @@ unsafe extern "C" fn free(object: Pointer) {
 }
 
 hooks! {
+    fn hmtt_shim_warm_up(caller;) -> () {
+        record(|thread| thread.warm_up(caller));
+    }
+
     fn malloc(caller; size: usize) -> Pointer {
         allocated(next::malloc(size), size, caller)
     }
@@ -48,8 +62,7 @@ hooks! {
         freeing(old);
         let new = next::realloc(old, size);
         if new.is_null() && size != 0 && !old.is_null() {
-            let size = next::malloc_usable_size(old);
-            record(|thread| thread.alloc(Kind::Restore, detail::HEAP, old.addr(), size, caller));
+            restored(old, next::malloc_usable_size(old), caller);
         }
         allocated_rarely(new, size, caller)
     }

@@ -1,23 +1,28 @@
 //! The `LD_PRELOAD` shim. Calls to the allocator and to locks come in, and go on unchanged to the
 //! function that would have had them; what they did goes out to the daemon.
+//!
+//! Any process may inherit it, so it needs next to nothing of the C library. Where it cannot
+//! record, it only passes calls on, and leaves a sign for the daemon.
 // The shim that `hmtt` carries leaves `std` out, which would load libgcc into every program.
 #![cfg_attr(panic = "abort", no_std)]
 
 #[macro_use]
-mod next;
+mod hook;
+mod allocators;
+mod c11;
 mod code;
+mod exec;
 mod heap;
+mod libraries;
 mod locks;
 mod mappings;
+mod next;
 mod operators;
+mod seccomp;
+mod signs;
+mod start;
 
-use core::ffi::{c_char, c_int};
-
-type Strings = *const *const c_char;
-
-#[link(name = "c")]
 unsafe extern "C" {
-    static mut environ: Strings;
     safe fn abort() -> !;
 }
 
@@ -26,31 +31,3 @@ unsafe extern "C" {
 fn panic(_: &core::panic::PanicInfo) -> ! {
     abort()
 }
-
-/// AddressSanitizer refuses to start behind a preload, though this one passes every call on to it.
-#[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const c_char {
-    c"verify_asan_link_order=0".as_ptr()
-}
-
-/// Runs before every other constructor, and before the C library has set `environ`.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: unsafe extern "C" fn(c_int, Strings, Strings) = {
-    unsafe extern "C" fn construct(_count: c_int, _arguments: Strings, environment: Strings) {
-        // SAFETY: the loader passes the process's environment, and no other thread runs yet. The
-        // handler makes system calls and nothing else.
-        unsafe {
-            if environ.is_null() {
-                environ = environment;
-            }
-            next::resolve();
-            hmtt_runtime::note_process();
-            libc::pthread_atfork(None, None, Some(child));
-        }
-    }
-    unsafe extern "C" fn child() {
-        hmtt_runtime::note_process();
-    }
-    construct
-};

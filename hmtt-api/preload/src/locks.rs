@@ -6,12 +6,10 @@
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicI32, AtomicU8, AtomicU64, Ordering};
 
-use hmtt_runtime::{Caller, detail, is_off, record};
-use libc::{
-    clockid_t, pthread_cond_t, pthread_mutex_t, pthread_rwlock_t, pthread_spinlock_t, timespec,
-};
+use hmtt_runtime::{Caller, detail, is_off, record, weak};
+use libc::{clockid_t, pthread_mutex_t, pthread_rwlock_t, pthread_spinlock_t, timespec};
 
-use crate::next;
+use crate::next::{self, Condition, Deadline, Mutex};
 
 /// Which `int` of glibc's structures holds what; `bits/struct_mutex.h` fixes them as ABI.
 const MUTEX_OWNER: usize = 2;
@@ -23,12 +21,15 @@ const TID_BITS: u32 = 22;
 /// The last thread to take each lock that has no owner field, with part of the lock's address.
 static TAKERS: [AtomicU64; 512] = [const { AtomicU64::new(0) }; _];
 
-unsafe extern "C" {
-    safe static __libc_single_threaded: AtomicU8;
+#[inline(always)]
+fn has_threads() -> bool {
+    let flag = weak!("__libc_single_threaded") as *const AtomicU8;
+    // SAFETY: it is a byte, in any glibc in which the shim records.
+    unsafe { flag.as_ref() }.is_none_or(|flag| flag.load(Ordering::Relaxed) == 0)
 }
 
 #[derive(Clone, Copy)]
-struct Lock {
+pub struct Lock {
     address: *mut AtomicI32,
     kind: u8,
 }
@@ -36,7 +37,7 @@ struct Lock {
 impl Lock {
     /// # Safety
     /// `address` must be a lock of this kind for as long as the result is used.
-    unsafe fn new<T>(address: *mut T, kind: u8) -> Self {
+    pub unsafe fn new<T>(address: *mut T, kind: u8) -> Self {
         Self { address: address.cast(), kind }
     }
 
@@ -53,7 +54,7 @@ impl Lock {
             _ => self.field(RWLOCK_SHARED) != 0,
         };
         !is_off()
-            && (__libc_single_threaded.load(Ordering::Relaxed) == 0
+            && (has_threads()
                 || is_shared()
                 || record(|thread| thread.wants_exact_locks()) == Some(true))
     }
@@ -89,7 +90,7 @@ impl Lock {
     }
 
     #[inline(always)]
-    fn tried(self, error: c_int, caller: Caller) -> c_int {
+    pub fn tried(self, error: c_int, caller: Caller) -> c_int {
         if has_lock(error) && self.is_recorded() {
             self.taken(None, caller);
         }
@@ -97,7 +98,7 @@ impl Lock {
     }
 
     #[inline(always)]
-    fn acquire(
+    pub fn acquire(
         self,
         attempt: impl FnOnce() -> c_int,
         block: impl FnOnce() -> c_int,
@@ -118,7 +119,7 @@ impl Lock {
     }
 
     #[inline(always)]
-    fn releasing(self) {
+    pub fn releasing(self) {
         if self.is_recorded() {
             record(|thread| thread.unlock(self.address.addr()));
         }
@@ -126,12 +127,7 @@ impl Lock {
 
     /// Waits on `condition`, which gives this mutex up for the time.
     #[inline(always)]
-    fn wait(
-        self,
-        condition: *mut pthread_cond_t,
-        wait: impl FnOnce() -> c_int,
-        caller: Caller,
-    ) -> c_int {
+    pub fn wait(self, condition: Condition, wait: impl FnOnce() -> c_int, caller: Caller) -> c_int {
         if !self.is_recorded() {
             return wait();
         }
@@ -153,7 +149,7 @@ fn has_lock(error: c_int) -> bool {
 }
 
 /// A timed call may reject its deadline even though the lock is free, so it is left to do that.
-unsafe fn if_valid(
+pub unsafe fn if_valid(
     clock: clockid_t,
     deadline: *const timespec,
     attempt: impl FnOnce() -> c_int,
@@ -227,21 +223,35 @@ unlocks! {
     pthread_spin_unlock(pthread_spinlock_t, detail::SPIN);
 }
 
-type Condition = *mut pthread_cond_t;
+/// The two generations of condition variables have different layouts.
+macro_rules! waits {
+    ($wait:ident as $wait_symbol:literal, $timed:ident as $timed_symbol:literal) => {
+        hooks! {
+            fn $wait as $wait_symbol(caller; condition: Condition, mutex: Mutex) -> c_int {
+                let wait = || next::$wait(condition, mutex);
+                Lock::new(mutex, detail::MUTEX).wait(condition, wait, caller)
+            }
+
+            fn $timed as $timed_symbol(caller; condition: Condition, mutex: Mutex, deadline: Deadline) -> c_int {
+                let wait = || next::$timed(condition, mutex, deadline);
+                Lock::new(mutex, detail::MUTEX).wait(condition, wait, caller)
+            }
+        }
+    };
+}
+
+waits! {
+    pthread_cond_wait_old as "pthread_cond_wait@GLIBC_2.2.5",
+    pthread_cond_timedwait_old as "pthread_cond_timedwait@GLIBC_2.2.5"
+}
+waits! {
+    pthread_cond_wait_new as "pthread_cond_wait@@GLIBC_2.3.2",
+    pthread_cond_timedwait_new as "pthread_cond_timedwait@@GLIBC_2.3.2"
+}
 
 hooks! {
-    fn pthread_cond_wait(caller; condition: Condition, mutex: *mut pthread_mutex_t) -> c_int {
-        let wait = || next::pthread_cond_wait(condition, mutex);
-        Lock::new(mutex, detail::MUTEX).wait(condition, wait, caller)
-    }
-
-    fn pthread_cond_timedwait(caller; condition: Condition, mutex: *mut pthread_mutex_t, deadline: *const timespec) -> c_int {
-        let wait = || next::pthread_cond_timedwait(condition, mutex, deadline);
-        Lock::new(mutex, detail::MUTEX).wait(condition, wait, caller)
-    }
-
     fn pthread_cond_clockwait(
-        caller; condition: Condition, mutex: *mut pthread_mutex_t, clock: clockid_t, deadline: *const timespec
+        caller; condition: Condition, mutex: Mutex, clock: clockid_t, deadline: Deadline
     ) -> c_int {
         let wait = || next::pthread_cond_clockwait(condition, mutex, clock, deadline);
         Lock::new(mutex, detail::MUTEX).wait(condition, wait, caller)

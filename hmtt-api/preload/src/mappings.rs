@@ -24,6 +24,7 @@ fn end(start: Pointer, size: usize) -> bool {
     is_valid
 }
 
+#[inline(always)]
 fn mapped(start: Pointer, size: usize, flags: c_int, caller: Caller) -> Pointer {
     if start != libc::MAP_FAILED && flags & libc::MAP_ANONYMOUS != 0 {
         begin(Kind::Alloc, start, size, caller);

@@ -1,76 +1,53 @@
 //! The functions that the hooks stand in front of.
-//!
-//! All are looked up together, at the first call to any: later on, `dlsym` would wait for the
-//! loader's lock and clear the program's `dlerror`. It does not allocate when it succeeds.
 #![allow(clippy::missing_safety_doc)]
 
-use core::ffi::{CStr, c_int, c_void};
-use core::mem;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::{AtomicUsize, Ordering};
+use core::{mem, ptr};
 
-use hmtt_runtime::file_name;
 use libc::{
     clockid_t, off_t, pthread_cond_t, pthread_mutex_t, pthread_rwlock_t, pthread_spinlock_t,
     timespec,
 };
 
+use crate::{libraries, start};
+
 pub type Pointer = *mut c_void;
 
-/// Exports `$name`, whose body has `$caller` as well as the arguments. Each hook has the contract of
-/// the C function that it stands for, which makes passing its arguments on sound.
-macro_rules! hooks {
-    ($(fn $name:ident($caller:ident; $($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {$(
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($argument: $type),*) -> $result {
-            hmtt_runtime::with_caller!($name::hook)
-        }
-
-        mod $name {
-            use super::*;
-
-            pub unsafe extern "C" fn hook($($argument: $type,)* $caller: Caller) -> $result {
-                // SAFETY: see above.
-                unsafe { $body }
-            }
-        }
-    )*};
-}
-
 macro_rules! functions {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $(= $version:literal)?;)*) => {
+    (
+        $(fn $name:ident $(as $symbol:literal)? ($($argument:ident: $type:ty),*) -> $result:ty;)*
+        jumped to: $($target:ident $(as $target_symbol:literal)?),*
+    ) => {
         #[allow(non_snake_case)]
         pub struct Addresses {
             $(pub $name: AtomicUsize,)*
+            $(pub $target: AtomicUsize,)*
         }
 
-        pub static ADDRESSES: Addresses = Addresses { $($name: AtomicUsize::new(0),)* };
+        pub static ADDRESSES: Addresses =
+            Addresses { $($name: AtomicUsize::new(0),)* $($target: AtomicUsize::new(0),)* };
 
-        fn look_up_all() {
-            $(
-                let name = concat!(stringify!($name), "\0").as_bytes();
-                let name = CStr::from_bytes_until_nul(name).unwrap_or_default();
-                ADDRESSES.$name.store(look_up(name, None$(.or(Some($version)))?), Ordering::Relaxed);
-            )*
-        }
+        static SYMBOLS: &[(&AtomicUsize, &str)] = &[
+            $((&ADDRESSES.$name, [$($symbol,)? stringify!($name)][0]),)*
+            $((&ADDRESSES.$target, [$($target_symbol,)? stringify!($target)][0]),)*
+        ];
 
         $(
             #[inline(always)]
             pub unsafe fn $name($($argument: $type),*) -> $result {
-                if ADDRESSES.$name.load(Ordering::Relaxed) == 0 {
-                    resolve();
-                }
-                let address = ADDRESSES.$name.load(Ordering::Relaxed);
-                // SAFETY: glibc has a function of this name and type, whose contract the caller keeps.
-                unsafe { mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> $result>(address)($($argument),*) }
+                type Function = unsafe extern "C" fn($($type),*) -> $result;
+                // SAFETY: it has this type, and the caller keeps its contract.
+                unsafe { mem::transmute::<usize, Function>(address(&ADDRESSES.$name))($($argument),*) }
             }
         )*
     };
 }
 
-type Mutex = *mut pthread_mutex_t;
+pub type Mutex = *mut pthread_mutex_t;
+pub type Condition = *mut pthread_cond_t;
+pub type Deadline = *const timespec;
 type RwLock = *mut pthread_rwlock_t;
-type Deadline = *const timespec;
 
 functions! {
     fn malloc(size: usize) -> Pointer;
@@ -106,37 +83,66 @@ functions! {
     fn pthread_spin_lock(lock: *mut pthread_spinlock_t) -> c_int;
     fn pthread_spin_trylock(lock: *mut pthread_spinlock_t) -> c_int;
     fn pthread_spin_unlock(lock: *mut pthread_spinlock_t) -> c_int;
-    fn pthread_cond_wait(condition: *mut pthread_cond_t, mutex: Mutex) -> c_int = c"GLIBC_2.3.2";
-    fn pthread_cond_timedwait(condition: *mut pthread_cond_t, mutex: Mutex, deadline: Deadline) -> c_int = c"GLIBC_2.3.2";
-    fn pthread_cond_clockwait(condition: *mut pthread_cond_t, mutex: Mutex, clock: clockid_t, deadline: Deadline) -> c_int;
+    fn pthread_cond_wait_old as "pthread_cond_wait@GLIBC_2.2.5"(condition: Condition, mutex: Mutex) -> c_int;
+    fn pthread_cond_wait_new as "pthread_cond_wait@GLIBC_2.3.2"(condition: Condition, mutex: Mutex) -> c_int;
+    fn pthread_cond_timedwait_old as "pthread_cond_timedwait@GLIBC_2.2.5"(condition: Condition, mutex: Mutex, deadline: Deadline) -> c_int;
+    fn pthread_cond_timedwait_new as "pthread_cond_timedwait@GLIBC_2.3.2"(condition: Condition, mutex: Mutex, deadline: Deadline) -> c_int;
+    fn pthread_cond_clockwait(condition: Condition, mutex: Mutex, clock: clockid_t, deadline: Deadline) -> c_int;
+
+    fn mtx_lock(mutex: Mutex) -> c_int;
+    fn mtx_trylock(mutex: Mutex) -> c_int;
+    fn mtx_timedlock(mutex: Mutex, deadline: Deadline) -> c_int;
+    fn mtx_unlock(mutex: Mutex) -> c_int;
+    fn cnd_wait(condition: Condition, mutex: Mutex) -> c_int;
+    fn cnd_timedwait(condition: Condition, mutex: Mutex, deadline: Deadline) -> c_int;
 
     fn dlclose(library: Pointer) -> c_int;
     fn __cyg_profile_func_enter(function: Pointer, call: Pointer) -> ();
     fn __cyg_profile_func_exit(function: Pointer, call: Pointer) -> ();
+
+    jumped to: dlopen, dlmopen, prctl, syscall,
+        execve, execv, execvp, execvpe, execl, execlp, fexecve, system, popen,
+        posix_spawn_old as "posix_spawn@GLIBC_2.2.5", posix_spawn_new as "posix_spawn@GLIBC_2.15",
+        posix_spawnp_old as "posix_spawnp@GLIBC_2.2.5", posix_spawnp_new as "posix_spawnp@GLIBC_2.15"
 }
 
-/// 0 if there is none. Without a version, glibc before 2.36 gives the oldest.
-pub fn look_up(name: &CStr, version: Option<&CStr>) -> usize {
-    // SAFETY: both are C strings.
-    unsafe {
-        match version {
-            Some(version) => libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), version.as_ptr()).addr(),
-            None => libc::dlsym(libc::RTLD_NEXT, name.as_ptr()).addr(),
+pub fn look_up_all() {
+    let is_missing = |(slot, _): &&(&AtomicUsize, &str)| slot.load(Ordering::Relaxed) == 0;
+    for library in libraries::after_shim() {
+        let symbols = library.symbols();
+        for (slot, name) in SYMBOLS.iter().filter(is_missing) {
+            slot.store(symbols.address(name).unwrap_or(0), Ordering::Relaxed);
         }
     }
+    // musl has the one name for both, and its loader would have made up for that.
+    let mmap = ADDRESSES.mmap.load(Ordering::Relaxed);
+    ADDRESSES.mmap64.compare_exchange(0, mmap, Ordering::Relaxed, Ordering::Relaxed).ok();
 }
 
-#[cold]
-pub fn resolve() {
-    static DONE: AtomicBool = AtomicBool::new(false);
-    if !DONE.load(Ordering::Acquire) {
-        look_up_all();
-        crate::code::resolve();
-        crate::operators::resolve();
-        DONE.store(true, Ordering::Release);
+#[inline(always)]
+pub fn address(slot: &AtomicUsize) -> usize {
+    match slot.load(Ordering::Relaxed) {
+        0 => look_up_late(slot),
+        address => address,
     }
 }
 
-pub fn is_same_file(one: usize, other: usize) -> bool {
-    file_name(one) == file_name(other)
+/// For a hook that is called before the constructor. And before glibc 2.34, for the functions of a
+/// libpthread or libdl that comes only with a plug-in.
+#[cold]
+fn look_up_late(slot: &AtomicUsize) -> usize {
+    /// What such a glibc does with a lock while there is no libpthread.
+    extern "C" fn succeed() -> usize {
+        0
+    }
+    start::start();
+    if slot.load(Ordering::Relaxed) == 0 {
+        let address = libraries::while_unchanged(|| {
+            let (_, name) = SYMBOLS.iter().find(|(known, _)| ptr::eq(*known, slot))?;
+            libraries::after_shim().find_map(|library| library.symbols().address(name))
+        });
+        let Some(address) = address else { return succeed as *const () as usize };
+        slot.store(address, Ordering::Relaxed);
+    }
+    slot.load(Ordering::Relaxed)
 }

@@ -5,28 +5,24 @@
 //! with it, so it is called in their place; likewise when C++ comes only with a plug-in. A failure
 //! jumps to the real operator, so that no exception passes through the shim.
 
-use core::arch::{asm, naked_asm};
-use core::ffi::CStr;
+use core::arch::naked_asm;
+use core::mem;
 use core::sync::atomic::{AtomicUsize, Ordering};
-use core::{mem, ptr};
 
-use hmtt_runtime::{Caller, file_name};
+use hmtt_runtime::Caller;
 
 use crate::heap;
-use crate::next::{self, ADDRESSES, Pointer};
+use crate::libraries::{self, Symbols};
+use crate::next::{self, Pointer};
 
 #[repr(C)]
 struct Operator {
     /// What to jump to, or 0 to use `malloc`.
     forward: AtomicUsize,
+    /// The one that the program started with, or 0.
+    global: AtomicUsize,
     name: &'static str,
     is_aligned: bool,
-}
-
-impl Operator {
-    fn name(&self) -> &CStr {
-        CStr::from_bytes_until_nul(self.name.as_bytes()).unwrap_or_default()
-    }
 }
 
 macro_rules! operators {
@@ -42,7 +38,8 @@ macro_rules! operators {
 
             pub(super) static OPERATOR: Operator = Operator {
                 forward: AtomicUsize::new(0),
-                name: concat!(stringify!($name), "\0"),
+                global: AtomicUsize::new(0),
+                name: stringify!($name),
                 is_aligned: $aligned,
             };
 
@@ -84,33 +81,23 @@ operators! {
         _ZdlPvSt11align_val_tRKSt9nothrow_t, _ZdaPvSt11align_val_tRKSt9nothrow_t;
 }
 
-/// Asked of a weak symbol, because a `dlsym` that fails allocates and would move the program's objects.
-fn has_cpp_library() -> bool {
-    let address: usize;
-    // SAFETY: this reads the symbol's entry in the global offset table.
-    unsafe {
-        asm!(
-            ".weak _ZSt15get_new_handlerv",
-            "mov {}, qword ptr [rip + _ZSt15get_new_handlerv@GOTPCREL]",
-            out(reg) address,
-            options(nostack, readonly),
-        );
-    }
-    address != 0
-}
-
-pub fn resolve() {
-    if !has_cpp_library() {
-        return;
-    }
-    let new = next::look_up(c"_Znwm", None);
-    if new != 0 && !next::is_same_file(new, ADDRESSES.malloc.load(Ordering::Relaxed)) {
-        for operator in ALL {
-            operator.forward.store(next::look_up(operator.name(), None), Ordering::Relaxed);
+/// Unless the shim records, every operator that there is is jumped to.
+pub fn look_up_all(records: bool) {
+    let providers = || {
+        let libraries = libraries::after_shim().map(|library| library.symbols());
+        libraries.filter(|symbols| symbols.defines("_Znwm") || symbols.defines("_ZdlPv"))
+    };
+    let Some(first) = providers().next() else { return };
+    let is_allocator = first.address("malloc") == Some(next::address(&next::ADDRESSES.malloc));
+    for symbols in providers() {
+        for operator in ALL.iter().filter(|it| it.global.load(Ordering::Relaxed) == 0) {
+            let address = symbols.address(operator.name).unwrap_or(0);
+            operator.global.store(address, Ordering::Relaxed);
+            if !(records && is_allocator) {
+                operator.forward.store(address, Ordering::Relaxed);
+            }
         }
     }
-    // SAFETY: this drops the message of a failed look-up, which is not the program's.
-    unsafe { libc::dlerror() };
 }
 
 /// The result, unless there is a function to jump to.
@@ -119,7 +106,7 @@ struct Outcome(usize, usize);
 
 /// An operator can be the first hook that is called.
 fn forward(operator: &Operator) -> Option<Outcome> {
-    next::resolve();
+    next::address(&next::ADDRESSES.malloc);
     Some(operator.forward.load(Ordering::Relaxed))
         .filter(|next| *next != 0)
         .map(|next| Outcome(0, next))
@@ -141,7 +128,7 @@ unsafe extern "C" fn new(
             }
         };
         if object.is_null() {
-            return Outcome(0, real(operator, caller));
+            return Outcome(0, real(operator));
         }
         Outcome(heap::allocated_rarely(object, size, caller).addr(), 0)
     })
@@ -158,26 +145,22 @@ unsafe extern "C" fn delete(object: Pointer, _: usize, operator: &Operator) -> O
 
 /// The operator that the caller would have reached, which knows how to fail.
 #[cold]
-fn real(operator: &Operator, caller: Caller) -> usize {
-    let global = next::look_up(operator.name(), None);
-    if global != 0 {
-        return global;
+fn real(operator: &Operator) -> usize {
+    let is_cpp_library = |symbols: &Symbols| symbols.defines("_ZSt15get_new_handlerv");
+    let of_plug_in = || {
+        let libraries = libraries::after_shim().map(|library| library.symbols());
+        let (mut standard, mut any) = (None, None);
+        for symbols in libraries {
+            let address = symbols.address(operator.name);
+            standard = standard.or(address.filter(|_| is_cpp_library(&symbols)));
+            any = any.or(address);
+        }
+        standard.or(any)
+    };
+    match operator.global.load(Ordering::Relaxed) {
+        0 => libraries::while_unchanged(of_plug_in).unwrap_or_else(|| crate::abort()),
+        global => global,
     }
-    let file = file_name(caller.return_address()).unwrap_or(ptr::null());
-    [file, c"libstdc++.so.6".as_ptr(), c"libc++abi.so.1".as_ptr()]
-        .into_iter()
-        .filter(|library| !library.is_null())
-        .find_map(|library| {
-            // SAFETY: these are C strings, and nothing new is loaded.
-            let local = unsafe {
-                let library = libc::dlopen(library, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-                (!library.is_null())
-                    .then(|| libc::dlsym(library, operator.name().as_ptr()).addr())?
-            };
-            (local != 0 && !next::is_same_file(local, resolve as *const () as usize))
-                .then_some(local)
-        })
-        .unwrap_or_else(|| crate::abort())
 }
 
 const _: () = assert!(mem::offset_of!(Operator, forward) == 0);

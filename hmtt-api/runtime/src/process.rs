@@ -5,9 +5,9 @@
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
-use core::{iter, ptr};
+use core::{iter, mem, ptr};
 
-use hmtt_protocol::program::{self, Header, Request};
+use hmtt_protocol::program::{self, Grant, Header, Request};
 
 use crate::ring::Ring;
 use crate::{Recorder, daemon, system};
@@ -17,9 +17,12 @@ const PROBES: usize = 8;
 /// After a refusal, this many events are dropped before the daemon is asked again.
 const BACKOFF: u32 = 100_000;
 const TID_BITS: u32 = 22;
+/// The owner of a ring that was asked for ahead of need.
+const NOBODY: u64 = 0;
 
 static OFF: AtomicBool = AtomicBool::new(false);
 static GENERATIONS: AtomicU32 = AtomicU32::new(0);
+static ON_FAILURE: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 
 /// A page of its own, which the kernel zeroes in a child, however that was forked.
 #[repr(C, align(4096))]
@@ -62,6 +65,24 @@ pub fn turn_off() {
     OFF.store(true, Ordering::Relaxed);
 }
 
+/// Has `report` called whenever a thread cannot get a ring, which no ring can tell the daemon.
+pub fn on_failure(report: fn()) {
+    ON_FAILURE.store(report as *mut (), Ordering::Relaxed);
+}
+
+fn report_failure() {
+    let report = ON_FAILURE.load(Ordering::Relaxed);
+    // SAFETY: it is null, or a function of this type.
+    unsafe { mem::transmute::<*mut (), Option<fn()>>(report) }.inspect(|report| report());
+}
+
+/// Stops recording, and lets the daemon know that the objects so far can no longer be relied on.
+pub fn give_up() {
+    count_dropped();
+    report_failure();
+    turn_off();
+}
+
 #[inline(always)]
 pub fn generation() -> u32 {
     PROCESS.generation.load(Ordering::Relaxed)
@@ -76,12 +97,15 @@ pub extern "C" fn note_process() {
 }
 
 /// Returns the generation, which is new in each process.
+#[inline(never)]
 pub fn start() -> Option<u32> {
     if generation() == 0 {
-        let advice =
-            [&raw const PROCESS as usize, size_of::<Process>(), libc::MADV_WIPEONFORK as usize];
+        let page = &raw const PROCESS as usize;
         // SAFETY: the page holds nothing else, and zeros are the state in which a process starts.
-        unsafe { system::call(libc::SYS_madvise, advice) }.map_err(|_| turn_off()).ok()?;
+        if unsafe { system::advise(page, size_of::<Process>(), libc::MADV_WIPEONFORK) }.is_none() {
+            give_up();
+            return None;
+        }
         let fresh = GENERATIONS.fetch_add(1, Ordering::Relaxed) + 1;
         PROCESS.generation.compare_exchange(0, fresh, Ordering::Relaxed, Ordering::Relaxed).ok();
     }
@@ -104,7 +128,7 @@ pub fn count_dropped() {
 /// A recorder for the calling thread, whose thread-local state lies at `place`.
 pub fn claim(place: usize) -> Option<*mut Recorder> {
     let (pid, tid) = (system::pid(), system::tid());
-    if ![0, pid].contains(&PROCESS.pid.load(Ordering::Relaxed)) {
+    if is_vfork_child(pid) {
         return None;
     }
     let owner = (place as u64 >> 5) << TID_BITS | u64::from(tid);
@@ -114,6 +138,19 @@ pub fn claim(place: usize) -> Option<*mut Recorder> {
     Some(slot.recorder.get())
 }
 
+fn is_vfork_child(pid: u32) -> bool {
+    pid != 0 && ![0, pid].contains(&PROCESS.pid.load(Ordering::Relaxed))
+}
+
+/// Gets rings for `count` more threads, while the process may still ask for them.
+pub fn reserve_rings(count: usize) {
+    if !is_off() && start().is_some() && !is_vfork_child(system::pid()) {
+        let is_spare = |slot: &&Slot| slot.owner.load(Ordering::Relaxed) == NOBODY;
+        (slots(&PROCESS.slots).filter(is_spare).count()..count).all(|_| create(NOBODY).is_some());
+    }
+}
+
+#[inline(never)]
 fn take_over(pid: u32, owner: u64) -> Option<&'static Slot> {
     let take_if = |slot: &Slot, is_gone: &dyn Fn(u64) -> bool| {
         let replace = |old| (old != owner && is_gone(old)).then_some(owner);
@@ -121,14 +158,17 @@ fn take_over(pid: u32, owner: u64) -> Option<&'static Slot> {
     };
     // The C library reuses the stacks of threads that have ended, and their variables with them.
     let had_this_place = |old| old >> TID_BITS == owner >> TID_BITS;
-    slots(&PROCESS.slots).find(|slot| take_if(slot, &had_this_place)).or_else(|| {
-        slots(&PROCESS.next_probe).chain(slots(&PROCESS.slots)).take(PROBES).find(|slot| {
-            PROCESS.next_probe.store(slot.next.load(Ordering::Acquire), Ordering::Release);
-            take_if(slot, &|old| system::has_ended(pid, old as u32 % (1 << TID_BITS)))
-        })
-    })
+    let probe = |slot: &&Slot| {
+        PROCESS.next_probe.store(slot.next.load(Ordering::Acquire), Ordering::Release);
+        take_if(slot, &|old| system::has_ended(pid, old as u32 % (1 << TID_BITS)))
+    };
+    let all = || slots(&PROCESS.slots);
+    (all().find(|slot| take_if(slot, &had_this_place)))
+        .or_else(|| slots(&PROCESS.next_probe).chain(all()).take(PROBES).find(probe))
+        .or_else(|| all().find(|slot| take_if(slot, &|old| old == NOBODY)))
 }
 
+#[inline(never)]
 fn create(owner: u64) -> Option<&'static Slot> {
     if PROCESS
         .backoff
@@ -137,11 +177,12 @@ fn create(owner: u64) -> Option<&'static Slot> {
     {
         return None;
     }
-    let mapped = daemon::ask(Request::RING, 0).and_then(|(grant, file)| {
-        let size = program::file_size(grant.ring_words);
-        Some((grant, file.map(0, size, libc::PROT_READ | libc::PROT_WRITE)?, size))
-    });
-    let Some((grant, memory, size)) = mapped else {
+    let mut grant = Grant::default();
+    let file = daemon::ask(Request::RING, 0, &mut grant);
+    let size = program::file_size(grant.ring_words);
+    let Some(memory) = file.and_then(|file| file.map(0, size, libc::PROT_READ | libc::PROT_WRITE))
+    else {
+        report_failure();
         if slots(&PROCESS.slots).next().is_none() {
             turn_off();
         }

@@ -1,8 +1,11 @@
 //! What a thread can record.
 
+use core::mem;
+
 use hmtt_protocol::program::{Grant, Kind, Tag, detail};
 
 use crate::Caller;
+use crate::counters::Counters;
 use crate::ring::Ring;
 use crate::unwind::Stacks;
 
@@ -15,6 +18,7 @@ pub struct Recorder {
     /// Whether the daemon has yet to hear of `tid`, because the ring was full.
     is_unannounced: bool,
     stacks: Stacks,
+    counters: Counters,
 }
 
 impl Recorder {
@@ -28,16 +32,25 @@ impl Recorder {
         }
     }
 
-    #[cold]
+    #[inline(never)]
     pub(crate) fn begin_thread(&mut self, tid: u32) {
+        if self.has_counters() {
+            self.counters.close();
+        }
         self.tid = tid;
-        self.is_unannounced = !self.ring.write(Tag::new(Kind::Thread, 0, tid), None, &[], &[]);
+        self.announce_thread();
+    }
+
+    #[cold]
+    fn announce_thread(&mut self) {
+        let tag = Tag::new(Kind::Thread, 0, self.tid);
+        self.is_unannounced = !self.ring.write(tag, None, &[], &[]);
     }
 
     #[inline(always)]
     fn write(&mut self, tag: Tag, exact: Option<u32>, words: &[u64], text: &[u8]) {
         if self.is_unannounced {
-            self.begin_thread(self.tid);
+            self.announce_thread();
             if self.is_unannounced {
                 return;
             }
@@ -58,6 +71,21 @@ impl Recorder {
 
     pub fn wants_exact_locks(&self) -> bool {
         self.ring.has(Grant::EXACT_LOCKS)
+    }
+
+    /// Whether reading the time takes `clock_gettime`, which may then be a system call.
+    pub fn asks_for_the_time(&self) -> bool {
+        !self.ring.has(Grant::TSC)
+    }
+
+    #[inline(always)]
+    pub fn has_counters(&self) -> bool {
+        self.ring.counters().0 != 0
+    }
+
+    /// Unwinds a stack for no event, which touches the pages that later stacks will need.
+    pub fn warm_up(&mut self, caller: Caller) {
+        self.stacks.number(caller, &mut self.ring);
     }
 
     /// To be called once the object exists. `kind` is `Alloc` or `Restore`.
@@ -118,8 +146,18 @@ impl Recorder {
         self.write(Tag::new(Kind::FunctionExit, 0, 0), Some(Grant::EXACT_FUNCTIONS), &[], &[]);
     }
 
-    /// Any other kind of record, which always has a marker.
+    /// Any other kind of record, which always has a marker. Counters are read just inside a region.
     pub fn announce(&mut self, kind: Kind, words: &[u64], text: &[u8]) {
+        if kind == Kind::RegionEnd && self.has_counters() {
+            self.counters.read(detail::END, &mut self.ring);
+        }
         self.write(Tag::new(kind, 0, 0), ALWAYS, &words[..words.len().min(8)], text);
+        if kind == Kind::RegionBegin && self.has_counters() {
+            // Or the page faults of the shim's first event in this thread would be the region's.
+            let warm_up = crate::weak!("hmtt_shim_warm_up");
+            // SAFETY: the shim's function has this type.
+            unsafe { mem::transmute::<usize, Option<extern "C" fn()>>(warm_up) }.inspect(|it| it());
+            self.counters.read(detail::BEGIN, &mut self.ring);
+        }
     }
 }

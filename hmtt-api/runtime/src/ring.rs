@@ -3,11 +3,16 @@
 use core::arch::x86_64::{_mm_lfence, _rdtsc};
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use hmtt_protocol::program::{Grant, Header, MAX_TEXT, PATIENCE_US, Request, Tag};
+use hmtt_protocol::counter::CounterSet;
+use hmtt_protocol::program::{Grant, Header, MAX_CORE_KINDS, MAX_TEXT, PATIENCE_US, Request, Tag};
 use hmtt_protocol::{Mark, MarkerWindow};
 
 use crate::daemon::{self, NAP_US};
 use crate::{process, system};
+
+/// How long to wait for a daemon that cannot be woken. It has ended, or the process has left its
+/// namespaces, and then it still comes by itself.
+const SHORT_PATIENCE_US: u32 = PATIENCE_US / 10;
 
 pub struct Ring {
     header: *const Header,
@@ -35,6 +40,12 @@ impl Ring {
     pub unsafe fn new(memory: *mut u8, grant: &Grant) -> Self {
         let Grant { ring: number, ring_words, flags, .. } = *grant;
         let (header, mask) = (memory.cast(), ring_words - 1);
+        if flags >> Grant::COUNTERS_SHIFT != 0 {
+            // Or the ring's page faults would be counted as the program's.
+            let size = size_of::<Header>() + ring_words as usize * 8;
+            // SAFETY: the contents stay as they are.
+            unsafe { system::advise(memory.addr(), size, libc::MADV_POPULATE_WRITE) };
+        }
         Self { header, mask, head: 0, room: 0, flags, stalled_at: None, number, stream: None }
     }
 
@@ -48,6 +59,15 @@ impl Ring {
     #[inline(always)]
     pub fn has(&self, flags: u32) -> bool {
         self.flags & flags == flags
+    }
+
+    #[inline(always)]
+    pub fn counters(&self) -> CounterSet {
+        CounterSet(self.flags >> Grant::COUNTERS_SHIFT)
+    }
+
+    pub fn core_kinds(&self) -> [u32; MAX_CORE_KINDS] {
+        self.header().core_kinds.each_ref().map(|kind| kind.load(Ordering::Relaxed))
     }
 
     #[inline(always)]
@@ -96,30 +116,54 @@ impl Ring {
         true
     }
 
-    /// Waits for the daemon if need be, but only once for a daemon that has stopped.
+    fn capacity(&self) -> u32 {
+        self.mask + 1
+    }
+
+    fn free_words(&self) -> u32 {
+        self.capacity() - self.head.wrapping_sub(self.header().tail.0.load(Ordering::Acquire))
+    }
+
     #[cold]
     fn make_room(&mut self, length: u32) -> bool {
-        let (header, capacity) = (self.header(), self.mask + 1);
-        let free = |head: u32| capacity - head.wrapping_sub(header.tail.0.load(Ordering::Acquire));
-        if !self.is_stalled() {
-            self.stalled_at = None;
-            let is_filling = free(self.head) <= capacity - capacity / 4;
-            for nap in 0..PATIENCE_US / NAP_US {
-                let is_gone = is_filling && nap % 256 == 0 && !daemon::wake();
-                if is_gone || header.closed.load(Ordering::Relaxed) != 0 {
-                    process::turn_off();
-                    return false;
-                }
-                if free(self.head) >= length {
-                    self.room = free(self.head).min(capacity / 4 + length);
-                    return true;
-                }
-                system::wait(None, NAP_US);
-            }
-            self.stalled_at = Some(header.tail.0.load(Ordering::Relaxed));
-            self.room = 0;
+        let has_room = self.wait_for_room(length);
+        if has_room {
+            self.room = self.free_words().min(self.capacity() / 4 + length);
+        } else {
+            self.header().dropped.fetch_add(1, Ordering::Relaxed);
         }
-        header.dropped.fetch_add(1, Ordering::Relaxed);
+        has_room
+    }
+
+    pub fn wait_until_read(&mut self) {
+        self.wait_for_room(self.capacity());
+    }
+
+    /// Waits for the daemon if need be, but only once for a daemon that has stopped.
+    #[inline(never)]
+    fn wait_for_room(&mut self, length: u32) -> bool {
+        if self.is_stalled() {
+            return false;
+        }
+        self.stalled_at = None;
+        let needs_daemon = self.free_words() <= (self.capacity() / 4 * 3).max(length - 1);
+        let (mut naps, mut most_naps) = (0, PATIENCE_US / NAP_US);
+        while naps < most_naps {
+            if self.header().closed.load(Ordering::Relaxed) != 0 {
+                process::turn_off();
+                return false;
+            }
+            if needs_daemon && naps % 256 == 0 && !daemon::wake() {
+                most_naps = most_naps.min(naps + SHORT_PATIENCE_US / NAP_US);
+            }
+            if self.free_words() >= length {
+                return true;
+            }
+            system::nap(NAP_US);
+            naps += 1;
+        }
+        self.stalled_at = Some(self.header().tail.0.load(Ordering::Relaxed));
+        self.room = 0;
         false
     }
 
@@ -143,7 +187,8 @@ impl Ring {
 impl Stream {
     #[cold]
     fn borrow(ring: u64) -> Option<Self> {
-        let (grant, file) = daemon::ask(Request::STREAM, ring)?;
+        let mut grant = Grant::default();
+        let file = daemon::ask(Request::STREAM, ring, &mut grant)?;
         let size = MarkerWindow::STREAM_SIZE as usize;
         let start = file.map(grant.stream_offset, size, libc::PROT_READ)?;
         let next = Mark { stream: grant.stream as u16, sequence: grant.first_sequence };

@@ -1,15 +1,24 @@
 //! Pairs a thread's readings of its counters, at the two ends of each region.
 
 use std::collections::VecDeque;
+use std::fs;
 
 use hmtt_protocol::counter::COUNTERS;
 use hmtt_protocol::event::{MeasurementEvent, NameId};
-use hmtt_protocol::program::{Tag, detail};
+use hmtt_protocol::program::{MAX_CORE_KINDS, Tag, detail};
 
 use super::ring::Corrupt;
 
 /// So that regions which never end cannot fill the daemon's memory.
 const MOST_OPEN: usize = 4096;
+
+const CORE_KINDS: [&str; MAX_CORE_KINDS] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
+
+/// The `perf_event_open` type of each kind of core, if this machine's CPU is hybrid.
+pub fn core_kinds() -> Vec<u32> {
+    let read = |name| fs::read_to_string(format!("/sys/bus/event_source/devices/{name}/type")).ok();
+    CORE_KINDS.iter().filter_map(|name| read(name)?.trim().parse().ok()).collect()
+}
 
 /// Value, time enabled, time running, and the kernel's id of the counter.
 type Reading = [u64; 4];
@@ -42,10 +51,14 @@ impl Readings {
         // A forked child ends regions that its parent began.
         let Some((region, first)) = open.pop_back() else { return Ok(None) };
         let counter = define(COUNTERS[index].name);
-        Ok(match first.zip(reading).filter(|(first, last)| first[3] == last[3]) {
+        Ok(match first.zip(reading) {
+            // The program has closed the counter within the region.
+            Some((first, last)) if first[3] != last[3] => None,
             Some((first, last)) => {
                 let [value, enabled_ns, running_ns] =
                     [0, 1, 2].map(|word| last[word].saturating_sub(first[word]));
+                // The events of a hybrid CPU are not read at one instant.
+                let running_ns = running_ns.min(enabled_ns);
                 Some(MeasurementEvent::Counter { region, counter, value, enabled_ns, running_ns })
             }
             None if std::mem::replace(&mut self.reported_missing[index], true) => None,

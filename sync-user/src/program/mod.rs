@@ -1,10 +1,14 @@
 //! Events from inside programs: the daemon's side of the shim and of `hmtt-api`.
 //!
 //! [`Programs`] hands each thread a ring and turns what it finds there into events. It trusts a
-//! ring for nothing but that process's own story. [`Symbolizer`] gives their stacks names.
+//! ring for nothing but that process's own story. [`Symbolizer`] gives their stacks names, and
+//! [`Coverage`] tells which processes are missing.
 
+mod client;
+mod clients;
 mod clock;
 mod counters;
+mod coverage;
 mod decode;
 mod definitions;
 mod departures;
@@ -29,21 +33,27 @@ use hmtt_protocol::event::{Body, Event, KernelEvent};
 use hmtt_protocol::program::{self, Grant, Request};
 use hmtt_protocol::{MarkerWindow, Nanos};
 
+pub use clients::Clients;
+pub use coverage::Coverage;
 pub use definitions::{next_name_id, next_stack_id};
-pub use shim::{install_shim, why_no_shim};
+pub use shim::install_shim;
 pub use symbolizer::Symbolizer;
 
-use crate::Source;
+use crate::{Source, session};
+use client::Client;
+use clients::{Admission, Gate};
 use clock::Clock;
 use decode::Decoder;
 use definitions::Definitions;
 use departures::Departures;
 use ring::Ring;
-use socket::{Caller, Socket};
+use socket::{Call, Caller, Socket};
 use streams::Streams;
 
 /// So that a flood of requests cannot keep the daemon from its other work.
 const REQUESTS_PER_POLL: usize = 256;
+/// More callers that may be strangers are refused at once.
+const MAX_UNDECIDED: usize = 256;
 /// Half of the mappings that the kernel lets a process have by default.
 const MAX_RINGS: usize = 32_000;
 
@@ -56,8 +66,13 @@ pub struct Settings {
     pub buffer: u64,
     /// Whether programs that the daemon did not start can find it.
     pub by_hand: bool,
+    /// Where to put a socket that other network namespaces can reach.
+    pub socket_folder: Option<PathBuf>,
+    pub clients: Clients,
     /// What each thread reads around its regions.
     pub counters: CounterSet,
+    /// The `perf_event_open` type of each kind of core, on a hybrid CPU.
+    pub core_kinds: Vec<u32>,
 }
 
 impl Default for Settings {
@@ -68,7 +83,10 @@ impl Default for Settings {
             markers: None,
             buffer: 512 << 10,
             by_hand: false,
+            socket_folder: None,
+            clients: Clients::Trusted,
             counters: CounterSet(0),
+            core_kinds: counters::core_kinds(),
         }
     }
 }
@@ -91,12 +109,16 @@ pub struct ThreadMarkers {
 
 pub struct Programs {
     socket: Socket,
+    gate: Gate,
+    /// With the time at which each was received.
+    undecided: Vec<(Call, Nanos)>,
     shim: Option<PathBuf>,
     /// What every ring is granted.
     terms: Grant,
+    core_kinds: Vec<u32>,
     streams: Option<Streams>,
     /// By the number under which `departures` knows them.
-    rings: BTreeMap<i32, (Ring, Decoder)>,
+    rings: BTreeMap<i32, Client>,
     departures: Departures,
     clock: Clock,
     definitions: Definitions,
@@ -108,8 +130,8 @@ pub struct Programs {
 
 impl Programs {
     pub fn listen(settings: Settings) -> io::Result<Self> {
-        let Settings { shim, exact, markers, buffer, by_hand, counters } = settings;
-        let socket = Socket::bind(by_hand)?;
+        let Settings { shim, exact, markers, buffer, by_hand, counters, .. } = settings;
+        let socket = Socket::bind(by_hand, settings.socket_folder.as_deref())?;
         let mut notices = Vec::new();
         if by_hand && socket.name().as_bytes() != program::DEFAULT_SOCKET.to_bytes() {
             notices.push(format!(
@@ -136,8 +158,11 @@ impl Programs {
         };
         Ok(Self {
             socket,
+            gate: Gate::new(settings.clients),
+            undecided: Vec::new(),
             shim,
             terms,
+            core_kinds: settings.core_kinds,
             streams: markers.map(Streams::new),
             rings: BTreeMap::new(),
             departures: Departures::new()?,
@@ -149,34 +174,54 @@ impl Programs {
         })
     }
 
-    fn answer_requests(&mut self, events: &mut Vec<Event>) {
+    /// The hooks' records have been read up to `known_until`.
+    fn answer_requests(&mut self, known_until: Nanos, events: &mut Vec<Event>) {
+        let mut calls = std::mem::take(&mut self.undecided);
+        let new = std::iter::from_fn(|| Some((self.socket.receive()?, session::now())));
+        let earlier = calls.len();
+        calls.extend(new.take(REQUESTS_PER_POLL));
+        let has_all = calls.len() - earlier < REQUESTS_PER_POLL;
+        for ((caller, request), asked) in calls {
+            if request.is_some_and(|it| (it.version, it.wish) == (program::VERSION, Request::DRAIN))
+            {
+                continue;
+            }
+            match self.gate.admit(caller.pid, asked, known_until) {
+                Admission::Admitted => self.answer(&caller, request, events),
+                Admission::Undecided if self.undecided.len() < MAX_UNDECIDED => {
+                    self.undecided.push(((caller, request), asked));
+                }
+                // A stranger leaves no trace in the capture.
+                _ => _ = caller.answer(&Grant::default(), None),
+            }
+        }
+        if has_all {
+            self.answered_until = self.clock.latest();
+        }
+    }
+
+    fn answer(&mut self, caller: &Caller, request: Option<Request>, events: &mut Vec<Event>) {
         let (since, now) = (self.answered_until, self.clock.latest());
         let is_late = now.0 - since.0 >= u64::from(program::PATIENCE_US) * 1000 / 2;
-        for _ in 0..REQUESTS_PER_POLL {
-            let Some((caller, request)) = self.socket.receive() else {
-                self.answered_until = now;
-                return;
-            };
-            let outcome = match request {
-                Some(Request { version: program::VERSION, wish, pid, ring }) => match wish {
-                    Request::RING => self.grant_ring(&caller, pid),
-                    Request::STREAM => self.grant_stream(&caller, ring),
-                    _ => Ok(()),
-                },
-                _ => Err(io::Error::other("its hmtt-api is newer than this hmtt")),
-            };
-            let cause = match outcome {
-                Err(cause) if cause.kind() != io::ErrorKind::ConnectionRefused => cause.to_string(),
-                Err(_) if is_late => "it gave up waiting for the daemon".into(),
-                // A caller that has left after a short wait was killed.
-                _ => continue,
-            };
-            // If the refusal does not arrive either, the caller gives up by itself.
-            caller.answer(&Grant::default(), None).ok();
-            self.notices.push(format!("process {} is not fully traced: {cause}", caller.pid));
-            if request.is_none_or(|request| request.wish == Request::RING) {
-                events.push(decode::loss(caller.pid, 1, since, now));
-            }
+        let outcome = match request {
+            Some(Request { version: program::VERSION, wish, pid, ring }) => match wish {
+                Request::RING => self.grant_ring(caller, pid),
+                Request::STREAM => self.grant_stream(caller, ring),
+                _ => Ok(()),
+            },
+            _ => Err(io::Error::other("its hmtt-api is newer than this hmtt")),
+        };
+        let cause = match outcome {
+            Err(cause) if cause.kind() != io::ErrorKind::ConnectionRefused => cause.to_string(),
+            Err(_) if is_late => "it gave up waiting for the daemon".into(),
+            // A caller that has left after a short wait was killed.
+            _ => return,
+        };
+        // If the refusal does not arrive either, the caller gives up by itself.
+        caller.answer(&Grant::default(), None).ok();
+        self.notices.push(format!("process {} is not fully traced: {cause}", caller.pid));
+        if request.is_none_or(|request| request.wish == Request::RING) {
+            events.push(decode::loss(caller.pid, 1, since, now));
         }
     }
 
@@ -186,12 +231,16 @@ impl Programs {
         }
         let (ring, file) = Ring::create(self.terms.ring_words)?;
         let number = self.departures.watch(&file)?;
-        self.rings.insert(number, (ring, Decoder::new(caller.pid, own_pid)));
+        ring.tell_core_kinds(&self.core_kinds);
+        let decoder = Decoder::new(caller.pid, own_pid);
+        let may_command_card = self.gate.may_command_card(caller.user);
+        let has_counters = self.terms.flags >> Grant::COUNTERS_SHIFT != 0;
+        self.rings.insert(number, Client::new(ring, decoder, may_command_card, has_counters));
         caller.answer(&Grant { ring: number as u64, ..self.terms }, Some(file.as_fd()))
     }
 
     fn grant_stream(&mut self, caller: &Caller, ring: u64) -> io::Result<()> {
-        let decoder = self.rings.get_mut(&(ring as i32)).map(|(_, decoder)| decoder);
+        let decoder = self.rings.get_mut(&(ring as i32)).map(|client| &mut client.decoder);
         let decoder = decoder.filter(|it| it.pid() == caller.pid && it.next_mark.is_none());
         let (Some(decoder), Some(streams)) = (decoder, &mut self.streams) else {
             return Err(io::Error::other("it asked for a marker stream that it cannot have"));
@@ -206,10 +255,11 @@ impl Programs {
     fn drain(&mut self, now: Nanos, events: &mut Vec<Event>) {
         // In this order, a departed thread's last record is seen, and no record is from the future.
         let mut finished = self.departures.take();
-        self.rings.values_mut().for_each(|(ring, _)| ring.look());
+        self.rings.values_mut().for_each(|client| client.ring.look());
         self.clock.calibrate();
         self.definitions.since = self.last_poll;
-        for (number, (ring, decoder)) in &mut self.rings {
+        for (number, client) in &mut self.rings {
+            let (Client { ring, decoder, .. }, first) = (&mut *client, events.len());
             let intact = decoder.drain(ring, &self.clock, &mut self.definitions, events);
             let lost = ring.take_dropped().saturating_add(u64::from(!intact));
             if lost > 0 {
@@ -220,8 +270,10 @@ impl Programs {
                 self.notices.push(format!("process {pid} overwrote its event buffer"));
                 finished.push(*number);
             }
+            client.review(&mut events[first..], &mut self.notices);
         }
-        for (_, decoder) in finished.iter().filter_map(|number| self.rings.remove(number)) {
+        for Client { decoder, .. } in finished.iter().filter_map(|number| self.rings.remove(number))
+        {
             self.definitions.note_an_end();
             if let (Some(mark), Some(streams)) = (decoder.next_mark, &mut self.streams) {
                 streams.take_back(mark);
@@ -244,8 +296,12 @@ impl Source for Programs {
     fn poll(&mut self, now: Nanos, events: &mut Vec<Event>) {
         // Draining first frees the streams of processes that have ended.
         self.drain(now, events);
-        self.answer_requests(events);
+        self.answer_requests(now, events);
         self.give_notices(now, events);
+    }
+
+    fn observe(&mut self, event: &Event) {
+        self.gate.observe(event);
     }
 
     fn finish(&mut self, now: Nanos, events: &mut Vec<Event>) {
@@ -257,7 +313,7 @@ impl Source for Programs {
     fn prepare(&mut self, command: &mut Command) {
         command.env(OsStr::from_bytes(program::SOCKET_VARIABLE.to_bytes()), self.socket.name());
         if let Some(shim) = &self.shim {
-            self.notices.extend(shim::preload(shim, command));
+            shim::preload(shim, command);
         }
     }
 

@@ -59,6 +59,11 @@ impl Ring {
         }
     }
 
+    pub fn tell_core_kinds(&self, kinds: &[u32]) {
+        let slots = self.header().core_kinds.iter();
+        slots.zip(kinds).for_each(|(slot, kind)| slot.store(*kind, Ordering::Relaxed));
+    }
+
     /// Takes in the records that have been written so far.
     pub fn look(&mut self) {
         self.head = self.header().head.0.load(Ordering::Acquire);

@@ -1,25 +1,29 @@
-//! The preload shim's file, and the programs that it cannot enter.
+//! The preload shim's files, and how a command is given it.
+//!
+//! Children inherit `LD_PRELOAD`, and the loader of a 32-bit one would complain of a 64-bit
+//! library. So the path has `${PLATFORM}` in it, for which each loader puts its own name.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::hash::BuildHasher;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hmtt_protocol::program::SHIM_FILE;
-use object::elf::{DT_NEEDED, EM_X86_64, PT_INTERP};
-use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader};
-use object::{LittleEndian, ReadCache};
+use hmtt_protocol::program::{FILTERS_VARIABLE, SHIM_FILE};
 use rustc_hash::FxBuildHasher;
 
-const SHIM: &[u8] = include_bytes!(env!("HMTT_SHIM"));
+pub(super) const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
+/// An empty library.
+const SHIM_32: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim-32.so"));
 const PRELOAD: &str = "LD_PRELOAD";
-/// As many scripts as the kernel follows on its way to a program.
-const MAX_INTERPRETERS: usize = 5;
+const PLATFORM: &str = "${PLATFORM}";
+/// The last is for whoever takes the path as it is.
+const PLATFORMS_64: [&str; 4] = ["x86_64", "haswell", "xeon_phi", PLATFORM];
+const PLATFORMS_32: [&str; 3] = ["i386", "i586", "i686"];
 
 /// Writes the shim below `folder`, unless it is there, and returns its path. It should stay: the
 /// loader complains in every program that starts with a preload missing.
@@ -32,119 +36,51 @@ pub fn install_shim(folder: &Path) -> io::Result<PathBuf> {
             format!("{PRELOAD} cannot name {}, which has a space or a colon", path.display());
         return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
     }
-    if !fs::read(&path).is_ok_and(|installed| installed == SHIM) {
-        fs::create_dir_all(&folder)?;
-        fs::set_permissions(&folder, Permissions::from_mode(0o755))?;
-        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-        file.write_all(SHIM)?;
-        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        file.persist(&path)?;
+    install(&folder, SHIM)?;
+    PLATFORMS_32.iter().try_for_each(|platform| install(&folder.join(platform), SHIM_32))?;
+    for platform in PLATFORMS_64 {
+        match symlink(".", folder.join(platform)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
     }
     Ok(path)
 }
 
-/// A sentence on why `program`, a path or a name to look up in `PATH`, will report no objects.
-pub fn why_no_shim(program: &OsStr) -> Option<String> {
-    Some(obstacle(&find(program, env::var_os("PATH"), Path::new(""))?)?.explain(program))
+fn install(folder: &Path, library: &[u8]) -> io::Result<()> {
+    let path = folder.join(SHIM_FILE);
+    if !fs::read(&path).is_ok_and(|installed| installed == library) {
+        create_folder_for_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(library)?;
+        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        file.persist(&path)?;
+    }
+    Ok(())
 }
 
-/// Puts the shim before the command's other preloads. Returns why it will not work, if so.
-pub(super) fn preload(shim: &Path, command: &mut Command) -> Option<String> {
-    let variable = |name: &str| match command.get_envs().find(|(key, _)| *key == name) {
+/// Whatever the umask, since a traced command may change its user.
+pub(super) fn create_folder_for_all(folder: &Path) -> io::Result<()> {
+    let missing: Vec<&Path> = folder.ancestors().take_while(|it| !it.exists()).collect();
+    fs::create_dir_all(folder)?;
+    missing.into_iter().try_for_each(|it| fs::set_permissions(it, Permissions::from_mode(0o755)))
+}
+
+/// Puts the shim before the command's other preloads.
+pub(super) fn preload(shim: &Path, command: &mut Command) {
+    let others = match command.get_envs().find(|(key, _)| *key == PRELOAD) {
         Some((_, value)) => value.map(OsString::from),
-        None => env::var_os(name),
+        None => env::var_os(PRELOAD),
     };
-    let folder = command.get_current_dir().unwrap_or(Path::new(""));
-    let obstacle =
-        find(command.get_program(), variable("PATH"), folder).and_then(|it| obstacle(&it));
-    // A static or setuid program ignores the variable, and its children may still use it.
-    if matches!(obstacle, None | Some(Obstacle::Static | Obstacle::SetId)) {
-        let mut libraries = OsString::from(shim);
-        if let Some(others) = variable(PRELOAD).filter(|others| !others.is_empty()) {
-            libraries.extend([OsStr::new(":"), &others]);
-        }
-        command.env(PRELOAD, libraries);
+    let mut libraries = shim.with_file_name(PLATFORM).join(SHIM_FILE).into_os_string();
+    if let Some(others) = others.filter(|others| !others.is_empty()) {
+        libraries.extend([OsStr::new(":"), &others]);
     }
-    Some(obstacle?.explain(command.get_program()))
-}
-
-enum Obstacle {
-    Static,
-    SetId,
-    Foreign,
-    Sanitizer,
-}
-
-impl Obstacle {
-    fn explain(&self, program: &OsStr) -> String {
-        let uprobes = "`hmtt record --heap uprobes` can follow its heap";
-        let (cause, remedy) = match self {
-            Self::Static => ("is statically linked", uprobes),
-            Self::SetId => ("is setuid or setgid", uprobes),
-            Self::Foreign => ("is not an x86-64 program that uses glibc", uprobes),
-            Self::Sanitizer => ("is built with a sanitizer", "build it without"),
-        };
-        let program = program.display();
-        format!("{program} {cause}, so the shim cannot report its objects and locks: {remedy}")
-    }
-}
-
-fn find(program: &OsStr, path: Option<OsString>, folder: &Path) -> Option<PathBuf> {
-    if program.as_bytes().contains(&b'/') {
-        return Some(folder.join(program));
-    }
-    env::split_paths(&path?).map(|entry| folder.join(entry).join(program)).find(|candidate| {
-        candidate.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
-    })
-}
-
-fn obstacle(program: &Path) -> Option<Obstacle> {
-    let mut program = program.to_owned();
-    for _ in 0..MAX_INTERPRETERS {
-        let metadata = program.metadata().ok().filter(fs::Metadata::is_file)?;
-        let file = File::open(&program).ok()?;
-        let mut start = Vec::new();
-        (&file).take(256).read_to_end(&mut start).ok()?;
-        if let Some(line) = start.strip_prefix(b"#!") {
-            let interpreter = line.trim_ascii_start().split(u8::is_ascii_whitespace).next()?;
-            program = OsStr::from_bytes(interpreter).into();
-            continue;
-        }
-        let changes_user = metadata.mode() & libc::S_ISUID != 0
-            && metadata.uid() != nix::unistd::getuid().as_raw();
-        let changes_group = metadata.mode() & libc::S_ISGID != 0
-            && metadata.gid() != nix::unistd::getgid().as_raw();
-        if changes_user || changes_group {
-            return Some(Obstacle::SetId);
-        }
-        return if start.starts_with(&object::elf::ELFMAG) { elf_obstacle(file) } else { None };
-    }
-    None
-}
-
-fn elf_obstacle(file: File) -> Option<Obstacle> {
-    let data = &ReadCache::new(file);
-    let Some(elf) = ElfFile64::<LittleEndian, _>::parse(data)
-        .ok()
-        .filter(|elf| elf.elf_header().e_machine(LittleEndian) == EM_X86_64)
-    else {
-        return Some(Obstacle::Foreign);
-    };
-    let Some(loader) =
-        elf.elf_program_headers().iter().find(|it| it.p_type(LittleEndian) == PT_INTERP)
-    else {
-        return Some(Obstacle::Static);
-    };
-    if !loader.interpreter(LittleEndian, data).ok()??.ends_with(b"ld-linux-x86-64.so.2") {
-        return Some(Obstacle::Foreign);
-    }
-    let sections = elf.elf_section_table();
-    let (entries, strings) = sections.dynamic(LittleEndian, data).ok()??;
-    let strings = sections.strings(LittleEndian, data, strings).ok()?;
-    let needed = entries.iter().filter(|entry| entry.tag(LittleEndian) == DT_NEEDED);
-    let mut libraries = needed.filter_map(|entry| entry.string(LittleEndian, strings).ok());
-    let sanitizers = [b"libasan.", b"libtsan.", b"liblsan."];
-    libraries
-        .any(|name| sanitizers.iter().any(|it| name.starts_with(*it)))
-        .then_some(Obstacle::Sanitizer)
+    command.env(PRELOAD, libraries);
+    // The filters of a container that we run in let the daemon work, and so the shim. The shim
+    // counts on in place, so there is a digit to spare.
+    let status = fs::read_to_string("/proc/thread-self/status").unwrap_or_default();
+    let filters = status.lines().find_map(|line| line.strip_prefix("Seccomp_filters:"));
+    let filters = format!("0{}", filters.map_or("0", str::trim));
+    command.env(OsStr::from_bytes(FILTERS_VARIABLE.to_bytes()), filters);
 }

@@ -44,6 +44,8 @@ pub fn attach(how: &Tracing, program: &OsStr, host: Host) -> Result<Tracer> {
     options.window = Some(Window { layout: window, kernel_address: None });
     options.dma = how.dma;
     options.program = Some(program.into());
+    // Debian's setting would refuse the counters to a command that is not root's.
+    fs::write("/proc/sys/kernel/perf_event_paranoid", "1")?;
     let file = File::open(MEMORY).context("the guest's kernel needs CONFIG_DEVMEM")?;
     let markers = Some(ThreadMarkers { window, file, offset: THREAD_WINDOW.0 });
     let settings = Settings { markers, buffer: THREAD_RING_SIZE, ..Settings::default() };

@@ -53,4 +53,14 @@ int main(void) {
         dup2(ends[0], number);
     fault("replaced", 400);
     assert(read(512, &byte, 1) == 1);
+
+    // An entry in which the counters are closed has no figures.
+    hmtt_region_begin("closed");
+    closefrom(512);
+    hmtt_region_end();
+    fault("closed", 50);
+
+    hmtt_region_begin("sleep");
+    usleep(10000);
+    hmtt_region_end();
 }

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{
-    Body, Event, EventSink, KernelEvent, NameId, ProgramEvent, SinkError, StackFrame, StackId,
+    Body, Event, EventSink, KernelEvent, MeasurementEvent, NameId, ProgramEvent, SinkError,
+    StackFrame, StackId,
 };
 use hmtt_sync_user::Source;
 use hmtt_sync_user::program::{Programs, Settings, Symbolizer, install_shim};
@@ -105,6 +106,7 @@ pub struct Recording {
     pub events: Vec<(Event, ProgramEvent)>,
     pub stacks: HashMap<StackId, (Vec<StackFrame>, usize)>,
     pub names: HashMap<NameId, String>,
+    pub measurements: Vec<MeasurementEvent>,
     pub lost: u64,
     pub notices: Vec<String>,
 }
@@ -138,6 +140,7 @@ impl Recording {
                     it.events.push((event, body));
                 }
                 Body::Kernel(KernelEvent::Notice { text }) => it.notices.push(text),
+                Body::Measurement(body) => it.measurements.push(body),
                 _ => {}
             }
         }

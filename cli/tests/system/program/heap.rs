@@ -1,22 +1,18 @@
 //! The cases on which heap tracers are known to fail, each with its exact count.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 use std::process::Command;
 
-use hmtt_sync_user::program::why_no_shim;
-
-use super::daemon::{COUNT, Daemon, Recording, SIZE, build, trace, with_shim};
+use super::daemon::{COUNT, Recording, SIZE, build, trace};
 use crate::support::{Case, Need, cases, source, succeeds};
 
-const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
+pub const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
 const TCMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.so.4";
 
 pub fn cases() -> Vec<Case> {
     let allocators = || {
-        [JEMALLOC, TCMALLOC]
+        [JEMALLOC, TCMALLOC, "/usr/include/mimalloc.h", "/usr/include/jemalloc"]
             .iter()
             .find(|it| !Path::new(it).exists())
             .map(|it| format!("needs {it}"))
@@ -39,8 +35,7 @@ pub fn cases() -> Vec<Case> {
         a_cpp_plug_in_works_in_a_c_program,
         a_programs_own_operators_stay_in_charge,
         a_second_allocator_is_followed: [Need::Custom(allocators)],
-        a_static_program_runs_and_is_explained,
-        a_setuid_program_is_explained: [Need::Root],
+        an_allocators_own_functions_are_followed: [Need::Custom(allocators)],
         real_programs_give_the_same_output: [Need::Program("sqlite3"), Need::Program("git"), Need::Program("java")],
     ]
 }
@@ -158,25 +153,25 @@ fn a_second_allocator_is_followed(folder: &Path) {
     }
 }
 
-fn a_static_program_runs_and_is_explained(folder: &Path) {
-    let program = build(folder, "exec.c", &["-static"]);
-    let recording = Daemon::spawn(folder, with_shim(folder), &mut Command::new(&program)).finish();
-    assert!(recording.events.is_empty());
-    assert!(
-        matches!(&recording.notices[..], [it] if it.contains("statically linked") && it.contains("uprobes"))
-    );
-
-    let script = folder.join("script");
-    fs::write(&script, format!("#! {} again\n", program.display())).unwrap();
-    assert!(why_no_shim(script.as_ref()).unwrap().contains("statically linked"));
-    assert_eq!(why_no_shim("sh".as_ref()), None);
-}
-
-fn a_setuid_program_is_explained(folder: &Path) {
-    let program = build(folder, "exec.c", &[]);
-    chown(&program, Some(65534), None).unwrap();
-    fs::set_permissions(&program, fs::Permissions::from_mode(0o4755)).unwrap();
-    assert!(why_no_shim(program.as_ref()).unwrap().contains("setuid"));
+fn an_allocators_own_functions_are_followed(folder: &Path) {
+    let allocators =
+        [["-DJEMALLOC", "-ljemalloc"], ["-DMIMALLOC", "-lmimalloc"], ["-DTCMALLOC", TCMALLOC]];
+    let loader = build(folder, "loader.c", &[]);
+    for [name, library] in allocators {
+        for linking in ["-Wl,-z,lazy", "-Wl,-z,now", "-no-pie", "-shared"] {
+            let built = build(folder, "entry_points.c", &[name, library, linking, "-fPIC"]);
+            let mut command = Command::new(if linking == "-shared" { &loader } else { &built });
+            if linking == "-shared" {
+                let file = library.strip_prefix("-l").map(|name| format!("lib{name}.so.2"));
+                command.arg(&built).env("LD_PRELOAD", file.unwrap_or(library.into()));
+            }
+            let recording = trace(folder, &mut command);
+            let made = recording.output.trim().parse().unwrap();
+            let recording = check(recording, made);
+            let objects = recording.objects(SIZE);
+            assert!(made >= 500 && objects.iter().all(|it| recording.function(it.stack) == "use"));
+        }
+    }
 }
 
 fn real_programs_give_the_same_output(folder: &Path) {

@@ -7,7 +7,7 @@ use super::daemon::{build, now, trace};
 use crate::support::{Case, cases};
 
 pub fn cases() -> Vec<Case> {
-    cases![each_kind_of_lock_tells_who_waited_for_whom]
+    cases![each_kind_of_lock_tells_who_waited_for_whom, c11_locks_are_followed]
 }
 
 fn each_kind_of_lock_tells_who_waited_for_whom(folder: &Path) {
@@ -54,4 +54,23 @@ fn each_kind_of_lock_tells_who_waited_for_whom(folder: &Path) {
             );
         }
     }
+}
+
+fn c11_locks_are_followed(folder: &Path) {
+    let recording = trace(folder, &mut Command::new(build(folder, "c11.c", &[])));
+    let addresses: Vec<u64> =
+        recording.output.split_whitespace().map(|it| it.parse().unwrap()).collect();
+    let story = recording.events.iter().filter_map(|(event, body)| {
+        let (vaddr, deed) = match *body {
+            ProgramEvent::Lock { vaddr, kind: LockKind::Condition, .. } => (vaddr, "woke"),
+            ProgramEvent::Lock { vaddr, .. } => (vaddr, "took"),
+            ProgramEvent::Unlock { vaddr } => (vaddr, "gave"),
+            _ => return None,
+        };
+        let who = if event.tid == event.pid { "main" } else { "other" };
+        addresses.contains(&vaddr.0).then(|| format!("{who} {deed}"))
+    });
+    let expected = "other took, other gave, main took, main gave, main woke, main took, main gave, \
+                    other took, other gave, main woke, main took, main gave, main took";
+    assert_eq!(story.collect::<Vec<_>>().join(", "), expected);
 }

@@ -7,6 +7,7 @@
 
 mod modules;
 mod rules;
+mod side_stack;
 mod walk;
 
 use core::ptr;
@@ -16,7 +17,8 @@ use hmtt_protocol::program::{Kind, MAX_FRAMES, MAX_STACKS, Tag};
 
 use crate::daemon;
 use crate::ring::Ring;
-pub use modules::file_name;
+pub use modules::{Object, file_name, note_code_may_go};
+use side_stack::SideStack;
 use walk::{Check, MAX_CHECKS, Walker};
 
 const DEFAULT_DEPTH: usize = 16;
@@ -103,6 +105,7 @@ pub struct Stacks {
     /// Lists by their parent and first check, with linear probing. 0 is an empty place.
     edges: [u32; MAX_EDGES],
     lists: [Word; LIST_WORDS],
+    side_stack: SideStack,
 }
 
 /// Where a search left the trie, and after how many checks that held.
@@ -113,6 +116,7 @@ struct Miss {
 }
 
 impl Stacks {
+    #[inline(never)]
     pub fn initialise(&mut self) {
         let wanted = daemon::variable(c"HMTT_STACK_DEPTH")
             .and_then(|text| str::from_utf8(text).ok()?.trim().parse().ok());
@@ -206,16 +210,37 @@ impl Stacks {
         }
         self.count += 1;
         let depth = if root == FUNCTIONS { 1 } else { self.depth };
-        // SAFETY: the caller vouches for `base`.
-        let walked = unsafe { self.walker.walk(base, depth, ring) };
         let tag = Tag::new(Kind::Stack, 0, self.count);
-        let Some((_, checks)) = walked.filter(|(frames, _)| ring.write(tag, None, frames, &[]))
-        else {
+        // SAFETY: the caller vouches for `base`.
+        if unsafe { self.walk(base, depth, ring) }.is_none()
+            || !ring.write(tag, None, self.walker.frames(), &[])
+        {
             // The daemon has missed a definition, so the numbering starts again.
             self.forget();
             return 0;
-        };
-        let checks = checks.get(miss.passed..).unwrap_or_default();
+        }
+        self.remember(miss);
+        if self.walker.take_fleeting_module() {
+            ring.wait_until_read();
+        }
+        self.count
+    }
+
+    #[inline(never)]
+    unsafe fn walk(&mut self, base: *const u64, depth: usize, ring: &mut Ring) -> Option<()> {
+        // SAFETY: the caller vouches for `base`.
+        unsafe {
+            self.side_stack.run(|| self.walker.walk(base, depth, ring)).unwrap_or_else(|| {
+                self.walker.take_first(base);
+                Some(())
+            })
+        }
+    }
+
+    /// Adds the checks of the last walk to the trie, from where the search left it.
+    #[inline(never)]
+    fn remember(&mut self, miss: Miss) {
+        let checks = self.walker.checks().get(miss.passed..).unwrap_or_default();
         if checks.first() == Some(&miss.found) {
             let start = self.used;
             let list = List {
@@ -230,7 +255,6 @@ impl Stacks {
             self.used += 1 + checks.len();
             self.link(start);
         }
-        self.count
     }
 
     /// Enters the list at `start` among the edges, and returns where the next one starts.
@@ -245,6 +269,7 @@ impl Stacks {
         start + 1 + list.checks as usize
     }
 
+    #[inline(never)]
     fn resize(&mut self, edges: usize) {
         self.edges[..edges].fill(0);
         self.edge_mask = edges - 1;

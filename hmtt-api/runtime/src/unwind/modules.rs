@@ -1,6 +1,7 @@
 //! Finds the file that an address belongs to, without the loader's lock, and tells the daemon.
 
 use core::ffi::{CStr, c_char, c_int};
+use core::sync::atomic::{AtomicBool, Ordering};
 use core::{mem, ptr, slice};
 
 use hmtt_protocol::program::{Kind, MAX_FRAMES, MAX_MODULES, MAX_TEXT, Tag};
@@ -26,21 +27,28 @@ struct FoundObject {
     reserved: [u64; 7],
 }
 
-unsafe extern "C" {
-    /// Since glibc 2.35. It is safe in a signal handler.
-    fn _dl_find_object(address: u64, found: *mut FoundObject) -> c_int;
+/// Only the shim can know that the program has never called `dlopen`.
+static CODE_MAY_GO: AtomicBool = AtomicBool::new(true);
+
+pub fn note_code_may_go(may_go: bool) {
+    CODE_MAY_GO.store(may_go, Ordering::Relaxed);
 }
 
 fn find(address: u64) -> Option<(FoundObject, &'static LinkMap)> {
-    // SAFETY: zeros are valid, and the loader fills in pointers that live as long as the object.
+    type Find = unsafe extern "C" fn(u64, *mut FoundObject) -> c_int;
+    // glibc has it since 2.35. It is safe in a signal handler.
+    let find = crate::weak!("_dl_find_object");
+    // SAFETY: that is its type. Zeros are valid, and the loader fills in pointers that live as long
+    // as the object.
     unsafe {
         let mut found: FoundObject = mem::zeroed();
-        (_dl_find_object(address, &mut found) == 0).then_some(())?;
+        (mem::transmute::<usize, Option<Find>>(find)?(address, &mut found) == 0).then_some(())?;
         found.link_map.as_ref().map(|link_map| (found, link_map))
     }
 }
 
 /// The loader's own C string for the file that holds `address`. `dladdr` would read all its symbols.
+#[inline(never)]
 pub fn file_name(address: usize) -> Option<*const c_char> {
     find(address as u64).map(|(_, link_map)| link_map.name)
 }
@@ -49,8 +57,8 @@ pub fn file_name(address: usize) -> Option<*const c_char> {
 pub struct Object {
     /// Empty for the program.
     name: &'static [u8],
-    bias: u64,
-    segments: &'static [Elf64_Phdr],
+    pub bias: u64,
+    pub segments: &'static [Elf64_Phdr],
     pub unwind_index: u64,
 }
 
@@ -79,7 +87,7 @@ impl Object {
     }
 
     /// The segment that holds `address`, and how far into it that is.
-    fn segment(&self, address: u64) -> Option<(&Elf64_Phdr, u64)> {
+    pub fn segment(&self, address: u64) -> Option<(&Elf64_Phdr, u64)> {
         self.segments.iter().filter(|it| it.p_type == libc::PT_LOAD).find_map(|segment| {
             let distance = address.wrapping_sub(self.bias).wrapping_sub(segment.p_vaddr);
             (distance < segment.p_memsz).then_some((segment, distance))
@@ -137,6 +145,8 @@ impl Object {
 #[repr(C)]
 pub struct Modules {
     count: usize,
+    /// One is new that may be unloaded before the daemon has seen which file it is.
+    has_fleeting: bool,
     path: [u8; MAX_TEXT],
     starts: [u64; MAX_MODULES],
 }
@@ -151,6 +161,10 @@ impl Modules {
         self.count = 0;
     }
 
+    pub fn take_fleeting(&mut self) -> bool {
+        mem::take(&mut self.has_fleeting)
+    }
+
     /// From 1 on, or 0 for a place in no file. `None` if the ring had no room.
     pub fn number(&mut self, object: &Object, address: u64, ring: &mut Ring) -> Option<u64> {
         let Some((segment, distance)) = object.segment(address) else { return Some(0) };
@@ -160,6 +174,7 @@ impl Modules {
         }
         self.starts[self.count] = start;
         self.count += 1;
+        self.has_fleeting |= !object.name.is_empty() && CODE_MAY_GO.load(Ordering::Relaxed);
         let tag = Tag::new(Kind::Module, 0, self.count as u32);
         let path = object.path(&mut self.path).unwrap_or(b"[unknown]");
         ring.write(tag, None, &[start.wrapping_sub(segment.p_offset)], path)

@@ -28,7 +28,7 @@ pub enum Base {
     Realigned,
 }
 
-/// Small enough for the smallest thread's stack.
+/// In place of the heap.
 struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {

@@ -56,6 +56,8 @@ struct Known {
 #[repr(C)]
 pub struct Walker {
     rule_mask: usize,
+    /// Of the last stack's frames and checks.
+    lengths: (usize, usize),
     frames: [u64; MAX_FRAMES],
     checks: [Check; MAX_CHECKS],
     modules: Modules,
@@ -96,22 +98,21 @@ impl Walker {
         self.modules.forget();
     }
 
+    pub fn take_fleeting_module(&mut self) -> bool {
+        self.modules.take_fleeting()
+    }
+
     pub fn resize(&mut self, rules: usize) {
         let rules = rules.min(MAX_RULES);
         self.rules[..rules].fill(Known::default());
         self.rule_mask = rules - 1;
     }
 
-    /// The frames and the checks. `None` if the ring had no room for a module.
+    /// Returns `None` if the ring had no room for a module. Takes kilobytes of stack.
     ///
     /// # Safety
     /// `base` must point to a frame pointer and a return address.
-    pub unsafe fn walk(
-        &mut self,
-        base: *const u64,
-        depth: usize,
-        ring: &mut Ring,
-    ) -> Option<(&[u64], &[Check])> {
+    pub unsafe fn walk(&mut self, base: *const u64, depth: usize, ring: &mut Ring) -> Option<()> {
         let mut reader = Reader { base, readable_page: (base as u64 + 8) >> PAGE_SHIFT, checks: 0 };
         // The stack pointer after the return, and where that frame's `rbp` is kept.
         let (mut top, mut saved_rbp) = (base as u64 + 16, base as u64);
@@ -130,7 +131,26 @@ impl Walker {
                 _ => break,
             }
         }
-        Some((&self.frames[..count], &self.checks[..reader.checks]))
+        self.lengths = (count, reader.checks);
+        Some(())
+    }
+
+    /// Takes the innermost frame alone, whose file the daemon must find by the address.
+    ///
+    /// # Safety
+    /// As for [`Self::walk`].
+    pub unsafe fn take_first(&mut self, base: *const u64) {
+        // SAFETY: the caller vouches for `base`.
+        (self.frames[0], self.checks[0]) = unsafe { (*base.add(1), Check::FIRST.observe(base)) };
+        self.lengths = (1, 1);
+    }
+
+    pub fn frames(&self) -> &[u64] {
+        &self.frames[..self.lengths.0]
+    }
+
+    pub fn checks(&self) -> &[Check] {
+        &self.checks[..self.lengths.1]
     }
 
     fn look_up(&mut self, address: u64, ring: &mut Ring) -> Option<Known> {
