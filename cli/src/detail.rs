@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use hmtt_protocol::counter::CounterSet;
+use hmtt_protocol::event::EventSink;
 use hmtt_sync_user::Options;
-use hmtt_sync_user::program::{self, Programs, Settings};
+use hmtt_sync_user::program::{self, Programs, Settings, Symbolizer};
 use serde::{Deserialize, Serialize};
 
 #[derive(clap::Args, Clone, Serialize, Deserialize)]
@@ -13,6 +14,9 @@ pub struct Detail {
     /// How to follow heap objects
     #[arg(long, value_enum, ignore_case = true, default_value_t = Heap::Shim)]
     pub heap: Heap,
+    /// Take the callers of this function as the sites, as with xmalloc; may be repeated
+    #[arg(long = "allocator", value_name = "NAME", value_delimiter = ',')]
+    allocators: Vec<String>,
     /// Give these kinds of event a marker each, instead of placing them by the clock
     #[arg(long, value_name = "KINDS", value_enum, ignore_case = true, value_delimiter = ',')]
     exact: Vec<Kind>,
@@ -43,11 +47,16 @@ enum Kind {
 }
 
 impl Detail {
+    pub fn symbolizer(&self, sink: Box<dyn EventSink>) -> Symbolizer {
+        Symbolizer::new(sink).with_allocators(&self.allocators, self.heap == Heap::Uprobes)
+    }
+
     /// Adds the programs' own events to `options`. The shim and the socket go below `folder`, and
     /// `settings` gives what the flags do not.
     pub fn apply(&self, options: &mut Options, folder: &Path, settings: Settings) -> Result<()> {
         let exact = |kind| self.exact.contains(&kind) || self.exact.contains(&Kind::All);
         options.heap_uprobes = self.heap == Heap::Uprobes;
+        options.allocators.clone_from(&self.allocators);
         options.exact_heap = exact(Kind::Heap);
         options.exact_futexes = exact(Kind::Futex);
         let shim = (self.heap == Heap::Shim).then(|| program::install_shim(folder));

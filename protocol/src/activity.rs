@@ -11,6 +11,8 @@ pub mod kind {
     pub const HEAP: u16 = FIRST + 2;
     /// The `u64` that a driver has passed to `hmtt_mark`.
     pub const DRIVER: u16 = FIRST + 3;
+    /// [`super::CodeRecord`]
+    pub const CODE: u16 = FIRST + 4;
 }
 
 /// A `futex` call that waited, or woke somebody.
@@ -57,6 +59,19 @@ pub mod dma_step {
     pub const FREE: u16 = 5;
 }
 
+/// Tells which file lies behind the name of an executable area, for a process that may be gone
+/// before the daemon can look. Comes before the first area with that name.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct CodeRecord {
+    /// A [`crate::hook::Area::name`].
+    pub name: u64,
+    pub inode: u64,
+    pub size: u64,
+    pub modified_seconds: u64,
+    pub modified_nanos: u64,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct HeapRecord {
@@ -75,17 +90,51 @@ pub mod heap_step {
     pub const RESIZING: u64 = 2;
     /// The thread's `realloc` has returned its new object, or 0.
     pub const RESIZED: u64 = 3;
+    /// The thread is ending, and its process has others.
+    pub const LEAVING: u64 = 4;
 }
 
-/// How a probed function takes its arguments. The probe carries it as its cookie.
-pub mod heap_call {
-    pub const MALLOC: u64 = 1;
-    pub const CALLOC: u64 = 2;
-    pub const REALLOC: u64 = 3;
-    pub const MEMALIGN: u64 = 4;
-    pub const POSIX_MEMALIGN: u64 = 5;
-    pub const PVALLOC: u64 = 6;
-    pub const FREE: u64 = 7;
-    /// Only lends its call site to the `malloc` inside it. It throws, so it has no return probe.
-    pub const NEW: u64 = 8;
+/// What a probed function does, and how it takes its arguments. The probe carries it as its cookie.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HeapCall {
+    /// One of [`heap_role`].
+    pub role: u8,
+    /// Which argument, from 1 on, is the object that ends. 0 for none.
+    pub object: u8,
+    /// Which argument is the size, and which one, if any, multiplies it.
+    pub size: u8,
+    pub count: u8,
+}
+
+impl HeapCall {
+    #[inline]
+    pub const fn to_cookie(self) -> u64 {
+        u32::from_le_bytes([self.role, self.object, self.size, self.count]) as u64
+    }
+
+    #[inline]
+    pub const fn from_cookie(cookie: u64) -> Self {
+        let [role, object, size, count] = (cookie as u32).to_le_bytes();
+        Self { role, object, size, count }
+    }
+}
+
+pub mod heap_role {
+    /// Returns a new object, or 0. It may replace an old one.
+    pub const ALLOCATE: u8 = 0;
+    /// The same, with the size rounded up to whole pages.
+    pub const ALLOCATE_PAGES: u8 = 1;
+    /// Stores a new object where its first argument points, and returns 0.
+    pub const STORE: u8 = 2;
+    /// Resizes an object in its place, and returns the size that it has now.
+    pub const STRETCH: u8 = 3;
+    pub const FREE: u8 = 4;
+    /// Only lends its call site to the allocating call inside it.
+    pub const WRAP: u8 = 5;
+    /// Allocates or throws. No exception can pass a return probe, so its [`EXIT`]s are probed.
+    pub const NEW: u8 = 6;
+    /// A `ret` instruction that a [`NEW`] can reach.
+    pub const EXIT: u8 = 7;
+    /// Returns a new object that a C string fills, or 0.
+    pub const DUPLICATE: u8 = 8;
 }

@@ -2,11 +2,12 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use hmtt_protocol::hook::{Area, PathPart, kind};
+use hmtt_protocol::activity::{self, CodeRecord};
+use hmtt_protocol::hook::{Area, Config, PathPart, kind};
 
 use crate::kernel::{self, AGAIN, DONE, field, read};
 use crate::record;
-use crate::shared::{layout, machine};
+use crate::shared::{enabled, layout, machine};
 
 const GROWS_DOWN: u64 = 0x100;
 const TREE_HEIGHT: u32 = 12;
@@ -94,19 +95,27 @@ pub extern "C" fn hmtt_area_name(vma: u64) -> u64 {
     let (mount, dentry) = (field!(file, file_mount), field!(file, file_dentry));
     let special = field!(vma, vma_private);
     // The kernel reuses these objects, so their addresses alone do not tell files apart.
-    let identity = match file {
-        0 => special,
-        _ => {
-            let place = mix(mix(mount, dentry), field!(dentry, dentry_hash));
-            mix(place, field!(field!(file, file_inode), inode_number))
+    let mut identity = special;
+    let mut code = 0;
+    if file != 0 {
+        let inode = field!(file, file_inode);
+        let place = mix(mix(mount, dentry), field!(dentry, dentry_hash));
+        identity = mix(place, field!(inode, inode_number));
+        if enabled(Config::IDENTIFY_CODE) && field!(vma, vma_flags) & Area::EXECUTE != 0 {
+            code = inode;
+            identity = mix(mix(identity, field!(inode, inode_size)), field!(inode, inode_seconds));
+            identity = mix(identity, field!(inode, inode_nanos as u32).into());
         }
-    };
+    }
     let key = mix(identity, machine!(name_epoch)) | Area::NAMED;
     let Some(spelled) = SPELLED.get_ptr_mut((key >> 32) as u32 % SPELLED_SLOTS) else { return key };
     // SAFETY: the slot belongs to an array map, and a race only spells a name twice.
     let spelled = unsafe { &mut *spelled };
     if *spelled == key {
         return key;
+    }
+    if code != 0 {
+        hmtt_identify_code(key, code);
     }
     let mut path = Path { key, mount, dentry, depth: kernel::unknown(0), complete: 0 };
     if file == 0 {
@@ -118,6 +127,19 @@ pub extern "C" fn hmtt_area_name(vma: u64) -> u64 {
         *spelled = key;
     }
     key
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_identify_code(name: u64, inode: u64) -> u64 {
+    record::send(activity::kind::CODE, 0, 0, false, |code: &mut CodeRecord| {
+        code.name = name;
+        code.inode = field!(inode, inode_number);
+        code.size = field!(inode, inode_size);
+        code.modified_seconds = field!(inode, inode_seconds);
+        code.modified_nanos = field!(inode, inode_nanos as u32).into();
+    })
+    .into()
 }
 
 #[inline(always)]

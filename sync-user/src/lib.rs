@@ -11,6 +11,7 @@ mod error;
 mod hooks;
 mod mirror;
 pub mod module;
+pub mod names;
 mod options;
 pub mod program;
 mod rapl;

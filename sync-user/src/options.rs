@@ -62,6 +62,10 @@ pub struct Options {
     pub heap_uprobes: bool,
     /// The command that will be spawned, so that its allocator is probed before it starts.
     pub program: Option<OsString>,
+    /// Its arguments, which may name the programs that it starts.
+    pub arguments: Vec<OsString>,
+    /// Functions whose callers the heap probes take as the sites.
+    pub allocators: Vec<String>,
     pub exact_futexes: bool,
     pub exact_heap: bool,
     /// Bytes in the ring between the hooks and the daemon, rounded up to a power of two.
@@ -84,6 +88,8 @@ impl Options {
             dma: true,
             heap_uprobes: false,
             program: None,
+            arguments: Vec::new(),
+            allocators: Vec::new(),
             exact_futexes: false,
             exact_heap: false,
             ring_size: 16 << 20,

@@ -12,7 +12,7 @@ use hmtt_capture::{CardKind, Manifest};
 use hmtt_protocol::event::EventSink;
 use hmtt_protocol::{MarkerWindow, quantity};
 use hmtt_receiver::CaptureSink;
-use hmtt_sync_user::program::{self, Coverage, Symbolizer, ThreadMarkers};
+use hmtt_sync_user::program::{self, Coverage, ThreadMarkers};
 use hmtt_sync_user::{Error, Options, Rapl, Recorder, Summary, Target, Tier, Window, module};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -156,7 +156,7 @@ impl Args {
         let created = output.filter(|output| !output.exists()).map(Path::to_owned);
         let discard = move || created.iter().for_each(|output| _ = fs::remove_dir_all(output));
         let sink = Coverage::around(self.sink(output)?, self.detail.heap == Heap::Shim);
-        let sink = Box::new(Symbolizer::new(sink));
+        let sink = Box::new(self.detail.symbolizer(sink));
         Ok((Recorder::attach(options, sink).inspect_err(|_| discard())?, discard))
     }
 
@@ -188,6 +188,7 @@ impl Args {
             TierName::Tracepoints => Tier::Tracepoints,
         });
         options.program = self.command.first().cloned();
+        options.arguments = self.command.iter().skip(1).cloned().collect();
         options.ring_size = self.ring.unwrap_or(options.ring_size);
         options.dma = self.dma || self.all || options.window.is_some();
         self.detail.apply(&mut options, SHIM_FOLDER.as_ref(), settings)?;

@@ -82,6 +82,7 @@ pub struct Tracing {
     pub dma: bool,
     /// Whether the card wants to read the kernel's structures.
     pub kernel_layout: bool,
+    pub is_repeatable: bool,
 }
 
 impl Job {

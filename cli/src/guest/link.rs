@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::io::{self, Read, Write};
 
 use hmtt_protocol::event::Event;
+use hmtt_sync_user::names::relay::Parcel;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,8 @@ pub enum Order {
     Signal(i32),
     /// Whoever read this stream on the host has gone.
     Close(Output),
+    /// Whether the host has the module that was offered last.
+    HasModule(bool),
 }
 
 /// From the guest, on the control port.
@@ -28,6 +31,7 @@ pub enum Order {
 pub enum News<'a> {
     Alive,
     Started,
+    Modules(Parcel),
     Events(Cow<'a, [Event]>),
     CannotStart {
         errno: i32,

@@ -14,6 +14,7 @@ use std::{env, thread};
 use anyhow::{Result, bail};
 use hmtt_card::emulated::{self, Guest, Unwritten};
 use hmtt_protocol::event::Event;
+use hmtt_sync_user::names::relay;
 use nix::sys::resource::{Resource, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
@@ -158,6 +159,7 @@ fn follow(
     let mut port = BufReader::new(guest.control.try_clone()?);
     thread::spawn(move || while link::receive(&mut port).is_ok_and(|n| sender.send(n).is_ok()) {});
 
+    let mut modules = relay::Import::default();
     // Counted in ticks, so that time in which we were suspended does not count.
     let (mut silence, mut interrupted) = (Duration::ZERO, false);
     loop {
@@ -165,6 +167,11 @@ fn follow(
         match news.recv_timeout(TICK) {
             Ok(News::Alive) => {}
             Ok(News::Started) => observer.started(),
+            Ok(News::Modules(parcel)) => {
+                if let Some(has_it) = modules.take(parcel) {
+                    order(Order::HasModule(has_it));
+                }
+            }
             Ok(News::Events(events)) => observer.events(events.into_owned())?,
             Ok(News::CannotStart { errno }) => {
                 return Ok(Ending::CannotStart(io::Error::from_raw_os_error(errno)));

@@ -9,6 +9,7 @@ mod hooks;
 mod install;
 mod kernel_module;
 mod measurement;
+mod names;
 mod page;
 mod page_tables;
 mod program;
@@ -35,6 +36,7 @@ areas! {
     install,
     kernel_module,
     measurement,
+    names,
     page,
     page_tables,
     program,

@@ -7,10 +7,9 @@ use aya_ebpf::programs::RawTracePointContext;
 use hmtt_protocol::activity::{FutexRecord, kind};
 use hmtt_protocol::hook::Config;
 
-use super::{followed_space, read_user, register, word};
+use super::{SYS_EXIT, followed_space, read_user, register, word};
 use crate::{kernel, record, shared, task};
 
-const SYS_EXIT: u64 = 60;
 const SYS_FUTEX: u64 = 202;
 const SYS_FUTEX_WAITV: u64 = 449;
 const SYS_FUTEX_WAKE: u64 = 454;

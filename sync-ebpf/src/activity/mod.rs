@@ -13,9 +13,12 @@ use hmtt_protocol::activity::kind;
 use crate::shared::{load, machine};
 use crate::{kernel, record, task};
 
+const SYS_EXIT: u64 = 60;
+
 /// Positions of the words of `struct pt_regs`, which is part of the ABI.
 mod register {
     pub const AX: usize = 10;
+    pub const CX: usize = 11;
     pub const DX: usize = 12;
     pub const SI: usize = 13;
     pub const DI: usize = 14;

@@ -49,6 +49,11 @@ impl Family {
         Self { covers: "futexes", points: FUTEX.into() }
     }
 
+    pub fn thread_ends() -> Self {
+        let covers = "the ends of threads, which the heap probes may not outlast";
+        Self { covers, points: vec![("heap_leaving", "sys_enter")] }
+    }
+
     pub fn driver_marks() -> Self {
         Self { covers: "the marks of drivers", points: vec![("driver_mark", "hmtt_mark")] }
     }

@@ -11,7 +11,7 @@ use aya::Ebpf;
 use aya::programs::{Program, ProgramError};
 use hmtt_protocol::activity::{FutexRecord, kind};
 use hmtt_protocol::event::{Body, Event, KernelEvent, ProgramEvent};
-use hmtt_protocol::hook::Header;
+use hmtt_protocol::hook::{Header, Observation};
 use hmtt_protocol::{Nanos, VirtAddr};
 
 use self::dma::Devices;
@@ -41,6 +41,7 @@ impl Activity {
         let has_module = options.window.is_some_and(|window| window.kernel_address.is_some());
         let mut families = Vec::new();
         families.extend(options.futexes.then(Family::futexes));
+        families.extend(options.heap_uprobes.then(Family::thread_ends));
         families.extend(has_module.then(Family::driver_marks));
         if options.dma {
             let may_hook_functions = hooks.tier == Tier::Fentry;
@@ -83,7 +84,8 @@ impl Activity {
         }
         mirror.decode(header, body, &mut |event| {
             if let Some(heap) = &mut self.heap {
-                heap.observe(&event);
+                // A mapping is news from an observation.
+                heap.observe(&event, || split::<Observation>(body).0.area.name);
             }
             emit(event);
         });
@@ -107,6 +109,7 @@ impl Activity {
             (kind::DRIVER, _) => {
                 emit(of_program(Nanos(0), ProgramEvent::Tag { value: *split(body).0 }));
             }
+            (kind::CODE, Some(heap)) => heap.identify(split(body).0),
             // The start of its space was lost, which has been counted.
             _ if pid == 0 => {}
             (kind::FUTEX, _) => emit(stamp.event(futex(split(body).0))),

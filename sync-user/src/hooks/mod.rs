@@ -265,6 +265,7 @@ fn config(options: &Options, ring_size: u64) -> Result<Config, Error> {
         window: options.window.map(|window| window.layout).unwrap_or_default(),
         wake_bytes: ring_size / 8,
         flags: follows
+            | flag(Config::IDENTIFY_CODE, options.heap_uprobes)
             | flag(Config::EXACT_FUTEXES, options.exact_futexes)
             | flag(Config::EXACT_HEAP, options.exact_heap),
         cgroup,

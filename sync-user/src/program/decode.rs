@@ -1,6 +1,7 @@
 //! Turns one ring's records into events.
 
-use std::fs;
+use std::path::Path;
+use std::sync::Arc;
 
 use hmtt_protocol::event::{Allocator, Body, CardRequest, Event, LockKind, ProgramEvent, StackId};
 use hmtt_protocol::program::{
@@ -13,6 +14,7 @@ use super::clock::Clock;
 use super::counters::Readings;
 use super::definitions::{Definitions, Frame};
 use super::ring::{Corrupt, Ring};
+use crate::names::{Code, Module};
 
 /// No address space is larger, so ranges are cut here and their ends cannot overflow.
 const ADDRESS_LIMIT: u64 = 1 << 57;
@@ -22,14 +24,22 @@ pub struct Decoder {
     tid: u32,
     /// In a pid namespace of the process's own: the daemon's number for each of its threads.
     threads: Option<FxHashMap<u32, u32>>,
-    /// What to put before a path of the process, if it sees other files than the daemon.
-    root: String,
-    /// By the ring's own numbers. A module is its number in the definitions, and its bias.
-    modules: Vec<(usize, u64)>,
+    code: Code,
+    /// By the ring's own numbers.
+    modules: Vec<Segment>,
     stacks: Vec<StackId>,
     readings: Readings,
     last_time: Nanos,
     pub next_mark: Option<Mark>,
+}
+
+/// Part of a module, as the program describes it. The path is shown, but never opened.
+struct Segment {
+    path: String,
+    /// An address less its file offset.
+    bias: u64,
+    /// From its first frame on: its number in the definitions, and the file that is really there.
+    module: Option<(usize, Option<Arc<Module>>)>,
 }
 
 struct Context<'a> {
@@ -38,20 +48,17 @@ struct Context<'a> {
     events: &'a mut Vec<Event>,
     /// Where the last record's event lies, if it is a `Free` that can still be taken back.
     last_free: Option<usize>,
+    /// No record follows this one, so its thread may be waiting for us to read it.
+    is_last: bool,
 }
 
 impl Decoder {
     pub fn new(pid: u32, own_pid: u32) -> Self {
-        let view = |of: &str| {
-            ["ns/mnt", "root"].map(|link| fs::read_link(format!("/proc/{of}/{link}")).ok())
-        };
-        let theirs = view(&pid.to_string());
-        let elsewhere = theirs[0].is_some() && theirs != view("self");
         Self {
             pid,
             tid: pid,
             threads: (pid != own_pid).then(FxHashMap::default),
-            root: if elsewhere { format!("/proc/{pid}/root") } else { String::new() },
+            code: Code::of(pid),
             modules: Vec::new(),
             stacks: Vec::new(),
             readings: Readings::default(),
@@ -76,7 +83,8 @@ impl Decoder {
             return true;
         }
         self.last_time = self.last_time.max(definitions.since);
-        let outcome = self.read(ring, &mut Context { clock, definitions, events, last_free: None });
+        let mut context = Context { clock, definitions, events, last_free: None, is_last: false };
+        let outcome = self.read(ring, &mut context);
         ring.release();
         outcome.is_ok()
     }
@@ -84,6 +92,7 @@ impl Decoder {
     fn read(&mut self, ring: &mut Ring, context: &mut Context) -> Result<(), Corrupt> {
         let mut words = [0; _];
         while let Some((tag, stamp)) = ring.next(&mut words)? {
+            context.is_last = ring.is_empty();
             self.decode(tag, stamp, &words[..tag.words.into()], context)?;
         }
         Ok(())
@@ -205,11 +214,12 @@ impl Decoder {
         match (tag.kind, words) {
             (Kind::Thread, []) => self.tid = self.thread(tag.number).unwrap_or(0),
             (Kind::Module, &[bias, ref path @ ..]) if tag.number as usize <= MAX_MODULES => {
-                let path = format!("{}{}", self.root, String::from_utf8_lossy(&text(path)));
-                renumber(&mut self.modules, tag.number, (context.definitions.module(path), bias))?;
+                let path = String::from_utf8_lossy(&text(path)).into_owned();
+                renumber(&mut self.modules, tag.number, Segment { path, bias, module: None })?;
             }
             (Kind::Stack, frames) if frames.len() <= MAX_FRAMES && tag.number <= MAX_STACKS => {
-                let frames: Vec<Frame> = frames.iter().map(|word| self.frame(*word)).collect();
+                let frames: Vec<Frame> =
+                    frames.iter().map(|word| self.frame(*word, context)).collect();
                 let stack = context.definitions.stack(&frames, context.events);
                 renumber(&mut self.stacks, tag.number, stack)?;
             }
@@ -226,16 +236,20 @@ impl Decoder {
         Ok(())
     }
 
-    fn frame(&self, word: u64) -> Frame {
+    fn frame(&mut self, word: u64, context: &mut Context) -> Frame {
         let address = word & ((1 << MODULE_SHIFT) - 1);
-        match self.modules.get(((word >> MODULE_SHIFT) as usize).wrapping_sub(1)) {
-            // The call is the instruction before the one that it returns to.
-            Some(&(module, bias)) => {
-                let file_offset = address.wrapping_sub(bias).wrapping_sub(1);
-                Frame { address, module: Some(module), file_offset }
-            }
-            None => Frame { address, module: None, file_offset: 0 },
-        }
+        let Some(Segment { path, bias, module }) =
+            self.modules.get_mut(((word >> MODULE_SHIFT) as usize).wrapping_sub(1))
+        else {
+            return Frame { address, module: None, file_offset: 0 };
+        };
+        // The call is the instruction before the one that it returns to.
+        let call = address.wrapping_sub(1);
+        let (number, _) = module.get_or_insert_with(|| {
+            let file = self.code.find(call, *bias, Path::new(path), context.is_last);
+            (context.definitions.module(path.clone(), file.as_ref()), file)
+        });
+        Frame { address, module: Some(*number), file_offset: call.wrapping_sub(*bias) }
     }
 
     #[inline]

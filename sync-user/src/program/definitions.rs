@@ -1,10 +1,13 @@
 //! Numbers stacks and names across the capture, and defines each just before its first use.
 
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Weak};
 
 use hmtt_protocol::event::{Body, Event, NameId, ProgramEvent, StackFrame, StackId};
 use hmtt_protocol::{Nanos, VirtAddr};
 use rustc_hash::FxHashMap;
+
+use crate::names::{self, Identity, Module};
 
 /// Past this many, stacks or names are forgotten and defined anew, which bounds the daemon's memory.
 const MOST_REMEMBERED: usize = 1 << 18;
@@ -31,8 +34,9 @@ pub struct Frame {
 
 #[derive(Default)]
 pub struct Definitions {
-    paths: Vec<String>,
-    modules: FxHashMap<String, usize>,
+    /// What programs call each module, and its file while a decoder holds that.
+    files: Vec<(String, Weak<Module>)>,
+    modules: FxHashMap<(String, Option<Identity>), usize>,
     stacks: FxHashMap<Box<[Frame]>, StackId>,
     names: FxHashMap<Box<[u8]>, NameId>,
     /// Rings are drained one after another, so a later one may hold an earlier use. All that a poll
@@ -41,11 +45,14 @@ pub struct Definitions {
 }
 
 impl Definitions {
-    pub fn module(&mut self, path: String) -> usize {
-        *self.modules.entry(path).or_insert_with_key(|path| {
-            self.paths.push(path.clone());
-            self.paths.len() - 1
-        })
+    pub fn module(&mut self, path: String, file: Option<&Arc<Module>>) -> usize {
+        let key = (path, file.map(|file| file.identity.clone()));
+        let number = *self.modules.entry(key).or_insert_with_key(|(path, _)| {
+            self.files.push((path.clone(), Weak::new()));
+            self.files.len() - 1
+        });
+        self.files[number].1 = file.map_or_else(Weak::new, Arc::downgrade);
+        number
     }
 
     pub fn stack(&mut self, frames: &[Frame], events: &mut Vec<Event>) -> StackId {
@@ -57,9 +64,10 @@ impl Definitions {
         }
         let stack = next_stack_id();
         self.stacks.insert(frames.into(), stack);
+        names::attach(stack, frames.iter().map(|it| self.files[it.module?].1.upgrade()).collect());
         let frames = frames.iter().map(|frame| StackFrame {
             address: VirtAddr(frame.address),
-            module: frame.module.map_or_else(String::new, |module| self.paths[module].clone()),
+            module: frame.module.map_or_else(String::new, |module| self.files[module].0.clone()),
             file_offset: frame.file_offset,
             ..StackFrame::default()
         });

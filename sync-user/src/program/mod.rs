@@ -14,10 +14,8 @@ mod definitions;
 mod departures;
 mod ring;
 mod shim;
-mod site;
 mod socket;
 mod streams;
-mod symbolizer;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -33,11 +31,11 @@ use hmtt_protocol::event::{Body, Event, KernelEvent};
 use hmtt_protocol::program::{self, Grant, Request};
 use hmtt_protocol::{MarkerWindow, Nanos};
 
+pub use crate::names::Symbolizer;
 pub use clients::Clients;
 pub use coverage::Coverage;
 pub use definitions::{next_name_id, next_stack_id};
 pub use shim::install_shim;
-pub use symbolizer::Symbolizer;
 
 use crate::{Source, session};
 use client::Client;

@@ -88,6 +88,7 @@ impl Args {
             channel_mask: if self.sees_one_channel() { CHANNEL_MASK } else { 0 },
             dma: self.disk.is_some(),
             kernel_layout: self.truth || self.tlb,
+            is_repeatable: self.deterministic,
         });
         if self.deterministic {
             job.make_repeatable()?;

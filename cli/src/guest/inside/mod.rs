@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::os::fd::{AsFd, FromRawFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -53,7 +54,8 @@ pub fn serve() -> Result<()> {
 
     let mut command = surroundings::command(&job);
     let pumps = streams::connect(&job, &mut command, streams_port)?;
-    let attach = |how| tracing::attach(how, &job.command[0], host.clone());
+    let (answer, answers) = mpsc::channel();
+    let attach = |how| tracing::attach(how, &job.command, host.clone(), answers);
     let tracer = job.tracing.as_ref().map(attach).transpose()?;
     host.tell(&News::Started)?;
     let child = match &tracer {
@@ -66,11 +68,14 @@ pub fn serve() -> Result<()> {
     let last_news = match child {
         Ok(mut child) => {
             let (group, closer) = (Pid::from_raw(child.id() as i32), pumps.closer());
-            thread::spawn(move || obey(orders, group, &closer));
+            thread::spawn(move || obey(orders, group, &closer, &answer));
             let status = child.wait()?.into_raw();
             News::Exited { status, out_of_memory: has_run_out_of_memory() }
         }
-        Err(cause) => News::CannotStart { errno: cause.raw_os_error().unwrap_or(libc::EINVAL) },
+        Err(cause) => {
+            drop(answer);
+            News::CannotStart { errno: cause.raw_os_error().unwrap_or(libc::EINVAL) }
+        }
     };
     tracer.map(tracing::Tracer::finish).transpose()?;
     nix::unistd::sync();
@@ -88,11 +93,12 @@ fn port(number: RawFd) -> Result<File> {
     Ok(port)
 }
 
-fn obey(mut orders: BufReader<File>, group: Pid, closer: &streams::Closer) {
+fn obey(mut orders: BufReader<File>, group: Pid, closer: &streams::Closer, answer: &Sender<bool>) {
     while let Ok(order) = link::receive(&mut orders) {
         match order {
             Order::Signal(signal) => drop(Signal::try_from(signal).map(|s| killpg(group, s))),
             Order::Close(stream) => closer.close(stream),
+            Order::HasModule(has_it) => drop(answer.send(has_it)),
             Order::Run(_) => {}
         }
     }

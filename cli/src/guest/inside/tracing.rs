@@ -1,7 +1,7 @@
 //! The daemon, and the card's signals, around the traced program.
 
 use std::borrow::Cow;
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -15,6 +15,7 @@ use anyhow::{Context, Result};
 use hmtt_protocol::MarkerWindow;
 use hmtt_protocol::event::{Event, EventSink, SinkError};
 use hmtt_protocol::plugin::{KernelLayout, Signal, THREAD_WINDOW, WINDOW};
+use hmtt_sync_user::names::relay;
 use hmtt_sync_user::program::{Settings, ThreadMarkers};
 use hmtt_sync_user::{Error, KernelTypes, Options, Recorder, Target, Window};
 
@@ -34,16 +35,28 @@ pub struct Tracer {
 }
 
 struct Sink {
-    host: Host,
+    link: HostLink,
+    modules: relay::Export,
     done: Sender<Outcome>,
 }
 
-pub fn attach(how: &Tracing, program: &OsStr, host: Host) -> Result<Tracer> {
+struct HostLink {
+    host: Host,
+    answers: Receiver<bool>,
+}
+
+pub fn attach(
+    how: &Tracing,
+    command: &[OsString],
+    host: Host,
+    answers: Receiver<bool>,
+) -> Result<Tracer> {
     let mut options = Options::new(Target::System);
     let window = MarkerWindow { channel_mask: how.channel_mask, ..WINDOW };
     options.window = Some(Window { layout: window, kernel_address: None });
     options.dma = how.dma;
-    options.program = Some(program.into());
+    options.program = Some(command[0].clone());
+    options.arguments = command[1..].into();
     // Debian's setting would refuse the counters to a command that is not root's.
     fs::write("/proc/sys/kernel/perf_event_paranoid", "1")?;
     let file = File::open(MEMORY).context("the guest's kernel needs CONFIG_DEVMEM")?;
@@ -60,7 +73,8 @@ pub fn attach(how: &Tracing, program: &OsStr, host: Host) -> Result<Tracer> {
         Ok(())
     }));
     let outcomes = mpsc::channel();
-    let sink = Box::new(Sink { host, done: outcomes.0.clone() });
+    let (link, modules) = (HostLink { host, answers }, relay::Export::new(!how.is_repeatable));
+    let sink = Box::new(Sink { link, modules, done: outcomes.0.clone() });
     Ok(Tracer { recorder: Recorder::attach(options, sink)?, outcomes })
 }
 
@@ -120,10 +134,22 @@ impl Tracer {
 
 impl EventSink for Sink {
     fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
-        Ok(self.host.tell(&News::Events(Cow::Borrowed(events)))?)
+        self.modules.announce(events, &mut self.link)?;
+        Ok(self.link.host.tell(&News::Events(Cow::Borrowed(events)))?)
     }
 
     fn finish(&mut self) -> Result<(), SinkError> {
         Ok(self.done.send(Ok(()))?)
+    }
+}
+
+impl relay::Link for HostLink {
+    fn post(&mut self, parcel: relay::Parcel) -> io::Result<()> {
+        self.host.tell(&News::Modules(parcel))
+    }
+
+    /// Nobody listens to the host if the program could not start, and then no names are needed.
+    fn host_has_it(&mut self) -> io::Result<bool> {
+        Ok(self.answers.recv().unwrap_or(true))
     }
 }

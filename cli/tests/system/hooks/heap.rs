@@ -1,12 +1,20 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use hmtt_protocol::event::{Body, Event, KernelEvent, ProgramEvent};
 
 use super::{HERE, events, facts};
-use crate::support::{Case, Need, cases, compile, hmtt, source, succeeds};
+use crate::support::{Case, Need, cases, compile, hmtt, source, succeeds, wait_until};
+
+const ALLOCATORS: Need = Need::Custom(|| {
+    let files = ["libjemalloc_pic.a", "libmimalloc.so", "libtcmalloc_minimal.so.4"];
+    let has = |file| Path::new("/usr/lib/x86_64-linux-gnu").join(file).exists();
+    (!files.into_iter().all(has)).then(|| format!("needs {}", files.join(", ")))
+});
 
 pub fn cases() -> Vec<Case> {
     cases![
@@ -16,6 +24,11 @@ pub fn cases() -> Vec<Case> {
         uprobes_let_operator_new_throw: [Need::Root, Need::Program("c++")],
         uprobes_leave_a_go_program_running: [Need::Root, Need::Program("go")],
         uprobes_own_up_to_a_program_without_symbols: [Need::Root],
+        uprobes_see_the_own_functions_of_other_allocators: [Need::Root, Need::Program("c++"), ALLOCATORS],
+        uprobes_are_in_place_for_a_musl_program_behind_env: [Need::Root, Need::Program("musl-gcc")],
+        uprobes_are_in_place_for_the_programs_that_a_guests_script_names: [Need::Guest("6.1")],
+        uprobes_outlast_the_first_thread: [Need::Root],
+        uprobes_outlast_a_change_of_user_by_exec: [Need::Root],
         uprobes_count_the_start_of_a_child_as_lost: [Need::Root],
     ]
 }
@@ -26,11 +39,26 @@ fn recorder(folder: &Path) -> Command {
     record
 }
 
-fn record_and_check(folder: &Path, program: &Path) {
-    let output = succeeds(recorder(folder).arg("--").arg(program));
+/// Returns why processes were not followed, and removes the capture.
+fn record_and_check(folder: &Path, command: &[&Path]) -> Vec<String> {
+    let output = succeeds(recorder(folder).arg("--").args(command));
     let events = events(&folder.join("capture"));
     check(&output, &events);
     assert_eq!(losses(&events), HashSet::new());
+    fs::remove_dir_all(folder.join("capture")).unwrap();
+    unfollowed(&events)
+}
+
+fn assert_followed(folder: &Path, program: &Path) {
+    assert_eq!(record_and_check(folder, &[program]), [""; 0]);
+}
+
+fn unfollowed(events: &[Event]) -> Vec<String> {
+    let causes = events.iter().filter_map(|event| match &event.body {
+        Body::Kernel(KernelEvent::Unfollowed(why)) => Some(format!("{}: {}", why.name, why.cause)),
+        _ => None,
+    });
+    causes.collect()
 }
 
 fn family(folder: &Path, flags: &[&str]) -> PathBuf {
@@ -75,22 +103,23 @@ pub fn check(output: &str, events: &[Event]) {
 }
 
 fn uprobes_see_each_call_of_the_malloc_family_once(folder: &Path) {
-    record_and_check(folder, &family(folder, &[]));
+    assert_followed(folder, &family(folder, &[]));
 }
 
 fn uprobes_see_the_heap_of_a_static_program(folder: &Path) {
-    record_and_check(folder, &family(folder, &["-static"]));
+    assert_followed(folder, &family(folder, &["-static"]));
 }
 
 fn uprobes_let_operator_new_throw(folder: &Path) {
-    record_and_check(folder, &compile::<&str>(folder, &format!("{HERE}/throw.cpp"), &[]));
+    assert_followed(folder, &compile::<&str>(folder, &format!("{HERE}/throw.cpp"), &[]));
 }
 
 fn uprobes_leave_a_go_program_running(folder: &Path) {
     let mut build = Command::new("go");
     build.args(["build", "-o", "stacks"]).arg(source(&format!("{HERE}/stacks.go")));
     succeeds(build.env("GOCACHE", folder.join("cache")).current_dir(folder));
-    record_and_check(folder, &folder.join("stacks"));
+    let causes = record_and_check(folder, &[&folder.join("stacks")]);
+    assert!(matches!(&causes[..], [it] if it.starts_with("stacks: Go has")), "{causes:?}");
 }
 
 fn uprobes_see_the_heap_of_a_running_program(folder: &Path) {
@@ -112,11 +141,80 @@ fn uprobes_see_the_heap_of_a_running_program(folder: &Path) {
 }
 
 fn uprobes_own_up_to_a_program_without_symbols(folder: &Path) {
-    succeeds(recorder(folder).arg("--").arg(family(folder, &["-static", "-s"])));
-    assert!(events(&folder.join("capture")).iter().any(|event| matches!(
-        &event.body,
-        Body::Kernel(KernelEvent::Notice { text }) if text.contains("static and has no symbols")
-    )));
+    family(folder, &["-static-pie", "-s"]);
+    succeeds(recorder(folder).args(["--", "sh", "-c", "./heap; ./heap; true"]).current_dir(folder));
+    let causes = unfollowed(&events(&folder.join("capture")));
+    assert_eq!(causes, ["heap: it is static and has no symbols"; 2]);
+}
+
+fn uprobes_see_the_own_functions_of_other_allocators(folder: &Path) {
+    for flags in [
+        &["-DJEMALLOC", "-l:libjemalloc_pic.a", "-lm"][..],
+        &["-DMIMALLOC", "-lmimalloc"],
+        &["-DTCMALLOC", "-l:libtcmalloc_minimal.so.4"],
+    ] {
+        for file in ["allocators.c", "throw.cpp"] {
+            let flags = [flags, &["-fno-builtin"]].concat();
+            assert_followed(folder, &compile(folder, &format!("{HERE}/{file}"), &flags));
+        }
+    }
+}
+
+fn uprobes_are_in_place_for_a_musl_program_behind_env(folder: &Path) {
+    let program = folder.join("musl");
+    for linking in ["-static", "-pie"] {
+        let mut build = Command::new("musl-gcc");
+        succeeds(
+            build
+                .args(["-g", linking, "-o"])
+                .arg(&program)
+                .arg(source(&format!("{HERE}/allocators.c"))),
+        );
+        assert_eq!(record_and_check(folder, &["env".as_ref(), "-i".as_ref(), &program]), [""; 0]);
+    }
+}
+
+fn uprobes_are_in_place_for_the_programs_that_a_guests_script_names(folder: &Path) {
+    family(folder, &["-static"]);
+    compile::<&str>(folder, &format!("{HERE}/allocators.c"), &[]);
+    fs::write(folder.join("job.sh"), "./heap >static.out\nenv -i ./allocators >bare.out\ntrue")
+        .unwrap();
+    let mut run = hmtt();
+    succeeds(run.args("run -o capture --heap uprobes -- sh job.sh".split(' ')).current_dir(folder));
+    let events = events(&folder.join("capture"));
+    let printed =
+        ["static.out", "bare.out"].map(|name| fs::read_to_string(folder.join(name)).unwrap());
+    check(&printed.concat(), &events);
+    assert_eq!((losses(&events), unfollowed(&events)), (HashSet::new(), vec![]));
+}
+
+/// The program loses its probes for a while, which must be counted, and then gets them back.
+fn check_return_of_probes(folder: &Path, command: &[&Path]) {
+    let mut record =
+        recorder(folder).arg("--").args(command).stdin(Stdio::piped()).spawn().unwrap();
+    let capture = folder.join("capture");
+    wait_until("an object after the loss", || {
+        let so_far = hmtt().arg("events").arg(&capture).output().unwrap().stdout;
+        let so_far = String::from_utf8_lossy(&so_far);
+        so_far.split_once(r#""kind":"loss""#).is_some_and(|(_, it)| it.contains(r#""size":77001"#))
+    });
+    assert!(record.wait().unwrap().success());
+    let last = succeeds(hmtt().arg("events").arg(&capture));
+    assert!(last.contains(r#""size":77002,"site":"go_on (leaving.c:"#));
+    fs::remove_dir_all(capture).unwrap();
+}
+
+fn uprobes_outlast_the_first_thread(folder: &Path) {
+    let program = compile::<&str>(folder, &format!("{HERE}/leaving.c"), &[]);
+    check_return_of_probes(folder, &[&program]);
+    check_return_of_probes(folder, &[&program, &program]);
+}
+
+fn uprobes_outlast_a_change_of_user_by_exec(folder: &Path) {
+    let program = compile(folder, &format!("{HERE}/leaving.c"), &["-DSTAY"]);
+    std::os::unix::fs::chown(&program, Some(65534), None).unwrap();
+    fs::set_permissions(&program, fs::Permissions::from_mode(0o4755)).unwrap();
+    check_return_of_probes(folder, &[&program]);
 }
 
 fn uprobes_count_the_start_of_a_child_as_lost(folder: &Path) {

@@ -14,6 +14,9 @@ static void report(void *object, size_t size) {
 extern "C" __attribute__((noipa)) void allocate_all() {
     for (size_t size = 1001; size < 1100; size++) {
         try {
+#ifdef MIMALLOC // It aborts instead.
+            throw std::bad_alloc();
+#endif
             kept = new char[too_much];
             _exit(1);
         } catch (const std::bad_alloc &) {

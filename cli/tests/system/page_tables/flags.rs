@@ -38,8 +38,12 @@ pub fn the_ring_has_the_size_given_rounded_up(folder: &Path) {
     let mut record = hmtt();
     record.current_dir(folder).args(["record", "-o", "capture", "--heap", "off", "--ring", "3M"]);
     let maps = succeeds(record.args(["--", "sh", "-c", "grep -hs ^ /proc/$PPID/fdinfo/* || true"]));
-    let (_, ring) = maps.split_once("map_type:\t27\n").unwrap();
-    assert_eq!(ring.lines().find_map(|line| line.strip_prefix("max_entries:\t")), Some("4194304"));
+    // The hooks' log is a ring too, and a smaller one.
+    let rings = maps.split("map_type:\t27\n").skip(1);
+    let sizes = rings.filter_map(|ring| {
+        ring.lines().find_map(|line| line.strip_prefix("max_entries:\t")?.parse::<u64>().ok())
+    });
+    assert_eq!(sizes.max(), Some(4 << 20));
 }
 
 pub fn repeated_runs_read_the_same_input_and_end_at_a_failure(folder: &Path) {

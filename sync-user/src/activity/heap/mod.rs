@@ -1,6 +1,9 @@
 //! Heap objects through uprobes, for programs that the preload shim cannot enter.
 
+mod anchor;
+mod expected;
 mod functions;
+mod instructions;
 mod launch;
 mod objects;
 mod probes;
@@ -13,29 +16,46 @@ use std::thread;
 use aya::Ebpf;
 use aya::programs::{ProgramError, UProbe};
 use hmtt_protocol::Nanos;
-use hmtt_protocol::activity::HeapRecord;
-use hmtt_protocol::event::{Birth, Body, Event, KernelEvent, ProgramEvent};
-use rustc_hash::FxHashMap;
+use hmtt_protocol::activity::{CodeRecord, HeapRecord, heap_step};
+use hmtt_protocol::event::{Birth, Body, Event, KernelEvent, ProgramEvent, Unfollowed};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::objects::Caller;
 use self::objects::Objects;
-use self::probes::{Outcome, Probes, Programs, Request};
+use self::probes::{Outcome, Probes, Programs, Request, Wish};
 use super::program;
+use crate::names::{Area, Module, Version, live_folder};
 use crate::{Options, Target};
+
+/// Past this many, the older half of the files' versions is forgotten.
+const MOST_VERSIONS: usize = 1 << 16;
 
 /// The probes are removed once this is dropped, or when the process ends.
 pub struct Heap {
     /// No record had been lost by then, apart from those that [`Self::lose`] was told of.
     pub complete_until: Nanos,
     objects: Objects,
-    /// The process id of each space that is followed.
-    pids: FxHashMap<u32, u32>,
+    /// By the space.
+    processes: FxHashMap<u32, Process>,
+    /// The file behind each area's name: the newer ones, and the older.
+    versions: [FxHashMap<u64, Version>; 2],
+    /// Whether those that were running before are followed only for the memory that they own.
+    has_bystanders: bool,
+    /// The names and causes that the user has been warned of.
+    warned: FxHashSet<(String, String)>,
     /// Processes that may have missed something, and since when.
     gaps: Vec<(u32, Nanos)>,
     /// The files to probe in a command before it starts, unless they are probed everywhere.
     expected: Option<Vec<PathBuf>>,
     requests: Sender<Request>,
     outcomes: Receiver<Outcome>,
+}
+
+struct Process {
+    pid: u32,
+    /// `None` for a bystander.
+    name: Option<String>,
+    files: FxHashSet<Version>,
 }
 
 impl Heap {
@@ -45,17 +65,26 @@ impl Heap {
         let (requests, inbox) = mpsc::channel();
         let (outbox, outcomes) = mpsc::channel();
         let everywhere = matches!(options.target, Target::System | Target::Cgroup(_));
-        let probes = Probes::new(programs, everywhere, outbox);
+        let probes = Probes::new(programs, everywhere, options.allocators.clone(), outbox);
         thread::spawn(move || probes.serve(&inbox));
-        let code = || launch::expected_code(options.program.as_deref());
+        let code = || expected::code(options.program.as_deref(), &options.arguments);
         match options.target {
             Target::Spawned => {}
-            Target::Process(pid) => launch::place_and_wait(&requests, pid, Vec::new()),
-            _ => launch::place_and_wait(&requests, process::id(), code()),
+            Target::Process(pid) => launch::place_and_wait(&requests, pid, Wish::Mapped),
+            _ => launch::place_and_wait(&requests, process::id(), Wish::Expected(code())),
         }
-        let expected = (options.target == Target::Spawned).then(code);
-        let (complete_until, objects, pids, gaps) = Default::default();
-        Ok(Self { complete_until, objects, pids, gaps, expected, requests, outcomes })
+        Ok(Self {
+            complete_until: Nanos(0),
+            objects: Objects::default(),
+            processes: FxHashMap::default(),
+            versions: Default::default(),
+            has_bystanders: options.program.is_some(),
+            warned: FxHashSet::default(),
+            gaps: Vec::new(),
+            expected: (options.target == Target::Spawned).then(code),
+            requests,
+            outcomes,
+        })
     }
 
     pub fn prepare(&self, command: &mut Command) {
@@ -71,58 +100,95 @@ impl Heap {
         record: &HeapRecord,
         emit: impl FnMut(Nanos, ProgramEvent),
     ) {
-        self.objects.decode(caller, record, emit);
+        match record.step {
+            heap_step::LEAVING => self.ask(caller.space, Wish::Leaving(caller.tid), caller.time),
+            _ => self.objects.decode(caller, record, emit),
+        }
     }
 
-    pub fn observe(&mut self, event: &Event) {
+    pub fn identify(&mut self, file: &CodeRecord) {
+        if self.versions[0].len() == MOST_VERSIONS / 2 {
+            self.versions[1] = std::mem::take(&mut self.versions[0]);
+        }
+        self.versions[0].insert(file.name, file.into());
+    }
+
+    /// `area_name` gives the hooks' key for the name of a mapping.
+    pub fn observe(&mut self, event: &Event, area_name: impl FnOnce() -> u64) {
         let Body::Kernel(change) = &event.body else { return };
         match change {
-            KernelEvent::ProcessStart { space, cause, tracer: false, .. } => {
-                self.pids.insert(space.0, event.pid);
+            KernelEvent::ProcessStart { space, cause, name, tracer: false, .. } => {
+                let is_bystander = self.has_bystanders && *cause == Birth::Existing;
+                let name = (!is_bystander).then(|| name.clone());
+                let process = Process { pid: event.pid, name, files: FxHashSet::default() };
+                self.processes.insert(space.0, process);
                 // A forked child runs code that was mapped long ago.
                 if *cause == Birth::Fork {
-                    self.place(event);
+                    self.ask(space.0, Wish::Mapped, event.time);
                 }
             }
-            KernelEvent::Mapping { space, mapping, .. }
-                if mapping.executable && self.pids.contains_key(&space.0) =>
-            {
-                self.objects.forget_sites(space.0);
-                if mapping.name.starts_with('/') {
-                    self.place(event);
-                }
+            KernelEvent::Mapping { space, vaddr, size, mapping } if mapping.executable => {
+                let (start, end) = (vaddr.0, vaddr.0.saturating_add(*size));
+                let (file_offset, path) = (mapping.file_offset, mapping.name.as_str().into());
+                let area = Area { start, end, file_offset, path };
+                self.add_code(space.0, area, area_name(), event.time);
             }
             KernelEvent::ProcessEnd { space } => {
-                self.pids.remove(&space.0);
+                self.processes.remove(&space.0);
                 self.objects.forget_space(space.0);
             }
             _ => {}
         }
     }
 
+    fn add_code(&mut self, space: u32, area: Area, name: u64, time: Nanos) {
+        let Some(process) = self.processes.get_mut(&space) else { return };
+        let version = self.versions.iter().find_map(|versions| versions.get(&name)).copied();
+        let module = version.and_then(|version| {
+            let folder = live_folder(process.pid);
+            Module::hold(area.open(folder.as_deref(), version)?, area.path.clone(), folder)
+        });
+        let wish = match version {
+            Some(version) if version.size == 0 || !process.files.insert(version) => None,
+            Some(version) => Some(Wish::File(area.clone(), version)),
+            None => area.path.is_absolute().then_some(Wish::Mapped),
+        };
+        self.objects.add_code(space, area, module);
+        wish.into_iter().for_each(|wish| self.ask(space, wish, time));
+    }
+
     /// The ring has lost records, which may have been of any process.
     pub fn lose(&mut self) {
         self.objects.forget_calls();
-        self.gaps.extend(self.pids.values().map(|&pid| (pid, self.complete_until)));
+        for (space, process) in &self.processes {
+            self.gaps.push((process.pid, self.complete_until));
+            self.ask(*space, Wish::Repair, self.complete_until);
+        }
     }
 
-    fn place(&self, event: &Event) {
-        let since = Some(event.time);
-        self.requests.send(Request { pid: event.pid, files: Vec::new(), since, done: None }).ok();
+    fn ask(&self, space: u32, wish: Wish, since: Nanos) {
+        if let Some(Process { pid, name, .. }) = self.processes.get(&space) {
+            let request = Request { pid: *pid, name: name.clone(), wish, since, done: None };
+            self.requests.send(request).ok();
+        }
     }
 
     pub fn poll(&mut self, now: Nanos, is_last: bool, mut emit: impl FnMut(Event)) {
         if is_last {
             // No process has this id, so it only waits for the earlier requests.
-            launch::place_and_wait(&self.requests, 0, Vec::new());
+            launch::place_and_wait(&self.requests, 0, Wish::Repair);
         }
         let event = |pid, span, body| Event { time: now, span, pid, tid: pid, mark: None, body };
         for outcome in self.outcomes.try_iter() {
             match outcome {
                 Outcome::Gap { pid, since } => self.gaps.push((pid, since)),
-                Outcome::Notice { pid, text } => {
-                    log::warn!("{text}");
-                    emit(event(pid, Nanos(0), Body::Kernel(KernelEvent::Notice { text })));
+                Outcome::Unfollowed { pid, why } => {
+                    let Unfollowed { name, cause, remedy } = &why;
+                    if self.warned.insert((name.clone(), cause.clone())) {
+                        let name = name.escape_debug();
+                        log::warn!("{name} (pid {pid}) was not fully followed: {cause}; {remedy}");
+                    }
+                    emit(event(pid, Nanos(0), Body::Kernel(KernelEvent::Unfollowed(why.into()))));
                 }
             }
         }

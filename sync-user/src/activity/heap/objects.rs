@@ -1,12 +1,15 @@
 //! Turns the records of calls into the beginnings and ends of objects.
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use hmtt_protocol::activity::{HeapRecord, heap_step};
 use hmtt_protocol::event::{Allocator, ProgramEvent, StackFrame, StackId};
 use hmtt_protocol::{Nanos, VirtAddr};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::names::{self, Area, Module};
 use crate::program::next_stack_id;
 
 const RECENT_FREES: usize = 4096;
@@ -21,6 +24,8 @@ pub struct Objects {
 #[derive(Default)]
 struct Space {
     stacks: FxHashMap<u64, StackId>,
+    /// Its executable areas, by their ends.
+    code: BTreeMap<u64, (Area, Option<Arc<Module>>)>,
     /// The `realloc` calls under way.
     resizing: Vec<Resize>,
 }
@@ -83,17 +88,27 @@ impl Objects {
         *freed = (0, 0);
         let stack = *space.stacks.entry(site).or_insert_with(|| {
             let stack = next_stack_id();
-            let frames = vec![StackFrame { address: VirtAddr(site), ..StackFrame::default() }];
-            emit(Nanos(0), ProgramEvent::Stack { stack, frames, site: 0 });
+            let mut frame = StackFrame { address: VirtAddr(site), ..StackFrame::default() };
+            // The call is the instruction before the one that it returns to.
+            let holder = space.code.range(site..).next().filter(|(_, (it, _))| it.start < site);
+            if let Some((_, (area, module))) = holder {
+                frame.module = area.path.to_string_lossy().into_owned();
+                frame.file_offset = (site - 1 - area.start).wrapping_add(area.file_offset);
+                names::attach(stack, vec![module.clone()]);
+            }
+            emit(Nanos(0), ProgramEvent::Stack { stack, frames: vec![frame], site: 0 });
             stack
         });
         let vaddr = VirtAddr(address);
         emit(Nanos(0), ProgramEvent::Alloc { vaddr, size, stack, allocator: Allocator::Heap });
     }
 
-    /// New code may lie where a known site was.
-    pub fn forget_sites(&mut self, space: u32) {
-        self.by_space.entry(space).and_modify(|space| space.stacks.clear());
+    pub fn add_code(&mut self, space: u32, area: Area, module: Option<Arc<Module>>) {
+        let Space { stacks, code, .. } = self.by_space.entry(space).or_default();
+        // It may lie where a known site was.
+        stacks.retain(|site, _| !(area.start..=area.end).contains(site));
+        code.retain(|_, (old, _)| old.end <= area.start || old.start >= area.end);
+        code.insert(area.end, (area, module));
     }
 
     pub fn forget_space(&mut self, space: u32) {

@@ -1,7 +1,7 @@
 //! What a program's or a library's file says about its heap.
 
-use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use hmtt_protocol::program::ALLOCATOR_TELLTALES;
 use object::elf::{PT_INTERP, SHT_DYNSYM, SHT_SYMTAB};
@@ -9,6 +9,8 @@ use object::read::StringTable;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{LittleEndian, ReadCache};
 use rustc_hash::FxHashMap;
+
+use crate::names::open_regular;
 
 /// Besides the usual names, those under which Redis, Rust and Google's tcmalloc link an allocator.
 const OTHER_TELLTALES: [&str; 6] = [
@@ -61,8 +63,7 @@ impl Files {
 }
 
 fn read(path: &str) -> Option<Facts> {
-    let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW | libc::O_NOCTTY;
-    let data = &ReadCache::new(File::options().read(true).custom_flags(flags).open(path).ok()?);
+    let data = &ReadCache::new(open_regular(path.as_ref(), |_| true)?);
     let header = object::elf::FileHeader64::<LittleEndian>::parse(data).ok()?;
     let sections = header.sections(LittleEndian, data).ok()?;
     let defines = |kind, names: &[&str]| {

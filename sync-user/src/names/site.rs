@@ -37,6 +37,12 @@ const PREFIXES: &[&str] = &[
     "_PyMem_",
     "g_malloc",
     "g_realloc",
+    "zmalloc_",
+    "zcalloc_",
+    "zrealloc_",
+    "ztrymalloc_",
+    "ztrycalloc_",
+    "ztryrealloc_",
 ];
 
 /// How wrappers are named, as `xmalloc`, `sqlite3Malloc` and `os::malloc` are; in any letter case.
@@ -51,9 +57,36 @@ const SUFFIXES: &[&str] = &[
     "strndup",
 ];
 
-pub fn site(frames: &[StackFrame]) -> u16 {
-    let outermost = frames.len().saturating_sub(1);
-    frames.iter().position(|frame| !is_wrapper(frame)).unwrap_or(outermost) as u16
+/// `allocators` are further functions to pass over, with all that they call.
+pub fn site(frames: &[StackFrame], allocators: &[String]) -> u16 {
+    let is_named = |frame: &StackFrame| {
+        let function = frame.function.as_deref();
+        function.is_some_and(|function| allocators.iter().any(|name| is_called(function, name)))
+    };
+    let inside = frames.iter().rposition(is_named).map_or(0, |outermost| outermost + 1);
+    let caller = (inside..frames.len()).find(|index| !is_wrapper(&frames[*index]));
+    caller.unwrap_or(frames.len().saturating_sub(1)) as u16
+}
+
+/// Whether a user who types `name` means this function. They may leave out its namespaces,
+/// template arguments and parameters.
+pub fn is_called(function: &str, name: &str) -> bool {
+    let (path, name) = (bare_path(function), name.trim());
+    let outer = path.strip_suffix(name.strip_suffix("()").unwrap_or(name));
+    function == name || outer.is_some_and(|it| it.is_empty() || it.ends_with([':', ' ']))
+}
+
+/// `void* pool::Of<int>::take<4>(long) [clone .cold]` becomes `void* pool::Of::take`.
+fn bare_path(function: &str) -> String {
+    let mut depth = 0_usize;
+    let function = function.replace("(anonymous namespace)", "");
+    let outside = function.chars().filter(|letter| {
+        depth += usize::from(*letter == '<');
+        let is_outside = depth == 0;
+        depth = depth.saturating_sub(usize::from(*letter == '>'));
+        is_outside
+    });
+    outside.take_while(|letter| !"(.[".contains(*letter)).collect()
 }
 
 fn is_wrapper(frame: &StackFrame) -> bool {
@@ -85,7 +118,21 @@ fn is_wrapper_name(function: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::is_wrapper_name;
+    use super::{is_called, is_wrapper_name};
+
+    #[test]
+    fn a_function_is_known_by_any_end_of_its_path() {
+        let method = "void* pool::Of<std::pair<int, int> >::take<4>(long) [clone .cold]";
+        for name in ["take", "Of::take", "pool::Of::take", " take() ", method] {
+            assert!(is_called(method, name), "{name}");
+        }
+        for name in ["ake", "pool", "Of", "long", "Take", ""] {
+            assert!(!is_called(method, name), "{name}");
+        }
+        assert!(is_called("grab.part.0", "grab") && !is_called("grab_all", "grab"));
+        assert!(is_called("(anonymous namespace)::grab(int)", "grab"));
+        assert!(is_called("<app::Arena as app::Pool>::grab", "grab"));
+    }
 
     #[test]
     fn wrappers_are_told_from_their_callers_by_name() {
@@ -93,6 +140,8 @@ mod tests {
             "operator new[](unsigned long)",
             "xmalloc.part.0",
             "sqlite3Malloc",
+            "zmalloc_usable",
+            "ztryrealloc_usable_internal",
             "os::malloc(unsigned long, MEMFLAGS)",
             "void std::vector<int, std::allocator<int> >::_M_realloc_insert<int>(int&&)",
             "<alloc::vec::Vec<T> as core::clone::Clone>::clone",

@@ -1,0 +1,129 @@
+//! Gives stacks their function names and source lines, so that a capture needs no binaries.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use hmtt_protocol::event::{Body, Event, EventSink, ProgramEvent, SinkError, StackFrame, StackId};
+use rustc_hash::FxHashMap;
+
+use super::debuginfod::Servers;
+use super::origins::{self, Origins};
+use super::site::{is_called, site};
+use super::symbols::Symbols;
+use super::{Identity, Module};
+
+/// Past this many, what was read of modules is forgotten, which bounds the memory.
+const MOST_MODULES: usize = 512;
+/// So many events may wait for downloads before the daemon has to.
+const MOST_WAITING: usize = 1 << 21;
+
+/// Completes each `Stack` event on its way to `sink`, with inlined calls as frames of their own.
+pub struct Symbolizer {
+    sink: Box<dyn EventSink>,
+    allocators: Vec<String>,
+    /// Those of `allocators` that no stack has had so far.
+    unseen: Vec<String>,
+    symbols: FxHashMap<Identity, Option<Symbols>>,
+    origins: FxHashMap<StackId, Origins>,
+    servers: Option<Arc<Servers>>,
+    /// With servers, modules are read on other threads while the events wait.
+    loading: FxHashMap<Identity, JoinHandle<Option<Symbols>>>,
+    waiting: Vec<Event>,
+}
+
+impl Symbolizer {
+    pub fn new(sink: Box<dyn EventSink>) -> Self {
+        let servers = Servers::from_environment().map(Arc::new);
+        let (allocators, unseen, symbols, origins, loading, waiting) = Default::default();
+        Self { sink, allocators, unseen, symbols, origins, servers, loading, waiting }
+    }
+
+    /// Sites lie outside these functions too. If they `are_probed`, no stack is expected to have them.
+    pub fn with_allocators(self, names: &[String], are_probed: bool) -> Self {
+        let unseen = if are_probed { Vec::new() } else { names.into() };
+        Self { allocators: names.into(), unseen, ..self }
+    }
+
+    fn load(&mut self, module: &Arc<Module>) {
+        let identity = &module.identity;
+        if self.symbols.contains_key(identity) || self.loading.contains_key(identity) {
+            return;
+        }
+        if let Some(servers) = self.servers.clone() {
+            let module = module.clone();
+            let loader = thread::spawn(move || Symbols::load(&module, Some(servers)));
+            self.loading.insert(identity.clone(), loader);
+        } else {
+            self.symbols.insert(identity.clone(), Symbols::load(module, None));
+        }
+    }
+
+    fn complete(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
+        for event in events.iter_mut() {
+            if let Body::Program(ProgramEvent::Stack { stack, frames, site: index }) =
+                &mut event.body
+            {
+                let mut modules = self.origins.remove(stack).unwrap_or_default().into_iter();
+                for frame in std::mem::take(frames) {
+                    self.name(frame, modules.next().flatten(), frames);
+                }
+                *index = site(frames, &self.allocators);
+                let functions = || frames.iter().filter_map(|frame| frame.function.as_deref());
+                self.unseen.retain(|name| !functions().any(|function| is_called(function, name)));
+            }
+        }
+        self.sink.send(events)
+    }
+
+    fn name(
+        &mut self,
+        frame: StackFrame,
+        module: Option<Arc<Module>>,
+        frames: &mut Vec<StackFrame>,
+    ) {
+        let symbols = module.and_then(|module| self.symbols.get_mut(&module.identity)?.as_mut());
+        match symbols.map_or(&[][..], |symbols| symbols.calls(frame.file_offset)) {
+            [] => frames.push(frame),
+            calls => frames.extend((calls.iter().cloned()).map(|(function, source)| StackFrame {
+                function,
+                source,
+                ..frame.clone()
+            })),
+        }
+    }
+
+    /// Waits for the modules that are being read.
+    fn catch_up(&mut self) -> Result<(), SinkError> {
+        let loaded = self.loading.drain().map(|(id, loader)| (id, loader.join().ok().flatten()));
+        self.symbols.extend(loaded);
+        std::mem::take(&mut self.waiting).chunks_mut(1 << 11).try_for_each(|it| self.complete(it))
+    }
+}
+
+impl EventSink for Symbolizer {
+    fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
+        if self.symbols.len() > MOST_MODULES && self.origins.is_empty() {
+            self.symbols.clear();
+        }
+        for (stack, modules) in origins::take(events) {
+            modules.iter().flatten().for_each(|module| self.load(module));
+            self.origins.insert(stack, modules);
+        }
+        if self.loading.is_empty() {
+            return self.complete(events);
+        }
+        self.waiting.extend_from_slice(events);
+        if self.waiting.len() > MOST_WAITING || self.loading.values().all(JoinHandle::is_finished) {
+            self.catch_up()?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<(), SinkError> {
+        self.catch_up()?;
+        for name in &self.unseen {
+            log::warn!("--allocator {name:?} has changed nothing: no stack has such a function");
+        }
+        self.sink.finish()
+    }
+}
