@@ -28,6 +28,17 @@ impl Scope {
         time >= self.from && !self.has_ended(time)
     }
 
+    /// Those that name what the capture has not shown by `time`: a slip would hide every alert.
+    pub(crate) fn idle_filters(&self, time: Duration, catalogue: &Catalogue) -> Vec<String> {
+        let is_known = |pid: u32| catalogue.processes().iter().any(|process| process.pid == pid);
+        let pids = self.pids.iter().filter(|pid| !is_known(**pid));
+        let region = self.region.iter().filter(|name| !catalogue.regions().contains(name));
+        (pids.map(|pid| format!("--pid {pid}")))
+            .chain(region.map(|name| format!("--region {name:?}")))
+            .chain((time < self.from).then(|| format!("--from {:?}", self.from)))
+            .collect()
+    }
+
     /// Whether the actor is, or could be, one of those asked for.
     pub(crate) fn has_actor(&self, actor: &Actor, catalogue: &Catalogue) -> bool {
         let may_be = |who| actor.is(&who, false, catalogue) != Answer::No;

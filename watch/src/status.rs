@@ -27,6 +27,8 @@ pub struct Status {
     pub behind: Option<u64>,
     /// Rules whose memory has not appeared.
     pub idle_rules: Vec<String>,
+    /// The filters that nothing has passed so far, each as its flag and value.
+    pub idle_filters: Vec<String>,
     pub live: bool,
     pub ended: bool,
 }

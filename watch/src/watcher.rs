@@ -85,6 +85,7 @@ impl Watcher {
             alerts: self.alerts.raised,
             silenced: self.alerts.silenced,
             idle_rules: self.guard.idle_rules(),
+            idle_filters: self.alerts.scope.idle_filters(self.time(), catalogue),
             ..status
         });
         if let Some(tally) = &mut self.tally {

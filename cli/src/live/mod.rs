@@ -45,6 +45,9 @@ impl Log {
         for rule in idle_rules {
             log::warn!("the memory of rule {rule:?} never appeared, so the rule guarded nothing");
         }
+        for filter in &self.status.idle_filters {
+            log::warn!("{filter} matched nothing that was watched, so it may have hidden alerts");
+        }
         if let Some(losses) = losses(&self.status) {
             log::warn!("{losses}, so alerts may be missing");
         }

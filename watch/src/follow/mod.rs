@@ -76,6 +76,20 @@ impl<'a> Desk<'a> {
     }
 }
 
+/// What a stored capture says of its own flaws, any of which can hide an alert.
+fn warnings(trace: &Trace) -> impl Iterator<Item = String> {
+    const MOST_SHOWN: usize = 5;
+
+    let manifest = trace.manifest();
+    let cut =
+        (!manifest.finished).then(|| "the capture is unfinished, so its end is missing".into());
+    let unfollowed = trace.catalogue().unfollowed().iter().map(ToString::to_string);
+    let mut all = manifest.notes.iter().cloned().chain(trace.damage()).chain(unfollowed);
+    let shown: Vec<_> = all.by_ref().take(MOST_SHOWN).collect();
+    let more = all.next().map(|_| "there is more, which `hmtt info` lists".into());
+    cut.into_iter().chain(shown).chain(more)
+}
+
 fn replay(
     trace: &Trace,
     settings: &Settings,
@@ -85,6 +99,7 @@ fn replay(
     if !trace.has_bus() {
         tell(News::Warning("this capture has no bus trace, so there is no access to watch".into()));
     }
+    warnings(trace).for_each(|warning| tell(News::Warning(warning)));
     let clock = Clock { ns_per_cycle: trace.ns_per_cycle() };
     let (mut desk, mut began) = (Desk::new(settings, clock, tell), Instant::now());
     let stopped = || stop.load(Ordering::Relaxed);

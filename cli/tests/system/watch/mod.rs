@@ -13,6 +13,8 @@ use hmtt_protocol::event::ProgramEvent;
 use nix::pty::{Winsize, openpty};
 use serde_json::Value;
 
+use crate::exports::scene;
+use crate::files::{assert_says, shell};
 use crate::support::{Case, cases, fails, hmtt, succeeds};
 
 const SPY: &str = "$(id)\x1b[2J";
@@ -23,6 +25,8 @@ pub fn cases() -> Vec<Case> {
         a_rule_that_guards_nothing_and_a_failing_command_are_reported,
         a_bad_rules_file_is_refused_with_its_line,
         the_filters_choose_among_the_alerts,
+        a_filter_that_matches_nothing_is_reported,
+        a_replay_tells_of_the_captures_flaws,
         the_view_shows_traffic_loss_and_alerts_as_text,
         check_says_how_the_rules_were_understood,
         json_takes_the_place_of_the_view,
@@ -94,6 +98,32 @@ fn the_filters_choose_among_the_alerts(folder: &Path) {
         assert_eq!((watch(&[flag, keeps]).len(), watch(&[flag, drops]).len()), (1, 0), "{flag}");
     }
     assert!(watch(&["--region", "sign"]).is_empty());
+}
+
+fn warnings(folder: &Path, arguments: &str) -> String {
+    let output =
+        hmtt().arg("watch").args(arguments.split(' ')).current_dir(folder).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+fn a_filter_that_matches_nothing_is_reported(folder: &Path) {
+    scene::small(folder);
+    let said = warnings(folder, "capture --pid 100,101 --region mrege --from 9s");
+    let idle = said.lines().filter_map(|line| line.split_once(" matched nothing"));
+    let idle: Vec<_> =
+        idle.map(|(filter, _)| filter.trim_start_matches("hmtt: warning: ")).collect();
+    assert_eq!(idle, ["--pid 101", "--region \"mrege\"", "--from 9s"]);
+    assert!(!warnings(folder, "capture --pid 100 --region merge --from 1ns").contains("warning"));
+}
+
+fn a_replay_tells_of_the_captures_flaws(folder: &Path) {
+    scene::small(folder);
+    let script = "hmtt export capture --format classic -o x; rm x.kt
+        truncate -s 60 capture/bus-000000.seg";
+    succeeds(&mut shell(folder, script));
+    assert_says(&warnings(folder, "x.trace"), "no access has an owner");
+    assert_says(&warnings(folder, "capture"), "bus-000000.seg: the segment is cut short");
 }
 
 fn the_view_shows_traffic_loss_and_alerts_as_text(folder: &Path) {
