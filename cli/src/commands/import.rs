@@ -34,6 +34,10 @@ pub fn run(Args { files, output, layout, cycle_ns }: Args) -> anyhow::Result<Exi
 
     let capture = Capture::open(&output)?;
     capture.manifest().notes.iter().for_each(|note| log::warn!("{note}"));
+    let own = capture.manifest().cycle_ns;
+    if cycle_ns.is_some_and(|given| given != own) {
+        log::warn!("--cycle-ns is for a classic X.trace; this capture has its own: {own} ns");
+    }
     let total = |blocks: &[Block]| count(blocks.iter().map(|block| u64::from(block.count)).sum());
     log::info!(
         "{}: {} accesses ({} lost), {} events ({} lost)",

@@ -13,6 +13,7 @@ pub fn cases() -> Vec<Case> {
         a_classic_trace_is_imported_once_its_layout_is_named,
         samples_are_those_that_perf_script_lists: [Need::Custom(perf_samples_faults)],
         perfs_header_gives_the_cpus: [Need::Custom(perf_samples_faults)],
+        samples_have_no_use_for_a_cycles_length: [Need::Custom(perf_samples_faults)],
         a_recording_that_cannot_be_read_names_what_would_do: [Need::Custom(perf_samples_faults)],
     ]
 }
@@ -97,6 +98,14 @@ fn perfs_header_gives_the_cpus(folder: &Path) {
         let events = succeeds(hmtt().arg("events").arg(folder.join("data")));
         assert!(events.contains(&format!("\"cpus\":{online},")));
     }
+}
+
+fn samples_have_no_use_for_a_cycles_length(folder: &Path) {
+    succeeds(&mut shell(folder, &format!("{RECORD} -e minor-faults -o data -- true")));
+    let arguments = ["import", "data", "--cycle-ns", "7", "-o", "new"];
+    let said = hmtt().args(arguments).current_dir(folder).output().unwrap().stderr;
+    let said = String::from_utf8_lossy(&said);
+    assert!(said.contains("--cycle-ns is for a classic X.trace; this capture has its own: 1 ns"));
 }
 
 fn a_recording_that_cannot_be_read_names_what_would_do(folder: &Path) {
