@@ -18,6 +18,7 @@ mod trace;
 mod vector;
 mod writer;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 pub(crate) use archive::refuse as refuse_archive;
@@ -25,7 +26,8 @@ pub use layout::{Layout, parse_cycle_ns};
 pub(crate) use trace::InPlace;
 pub use writer::Writer;
 
-use crate::{CardKind, Error, Manifest, Result};
+use crate::error::At;
+use crate::{CardKind, Error, Manifest, Result, perf};
 
 /// What a classic trace does not say about itself.
 #[derive(Clone, Debug, Default)]
@@ -96,6 +98,20 @@ impl Files {
         );
         Error::invalid(&self.trace, problem)
     }
+}
+
+/// Opens a trace whose bytes are taken as the card's own. Any bytes would pass for records, so
+/// what is known to be something else is refused.
+pub fn open_plain(path: &Path) -> Result<File> {
+    if !path.metadata().at(path)?.is_file() || perf::is_perf_data(path) {
+        let problem = "is not a classic trace; `hmtt export --format classic` writes one";
+        return Err(Error::invalid(path, problem));
+    }
+    refuse_archive(path)?;
+    if compressed::open(path, &|_| ()).at(path)?.is_compressed {
+        return Err(Error::invalid(path, "is compressed: unpack it first"));
+    }
+    File::open(path).at(path)
 }
 
 /// Whether the name ends in `extension`, once a compressor's is taken off.

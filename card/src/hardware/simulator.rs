@@ -3,13 +3,13 @@
 //! Like the card it takes the ring's place and size from its registers, reports whole segments,
 //! and never waits for the reader. It has no command window: it runs whenever it is fed.
 
-use std::fs::File;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use hmtt_files::Output;
-use hmtt_protocol::packed::{Hole, Packer};
+use hmtt_protocol::packed::{Hole, Packed, Packer};
 use hmtt_protocol::{BusRecord, Cycles, LINE_SHIFT};
 
 use super::config::{MAP_REGISTERS, RING_OFFSET, WINDOW_SIZE};
@@ -20,6 +20,8 @@ use super::{Config, Error, Registers, Result};
 
 /// What the control register holds until the receiver's last write.
 const UNCONFIGURED: u64 = u64::MAX;
+/// The highest that a record can name.
+const LAST_LINE: u64 = (1 << 31) - 1;
 
 /// How the status word says that the trace is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +40,16 @@ pub struct Simulator {
     origin: Option<u64>,
     packed: Vec<u8>,
     written: u64,
+    replayed: Replayed,
+}
+
+/// Where a trace that is being replayed stands.
+#[derive(Default)]
+struct Replayed {
+    /// The sequence number that follows its last record.
+    next: Option<u8>,
+    /// Its time since a filter was first set. Until then, its bytes pass as they are.
+    filtered_for: Option<u64>,
 }
 
 impl Simulator {
@@ -69,18 +81,20 @@ impl Simulator {
             (&mut placed.memory, RING_OFFSET + config.ring_size),
             (&mut placed.command_device, config.command_window + WINDOW_SIZE),
         ];
+        let mut drafts = Vec::new();
         for (device, size) in devices {
             *device = path.with_file_name(&device);
-            let made = File::create_new(&device).and_then(|file| file.set_len(size));
-            let advice = "a simulated card needs an empty folder";
-            made.map_err(|cause| Error::Device { path: device.clone(), cause, advice })?;
+            let draft = Output::create(device, 0o666)?;
+            draft.file().set_len(size).map_err(|cause| hmtt_files::Error::write(device, cause))?;
+            drafts.push(draft);
         }
+        Output::publish_all(drafts)?;
         let Registers(registers) = Registers::open(&placed)?;
         registers.store(CONTROL, UNCONFIGURED);
         settings.publish()?;
         let (memory, hole) = (map_memory(&placed)?, config.hole());
-        let (origin, packed, written) = Default::default();
-        Ok(Self { registers, memory, hole, packer: Packer::new(hole), origin, packed, written })
+        let (packer, (origin, packed, written, replayed)) = (Packer::new(hole), Default::default());
+        Ok(Self { registers, memory, hole, packer, origin, packed, written, replayed })
     }
 
     /// Waits for a receiver to set the card up, and says whether one has. Nothing may be fed before.
@@ -100,7 +114,7 @@ impl Simulator {
 
     /// Packs the records that pass the filter into the ring.
     pub fn feed(&mut self, records: &[BusRecord]) -> Result<()> {
-        let filter = self.registers.load(FILTER_START)..=self.registers.load(FILTER_END);
+        let filter = self.filter();
         let mut packed = std::mem::take(&mut self.packed);
         for &record in records {
             let origin = *self.origin.get_or_insert(record.cycle.0);
@@ -116,6 +130,45 @@ impl Simulator {
         packed.clear();
         self.packed = packed;
         Ok(())
+    }
+
+    /// Takes the next part of a classic trace, in whole records unless it is the last. Those that
+    /// pass the filter are numbered anew, and keep their times and the trace's own losses.
+    pub fn replay(&mut self, bytes: &[u8]) -> Result<()> {
+        let mut records = bytes.as_chunks().0.iter().copied().map(Packed::from_bytes);
+        let filter = self.filter();
+        let passes_all = filter.contains(&0) && filter.contains(&LAST_LINE);
+        let mut cycle = match self.replayed.filtered_for {
+            Some(cycle) => cycle,
+            None if passes_all => {
+                let last = records.next_back().map(|record| record.sequence().wrapping_add(1));
+                self.replayed.next = last.or(self.replayed.next);
+                self.feed_bytes(bytes);
+                return Ok(());
+            }
+            None => {
+                self.lose(self.replayed.next.unwrap_or(0).into());
+                0
+            }
+        };
+        let mut packed = Vec::new();
+        for record in records {
+            let expected = self.replayed.next.replace(record.sequence().wrapping_add(1));
+            self.lose(expected.map_or(0, |next| record.sequence().wrapping_sub(next)).into());
+            cycle += record.cycles();
+            if !record.is_idle() && filter.contains(&(record.address().0 >> LINE_SHIFT)) {
+                let record = record.unpack(Cycles(cycle), self.hole);
+                self.packer.pack(record, |record| packed.extend(record.to_bytes()))?;
+            }
+        }
+        self.replayed.filtered_for = Some(cycle);
+        self.feed_bytes(&packed);
+        Ok(())
+    }
+
+    /// The DIMM's lines that pass.
+    fn filter(&self) -> RangeInclusive<u64> {
+        self.registers.load(FILTER_START)..=self.registers.load(FILTER_END)
     }
 
     /// Drops `count` records inside the card. Their numbers show it, modulo 256.

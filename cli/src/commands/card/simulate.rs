@@ -1,6 +1,5 @@
 //! `hmtt card simulate`
 
-use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -39,7 +38,7 @@ pub struct Args {
 
 pub fn run(args: &Args, card_file: &Path) -> Result<()> {
     let name = || args.trace.display().to_string();
-    let mut trace = File::open(&args.trace).with_context(name)?;
+    let mut trace = hmtt_capture::classic::open_plain(&args.trace)?;
     let size = trace.metadata().with_context(name)?.len();
     let (lap, total) = args.total.map_or((size, size), |total| (size - size % PERIOD, total));
     ensure!(lap > 0 || total == 0, "{}: only 256 records or more can be repeated", name());
@@ -57,7 +56,7 @@ pub fn run(args: &Args, card_file: &Path) -> Result<()> {
         }
         let bytes = &mut bytes[..STEP.min(lap - written % lap).min(total - written) as usize];
         trace.read_exact(bytes).with_context(name)?;
-        card.feed_bytes(bytes);
+        card.replay(bytes)?;
         written += bytes.len() as u64;
         let due = Duration::from_secs_f64(written as f64 / args.rate as f64);
         thread::sleep(due.saturating_sub(start.elapsed()));

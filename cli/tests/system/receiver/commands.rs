@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use hmtt_capture::classic::{Layout, Writer};
 use hmtt_card::hardware::{Config, Ending, Simulator};
+use hmtt_protocol::packed::{Hole, Packed, Packer};
 use nix::sys::signal::Signal;
 
 use super::rig::{Receiving, records, simulated_card, wait_until};
@@ -20,6 +21,8 @@ pub fn cases() -> Vec<Case> {
     cases![
         each_order_to_the_card_reads_its_own_line,
         the_simulated_card_replays_a_trace_as_told,
+        a_replayed_trace_meets_the_filter,
+        a_filter_that_is_set_during_a_replay_keeps_times_and_losses,
         a_receiver_sets_the_filter_that_it_is_given,
         the_daemon_starts_the_card_unless_the_receiver_is_paused: [Need::Root],
         the_daemon_spools_where_and_as_much_as_told_and_then_gives_up: [Need::Root],
@@ -87,6 +90,43 @@ fn the_simulated_card_replays_a_trace_as_told(folder: &Path) {
         File::open(config.memory).unwrap().read_exact_at(&mut status, 0).unwrap();
         assert_eq!(status == [0; 8], ending.is_some());
     }
+}
+
+fn a_replayed_trace_meets_the_filter(folder: &Path) {
+    let (mut writer, mut fed) =
+        (Writer::create(folder.join("x.trace"), Layout::DDR3).unwrap(), records(0..5000));
+    fed.iter().try_for_each(|record| writer.access(*record)).unwrap();
+    writer.finish().unwrap();
+    fs::create_dir(folder.join("hmtt")).unwrap();
+    let mut simulate = in_folder(folder, "card simulate x.trace --ring 1M --segment 128K");
+    let mut card = simulate.args(CARD).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("the card is there", || folder.join(CARD[1]).exists());
+    let (stored, _) = Receiving::start(folder, &["--filter", "5G..6G"]).end(true);
+    assert!(card.wait().unwrap().success());
+    fed.retain(|record| (5 << 30..6 << 30).contains(&record.address().0));
+    assert!(stored.records == fed && stored.capture.lost_records() == 0);
+}
+
+fn a_filter_that_is_set_during_a_replay_keeps_times_and_losses(folder: &Path) {
+    let (mut packer, mut bytes) = (Packer::new(Hole::CLASSIC), Vec::new());
+    let mut fed = records(0..3000);
+    for (number, record) in fed.iter().enumerate() {
+        packer.skip(if number == 2000 { 7 } else { 0 });
+        packer.pack(*record, |packed| bytes.extend(packed.to_bytes())).unwrap();
+    }
+    let (before, after) = bytes.split_at(1000 * Packed::SIZE);
+    let mut card = simulated_card(folder, 8);
+    let mut receiving = Receiving::start(folder, &[]);
+    card.replay(before).unwrap();
+    receiving.order("filter 5G..6G");
+    receiving.await_line("0x140000000..0x180000000");
+    after.chunks(500 * Packed::SIZE).for_each(|part| card.replay(part).unwrap());
+    card.finish(Ending::TopBit);
+    let (stored, _) = receiving.end(true);
+    let later = fed.split_off(1000).into_iter();
+    fed.extend(later.filter(|record| (5 << 30..6 << 30).contains(&record.address().0)));
+    assert!(stored.records == fed);
+    assert_eq!(stored.capture.lost_records(), 7);
 }
 
 fn a_receiver_sets_the_filter_that_it_is_given(folder: &Path) {
