@@ -20,6 +20,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use ::parquet::errors::ParquetError;
 use hmtt_annotate::{Access, Batch, Needs, Trace, Trust};
 use hmtt_capture::classic::Layout;
 use hmtt_files::Output;
@@ -158,6 +159,7 @@ impl Export {
                 let named = |cause| hmtt_files::Error::write(output.path(), cause).into();
                 let trust = job.buffered(write, output.file()).map_err(|error| match error {
                     Error::Write(cause) => named(cause),
+                    Error::Parquet(ParquetError::External(cause)) => named(io::Error::other(cause)),
                     Error::Parquet(cause) => named(io::Error::other(cause)),
                     other => other,
                 })?;

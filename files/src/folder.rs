@@ -13,9 +13,7 @@ pub struct Folder(Unfinished);
 impl Folder {
     /// Refuses a path that is in use: a folder may be there only if it is empty.
     pub fn check(path: &Path) -> Result<(), Error> {
-        if traces::belongs_to_capture(path) {
-            return Err(Error::InCapture(path.into()));
-        }
+        check_name(path)?;
         match fs::read_dir(path).map(|mut entries| entries.next()) {
             Ok(None) => Ok(()),
             Ok(Some(_)) => Err(Error::Occupied(path.into())),
@@ -34,6 +32,13 @@ impl Folder {
         Ok(Self(begun.map_err(|cause| Error::write(path, cause))?.1))
     }
 
+    /// Makes a folder for files that stand alone, unless it is there. It is never removed.
+    pub fn ensure(path: &Path, mode: u32) -> Result<(), Error> {
+        check_name(path)?;
+        let made = DirBuilder::new().recursive(true).mode(mode).create(path);
+        made.map_err(|cause| Error::write(path, cause))
+    }
+
     /// One with a new name.
     pub fn temporary(parent: &Path, prefix: &str, mode: u32) -> io::Result<Self> {
         let make = |path: &Path| DirBuilder::new().mode(mode).create(path);
@@ -50,4 +55,10 @@ impl Folder {
     pub fn keep(self) {
         self.0.keep();
     }
+}
+
+/// The folders above count too, since those that are missing get made.
+fn check_name(path: &Path) -> Result<(), Error> {
+    let taken = path.ancestors().find(|place| traces::belongs_to_capture(place));
+    taken.map_or(Ok(()), |place| Err(Error::InCapture(place.into())))
 }

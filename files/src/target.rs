@@ -34,18 +34,20 @@ impl Target {
         let place = follow_links(path).map_err(|cause| Error::write(path, cause))?;
         let real = path.canonicalize().unwrap_or_else(|_| place.clone());
         let is_named = |test: fn(&Path) -> bool| test(path) || test(&real);
-        let is_in_capture = is_named(traces::belongs_to_capture);
+        if is_named(traces::belongs_to_capture) {
+            return Err(Error::InCapture(path.into()));
+        }
         if let Some(file) = earlier.as_ref().filter(|earlier| earlier.is_file()) {
             if inputs.iter().flat_map(|input| input.metadata()).any(|input| is_same(&input, file)) {
                 return Err(Error::Input(path.into()));
             }
             // The shell has just made the empty file of `-o /dev/stdout > X.trace`.
             let is_classic = is_named(traces::is_named_classic) && file.len() > 0;
-            if is_in_capture || is_classic || traces::has_signature(path) {
+            if is_classic || traces::has_signature(path) {
                 return Err(Error::Trace(path.into()));
             }
         }
-        if is_in_capture { Err(Error::InCapture(path.into())) } else { Ok(Self { place, earlier }) }
+        Ok(Self { place, earlier })
     }
 
     /// A pipe, a device or a descriptor must be written to, not replaced.

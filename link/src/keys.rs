@@ -1,11 +1,10 @@
 //! Key files. Each holds one side's private key, its certificate, and then the other side's.
 
-use std::os::unix::fs::DirBuilderExt;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
-use hmtt_files::Output;
+use hmtt_files::{Folder, Output};
 use rcgen::{CertificateParams, DnType, KeyPair};
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
@@ -54,8 +53,7 @@ pub fn generate(folder: &Path) -> Result<()> {
     if let Some(path) = roles.iter().map(|role| role.file(folder)).find(|path| path.exists()) {
         return Err(Error::Keys { path, problem: "exists; remove it to make new keys".into() });
     }
-    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    made.map_err(|cause| hmtt_files::Error::write(folder, cause))?;
+    Folder::ensure(folder, 0o700)?;
     let identity = |role: Role| {
         let failed =
             |cause: rcgen::Error| Error::Keys { path: folder.into(), problem: cause.to_string() };

@@ -1,12 +1,11 @@
 //! `hmtt man`
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Command, CommandFactory};
 use clap_mangen::Man;
-use hmtt_files::{Error, Output};
+use hmtt_files::{Folder, Output};
 
 /// Write a man page for each command
 #[derive(clap::Args)]
@@ -17,7 +16,7 @@ pub struct Args {
 }
 
 pub fn run(Args { folder }: Args) -> anyhow::Result<ExitCode> {
-    fs::create_dir_all(&folder).map_err(|cause| Error::write(&folder, cause))?;
+    Folder::ensure(&folder, 0o777)?;
     let (mut root, mut pages) = (super::Hmtt::command().disable_help_subcommand(true), Vec::new());
     root.build();
     draft(&root, &folder, &mut pages)?;

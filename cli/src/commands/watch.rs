@@ -88,6 +88,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let shows_view = !args.json && io::stdout().is_terminal();
     let mut inputs = input::files(capture, args.layout.as_deref());
     inputs.extend(args.rules.into_iter().chain([PathBuf::from(&args.dram)]));
+    inputs.extend(rules.files().map(PathBuf::from));
     let settings = Settings {
         rules,
         dram: Dram::load(&args.dram)?,

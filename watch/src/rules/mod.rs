@@ -75,6 +75,14 @@ impl Rules {
         })
     }
 
+    /// The executables and libraries that the rules name.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.rules.iter().filter_map(|rule| match &rule.memory {
+            Memory::Symbol(symbol) => Some(symbol.path.as_path()),
+            _ => None,
+        })
+    }
+
     /// One line for each rule and detector, saying how it was understood.
     pub fn describe(&self) -> Vec<String> {
         let detectors = [

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hmtt_protocol::PAGE_SIZE;
 use hmtt_protocol::event::Mapping;
@@ -12,6 +12,8 @@ use object::{Object, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Symbol {
     name: String,
+    /// Where it was looked up.
+    pub path: PathBuf,
     /// Without its folder, which may be another on the machine under test.
     file_name: OsString,
     /// From where the file's first byte is mapped.
@@ -42,7 +44,7 @@ impl Symbol {
         match places[..] {
             [(offset, size)] => {
                 let file_name = real.file_name().unwrap_or_default().into();
-                Ok(Self { name: name.into(), file_name, offset, size })
+                Ok(Self { name: name.into(), path: real, file_name, offset, size })
             }
             [] => Err(format!(
                 "{shown} defines no symbol {name:?} that has a size and is not thread-local; \

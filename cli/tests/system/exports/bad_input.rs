@@ -55,10 +55,10 @@ fn an_export_replaces_an_export_but_no_capture(folder: &Path) {
     succeeds(&mut to("ramulator", "out"));
     assert!(fs::read_to_string(folder.join("out")).unwrap().starts_with("0x100040 R\n"));
     succeeds(&mut to("classic", "old.trace"));
-    for (format, name) in [("classic", "old"), ("csv", "old.kt"), ("csv", "capture/manifest.json")]
-    {
+    for (format, name) in [("classic", "old"), ("csv", "old.kt")] {
         assert!(fails(&mut to(format, name)).contains("part of a capture"));
     }
+    assert!(fails(&mut to("csv", "capture/manifest.json")).contains("a capture's own file"));
     assert!(fails(&mut to("csv", "capture")).contains("is a directory"));
     assert!(succeeds(&mut to("ramulator", "/dev/stdout")).starts_with("0x100040 R\n"));
 }

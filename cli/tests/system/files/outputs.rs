@@ -48,7 +48,8 @@ fn no_name_for_an_input_or_a_captures_file_is_written(folder: &Path) {
     furnish(folder);
     let names = "ln -s x.trace soft; ln x.trace hard; ln x.kt hard-log; ln -s capture door
         ln capture/bus-000000.seg hard-segment; ln -s capture/bus-000001.seg dangling
-        echo 'repeat_after = 0' >rules";
+        echo 'int key = 1; int main(void) {}' | cc -xc - -o server
+        echo 'rule = { name = \"key\", symbol = \"key\", file = \"server\" }' >rules";
     succeeds(&mut shell(folder, names));
     let before = inventory(folder);
     for (name, cause) in [
@@ -58,9 +59,9 @@ fn no_name_for_an_input_or_a_captures_file_is_written(folder: &Path) {
         ("hard-log", "is an input"),
         ("capture/../layout", "is an input"),
         ("/dev/stdout >>x.trace", "is an input"),
-        ("capture/bus-000000.seg", "part of a capture"),
-        ("door/manifest.copy", "part of a capture"),
-        ("capture/index/values", "part of a capture"),
+        ("capture/bus-000000.seg", "a capture's own file"),
+        ("door/manifest.copy", "a capture's own file"),
+        ("capture/index/values", "a capture's own file"),
         ("hard-segment", "part of a capture"),
         ("capture/truth.zst", "a capture's own file"),
         ("dangling", "a capture's own file"),
@@ -74,6 +75,7 @@ fn no_name_for_an_input_or_a_captures_file_is_written(folder: &Path) {
     }
     for (script, cause) in [
         ("hmtt watch capture --rules rules --log rules", "is an input"),
+        ("hmtt watch capture --rules rules --log server", "is an input"),
         ("hmtt report capture --html x.kt", "part of a capture"),
         ("hmtt export capture --format classic -o /dev/null", "two files"),
         ("hmtt card simulate x.trace --card x.trace", "part of a capture"),
@@ -89,13 +91,17 @@ fn no_name_for_an_input_or_a_captures_file_is_written(folder: &Path) {
 fn a_new_folder_or_key_takes_nothing_over(folder: &Path) {
     furnish(folder);
     let setting = "mkdir empty keys pages; ln -s empty way; echo mine >keys/daemon.pem
-        ln -s ../x.trace pages/hmtt-who.1";
+        ln -s ../x.trace pages/hmtt-who.1; echo mine >pages/memory";
     succeeds(&mut shell(folder, setting));
     let before = inventory(folder);
     for (script, cause) in [
         ("hmtt import x.trace -o capture", "not an empty directory"),
         ("hmtt import x.trace -o x.trace", "not an empty directory"),
         ("hmtt import x.trace -o capture/events-000001.seg", "a capture's own file"),
+        ("hmtt import x.trace -o capture/bus-000001.seg/new", "a capture's own file"),
+        ("hmtt man capture/bus-000001.seg", "a capture's own file"),
+        ("hmtt keys -o capture/bus-000001.seg/keys", "a capture's own file"),
+        ("hmtt card simulate x.trace --card pages/card.toml", "pages/memory exists"),
         ("hmtt import x.trace --layout ddr4 -o way", "no kernel tags"),
         ("hmtt doctor --module-source keys", "not an empty directory"),
         ("hmtt keys -o keys", "exists"),
@@ -127,9 +133,12 @@ fn a_size_limit_is_an_error_and_leaves_what_was_there(folder: &Path) {
     let before = inventory(folder);
     for writer in LARGE_WRITERS {
         let message = refusal(&mut shell(folder, &format!("ulimit -f 1; {writer}")));
-        assert_says(&message, "File too large");
+        assert_eq!(message.matches("File too large").count(), 1, "{message}");
         assert_eq!(inventory(folder), before, "{writer}");
     }
+    let simulated = "ulimit -f 1000; hmtt card simulate x.trace --card out/card.toml";
+    assert_says(&refusal(&mut shell(folder, simulated)), "File too large");
+    assert_eq!(inventory(folder), before);
     let redirected = "ulimit -f 1; hmtt export capture --format csv >cut";
     assert_says(&refusal(&mut shell(folder, redirected)), "File too large");
 }
