@@ -26,15 +26,38 @@ pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
 /// A TOML file without sections. Its keys come in lower case, and with `_` for `-`.
 pub fn read_settings(path: &Path) -> io::Result<Table> {
     let invalid = |problem: &str| io::Error::new(io::ErrorKind::InvalidData, problem.trim_end());
-    let typed = read_text(path, LARGEST_SETTINGS)?.parse::<Table>();
+    let typed = parse_toml(&read_text(path, LARGEST_SETTINGS)?);
     let mut settings = Table::new();
-    for (key, value) in typed.map_err(|cause| invalid(&cause.to_string()))? {
+    for (key, value) in typed.map_err(|cause| invalid(&cause))? {
         let key = key.to_lowercase().replace('-', "_");
         if settings.insert(key.clone(), value).is_some() {
             return Err(invalid(&format!("`{key}` is spelled in two ways; use one")));
         }
     }
     Ok(settings)
+}
+
+/// The error shows the line that is wrong.
+pub fn parse_toml(text: &str) -> Result<Table, String> {
+    text.parse().map_err(|error: toml::de::Error| {
+        format!("{}{}", error.to_string().trim_end(), typographic_hint(text, &error))
+    })
+}
+
+/// What to append to a syntax error whose line looks right, as text from a web page or a word
+/// processor does. Empty for any other.
+pub fn typographic_hint(text: &str, error: &toml::de::Error) -> String {
+    let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+    let line = text[before.rfind('\n').map_or(0, |end| end + 1)..].lines().next();
+    let hint = |character: char| {
+        let plain = match character {
+            '“' | '”' | '„' | '‘' | '’' => "a straight quote",
+            _ if character.is_whitespace() && !character.is_ascii() => "an ordinary space",
+            _ => return None,
+        };
+        Some(format!("; the line has U+{:04X}: type {plain} in its place", u32::from(character)))
+    };
+    line.and_then(|line| line.chars().find_map(hint)).unwrap_or_default()
 }
 
 /// Whether it would move the cursor, break the line or reverse the text.

@@ -26,7 +26,7 @@ pub(super) fn parse(name: &str, text: &str) -> Result<Dram, String> {
     if !text.split(['\n', '\r']).any(starts_map) {
         return Err(WANTED_FORM.into());
     }
-    let table: Table = text.parse().map_err(|error| format!("{error}").trim_end().to_owned())?;
+    let table = hmtt_files::parse_toml(text)?;
     let mut root = Section::new("", table, &["page_policy", "map", "timing", "power"])?;
     let page_policy = match root.take("page_policy") {
         None => PagePolicy::Open,

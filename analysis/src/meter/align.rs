@@ -199,7 +199,7 @@ impl<'a> Measured<'a> {
         unix_start_ns: Option<i64>,
     ) -> Result<Vec<Option<f64>>, Error> {
         let last = log.samples.last().map_or(0.0, |sample| sample.0 * 1e9);
-        let end = last + last / (log.samples.len() - 1) as f64;
+        let end = last + (last - log.samples[0].0 * 1e9) / (log.samples.len() - 1) as f64;
         let curve =
             Curve::new(log.samples.iter().map(|(time, watts)| (time * 1e9, watts * 1e3)), end);
         let (offset, how) = match (alignment, log.unix_start.zip(unix_start_ns)) {

@@ -50,12 +50,17 @@ impl Log {
         let slashed =
             Slashed::of(times.filter_map(|row| Some(row.get(columns.time.index)?.into())))?;
         let mut samples: Vec<(f64, f64)> = Vec::new();
+        // Of every row that has a time: the log starts at its first, even without a reading.
+        let (mut previous, mut start) = (None, f64::INFINITY);
         let (mut gaps, mut zoned, mut stamped) = (0, true, false);
         for record in records(text, separator).skip(header_row + 1) {
             let line = record.position().map_or(0, csv::Position::line);
             let at_line = |reason| format!("line {line}: {reason}");
             let cell = |column: &Column| record.get(column.index).unwrap_or_default();
-            if !cell(&columns.time).contains(|c: char| c.is_numeric()) || is_comment(&record) {
+            // A spreadsheet's `#DIV/0!` has a digit too.
+            let has_time = cell(&columns.time).contains(char::is_numeric)
+                && !cell(&columns.time).starts_with('#');
+            if !has_time || is_comment(&record) {
                 let is_number = |cell: &str| {
                     let digits = cell.trim_start_matches(|c: char| !c.is_alphanumeric());
                     digits.starts_with(|c: char| c.is_numeric())
@@ -76,10 +81,12 @@ impl Log {
             zoned &= time.zoned;
             stamped |= cell(&columns.time).contains(':');
             if time.of_day
-                && let Some(last) = samples.last()
+                && let Some(previous) = previous
             {
-                time.seconds += ((last.0 - time.seconds) / DAY).round() * DAY;
+                time.seconds += f64::round((previous - time.seconds) / DAY) * DAY;
             }
+            previous = Some(time.seconds);
+            start = start.min(time.seconds);
             let readings = columns.readings.iter().map(|column| decimal.read(cell(column), column));
             match readings.product::<Result<Option<f64>, String>>().map_err(at_line)? {
                 Some(reading) => samples.push((time.seconds, reading)),
@@ -87,7 +94,6 @@ impl Log {
             }
         }
         samples.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let start = samples.first().map_or(0.0, |sample| sample.0);
         samples.iter_mut().for_each(|sample| sample.0 -= start);
         // Clock times need no unit.
         let time = Some(&columns.time).filter(|_| !stamped && start <= UNIX_TIME);
@@ -98,7 +104,7 @@ impl Log {
         if columns.readings[0].quantity == Quantity::Energy {
             samples = differentiate(&samples)?;
         }
-        if samples.last().is_none_or(|last| last.0 == 0.0) {
+        if samples.last().is_none_or(|last| last.0 == samples[0].0) {
             return Err("fewer than two readings at different times follow the header".into());
         }
         Ok(Self {

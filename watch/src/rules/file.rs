@@ -23,7 +23,7 @@ type Result<T> = std::result::Result<T, Problem>;
 pub(super) fn parse(text: &str, folder: &Path) -> Result<Rules> {
     let document = DeTable::parse(text).map_err(|error| Problem {
         at: error.span().map_or(0, |span| span.start),
-        cause: error.message().into(),
+        cause: format!("{}{}", error.message(), hmtt_files::typographic_hint(text, &error)),
     })?;
     let keys = ["rule", "repeat_after", "reload", "hammer", "late_dma"];
     let top = Section::new(0, document.get_ref(), &keys)?;

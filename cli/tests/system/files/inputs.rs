@@ -16,7 +16,10 @@ pub fn cases() -> Vec<Case> {
         an_archive_is_to_be_unpacked_first,
         a_simulators_own_file_is_no_dram_file,
         a_meters_units_are_converted_and_its_gaps_counted,
+        a_row_without_a_reading_does_not_shift_a_meters_log,
         numbers_in_a_layout_may_have_quotes,
+        a_typographic_space_or_quote_is_named,
+        a_card_replays_only_a_plain_trace,
     ]
 }
 
@@ -116,6 +119,53 @@ fn a_meters_units_are_converted_and_its_gaps_counted(folder: &Path) {
     let milliwatts = result["timeline"][0]["meter_mw"].as_f64().unwrap();
     assert!((milliwatts - 10_000.0).abs() < 1.0, "{milliwatts}");
     assert_says(&result["notes"].to_string(), "2 of the meter's rows lack a time");
+}
+
+fn a_row_without_a_reading_does_not_shift_a_meters_log(folder: &Path) {
+    scene::small(folder);
+    fs::write(folder.join("log"), "Power (W),Time (s)\n,0\n7,#DIV/0!\n10,1\n20,2\n30,3\n").unwrap();
+    let result =
+        answer(folder, "hmtt analyze power capture --meter log --meter-offset=-1.5s --json");
+    let milliwatts = result["timeline"][0]["meter_mw"].as_f64().unwrap();
+    assert!((milliwatts - 10_000.0).abs() < 1.0, "{milliwatts}");
+    assert_says(&result["notes"].to_string(), "2 of the meter's rows lack a time or a reading");
+}
+
+fn a_typographic_space_or_quote_is_named(folder: &Path) {
+    scene::small(folder);
+    for command in [
+        "hmtt watch --check --rules pasted",
+        "hmtt analyze rows capture --dram pasted",
+        "hmtt info capture --layout pasted",
+        "hmtt card status --card pasted",
+    ] {
+        for (line, hint) in [
+            ("size =\u{a0}4096", Some("U+00A0: type an ordinary space in its place")),
+            ("size = “4K”", Some("U+201C: type a straight quote in its place")),
+            ("size = 4K", None),
+        ] {
+            fs::write(folder.join("pasted"), format!("[map] # “a”\n{line}\n")).unwrap();
+            let message = refusal(&mut shell(folder, command));
+            assert_eq!(message.trim_end().split("the line has ").nth(1), hint, "{message}");
+        }
+    }
+}
+
+fn a_card_replays_only_a_plain_trace(folder: &Path) {
+    scene::small(folder);
+    let setting = "hmtt export capture --format classic -o x; gzip <x.trace >packed.trace
+        tar -cf archive.trace x.trace; printf PERFILE2 >perf.data";
+    succeeds(&mut shell(folder, setting));
+    for (name, cause) in [
+        ("packed.trace", "is compressed"),
+        ("archive.trace", "is a tar archive"),
+        ("perf.data", "is not a classic trace"),
+        ("capture", "is not a classic trace"),
+    ] {
+        let script = format!("timeout 20 hmtt card simulate {name} --card card.toml");
+        assert_says(&refusal(&mut shell(folder, &script)), cause);
+        assert!(!folder.join("card.toml").exists());
+    }
 }
 
 fn numbers_in_a_layout_may_have_quotes(folder: &Path) {
