@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{fs, io};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use hmtt_capture::Manifest;
 use nix::sys::stat::fstat;
 use nix::unistd::{Whence, lseek};
@@ -25,7 +25,7 @@ impl Repeat {
     ) -> anyhow::Result<ExitCode> {
         let Some(runs) = self.repeat else { return run(output) };
         let shown = output.display();
-        fs::create_dir_all(output).with_context(|| format!("cannot create {shown}"))?;
+        hmtt_files::Folder::ensure(output, 0o777)?;
         let empty = fs::read_dir(output)?.next().is_none();
         ensure!(empty, "{shown} is not empty: remove it, or choose another -o");
         let input = Input::find();

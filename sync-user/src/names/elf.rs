@@ -4,7 +4,8 @@ use std::io::Read;
 use std::ops::Range;
 
 use object::elf::{
-    DF_1_PIE, DT_FLAGS_1, ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID, PT_INTERP, Rela64, STT_FUNC, Sym64,
+    DF_1_PIE, DT_FLAGS_1, ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID, PT_INTERP, Rela64, STT_FUNC,
+    Sym64,
 };
 use object::pod::slice_from_all_bytes;
 use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader, Sym};
@@ -123,7 +124,8 @@ impl Elf {
         let [symbols, lazy, eager] =
             [".dynsym", ".rela.plt", ".rela.dyn"].map(|it| self.section(it).unwrap_or_default());
         let symbols: &[Sym64<LittleEndian>] = slice_from_all_bytes(&symbols).unwrap_or_default();
-        let tables = [&lazy, &eager].map(|it| slice_from_all_bytes::<Rela64<_>>(it).unwrap_or_default());
+        let tables =
+            [&lazy, &eager].map(|it| slice_from_all_bytes::<Rela64<_>>(it).unwrap_or_default());
         let slots = tables.into_iter().flatten().filter_map(|slot| {
             let symbol = symbols.get(slot.r_sym(LittleEndian, false) as usize)?;
             let is_own = symbol.st_type() == STT_FUNC && !symbol.is_undefined(LittleEndian);

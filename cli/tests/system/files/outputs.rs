@@ -100,6 +100,7 @@ fn a_new_folder_or_key_takes_nothing_over(folder: &Path) {
         ("hmtt import x.trace -o capture/events-000001.seg", "a capture's own file"),
         ("hmtt import x.trace -o capture/bus-000001.seg/new", "a capture's own file"),
         ("hmtt man capture/bus-000001.seg", "a capture's own file"),
+        ("hmtt record --repeat 2 -o capture/bus-000001.seg -- true", "a capture's own file"),
         ("hmtt keys -o capture/bus-000001.seg/keys", "a capture's own file"),
         ("hmtt card simulate x.trace --card pages/card.toml", "pages/memory exists"),
         ("hmtt import x.trace --layout ddr4 -o way", "no kernel tags"),

@@ -169,7 +169,9 @@ fn threads_sets_the_size_of_the_pool_and_not_the_result(folder: &Path) {
         drop(command);
         wait_until(&format!("the threads of {words}"), || {
             assert!(child.try_wait().unwrap().is_none(), "{words} has ended");
-            fs::read_dir(format!("/proc/{}/task", child.id())).unwrap().count() == 1 + threads
+            let all = fs::read_dir(format!("/proc/{}/task", child.id())).unwrap();
+            let names = all.flat_map(|thread| fs::read_to_string(thread?.path().join("comm")));
+            names.filter(|name| name != "hmtt-signals\n").count() == 1 + threads
         });
         assert_eq!(units(&io::read_to_string(&mut ours).unwrap()), 15, "{words}");
         assert!(child.wait().unwrap().success());

@@ -33,7 +33,12 @@ pub fn cheapest_stop(code: &[u8]) -> usize {
 ///
 /// A probe in the middle of an instruction would break the program. So this decodes only what can
 /// run next, and never falls through to an address that `is_start` of a function.
-pub fn exits(elf: &Elf, entry: u64, imports: &FxHashMap<u64, u64>, is_start: impl Fn(u64) -> bool) -> Vec<u64> {
+pub fn exits(
+    elf: &Elf,
+    entry: u64,
+    imports: &FxHashMap<u64, u64>,
+    is_start: impl Fn(u64) -> bool,
+) -> Vec<u64> {
     let (mut exits, mut seen, mut due) = (Vec::new(), BTreeSet::new(), vec![entry]);
     while let Some(address) = due.pop().filter(|_| seen.len() < MOST_INSTRUCTIONS) {
         let Some(offset) = elf.segments.file_offset(address).filter(|_| seen.insert(address))

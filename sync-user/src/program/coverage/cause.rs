@@ -37,7 +37,7 @@ impl Cause {
             Self::OldGlibc => "its glibc is older than 2.35",
             Self::Sanitizer => "it is built with a sanitizer",
             Self::Seccomp => "a seccomp filter may forbid system calls that the shim needs",
-            Self::Unreachable => "it could not reach the daemon",
+            Self::Unreachable => "it could not reach the daemon, or got no ring",
             Self::OwnMalloc => "its own malloc, linked in or preloaded, comes before the shim's",
             Self::OwnScope => {
                 "it loaded a library with RTLD_DEEPBIND or dlmopen, whose calls pass the shim by"
