@@ -9,6 +9,13 @@ use crate::{Cell, Extent, Findings, Table};
 /// `N` counters for each owner.
 pub(crate) struct ByOwner<const N: usize>(Vec<Counts<N>>);
 
+/// The same for each process too. After a `fork`, an object's users are not only its allocator.
+#[derive(Default)]
+pub(crate) struct Breakdown<const N: usize> {
+    pub owners: ByOwner<N>,
+    processes: Vec<Counts<N>>,
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Counts<const N: usize>(pub [u64; N]);
 
@@ -36,9 +43,8 @@ impl<const N: usize> ByOwner<N> {
         &mut slot(&mut self.0, owner.index()).0
     }
 
-    /// Adds to the first counters.
     #[inline]
-    pub fn add<const M: usize>(&mut self, owner: Owner, counts: [u64; M]) {
+    pub fn add(&mut self, owner: Owner, counts: [u64; N]) {
         self.of(owner).iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
     }
 
@@ -51,10 +57,18 @@ impl<const N: usize> ByOwner<N> {
         let all = (0..).map(Owner).zip(self.0.iter().map(|counts| counts.0));
         all.filter(|(_, counts)| *counts != [0; N])
     }
+}
+
+impl<const N: usize> Breakdown<N> {
+    #[inline]
+    pub fn add(&mut self, owner: Owner, process: Process, counts: [u64; N]) {
+        self.owners.add(owner, counts);
+        slot(&mut self.processes, process.index()).merge(&Counts(counts));
+    }
 
     pub fn total(&self) -> [u64; N] {
         let mut total = Counts::default();
-        self.0.iter().for_each(|counts| total.merge(counts));
+        self.processes.iter().for_each(|counts| total.merge(counts));
         total.0
     }
 
@@ -67,13 +81,9 @@ impl<const N: usize> ByOwner<N> {
         weight: impl Fn([u64; N]) -> u64,
         cells: impl Fn([u64; N]) -> Vec<Cell>,
     ) {
-        let mut by_process: Vec<Counts<N>> = Vec::new();
-        for (owner, counts) in self.iter() {
-            slot(&mut by_process, run.process_of(owner).index()).merge(&Counts(counts));
-        }
-        let processes = (0..).map(Process).zip(by_process).filter(|(_, sum)| sum.0 != [0; N]);
+        let processes = (0..).map(Process).zip(&self.processes).filter(|(_, sum)| sum.0 != [0; N]);
         let processes = processes.map(|(process, sum)| (run.process_cells(process), sum.0));
-        let objects = self.iter().map(|(owner, counts)| (run.owner_cells(owner), counts));
+        let objects = self.owners.iter().map(|(owner, counts)| (run.owner_cells(owner), counts));
 
         let mut add = |key, title, names: &'static str, mut rows: Vec<(Vec<Cell>, [u64; N])>| {
             rows.sort_by_key(|(_, counts)| Reverse(weight(*counts)));

@@ -53,7 +53,7 @@ struct Cache {
     saved: [[u64; 2]; DOUBLINGS],
     sampled: u64,
     /// Misses, write-backs, sampled misses, and those that four times the size would save.
-    by_owner: ByOwner<4>,
+    breakdown: Breakdown<4>,
 }
 
 impl Options {
@@ -86,7 +86,7 @@ impl Options {
             distances: Histogram::default(),
             saved: Default::default(),
             sampled: 0,
-            by_owner: ByOwner::default(),
+            breakdown: Breakdown::default(),
         }))
     }
 }
@@ -100,7 +100,8 @@ impl Analysis for Cache {
         self.frames.prefetch(bursts.frames());
         for burst in bursts.filter(|it| it.common.selected && it.common.origin != Origin::Dma) {
             let [misses, write_backs] = burst.counts();
-            self.by_owner.add(burst.common.owner, [misses, write_backs]);
+            let Common { owner, process, .. } = burst.common;
+            self.breakdown.add(owner, process, [misses, write_backs, 0, 0]);
             if misses > 0 {
                 self.count_page(&burst.common, misses);
                 self.count_misses(&burst);
@@ -109,7 +110,7 @@ impl Analysis for Cache {
     }
 
     fn finish(mut self: Box<Self>, run: &Run) -> Result<Findings, Error> {
-        let [misses, write_backs, ..] = self.by_owner.total();
+        let [misses, write_backs, ..] = self.breakdown.total();
         run.require_every_access(misses + write_backs)?;
         let mut findings = Findings::default();
         findings.figure("misses", misses);
@@ -127,7 +128,7 @@ impl Analysis for Cache {
             row![misses, writes, Cell::share(saved, sampled)]
         };
         let columns = "misses write_backs saved_by_4x_cache";
-        self.by_owner.report(&mut findings, run, columns, |counts| counts[0], cells);
+        self.breakdown.report(&mut findings, run, columns, |counts| counts[0], cells);
         self.report_strides(&mut findings, run);
         self.report_pages(&mut findings, run);
         self.report_sets(&mut findings, run, misses);
@@ -164,7 +165,7 @@ impl Cache {
 
     #[inline]
     fn count_misses(&mut self, burst: &Burst) {
-        let Common { frame, page, owner, .. } = burst.common;
+        let Common { frame, page, owner, process, .. } = burst.common;
         let sets = self.sets.len() as u64;
         for miss in burst.reads() {
             let line = burst.paddr(miss).0 >> LINE_SHIFT;
@@ -175,7 +176,7 @@ impl Cache {
                 self.gaps.add(miss.time().saturating_sub(last));
             }
             if let Some(reuse) = self.reuse.see(line) {
-                self.count_reuse(owner, reuse.distance, reuse.weight);
+                self.count_reuse(owner, process, reuse.distance, reuse.weight);
             }
         }
         // Strides are in the addresses that the program used, as far as those are known.
@@ -185,16 +186,17 @@ impl Cache {
 
     /// The bus hides hits. Between two misses of a line, the program used the lines that missed
     /// and at most a cacheful of others, which bounds the true distance.
-    fn count_reuse(&mut self, owner: Owner, distance: Option<u64>, weight: u64) {
+    fn count_reuse(&mut self, owner: Owner, process: Process, distance: Option<u64>, weight: u64) {
         self.sampled += weight;
-        self.by_owner.of(owner)[2] += weight;
-        let Some(bytes) = distance.map(|lines| lines * LINE_SIZE) else { return };
+        let bytes = distance.map(|lines| lines * LINE_SIZE);
+        let saved_by_4x = weight * u64::from(bytes.is_some_and(|bytes| bytes < 4 * self.size));
+        self.breakdown.add(owner, process, [0, 0, weight, saved_by_4x]);
+        let Some(bytes) = bytes else { return };
         self.distances.add_many(bytes, weight);
         for (doubling, saved) in (1..).zip(&mut self.saved) {
             saved[0] += weight * u64::from(bytes < self.size << doubling);
             saved[1] += weight * u64::from(bytes + self.size < self.size << doubling);
         }
-        self.by_owner.of(owner)[3] += weight * u64::from(bytes < 4 * self.size);
     }
 
     fn report_sizes(&self, findings: &mut Findings, misses: u64) {
@@ -220,7 +222,7 @@ impl Cache {
         let strides = std::mem::take(&mut self.strides).finish();
         let rows = strides.top(LISTED).into_iter().map(|((owner, lines), count)| {
             let stride = Cell::Signed(lines * LINE_SIZE as i64);
-            let share = Cell::share(count, self.by_owner.get(owner)[0]);
+            let share = Cell::share(count, self.breakdown.owners.get(owner)[0]);
             row![run.label(owner), stride, count, share]
         });
         let heading = ("strides", "Misses that repeat a stride", Extent::Top);

@@ -54,7 +54,7 @@ struct Dma {
     delays: Histogram,
     cpu_lines: u64,
     /// Lines that devices read and wrote, lines of coherent buffers, and first touches.
-    by_owner: ByOwner<4>,
+    breakdown: Breakdown<4>,
 }
 
 impl Options {
@@ -136,7 +136,7 @@ impl Analysis for Dma {
     fn finish(self: Box<Self>, run: &Run) -> Result<Findings, Error> {
         // Without a bus trace the traffic is unknown, which is not zero.
         let bytes = |lines: u64| run.trace.has_bus().then_some(Cell::Bytes(lines * LINE_SIZE));
-        let [read, written, either, _] = self.by_owner.total();
+        let [read, written, either, _] = self.breakdown.total();
         let sum =
             |of: fn(&Totals) -> u64| self.flows.iter().map(|(_, totals)| of(totals)).sum::<u64>();
         let mut findings = Findings::default();
@@ -171,7 +171,7 @@ impl Analysis for Dma {
             row![bytes(written), bytes(read), bytes(either), touches]
         };
         let columns = "written_bytes read_bytes cpu_or_device_bytes first_touches";
-        self.by_owner.report(&mut findings, run, columns, |counts| counts.iter().sum(), cells);
+        self.breakdown.report(&mut findings, run, columns, |counts| counts.iter().sum(), cells);
         let heading = ("sizes", "Buffer sizes", Extent::Whole);
         findings.table(heading, "from below buffers share", self.sizes.rows(Cell::Bytes));
         let columns = "from_ns below_ns buffers share";
@@ -205,7 +205,9 @@ impl Dma {
             return;
         }
         let kind = usize::from(access.op == Op::Write);
-        self.by_owner.of(access.owner)[if access.origin == Origin::Dma { kind } else { 2 }] += 1;
+        let mut counts = [0; 4];
+        counts[if access.origin == Origin::Dma { kind } else { 2 }] = 1;
+        self.breakdown.add(access.owner, access.process, counts);
         let line = access.paddr.0..access.paddr.0 + LINE_SIZE;
         let flow = self.holding(line).map(|buffer| buffer.flow);
         let flow = flow.unwrap_or_else(|| self.flow((u32::MAX, Some(DmaDirection::Both))));
@@ -245,7 +247,7 @@ impl Dma {
                 self.flows[buffer.flow].1.touched += 1;
                 self.flows[buffer.flow].1.until_touch += delay;
                 self.delays.add(delay);
-                self.by_owner.of(read.owner)[3] += 1;
+                self.breakdown.add(read.owner, read.process, [0, 0, 0, 1]);
             }
         }
         let page = read.paddr.frame().start().0;

@@ -30,7 +30,7 @@ mod prelude {
     };
     pub(super) use rustc_hash::FxHashMap;
 
-    pub(super) use crate::breakdown::{ByOwner, Counts};
+    pub(super) use crate::breakdown::{Breakdown, ByOwner, Counts};
     pub(super) use crate::findings::row;
     pub(super) use crate::stream::{
         Access, Analysis, Burst, Bursts, Common, Happening, Input, Origin, Owner, Process, Run,

@@ -63,8 +63,8 @@ impl Window {
 struct Phases {
     sensitivity: f64,
     timeline: Timeline<Window>,
-    by_owner: ByOwner<2>,
-    /// `by_owner` when the current window began, and a time in that window.
+    breakdown: Breakdown<2>,
+    /// `breakdown` when the current window began, and a time in that window.
     counted: ByOwner<1>,
     current: Option<u64>,
 }
@@ -77,7 +77,7 @@ impl Options {
         Ok(Box::new(Phases {
             sensitivity: self.sensitivity,
             timeline: Timeline::over(&span, width.max(LEAST_WIDTH_NS), MOST_WINDOWS),
-            by_owner: ByOwner::default(),
+            breakdown: Breakdown::default(),
             counted: ByOwner::default(),
             current: None,
         }))
@@ -91,7 +91,7 @@ impl Analysis for Phases {
 
     fn bursts(&mut self, bursts: Bursts) {
         for burst in bursts.filter(|burst| burst.common.selected) {
-            let Common { page, owner, .. } = burst.common;
+            let Common { page, owner, process, .. } = burst.common;
             let class = scramble(page.unwrap_or_default().0 >> BLOCK_SHIFT) as usize;
             let mut rest = burst.touches;
             while let Some(first) = rest.first() {
@@ -113,7 +113,7 @@ impl Analysis for Phases {
                 let counts = [count as u64 - writes, writes];
                 window.counts.merge(&Counts(counts));
                 window.classes.0[class % ADDRESS_CLASSES] += count as u64;
-                self.by_owner.add(owner, counts);
+                self.breakdown.add(owner, process, counts);
                 rest = &rest[count..];
             }
         }
@@ -121,7 +121,7 @@ impl Analysis for Phases {
 
     fn finish(mut self: Box<Self>, run: &Run) -> Result<Findings, Error> {
         self.close_window();
-        run.require_accesses(self.by_owner.total().iter().sum())?;
+        run.require_accesses(self.breakdown.total().iter().sum())?;
         let windows = &self.timeline.windows;
         let cuts = cuts(windows, self.sensitivity);
         let mut findings = Findings::default();
@@ -155,7 +155,7 @@ impl Analysis for Phases {
         let heading = ("phase_objects", "Top objects of each phase", Extent::Whole);
         findings.table(heading, "phase object accesses share", objects);
         let cells = |[reads, writes]: [u64; 2]| row![reads, writes];
-        self.by_owner.report(&mut findings, run, "reads writes", |[r, w]| r + w, cells);
+        self.breakdown.report(&mut findings, run, "reads writes", |[r, w]| r + w, cells);
         let rows =
             windows.iter().enumerate().map(|(at, window)| self.cells(at..at + 1, window, run));
         let columns = "start_ns end_ns reads writes bandwidth_mb_per_s working_set";
@@ -172,7 +172,7 @@ impl Analysis for Phases {
 impl Phases {
     fn close_window(&mut self) {
         let Some(time) = self.current else { return };
-        let gains = self.by_owner.iter().filter_map(|(owner, [reads, writes])| {
+        let gains = self.breakdown.owners.iter().filter_map(|(owner, [reads, writes])| {
             let before = std::mem::replace(&mut self.counted.of(owner)[0], reads + writes);
             (reads + writes > before).then_some((owner, reads + writes - before))
         });

@@ -49,7 +49,7 @@ struct Power {
     open_until: Vec<u64>,
     /// Activates, reads, writes, and nanoseconds that ranks had an open row.
     timeline: Timeline<Counts<4>>,
-    by_owner: ByOwner<3>,
+    breakdown: Breakdown<3>,
     meter: Option<(meter::Log, Option<Alignment>)>,
     rapl: meter::Rapl,
 }
@@ -66,7 +66,7 @@ impl Options {
             banks: Banks::new(&dram, dram.page_policy, Some(timing.refi)),
             open_until: vec![0; dram.map.ranks()],
             timeline: Timeline::over(&span_of(trace), self.interval, MOST_WINDOWS),
-            by_owner: ByOwner::default(),
+            breakdown: Breakdown::default(),
             meter: self
                 .meter
                 .as_ref()
@@ -130,12 +130,16 @@ impl Analysis for Power {
                 window[1 + usize::from(touch.is_write())] += counted;
             }
             let [reads, writes] = burst.counts().map(|count| count * counted);
-            self.by_owner.add(burst.common.owner, [activates, reads, writes]);
+            self.breakdown.add(
+                burst.common.owner,
+                burst.common.process,
+                [activates, reads, writes],
+            );
         }
     }
 
     fn finish(mut self: Box<Self>, run: &Run) -> Result<Findings, Error> {
-        let commands = self.by_owner.total();
+        let commands = self.breakdown.total();
         let mut findings = Findings::default();
         if commands == [0; 3] && !self.rapl.is_empty() {
             findings.say("There are no bus accesses to model, so this is only what RAPL measured.");
@@ -163,7 +167,13 @@ impl Analysis for Power {
         let millijoules = |counts| self.costs.of_commands(counts).iter().sum::<f64>();
         let cells = |counts: [u64; 3]| row![millijoules(counts), counts[0], counts[1], counts[2]];
         let weight = |counts| (millijoules(counts) / PICO_TO_MILLI) as u64;
-        self.by_owner.report(&mut findings, run, "energy_mj activates reads writes", weight, cells);
+        self.breakdown.report(
+            &mut findings,
+            run,
+            "energy_mj activates reads writes",
+            weight,
+            cells,
+        );
         self.report_timeline(&mut findings, run, &windows, &energies)?;
         findings.note(format!(
             "Modelled from the datasheet currents of {}, with {} pages and refresh; without \

@@ -22,7 +22,7 @@ struct Rows {
     /// Who last used each bank.
     users: Vec<Owner>,
     by_bank: Vec<Counts<3>>,
-    by_owner: ByOwner<3>,
+    breakdown: Breakdown<3>,
     pairs: Ranking<(Owner, Owner)>,
     /// An object's conflicts with itself are the commonest, and need no hashing.
     own_conflicts: ByOwner<1>,
@@ -38,7 +38,7 @@ impl Options {
             banks: Banks::new(&dram, dram.page_policy, self.refresh.then(interval).transpose()?),
             users: vec![Owner::default(); dram.map.banks()],
             by_bank: vec![Counts::default(); dram.map.banks()],
-            by_owner: ByOwner::default(),
+            breakdown: Breakdown::default(),
             pairs: Ranking::default(),
             own_conflicts: ByOwner::default(),
             beyond_map: 0,
@@ -55,7 +55,7 @@ impl Analysis for Rows {
     fn bursts(&mut self, bursts: Bursts) {
         let end = self.dram.map.end();
         for burst in bursts {
-            let Common { owner, selected, .. } = burst.common;
+            let Common { owner, process, selected, .. } = burst.common;
             let (mut outcomes, mut own_conflicts) = ([0; 3], 0);
             for &touch in burst.touches {
                 // An access that the filters leave out still opens its row.
@@ -73,13 +73,13 @@ impl Analysis for Rows {
                     self.pairs.add((previous.min(owner), previous.max(owner)), 1);
                 }
             }
-            self.by_owner.add(owner, outcomes);
+            self.breakdown.add(owner, process, outcomes);
             self.own_conflicts.add(owner, [own_conflicts]);
         }
     }
 
     fn finish(mut self: Box<Self>, run: &Run) -> Result<Findings, Error> {
-        let [hits, conflicts, empty] = self.by_owner.total();
+        let [hits, conflicts, empty] = self.breakdown.total();
         let accesses = run.require_every_access(hits + conflicts + empty)?;
         let mut findings = Findings::default();
         findings.figure("hits", hits);
@@ -104,7 +104,7 @@ impl Analysis for Rows {
         }
         self.report_pairs(&mut findings, run, conflicts);
         let columns = "hits conflicts empty hit_rate";
-        self.by_owner.report(&mut findings, run, columns, |[_, c, e]| c + e, cells);
+        self.breakdown.report(&mut findings, run, columns, |[_, c, e]| c + e, cells);
         self.report_banks(&mut findings);
         self.explain(&mut findings);
         Ok(findings)

@@ -54,7 +54,7 @@ struct Tlb {
     /// Which groups may have walks waiting, to spare most accesses the look-up.
     hints: Box<[bool; 1 << 16]>,
     ranking: Ranking<(Group, Owner)>,
-    by_owner: ByOwner<2>,
+    breakdown: Breakdown<2>,
     sequence: Vec<(u64, Group)>,
     sequence_limit: usize,
     huge_tlb: Vec<Vec<(Process, u64)>>,
@@ -77,7 +77,7 @@ impl Options {
             groups: FxHashMap::default(),
             hints: Box::new([false; 1 << 16]),
             ranking: Ranking::default(),
-            by_owner: ByOwner::default(),
+            breakdown: Breakdown::default(),
             sequence: Vec::new(),
             sequence_limit: self.sequence as usize,
             huge_tlb: vec![Vec::new(); (self.entries as usize).div_ceil(TLB_WAYS)],
@@ -140,7 +140,7 @@ impl Analysis for Tlb {
             {
                 self.hints[group.hint()] = false;
                 waiting.owner = owner;
-                waiting.credit(group, &mut self.by_owner, &mut self.ranking);
+                waiting.credit(group, &mut self.breakdown, &mut self.ranking);
             }
         }
     }
@@ -151,7 +151,7 @@ impl Analysis for Tlb {
         if reads == 0 {
             return Err(lacks_walks(run.trace));
         }
-        let [walks, remaining] = self.by_owner.total();
+        let [walks, remaining] = self.breakdown.total();
         let mut findings = Findings::default();
         findings.figure("walks", walks);
         findings.figure("upper_level_reads", reads - walks);
@@ -168,7 +168,7 @@ impl Analysis for Tlb {
         let cells =
             |[walks, left]: [u64; 2]| row![walks, walks - left, Cell::share(walks - left, walks)];
         let columns = "walks saved_by_huge_pages saved_share";
-        self.by_owner.report(&mut findings, run, columns, |counts| counts[0], cells);
+        self.breakdown.report(&mut findings, run, columns, |counts| counts[0], cells);
         self.report_pages(&mut findings, run);
         findings.note(format!(
             "Modelled: the saving, by passing these walks through an LRU TLB of {} huge pages. \
@@ -186,13 +186,12 @@ impl Waiting {
     fn credit(
         &mut self,
         group: Group,
-        sums: &mut ByOwner<2>,
+        sums: &mut Breakdown<2>,
         ranking: &mut Ranking<(Group, Owner)>,
     ) {
         let [walks, remaining] = std::mem::take(&mut self.counts);
         if walks > 0 {
-            sums.of(self.owner)[0] += walks;
-            sums.of(self.owner)[1] += remaining;
+            sums.add(self.owner, group.process, [walks, remaining]);
             ranking.add((group, self.owner), walks);
         }
     }
@@ -242,7 +241,7 @@ impl Tlb {
     /// Gives the walks that no access followed to whoever last used their pages.
     fn settle(&mut self, ended: impl Fn(Process) -> bool) {
         for (group, mut waiting) in self.groups.extract_if(|group, _| ended(group.process)) {
-            waiting.credit(group, &mut self.by_owner, &mut self.ranking);
+            waiting.credit(group, &mut self.breakdown, &mut self.ranking);
         }
     }
 

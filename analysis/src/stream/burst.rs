@@ -12,6 +12,7 @@ pub(crate) struct Access {
     pub time: u64,
     pub paddr: PhysAddr,
     pub owner: Owner,
+    pub process: Process,
     pub op: Op,
     pub origin: Origin,
     pub selected: bool,
@@ -54,6 +55,7 @@ pub(crate) struct Common {
     pub frame: Frame,
     pub page: Option<VirtAddr>,
     pub owner: Owner,
+    /// The one that made them, which may have inherited the owner.
     pub process: Process,
     /// The thread that made the reads.
     pub reader: Option<ThreadId>,
@@ -92,11 +94,12 @@ impl Burst<'_> {
 
     #[inline]
     pub fn accesses(&self) -> impl Iterator<Item = Access> {
-        let Common { owner, origin, selected, .. } = self.common;
+        let Common { owner, process, origin, selected, .. } = self.common;
         self.touches.iter().map(move |&touch| Access {
             time: touch.time(),
             paddr: self.paddr(touch),
             owner,
+            process,
             op: if touch.is_write() { Op::Write } else { Op::Read },
             origin,
             selected,

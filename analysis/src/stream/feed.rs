@@ -6,7 +6,7 @@ use std::{mem, thread};
 use hmtt_annotate::{self as annotate, Class, Item, Needs, Placed, Trace, Trust};
 use hmtt_protocol::{BusRecord, PAGE_SIZE, VirtAddr};
 
-use super::{Bursts, Common, Owners, Touch};
+use super::{Bursts, Common, Owners, Process, Touch};
 use crate::Error;
 
 /// How many accesses or events go to the other thread at once, and how many such parcels may wait.
@@ -87,7 +87,11 @@ impl Parcel {
         if access.class == Class::Tracer {
             return;
         }
-        let (owner, process) = owners.of(&access);
+        let (owner, owners_process) = owners.of(&access);
+        let process = match access.class {
+            Class::Attributed => Process::of(access.process),
+            _ => owners_process,
+        };
         self.commons.push(Common {
             frame: access.paddr().frame(),
             page: access.vaddr().map(|vaddr| VirtAddr(vaddr.0 & !(PAGE_SIZE - 1))),

@@ -68,7 +68,7 @@ struct Placement {
     tiers: Tiers,
     cache: DramCache,
     /// Reads, writes and pages.
-    by_owner: ByOwner<3>,
+    breakdown: Breakdown<3>,
 }
 
 impl Options {
@@ -98,7 +98,7 @@ impl Options {
             endurance: self.endurance.or(endurance),
             tiers: Tiers::new(self.fast / PAGE_SIZE, self.promote_after),
             cache: DramCache::new(self.fast / LINE_SIZE),
-            by_owner: ByOwner::default(),
+            breakdown: Breakdown::default(),
         }))
     }
 }
@@ -120,13 +120,17 @@ impl Analysis for Placement {
         self.tiers.pages.prefetch(bursts.frames());
         for burst in bursts.filter(|burst| burst.common.selected) {
             let ([reads, writes], new_pages) = (burst.counts(), self.tiers.burst(&burst));
-            self.by_owner.add(burst.common.owner, [reads, writes, new_pages]);
+            self.breakdown.add(
+                burst.common.owner,
+                burst.common.process,
+                [reads, writes, new_pages],
+            );
             self.cache.burst(&burst);
         }
     }
 
     fn finish(self: Box<Self>, run: &Run) -> Result<Findings, Error> {
-        let [reads, writes, _] = self.by_owner.total();
+        let [reads, writes, _] = self.breakdown.total();
         run.require_accesses(reads + writes)?;
         let mut findings = Findings::default();
         let footprint = Cell::Bytes(self.tiers.footprint() * PAGE_SIZE);
@@ -153,7 +157,7 @@ impl Analysis for Placement {
         }
         let cells =
             |[reads, writes, pages]: [u64; 3]| row![reads, writes, Cell::Bytes(pages * PAGE_SIZE)];
-        self.by_owner.report(
+        self.breakdown.report(
             &mut findings,
             run,
             "reads writes footprint",
@@ -179,9 +183,9 @@ impl Placement {
         let has_pages =
             |owner| !matches!(run.group(owner), Group::Preparation(_) | Group::Unsure(_));
         let mut owners: Vec<_> =
-            self.by_owner.iter().filter(|(owner, _)| has_pages(*owner)).collect();
+            self.breakdown.owners.iter().filter(|(owner, _)| has_pages(*owner)).collect();
         owners.sort_by(|a, b| density(b.1).total_cmp(&density(a.1)));
-        let [reads, writes, _] = self.by_owner.total();
+        let [reads, writes, _] = self.breakdown.total();
         let (mut room, mut slow, mut rows) = (self.size / PAGE_SIZE, [reads, writes], Vec::new());
         for (owner, counts @ [reads, writes, pages]) in owners {
             let (pages, share) =
@@ -212,7 +216,7 @@ impl Placement {
     }
 
     fn report_policies(&self, findings: &mut Findings, run: &Run, policies: &[(&str, Outcome)]) {
-        let [reads, writes, _] = self.by_owner.total();
+        let [reads, writes, _] = self.breakdown.total();
         let accesses = reads + writes;
         let latency = |outcome: &Outcome| {
             let extra =

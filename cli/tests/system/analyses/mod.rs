@@ -28,6 +28,7 @@ pub fn cases() -> Vec<Case> {
         three_loops_are_three_phases: [GUEST],
         the_holder_blocks_the_waiter_and_the_inversion_is_found: [GUEST],
         the_producer_talks_to_the_consumer_and_the_loner_to_nobody: [GUEST],
+        a_child_is_charged_for_its_use_of_an_inherited_object,
         two_captures_of_one_clock_are_no_further_apart_than_stated: [GUEST],
         the_disk_moves_as_many_bytes_as_were_asked_for: [GUEST],
     ];

@@ -1,5 +1,9 @@
 //! The analyses of how threads and processes get on with each other.
 
+use hmtt_annotate::synthetic::{Synthetic, Task};
+use hmtt_protocol::event::{Birth, DmaAction, DmaDirection, KernelEvent};
+use hmtt_protocol::{PhysAddr, SpaceId, VirtAddr};
+
 use super::*;
 use crate::support::HMTT;
 
@@ -32,11 +36,54 @@ pub fn the_producer_talks_to_the_consumer_and_the_loner_to_nobody(folder: &Path)
     assert_eq!(row(&forward, "kind", "futex wake")["count"], 4);
     assert_eq!(row(&forward, "kind", "message")["count"], 4);
     assert_near(object(&result, "parcel"), "bytes_received", 4.0 * MIB, 0.001);
+    // The memory and the messages each carry the 4 MiB.
+    assert_near(row(&result["processes"], "process", "producer"), "bytes_out", 8.0 * MIB, 0.001);
+    assert_near(row(&result["processes"], "process", "consumer"), "bytes_in", 8.0 * MIB, 0.001);
     // All three read a few lines that their parent wrote.
     for (own, other) in [("from", "to"), ("to", "from")] {
         for edge in rows(&result["edges"], own, "loner") {
             assert!(edge[other].as_str().unwrap().starts_with("sharing"), "{edge}");
         }
+    }
+}
+
+pub fn a_child_is_charged_for_its_use_of_an_inherited_object(folder: &Path) {
+    let (vaddr, frame, table) = (0x4000_0000, 0x20_0000, 0x10_0000);
+    let mut machine = Synthetic::new(1);
+    let parent = machine.process(10, "parent");
+    machine.map(parent, vaddr, frame, 4096);
+    machine.name_range(parent, vaddr, 4096, "heirloom");
+    machine.read(frame);
+    let child = Task { space: SpaceId(1000), pid: 11, tid: 11 };
+    let (space, name, cause) = (child.space, "child".into(), Birth::Fork);
+    machine
+        .kernel(child, KernelEvent::ProcessStart { space, parent: 10, name, cause, tracer: false });
+    let (paddr, covered) = (PhysAddr(table), VirtAddr(vaddr));
+    machine.kernel(child, KernelEvent::PageTable { space, paddr, vaddr: covered, level: 1 });
+    machine.map(child, vaddr, frame, 4096);
+    machine.run(0, child);
+    for _ in 0..7 {
+        machine.dma(DmaAction::Map, DmaDirection::FromDevice, frame, 4096);
+        machine.dma(DmaAction::Unmap, DmaDirection::FromDevice, frame, 4096);
+        machine.read(table);
+        machine.read(frame);
+    }
+    machine.save(&folder.join("capture")).unwrap();
+
+    for (question, column, of_parent) in [
+        ("rows --page-policy closed", "empty", 1),
+        ("cache", "misses", 1),
+        ("tlb", "walks", 0),
+        ("dma", "first_touches", 0),
+        ("power", "reads", 1),
+        ("placement", "reads", 1),
+        ("phases", "reads", 1),
+    ] {
+        let mut analyze = hmtt();
+        let result =
+            json(analyze.arg("analyze").args(question.split(' ')).arg(folder.join("capture")));
+        assert_eq!(row(&result["processes"], "process", "child")[column], 7, "{question}");
+        assert_eq!(object(&result, "heirloom")[column], 7 + of_parent, "{question}");
     }
 }
 
