@@ -147,6 +147,11 @@ pub fn print_trust(trust: &Trust) -> std::io::Result<()> {
         share(trust.tracer),
         share(trust.unknown),
     ))?;
+    print_completeness(trust)
+}
+
+/// The part of [`print_trust`] that holds for a result that was made from events alone.
+pub fn print_completeness(trust: &Trust) -> std::io::Result<()> {
     let [events, records] = [trust.lost_events, trust.lost_records].map(count);
     let end = if trust.finished { "finished" } else { "unfinished, so its end is missing" };
     terminal::print_line(&format!(

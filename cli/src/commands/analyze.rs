@@ -102,7 +102,10 @@ pub fn run(Args { question, common, others }: Args) -> anyhow::Result<ExitCode> 
         })?;
     } else {
         print(&findings, common.top)?;
-        trusts.iter().try_for_each(input::print_trust)?;
+        trusts.iter().try_for_each(|trust| match trust.accesses {
+            0 => input::print_completeness(trust),
+            _ => input::print_trust(trust),
+        })?;
     }
     Ok(ExitCode::SUCCESS)
 }

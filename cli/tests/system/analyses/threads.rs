@@ -8,7 +8,10 @@ use super::*;
 use crate::support::HMTT;
 
 pub fn the_holder_blocks_the_waiter_and_the_inversion_is_found(folder: &Path) {
-    let result = Traced::new(folder, "locks", &[]).analyze(&[]);
+    let traced = Traced::new(folder, "locks", &[]);
+    let text = succeeds(hmtt().args(["analyze", "locks"]).arg(&traced.capture));
+    assert!(text.contains("Lost: 0 events") && !text.contains("0 accesses"), "{text}");
+    let result = traced.analyze(&[]);
     let queue = row(&result["locks"], "lock", "queue");
     assert_eq!([&queue["acquisitions"], &queue["contended"]], [20, 10]);
     assert_within(queue, "wait_ns", 20e6..=f64::MAX);
