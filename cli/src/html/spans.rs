@@ -24,21 +24,27 @@ impl Happenings {
         let resolution = (end - start) / BINS;
         let mut found = Self::default();
         let mut open: FxHashMap<_, Vec<(NameId, u64)>> = FxHashMap::default();
-        for placed in trace.events() {
+        let pids = &trace.filter().pids;
+        // A region that began before the time range may still be open in it.
+        for placed in trace.earlier_events().chain(trace.events()) {
             let placed = placed?;
+            if !pids.is_empty() && !pids.contains(&placed.event.pid) {
+                continue;
+            }
+            let in_range = placed.cycle >= trace.span().start;
             let Body::Program(event) = &placed.event.body else { continue };
             let (thread, now) = ((placed.process, placed.event.tid), trace.nanos(placed.cycle));
             match *event {
                 ProgramEvent::RegionBegin { name } => {
-                    open.entry(thread).or_default().push((name, now))
+                    open.entry(thread).or_default().push((name, now.max(start)))
                 }
                 ProgramEvent::RegionEnd => {
                     let nest = open.entry(thread).or_default();
-                    if let Some((name, from)) = nest.pop() {
+                    if let Some((name, from)) = nest.pop().filter(|_| in_range) {
                         found.add((nest.len(), name), (from, now), resolution);
                     }
                 }
-                ProgramEvent::Alloc { stack, .. } => {
+                ProgramEvent::Alloc { stack, .. } if in_range => {
                     if let Some(site) = trace.catalogue().stack(stack).and_then(|stack| stack.site)
                     {
                         *found.allocations.entry(site).or_default() += 1;

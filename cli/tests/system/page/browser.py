@@ -120,6 +120,12 @@ def walks(page):
     expect(page.locator("body")).to_have_css("background-color", light)
 
 
+def part(page):
+    for region, bars in [("columns", 1), ("rows", 0), ("elsewhere", 0)]:
+        found = page.locator(f"#bandwidth .span[aria-label^='{region},']")
+        expect(found).to_have_count(bars)
+
+
 def crowd(page):
     expect(page.locator("#findings li").first).to_contain_text(
         "objects, which together cause"

@@ -17,6 +17,7 @@ const PLAYWRIGHT: Need = Need::PythonModule("playwright");
 pub fn cases() -> Vec<Case> {
     cases![
         the_page_names_the_culprit_and_every_view_filters_the_others: [CHROMIUM, PLAYWRIGHT],
+        the_page_of_a_part_has_the_regions_of_that_part: [CHROMIUM, PLAYWRIGHT],
         a_crowd_of_objects_fits_in_5_mb_and_adds_up: [CHROMIUM, PLAYWRIGHT],
         a_comparison_shows_each_run: [CHROMIUM, PLAYWRIGHT],
         a_capture_without_a_bus_trace_says_so: [CHROMIUM, PLAYWRIGHT],
@@ -67,6 +68,19 @@ fn walks() -> Synthetic {
 fn the_page_names_the_culprit_and_every_view_filters_the_others(folder: &Path) {
     walks().save(&folder.join("capture")).unwrap();
     browse("walks", &draw(folder));
+}
+
+fn the_page_of_a_part_has_the_regions_of_that_part(folder: &Path) {
+    let mut machine = walks();
+    let other = machine.process(12, "other");
+    machine.begin_region(other, "elsewhere");
+    machine.wait(100_000);
+    machine.end_region(other);
+    machine.save(&folder.join("capture")).unwrap();
+    // The second half starts inside the walk by columns.
+    let words = ["report", "capture", "--html=page.html", "--shard=2/2", "--pid=10"];
+    succeeds(hmtt().args(words).current_dir(folder));
+    browse("part", &folder.join("page.html"));
 }
 
 fn a_crowd_of_objects_fits_in_5_mb_and_adds_up(folder: &Path) {
