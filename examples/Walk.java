@@ -8,8 +8,8 @@
 //     hmtt report java --by region
 //     hmtt report java --by object
 //
-// The argument is the number of rows; the virtual card needs far fewer than a real one. Look for
-// 8 reads a row in the region "rows" and about 116 in "columns", nearly all from "Java heap".
+// The argument is the number of rows; the virtual card needs far fewer than a real one. Look for 8
+// or 9 reads a row in the region "rows" and about 116 in "columns", nearly all from "Java heap".
 
 import hmtt.Hmtt;
 

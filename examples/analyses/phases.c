@@ -1,4 +1,4 @@
-// Goes through three phases between its start-up and its exit.
+// Goes through three phases between its start-up and its exit, which make several more.
 //
 //     hmtt run -o phases.capture --llc 256K -- ./phases
 //     hmtt analyze phases phases.capture
