@@ -59,6 +59,9 @@ pub struct CacheModel {
 }
 
 impl Manifest {
+    /// The note of a run with `--tlb`. Stored captures have these very words.
+    pub const MODELLED_TLB: &str = "Page walks come from a modelled TLB.";
+
     pub fn new(card: CardKind) -> Self {
         let (command, notes) = Default::default();
         Self { card, cycle_ns: 1.0, share_seen: 1.0, command, notes, finished: false, cpus: None }

@@ -1,5 +1,6 @@
 //! Page walks that reached the bus: which pages they were for, and what huge pages would save.
 
+use hmtt_capture::Manifest;
 use rustc_hash::FxHashSet;
 
 use super::prelude::*;
@@ -153,6 +154,13 @@ impl Analysis for Tlb {
         }
         let [walks, remaining] = self.breakdown.total();
         let mut findings = Findings::default();
+        let has_model = run.trace.manifest().notes.iter().any(|it| it == Manifest::MODELLED_TLB);
+        if run.trace.trust().modelled && !has_model {
+            findings.say(
+                "This run had no --tlb, so these are the kernel's own reads of page tables, and \
+                 say nothing about the TLB.",
+            );
+        }
         findings.figure("walks", walks);
         findings.figure("upper_level_reads", reads - walks);
         findings.figure("saved_by_huge_pages", walks - remaining);

@@ -118,7 +118,7 @@ impl Args {
         let cache = CacheModel { size: self.llc.size(), ways: self.llc.ways as u32 };
         let flaws = FLAWS.iter().filter(|(_, flaw)| self.flaws.contains(flaw));
         let flaws = flaws.map(|(name, _)| format!("The flaw \"{name}\" was added on purpose."));
-        let tlb = self.tlb.then(|| "Page walks come from a modelled TLB.".into());
+        let tlb = self.tlb.then(|| Manifest::MODELLED_TLB.into());
         Manifest {
             command: self.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
             share_seen: if self.sees_one_channel() { 0.5 } else { 1.0 },

@@ -43,6 +43,7 @@ pub fn small_pages_are_walked_in_order_and_huge_ones_are_not(folder: &Path) {
     assert_near(object(&result, "small"), "saved_by_huge_pages", 40_952.0, 0.001);
     assert_within(&result, "walks", 40_900.0..=41_100.0);
     assert_within(&result, "upper_level_reads", 8.0..=200.0);
+    assert!(!result.to_string().contains("no --tlb"));
     let groups = rows(&result["pages"], "object", "small");
     assert_eq!(groups.len(), 512);
     groups.iter().for_each(|group| assert_within(group, "walks", 80.0..=82.0));
@@ -53,6 +54,12 @@ pub fn small_pages_are_walked_in_order_and_huge_ones_are_not(folder: &Path) {
         .map(|walk| address(walk["vaddr"].as_str().unwrap()).wrapping_sub(address(&traced.output)));
     let walked: Vec<u64> = offsets.filter(|&offset| offset < 16 << 20).take(800).collect();
     assert_eq!(walked, (0..800).map(|page| page / 8 * 32_768).collect::<Vec<_>>());
+}
+
+pub fn walks_without_the_model_are_called_the_kernels(folder: &Path) {
+    succeeds(hmtt().current_dir(folder).args(["run", "-o", "cap", "--llc", "64K", "--", "true"]));
+    let answer = succeeds(hmtt().current_dir(folder).args(["analyze", "tlb", "cap"]));
+    assert!(answer.starts_with("This run had no --tlb"), "{answer}");
 }
 
 pub fn opening_rows_costs_the_energy_that_the_datasheet_gives(folder: &Path) {

@@ -23,6 +23,7 @@ pub fn cases() -> Vec<Case> {
         aligned_arrays_conflict_and_shifted_ones_hit: [GUEST],
         capacity_conflict_and_cold_misses_are_told_apart: [GUEST],
         small_pages_are_walked_in_order_and_huge_ones_are_not: [GUEST],
+        walks_without_the_model_are_called_the_kernels: [GUEST],
         opening_rows_costs_the_energy_that_the_datasheet_gives: [GUEST],
         the_hot_arrays_belong_in_the_fast_tier: [GUEST],
         three_loops_are_three_phases: [GUEST],
