@@ -95,6 +95,7 @@ fn is_wrapper(frame: &StackFrame) -> bool {
     let is_standard = |(file, _): &(String, u32)| {
         file.contains("/include/c++/")
             || file.starts_with("/rustc/")
+            || file.contains("/rustlib/src/rust/library/")
             || file.starts_with("/rust/deps/")
     };
     RUNTIMES.iter().any(|runtime| library.starts_with(runtime))
@@ -113,7 +114,7 @@ fn is_wrapper_name(function: &str) -> bool {
     NAMESPACES.iter().any(|namespace| name.starts_with(namespace))
         || PREFIXES.iter().any(|prefix| function.starts_with(prefix))
         || SUFFIXES.iter().any(|suffix| plain.ends_with(suffix))
-        || function.contains(" as core::alloc::")
+        || [" as core::alloc::", " as alloc::vec::"].iter().any(|it| function.contains(it))
 }
 
 #[cfg(test)]
@@ -146,6 +147,7 @@ mod tests {
             "void std::vector<int, std::allocator<int> >::_M_realloc_insert<int>(int&&)",
             "<alloc::vec::Vec<T> as core::clone::Clone>::clone",
             "<app::Counting as core::alloc::global::GlobalAlloc>::alloc",
+            "<T as alloc::vec::spec_from_elem::SpecFromElem>::from_elem",
         ] {
             assert!(is_wrapper_name(wrapper), "{wrapper}");
         }
