@@ -35,6 +35,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         terminal::print_table(&["", "measured", "reported", "latency"], &rows(&probe))?;
         terminal::print_line("")?;
+        let Reported { caches, tlb_entries } = &probe.reported;
+        if probe.caches.len() < caches.len() || probe.tlbs.len() < tlb_entries.len() {
+            terminal::print_line("A level was not found, so a figure may belong to a later row.")?;
+        }
         terminal::print_line(&advice(&probe))?;
     }
     Ok(ExitCode::SUCCESS)
