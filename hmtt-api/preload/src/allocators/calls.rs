@@ -102,8 +102,8 @@ unsafe fn new_object(shape: Shape, arguments: &Arguments, result: usize) -> (Poi
             // SAFETY: the caller vouches for the shape, by which the call has written the place.
             b'o' | b'r' if result as i32 == 0 => object = unsafe { *(argument as *const usize) },
             b'o' | b'r' => object = 0,
-            // SAFETY: likewise, by which the result is a C string.
             b't' if result != 0 => {
+                // SAFETY: likewise, by which the result is a C string.
                 size = Some(unsafe { CStr::from_ptr(result as _) }.count_bytes() + 1)
             }
             // It may grow by the third argument more.
