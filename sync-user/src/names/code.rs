@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
+use std::io::Read;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -93,7 +94,7 @@ fn number_in_proc(pid: u32) -> Option<u32> {
 /// `None` if the process has ended.
 pub fn executable_areas(process: &Path) -> Option<Vec<Listed>> {
     // As bytes, since a path need not be text.
-    let maps = fs::read(process.join("maps")).ok().filter(|maps| !maps.is_empty())?;
+    let maps = read_generated(&process.join("maps")).filter(|maps| !maps.is_empty())?;
     let (mut areas, mut header) = (Vec::new(), None);
     for (area, inode, is_code) in maps.split(|byte| *byte == b'\n').filter_map(parse_mapping) {
         if area.file_offset == 0 {
@@ -105,6 +106,13 @@ pub fn executable_areas(process: &Path) -> Option<Vec<Listed>> {
         }
     }
     Some(areas)
+}
+
+/// A file of /proc has no size, so `fs::read` would begin with many tiny reads.
+fn read_generated(path: &Path) -> Option<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(path).ok()?.read_to_end(&mut bytes).ok()?;
+    Some(bytes)
 }
 
 /// The area, its inode and whether it is executable. `None` unless it maps a file.
@@ -142,7 +150,7 @@ struct Held {
 
 fn key(pid: u32, process: &Path) -> Option<Key> {
     let program = fs::metadata(process.join("exe")).ok()?;
-    Some((pid, fs::read(process.join("auxv")).ok()?, program.dev(), program.ino()))
+    Some((pid, read_generated(&process.join("auxv"))?, program.dev(), program.ino()))
 }
 
 impl Code {
@@ -214,9 +222,13 @@ impl Image {
         // It is in few stacks, and is not worth a copy for each process.
         areas.retain(|it| address.is_some() || !it.area.path.ends_with(SHIM_FILE));
         let modules = areas.iter().map(|listed| {
-            let path = listed.area.path.clone();
-            let module = Module::hold(listed.open(&process)?, path, Some(process.clone()))?;
-            listed.is_in_memory(&module, memory.as_ref()).then_some(module)
+            let is_mapped = |module: &Arc<Module>| listed.is_in_memory(module, memory.as_ref());
+            // Most libraries are held for another process already, and opening costs far more.
+            let file = fs::metadata(listed.area.link(&process)).ok();
+            file.and_then(|file| Module::like(&file)).filter(is_mapped).or_else(|| {
+                let path = listed.area.path.clone();
+                Module::hold(listed.open(&process)?, path, Some(process.clone())).filter(is_mapped)
+            })
         });
         let modules: Vec<_> = modules.collect();
         (!areas.is_empty() && key(self.key.as_ref()?.0, &process) == self.key).then_some(())?;

@@ -1,6 +1,6 @@
 //! An executable or library, held so that it can still be read once its process and path are gone.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, Weak};
@@ -65,6 +65,13 @@ impl Module {
         let module = Arc::new(Self { identity: identity.clone(), path, process, owner, contents });
         held.insert(identity, Arc::downgrade(&module));
         Some(module)
+    }
+
+    /// One that is held already, and that looks like this file from the outside.
+    pub fn like(file: &Metadata) -> Option<Arc<Self>> {
+        let held = HELD.lock().expect("no holder panics");
+        let is_alike = |it: &Identity| (it.device, it.version) == (file.dev(), file.into());
+        held.iter().filter(|(identity, _)| is_alike(identity)).find_map(|(_, it)| it.upgrade())
     }
 
     /// One whose bytes have come from another machine.

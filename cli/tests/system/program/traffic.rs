@@ -52,7 +52,7 @@ fn assert_reads(report: &Value, name: &str, expected: u64) {
 fn assert_tracer_is_slight(report: &Value) {
     let count = |field: &str| report["trust"][field].as_u64().unwrap();
     assert!(
-        count("tracer") > 0 && 50 * count("tracer") <= count("accesses"),
+        count("tracer") > 0 && 40 * count("tracer") <= count("accesses"),
         "{}",
         report["trust"]
     );
