@@ -30,6 +30,7 @@ pub fn cases() -> Vec<Case> {
         uprobes_outlast_the_first_thread: [Need::Root],
         uprobes_outlast_a_change_of_user_by_exec: [Need::Root],
         uprobes_count_the_start_of_a_child_as_lost: [Need::Root],
+        a_child_whose_probes_come_late_is_named: [Need::Root],
     ]
 }
 
@@ -145,6 +146,14 @@ fn uprobes_own_up_to_a_program_without_symbols(folder: &Path) {
     succeeds(recorder(folder).args(["--", "sh", "-c", "./heap; ./heap; true"]).current_dir(folder));
     let causes = unfollowed(&events(&folder.join("capture")));
     assert_eq!(causes, ["heap: it is static and has no symbols"; 2]);
+}
+
+fn a_child_whose_probes_come_late_is_named(folder: &Path) {
+    family(folder, &["-static"]);
+    let output =
+        recorder(folder).args(["--", "sh", "-c", "./heap; true"]).current_dir(folder).output();
+    assert!(String::from_utf8(output.unwrap().stderr).unwrap().contains("record it by itself"));
+    assert_eq!(unfollowed(&events(&folder.join("capture"))), ["heap: its heap probes came late"]);
 }
 
 fn uprobes_see_the_own_functions_of_other_allocators(folder: &Path) {

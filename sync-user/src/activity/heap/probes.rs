@@ -145,9 +145,21 @@ impl Probes {
             });
             if !was_probed && request.done.is_none() {
                 self.outcomes.send(Outcome::Gap { pid, since }).ok();
+                // A forked child is late too, but most call `exec` before they allocate.
+                if matches!(request.wish, Wish::File(..)) && self.refused.insert(pid) {
+                    self.report(&request, "its heap probes came late", self.cure_for_lateness());
+                }
             }
             drop(request);
             self.retired.clear();
+        }
+    }
+
+    fn cure_for_lateness(&self) -> &'static str {
+        if self.everywhere {
+            "name the path of its program or allocator in the command"
+        } else {
+            "record it by itself, or use `hmtt run --heap uprobes`"
         }
     }
 
