@@ -42,4 +42,6 @@ for time, track, event in sorted(events, key=lambda entry: entry[0]):
 
 assert not any(begun.values()) and not any(level for _, level in levels.values())
 volumes = {track: round(volume) for track, volume in volumes.items()}
-print(json.dumps({"slices": slices, "arrows": arrows, "bytes": volumes, "times": times}))
+print(
+    json.dumps({"slices": slices, "arrows": arrows, "bytes": volumes, "times": times})
+)
