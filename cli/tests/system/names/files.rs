@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         probes_name_a_program_that_ends_at_once: [Need::Root],
         probes_name_a_deleted_program_in_a_container: [Need::Root],
         a_site_lies_outside_the_functions_that_the_user_names: [Need::Root, Need::Program("c++")],
+        run_passes_over_those_functions_too: [Need::Guest("6.1")],
     ]
 }
 
@@ -111,4 +112,10 @@ fn a_site_lies_outside_the_functions_that_the_user_names(folder: &Path) {
         functions(&["--heap", "uprobes", "--allocator", "take,grab,zmalloc_usable"]);
     assert_eq!(probed, ["main", "main", "refill", "main"]);
     assert!(!warnings.contains("--allocator"), "{warnings}");
+}
+
+fn run_passes_over_those_functions_too(folder: &Path) {
+    build(folder, "app", "grab", &[]);
+    succeeds(tracer(folder, "run").args(["--allocator", "grab", "--", "./app", "77001"]));
+    assert!(matches!(&sites(folder)[..], [site] if site.starts_with("main (site.c:")));
 }
