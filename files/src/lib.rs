@@ -15,6 +15,8 @@ mod unfinished;
 pub use error::{Error, explain};
 pub use folder::Folder;
 pub use output::Output;
-pub use text::{is_unprintable, parse_toml, printable, read_settings, read_text, typographic_hint};
+pub use text::{
+    is_unprintable, parse_toml, printable, read_settings, read_text, spelling, typographic_hint,
+};
 pub use traces::{MANIFESTS, is_capture};
 pub use unfinished::abandon;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use toml::Table;
+use toml::{Table, Value};
 
 const LARGEST_SETTINGS: u64 = 1 << 20;
 
@@ -42,6 +42,11 @@ pub fn parse_toml(text: &str) -> Result<Table, String> {
     text.parse().map_err(|error: toml::de::Error| {
         format!("{}{}", error.to_string().trim_end(), typographic_hint(text, &error))
     })
+}
+
+/// As text, so that a number is read alike with and without quotes.
+pub fn spelling(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// What to append to a syntax error whose line looks right, as text from a web page or a word

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use clap::ValueEnum;
+use hmtt_files::spelling;
 use hmtt_protocol::{LINE_SHIFT, quantity};
 use toml::{Table, Value};
 
@@ -169,11 +170,6 @@ impl Section {
         }
         Ok(masks)
     }
-}
-
-/// A number is read alike with and without quotes.
-fn spelling(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 fn term_masks(term: &str) -> Option<Vec<u64>> {

@@ -47,9 +47,8 @@ impl Layout {
         }
         let mut layout = Self::DDR3;
         for (key, value) in &table {
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
             layout
-                .set(key, &text)
+                .set(key, &hmtt_files::spelling(value))
                 .map_err(|cause| Error::invalid(path, format!("{key}: {cause}")))?;
         }
         Ok(layout)

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use hmtt_files::spelling;
 use hmtt_protocol::packed::Hole;
 use hmtt_protocol::{DimmAddr, PhysAddr, quantity};
 use serde::de::Error as _;
@@ -152,11 +153,6 @@ impl Config {
     pub(super) fn ring_address(&self) -> u64 {
         self.status_address + RING_OFFSET
     }
-}
-
-/// A number is read alike with and without quotes.
-fn spelling(value: &toml::Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// `4096`, `0x1000` or `"4 KiB"`.
