@@ -16,7 +16,7 @@ use super::files::{FileService, Unwritten};
 use super::host::{Interrupted, lock};
 use super::monitor::Monitor;
 use super::plugin::Plugin;
-use super::qemu::{Launch, Qemu, memory_file};
+use super::qemu::{Launch, Qemu, Version, memory_file};
 use super::{Kernel, Machine, initramfs, saved};
 
 /// Even under the card, on a busy host.
@@ -52,8 +52,8 @@ impl<'a> Recipe<'a> {
     }
 
     /// Boots and saves the guest if that was never done.
-    fn saved_guest(&self) -> Result<PathBuf> {
-        let saved = saved::path(self.machine, &Launch::new()?.version, &self.initramfs)?;
+    fn saved_guest(&self, qemu: &Version) -> Result<PathBuf> {
+        let saved = saved::path(self.machine, qemu, &self.initramfs)?;
         if saved.exists() {
             return Ok(saved);
         }
@@ -116,11 +116,10 @@ impl<'a> Recipe<'a> {
         Ok(guest)
     }
 
-    fn restore(&self, saved: &Path, plugin: Option<&Plugin>) -> Result<Guest> {
+    fn restore(&self, mut launch: Launch, saved: &Path, plugin: Option<&Plugin>) -> Result<Guest> {
         let memory = saved::empty_memory(self.machine)?;
         let state =
             File::open(saved).and_then(|file| saved::read(file, &memory)).map_err(at(saved))?;
-        let mut launch = Launch::new()?;
         launch.command.args(["-incoming", "defer", "-S"]);
         let mut guest = self.spawn(launch, Some(&memory), plugin)?;
         guest.once(|monitor| monitor.migrate("migrate-incoming")?.write_all(&state))?;
@@ -131,8 +130,9 @@ impl<'a> Recipe<'a> {
 
     /// Replaces a saved guest that is of no use, or that another run has just removed.
     fn restore_or_renew(&self, plugin: Option<&Plugin>) -> Result<Guest> {
-        let saved = self.saved_guest()?;
-        match self.restore(&saved, plugin) {
+        let launch = Launch::new()?;
+        let saved = self.saved_guest(&launch.version)?;
+        match self.restore(launch, &saved, plugin) {
             Err(cause @ (Error::File { .. } | Error::Died(_))) => {
                 log::info!("cannot use the saved guest: {cause}");
                 if let Err(cause) = fs::remove_file(&saved)
@@ -140,7 +140,9 @@ impl<'a> Recipe<'a> {
                 {
                     return Err(in_cache(&saved)(cause));
                 }
-                self.restore(&self.saved_guest()?, plugin)
+                let launch = Launch::new()?;
+                let saved = self.saved_guest(&launch.version)?;
+                self.restore(launch, &saved, plugin)
             }
             outcome => outcome,
         }
@@ -150,12 +152,11 @@ impl<'a> Recipe<'a> {
 impl Guest {
     /// Does what may take long or fail in the cache, so that [`Self::start`] is quick.
     pub fn prepare(machine: &Machine, interrupted: Interrupted) -> Result<()> {
-        let recipe = Recipe::new(machine, interrupted)?;
+        let (recipe, launch) = (Recipe::new(machine, interrupted)?, Launch::new()?);
         if machine.can_be_saved() {
-            recipe.saved_guest().map(drop)
-        } else {
-            Launch::new().map(drop)
+            recipe.saved_guest(&launch.version)?;
         }
+        Ok(())
     }
 
     /// Whether the host has all the programs that a guest needs.
