@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use hmtt_protocol::counter::CounterSet;
 use hmtt_protocol::event::EventSink;
 use hmtt_sync_user::Options;
-use hmtt_sync_user::program::{self, Programs, Settings, Symbolizer};
+use hmtt_sync_user::program::{self, Coverage, Programs, Settings, Symbolizer};
 use serde::{Deserialize, Serialize};
 
 #[derive(clap::Args, Clone, Serialize, Deserialize)]
@@ -47,7 +47,9 @@ enum Kind {
 }
 
 impl Detail {
-    pub fn symbolizer(&self, sink: Box<dyn EventSink>) -> Symbolizer {
+    /// On their way to `sink`, the events gain names, and word of the processes that the shim misses.
+    pub fn completing(&self, sink: Box<dyn EventSink>) -> Symbolizer {
+        let sink = Coverage::around(sink, self.heap == Heap::Shim);
         Symbolizer::new(sink).with_allocators(&self.allocators, self.heap == Heap::Uprobes)
     }
 

@@ -17,16 +17,20 @@ pub fn survive_file_size_limit() -> io::Result<()> {
 
 /// Ctrl-C and its kin still end the command at once, but remove its unfinished files first.
 pub fn tidy_up_on_interrupt() -> io::Result<()> {
-    let ending = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|it| !is_ignored(*it));
-    let mut signals = Signals::new(ending)?;
+    let mut signals = Signals::new(ending())?;
     thread::Builder::new().name("hmtt-signals".into()).spawn(move || {
         signals.forever().try_for_each(|it| hmtt_files::abandon(|| emulate_default_handler(it)))
     })?;
     Ok(())
 }
 
+/// Those of Ctrl-C and its kin that would end this process.
+pub fn ending() -> impl Iterator<Item = i32> {
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|it| !is_ignored(*it))
+}
+
 /// As by `nohup`, or by a shell for a command in the background.
-pub fn is_ignored(signal: i32) -> bool {
+fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeros are a valid action, and without a new one the call only reads.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

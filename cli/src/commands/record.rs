@@ -12,11 +12,11 @@ use hmtt_capture::{CardKind, Manifest};
 use hmtt_protocol::event::EventSink;
 use hmtt_protocol::{MarkerWindow, quantity};
 use hmtt_receiver::CaptureSink;
-use hmtt_sync_user::program::{self, Coverage, ThreadMarkers};
+use hmtt_sync_user::program::{self, ThreadMarkers};
 use hmtt_sync_user::{Error, Options, Rapl, Recorder, Summary, Target, Tier, Window, module};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::iterator::{Signals, SignalsInfo};
 
@@ -24,7 +24,7 @@ use crate::detail::{Detail, Heap};
 use crate::guest::Ending;
 use crate::lab::Shipping;
 use crate::repeat::Repeat;
-use crate::terminal;
+use crate::{signals, terminal};
 
 /// Readable by all, since a traced command may change its user.
 const SHIM_FOLDER: &str = "/var/cache/hmtt";
@@ -98,7 +98,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return args.record_running().map(|()| ExitCode::SUCCESS);
     };
     // A handler would keep the command from inheriting what `nohup` or the shell has ignored.
-    let relayed = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|it| !is_ignored(*it));
+    let relayed = signals::ending();
     let mut signals = SignalsInfo::new(relayed.chain([SIGCHLD]))?;
     let mut record =
         |output: Option<&Path>| Ok(args.record_command(output, &mut signals)?.pass_on(program));
@@ -155,8 +155,7 @@ impl Args {
         let options = self.options()?;
         let created = output.filter(|output| !output.exists()).map(Path::to_owned);
         let discard = move || created.iter().for_each(|output| _ = fs::remove_dir_all(output));
-        let sink = Coverage::around(self.sink(output)?, self.detail.heap == Heap::Shim);
-        let sink = Box::new(self.detail.symbolizer(sink));
+        let sink = Box::new(self.detail.completing(self.sink(output)?));
         Ok((Recorder::attach(options, sink).inspect_err(|_| discard())?, discard))
     }
 
@@ -205,15 +204,6 @@ impl Args {
             }
             (_, to) => Box::new(self.shipping.connect(to.as_deref().unwrap_or_default(), command)?),
         })
-    }
-}
-
-fn is_ignored(signal: i32) -> bool {
-    // SAFETY: all zeros are a valid action, and without a new one the call only reads.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &raw mut action);
-        action.sa_sigaction == libc::SIG_IGN
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long)]
     pub(super) truth: bool,
     #[command(flatten)]
-    pub detail: Detail,
+    pub(super) detail: Detail,
     #[command(flatten)]
     pub(super) repeat: Repeat,
     /// Keep the host's timing out, so that two runs give the same trace; one CPU only

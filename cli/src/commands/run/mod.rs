@@ -9,12 +9,10 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 use hmtt_card::emulated::{Guest, Machine, VirtualCard};
 use hmtt_protocol::event::{Event, EventSink};
-use hmtt_sync_user::program::Coverage;
 use indicatif::ProgressBar;
 
 pub use args::Args;
 
-use crate::detail::Heap;
 use crate::guest::{Ending, Interrupts, Job, Observer, supervise};
 use crate::{terminal, truth};
 use destination::{Destination, Lab, Local};
@@ -52,7 +50,7 @@ fn trace(args: &Args, output: &Path, interrupts: &Interrupts) -> Result<Ending> 
         Some(ring) => Lab::connect(ring, &args.lab, args.manifest(), interrupts)?,
         None => Local::create(output, args.manifest())?,
     };
-    let mut sink = args.detail.symbolizer(Coverage::around(sink, args.detail.heap == Heap::Shim));
+    let mut sink = args.detail.completing(sink);
     let ending = capture(args, &machine, job, &mut *destination, &mut sink, interrupts);
     let delivered = sink.finish().map_err(|error| anyhow!(error));
     let ending = ending.and_then(|ending| delivered.map(|()| ending));
