@@ -191,4 +191,16 @@ mod tests {
         }
         assert_eq!(classify("mi_delete", &[]), None);
     }
+
+    #[test]
+    fn a_damaged_file_gives_no_panic() {
+        let mut start = std::fs::read("/proc/self/exe").unwrap();
+        start.truncate(4096);
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..200 {
+            let mut bytes = start.clone();
+            bytes[random.usize(16..64)] = random.u8(..);
+            assert_eq!(find(Contents::Copy(bytes.into()), &[]).points, []);
+        }
+    }
 }
