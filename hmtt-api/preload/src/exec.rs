@@ -6,8 +6,9 @@ use core::slice;
 
 use hmtt_protocol::program::SHIM_FILE;
 use hmtt_runtime::file_name;
-use hmtt_runtime::system::call;
+use hmtt_runtime::system::{Arguments, call};
 
+use crate::hook::all_arguments;
 use crate::start::{Strings, environ};
 
 const PRELOAD: &[u8] = b"LD_PRELOAD=";
@@ -16,6 +17,7 @@ glances! {
     fn execve(&[_, _, environment, ..]) { prepare(environment as Strings) }
     fn execvpe(&[_, _, environment, ..]) { prepare(environment as Strings) }
     fn fexecve(&[_, _, environment, ..]) { prepare(environment as Strings) }
+    fn execle(registers) { prepare(after_list(registers)) }
     fn execv(_) { prepare(environ) }
     fn execvp(_) { prepare(environ) }
     fn execl(_) { prepare(environ) }
@@ -26,6 +28,16 @@ glances! {
     fn posix_spawn_new as "posix_spawn@@GLIBC_2.15"(&[.., environment]) { prepare(environment as Strings) }
     fn posix_spawnp_old as "posix_spawnp@GLIBC_2.2.5"(&[.., environment]) { prepare(environment as Strings) }
     fn posix_spawnp_new as "posix_spawnp@@GLIBC_2.15"(&[.., environment]) { prepare(environment as Strings) }
+}
+
+/// What follows the path and the list of words.
+///
+/// # Safety
+/// `registers` must be those of a glance at `execle`.
+unsafe fn after_list(registers: &Arguments) -> Strings {
+    // SAFETY: the caller vouches for the list, and nothing is read past what follows its null.
+    let arguments = unsafe { all_arguments(registers) };
+    arguments.skip(1).skip_while(|word| *word != 0).nth(1).unwrap_or(0) as Strings
 }
 
 /// # Safety

@@ -67,3 +67,14 @@ macro_rules! glances {
         }
     )*};
 }
+
+/// Those in the registers, and then those on the stack.
+///
+/// # Safety
+/// `registers` must be a glance's own, and no more may be taken than the call has.
+pub unsafe fn all_arguments(registers: &[usize; 6]) -> impl Iterator<Item = usize> {
+    // A glance has `rax` and the return address between the two.
+    let stack = core::ptr::with_exposed_provenance::<usize>(registers.as_ptr().addr() + 8 * 8);
+    // SAFETY: the caller vouches for their number.
+    registers.iter().copied().chain((0..).map(move |index| unsafe { *stack.add(index) }))
+}

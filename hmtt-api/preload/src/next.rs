@@ -101,7 +101,7 @@ functions! {
     fn __cyg_profile_func_exit(function: Pointer, call: Pointer) -> ();
 
     jumped to: dlopen, dlmopen, prctl, syscall,
-        execve, execv, execvp, execvpe, execl, execlp, fexecve, system, popen,
+        execve, execv, execvp, execvpe, execl, execle, execlp, fexecve, system, popen,
         posix_spawn_old as "posix_spawn@GLIBC_2.2.5", posix_spawn_new as "posix_spawn@GLIBC_2.15",
         posix_spawnp_old as "posix_spawnp@GLIBC_2.2.5", posix_spawnp_new as "posix_spawnp@GLIBC_2.15"
 }

@@ -27,6 +27,7 @@ pub fn cases() -> Vec<Case> {
         a_32_bit_child_hears_nothing_from_its_loader: [Need::Program(LIBC_32)],
         sanitized_children_run_and_find_their_errors,
         a_child_that_cannot_see_the_shim_hears_nothing_from_its_loader: [Need::Root],
+        each_kind_of_exec_drops_a_shim_that_is_out_of_reach: [Need::Root],
         no_call_takes_a_kibibyte_of_stack,
     ]
 }
@@ -155,6 +156,14 @@ fn a_child_that_cannot_see_the_shim_hears_nothing_from_its_loader(folder: &Path)
         .args(hidden)
         .env("LD_PRELOAD", "libm.so.6 libdl.so.2");
     assert_eq!(trace(folder, &mut command).output, "libm.so.6 libdl.so.2\n");
+}
+
+fn each_kind_of_exec_drops_a_shim_that_is_out_of_reach(folder: &Path) {
+    let shim = with_shim(folder).shim.unwrap();
+    let mut command = Command::new("sh");
+    command.args(["-c", "unshare --mount \"$@\" 2>&1", "sh"]).env("LD_PRELOAD", "libm.so.6");
+    command.arg(build(folder, "each_exec.c", &[])).arg(shim.parent().unwrap());
+    assert_eq!(trace(folder, &mut command).output, "libm.so.6\n".repeat(11));
 }
 
 fn no_call_takes_a_kibibyte_of_stack(folder: &Path) {
