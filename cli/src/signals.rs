@@ -1,8 +1,8 @@
-//! Signals that would end the command in the middle of a file.
+//! Signals that would end the command in the middle of a file, and those that it was told to ignore.
 
 use std::{io, thread};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
@@ -27,6 +27,13 @@ pub fn tidy_up_on_interrupt() -> io::Result<()> {
 /// Those of Ctrl-C and its kin that would end this process.
 pub fn ending() -> impl Iterator<Item = i32> {
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|it| !is_ignored(*it))
+}
+
+/// Those that a program would inherit as ignored. Rust has ignored SIGPIPE before `main`, so the
+/// user's setting for it is not known.
+pub fn ignored() -> impl Iterator<Item = i32> {
+    let all = (1..=libc::SIGSYS).chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+    all.filter(|it| *it != SIGPIPE && is_ignored(*it))
 }
 
 /// As by `nohup`, or by a shell for a command in the background.

@@ -14,6 +14,7 @@ use nix::unistd::{self, AccessFlags, Whence, lseek};
 use serde::{Deserialize, Serialize};
 
 use crate::detail::Detail;
+use crate::signals;
 
 /// The job must fit into the port of a guest that stands still.
 const MAX_REPEATABLE_SIZE: usize = 128 << 10;
@@ -51,6 +52,7 @@ pub struct User {
     pub umask: u32,
     /// Soft and hard, in the order of [`LIMITS`].
     pub limits: Vec<(u64, u64)>,
+    pub ignored_signals: Vec<i32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -171,6 +173,7 @@ impl User {
             groups: unistd::getgroups()?.iter().map(|group| group.as_raw()).collect(),
             umask: mask.bits(),
             limits: LIMITS.into_iter().map(getrlimit).collect::<Result<_, _>>()?,
+            ignored_signals: signals::ignored().collect(),
         })
     }
 }

@@ -16,11 +16,11 @@ use hmtt_card::emulated::{self, Guest, Unwritten};
 use hmtt_protocol::event::Event;
 use hmtt_sync_user::names::relay;
 use nix::sys::resource::{Resource, setrlimit};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::job::Input;
 use super::link::{self, News, Order};
 use super::{Job, forward};
+use crate::signals;
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -44,7 +44,7 @@ pub struct Interrupts(Arc<AtomicUsize>);
 impl Interrupts {
     pub fn catch() -> io::Result<Self> {
         let last = Arc::default();
-        for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+        for signal in signals::ending() {
             signal_hook::flag::register_usize(signal, Arc::clone(&last), signal as usize)?;
         }
         Ok(Self(last))

@@ -77,6 +77,10 @@ fn become_user(user: &User, groups: &[Gid]) -> io::Result<()> {
         // The guest's ceiling may be lower than the host's, and then its own limit stays.
         let _ = setrlimit(resource, soft, hard);
     }
+    for &signal in &user.ignored_signals {
+        // SAFETY: ignoring a signal needs no handler.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
     unistd::setgroups(groups)?;
     unistd::setgid(Gid::from_raw(user.gid))?;
     Ok(unistd::setuid(Uid::from_raw(user.uid))?)

@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, geteuid};
 
-use super::GUEST;
+use super::{GUEST, heeding_ctrl_c};
 use crate::support::{Case, HMTT, cases, fails, hmtt, succeeds};
 
 const NOBODY: u32 = 65534;
@@ -75,7 +75,7 @@ fn a_locked_cache_is_waited_for_and_a_cut_guest_replaced(folder: &Path) {
     let lock = File::open(cache.join("hmtt/guests")).unwrap();
     lock.lock().unwrap();
     let waiting = |capture| {
-        let mut child = run(capture).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = heeding_ctrl_c(&mut run(capture)).stderr(Stdio::piped()).spawn().unwrap();
         let mut message = String::new();
         BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut message).unwrap();
         assert!(message.contains("waiting for another hmtt"), "{message}");

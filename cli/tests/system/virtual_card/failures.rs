@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{GUEST, boot, info, run, under};
+use super::{GUEST, boot, heeding_ctrl_c, info, run, under};
 use crate::support::{Case, Need, cases, compile, fails, wait_until};
 
 pub fn cases() -> Vec<Case> {
@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         a_panic_is_named_and_the_trace_kept: [GUEST, Need::Root],
         a_hang_is_ended_and_the_trace_kept: [GUEST],
         ctrl_c_reaches_the_program: [GUEST],
+        signals_that_the_user_ignores_end_neither_hmtt_nor_the_program: [GUEST],
         running_out_of_memory_names_the_flag: [GUEST],
         a_killed_qemu_is_named_with_its_signal: [GUEST],
         boot_gives_up_on_a_guest_that_hangs_or_is_ended: [GUEST],
@@ -65,7 +66,7 @@ fn start(folder: &Path, flags: &[&str], script: &str) -> Running {
 fn await_first_line(mut command: Command, script: &str) -> Running {
     command.args(["sh", "-c", script]).env("HMTT_LOG", "warn");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut hmtt = command.spawn().unwrap();
+    let mut hmtt = heeding_ctrl_c(&mut command).spawn().unwrap();
     BufReader::new(hmtt.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", hmtt.id())).unwrap();
     Running { hmtt, qemu: Pid::from_raw(children.trim().parse().unwrap()) }
@@ -110,6 +111,15 @@ fn ctrl_c_reaches_the_program(folder: &Path) {
     let _input = running.hmtt.stdin.take();
     running.signal(Signal::SIGINT);
     assert_eq!(running.ends_with(folder, "interrupted", true).signal(), Some(libc::SIGINT));
+}
+
+fn signals_that_the_user_ignores_end_neither_hmtt_nor_the_program(folder: &Path) {
+    let command = under(r#"trap '' HUP USR1 40 && exec "$@""#, &run(folder, &[]));
+    let script = "echo; read _; kill -HUP $$; kill -USR1 $$; kill -40 $$; exit 7";
+    let running = await_first_line(command, script);
+    running.signal(Signal::SIGHUP);
+    let output = running.hmtt.wait_with_output().unwrap();
+    assert!(output.status.code() == Some(7) && output.stderr.is_empty(), "{output:?}");
 }
 
 fn running_out_of_memory_names_the_flag(folder: &Path) {

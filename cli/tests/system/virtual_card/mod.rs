@@ -8,9 +8,11 @@ mod lab;
 mod models;
 mod surroundings;
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use nix::sys::signal::{SigHandler, Signal, signal};
 use serde_json::Value;
 
 use crate::support::{Case, Need, hmtt, json};
@@ -52,6 +54,12 @@ fn under(script: &str, command: &Command) -> Command {
     shell.args(["-c", script, "sh"]).arg(command.get_program()).args(command.get_args());
     shell.current_dir(command.get_current_dir().unwrap_or(Path::new(".")));
     shell
+}
+
+/// A shell that starts the tests in the background has them ignore Ctrl-C.
+fn heeding_ctrl_c(command: &mut Command) -> &mut Command {
+    // SAFETY: the default action needs no handler, and setting it is one system call.
+    unsafe { command.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigDfl).map(drop)?)) }
 }
 
 fn info(capture: &Path) -> Value {
