@@ -8,7 +8,9 @@ use std::process::Command;
 /// `sources` are the folders, from the workspace's root, whose changes call for a new build.
 pub fn build(package: &str, sources: &[&str]) -> PathBuf {
     let path = |name| PathBuf::from(env::var_os(name).expect("cargo sets it for build scripts"));
-    let root = path("CARGO_MANIFEST_DIR").join("..");
+    let own_folder = path("CARGO_MANIFEST_DIR");
+    let root = own_folder.ancestors().find(|folder| folder.join("xtask/carry.rs").exists());
+    let root = root.expect("the crate lies in this workspace");
     for source in sources {
         println!("cargo::rerun-if-changed={}", root.join(source).display());
     }
@@ -16,7 +18,7 @@ pub fn build(package: &str, sources: &[&str]) -> PathBuf {
     // The outer cargo has its own target folder locked. This one is shared by all build scripts.
     let target = path("OUT_DIR").join("../../../carried");
     let mut cargo = Command::new(path("CARGO"));
-    cargo.current_dir(&root).args(["build", "--profile", "carried", "--package", package]);
+    cargo.current_dir(root).args(["build", "--profile", "carried", "--package", package]);
     cargo.arg("--target-dir").arg(&target);
     // Lints, sanitizers and features meant for the outer build do not belong in other programs.
     for outer in

@@ -7,7 +7,6 @@
 mod breakdown;
 pub mod compare;
 pub mod counters;
-pub mod dram;
 mod error;
 mod findings;
 pub mod meter;

@@ -14,6 +14,7 @@ mod manifest;
 mod perf;
 mod reader;
 mod segment;
+pub mod set;
 mod writer;
 
 pub use codec::BusEncoder;

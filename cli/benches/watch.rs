@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hmtt_annotate::synthetic::Synthetic;
-use hmtt_card::hardware::{Config, Ending, Simulator};
+use hmtt_card::{Config, Ending, Simulator};
 use hmtt_protocol::VirtAddr;
 use hmtt_protocol::event::{Event, EventSink, ProgramEvent};
 use hmtt_protocol::packed::{Hole, Packer};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hmtt_annotate::{Filter, Options, Shard, Trace, Trust};
-use hmtt_protocol::quantity;
+use hmtt_files::quantity;
 
 use crate::terminal::{self, count, percent};
 

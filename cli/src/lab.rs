@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hmtt_card::hardware::{CommandWindow, Config};
-use hmtt_protocol::quantity;
+use hmtt_card::{CommandWindow, Config};
+use hmtt_files::quantity;
 use hmtt_sync_user::ship::{self, CardControl, Shipper};
 
 /// Where keys and `card.toml` are kept unless an argument says otherwise.

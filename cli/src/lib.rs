@@ -1,7 +1,9 @@
 //! The `hmtt` command: arguments in, results on standard output, the rest on standard error.
 
+mod accuracy;
 mod commands;
 mod detail;
+mod exit;
 mod guest;
 mod html;
 mod input;
@@ -10,7 +12,6 @@ mod live;
 mod repeat;
 mod signals;
 mod terminal;
-mod truth;
 
 use std::process::ExitCode;
 

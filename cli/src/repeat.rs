@@ -1,11 +1,11 @@
-//! Sets of runs: a directory with one capture a run, as `--repeat` makes and `compare` reads.
+//! `--repeat`, which makes a set of runs for `compare`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::{fs, io};
 
 use anyhow::ensure;
-use hmtt_capture::Manifest;
+use hmtt_capture::set;
 use nix::sys::stat::fstat;
 use nix::unistd::{Whence, lseek};
 
@@ -32,7 +32,7 @@ impl Repeat {
         for number in 1..=runs {
             input.rewind()?;
             log::info!("run {number} of {runs}");
-            let status = run(&output.join(format!("run-{number:03}")))?;
+            let status = run(&set::run(output, number))?;
             if status != ExitCode::SUCCESS {
                 log::warn!("run {number} failed, so it is the last: remove it before comparing");
                 return Ok(status);
@@ -60,16 +60,6 @@ impl Input {
     }
 }
 
-/// The captures of a set in the order of their numbers, or the path itself if it is no set.
-pub fn runs(path: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_trace = |run: &Path| run.extension().is_some_and(|extension| extension == "trace");
-    let mut runs: Vec<_> =
-        entries.filter(|run| Manifest::exists_in(run) || is_trace(run)).collect();
-    runs.sort_by_key(|run| (run.as_os_str().len(), run.clone()));
-    if runs.is_empty() || Manifest::exists_in(path) { vec![path.into()] } else { runs }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -86,8 +76,8 @@ mod tests {
             Ok(ExitCode::from(if made.len() == 1002 { 3 } else { 0 }))
         });
         assert_eq!((status.unwrap(), made.len()), (ExitCode::from(3), 1002));
-        assert_eq!(runs(folder.path()), made);
-        assert_eq!(runs(&made[0]), made[..1]);
+        assert_eq!(set::runs(folder.path()), made);
+        assert_eq!(set::runs(&made[0]), made[..1]);
         assert!(repeat.run(folder.path(), |_| unreachable!()).is_err());
     }
 }

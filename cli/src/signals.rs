@@ -2,6 +2,7 @@
 
 use std::{io, thread};
 
+use hmtt_vm::Interrupts;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
@@ -22,6 +23,15 @@ pub fn tidy_up_on_interrupt() -> io::Result<()> {
         signals.forever().try_for_each(|it| hmtt_files::abandon(|| emulate_default_handler(it)))
     })?;
     Ok(())
+}
+
+/// Ctrl-C and its kin are only noted, for a command that must wind a guest down.
+pub fn catch_interrupts() -> io::Result<Interrupts> {
+    let interrupts = Interrupts::default();
+    for signal in ending() {
+        signal_hook::flag::register_usize(signal, interrupts.flag(), signal as usize)?;
+    }
+    Ok(interrupts)
 }
 
 /// Those of Ctrl-C and its kin that would end this process.

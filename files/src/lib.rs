@@ -2,11 +2,12 @@
 //!
 //! Every command writes them through [`Output`] or [`Folder`]. These never replace an input or a
 //! trace, and leave nothing behind that is not whole. What users type or save comes in through
-//! [`read_text`] and [`read_settings`].
+//! [`read_text`], [`read_settings`] and [`quantity`].
 
 mod error;
 mod folder;
 mod output;
+pub mod quantity;
 mod target;
 mod text;
 mod traces;

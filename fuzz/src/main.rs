@@ -11,9 +11,9 @@ mod seeds;
 use std::{env, fs};
 
 use anyhow::Result;
-use hmtt_analysis::dram::Dram;
 use hmtt_analysis::meter::Log;
 use hmtt_capture::classic::Layout;
+use hmtt_machine::dram::Dram;
 use hmtt_watch::Rules;
 
 fn parse(bytes: &[u8]) -> Result<()> {

@@ -34,7 +34,7 @@ pub fn write(corpus: &Path) -> Result<()> {
         ("wire", postcard::to_stdvec(&Request::Events { first: 0, encoded: &encoded })?),
         ("shim_ring", ring()),
         ("rules", include_bytes!("../../examples/watch/secrets.toml").into()),
-        ("dram", include_bytes!("../../analysis/presets/haswell.toml").into()),
+        ("dram", include_bytes!("../../machine/presets/haswell.toml").into()),
         ("dram", b"kernel_tags = \"28 GiB\"\nhole_start = 0xC0000000\ncycle_ns = 1.25\n".into()),
         (
             "meter",

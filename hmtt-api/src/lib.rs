@@ -21,7 +21,7 @@ mod c;
 use std::marker::PhantomData;
 use std::ptr;
 
-use hmtt_protocol::plugin::Signal;
+use hmtt_protocol::Signal;
 use hmtt_runtime::{Kind, is_off, record};
 
 pub use allocator::Traced;

@@ -15,17 +15,16 @@ pub mod event;
 pub mod hook;
 mod marker;
 pub mod packed;
-pub mod plugin;
 #[cfg(not(target_arch = "bpf"))]
 pub mod program;
-#[cfg(feature = "events")]
-pub mod quantity;
+mod signal;
 mod units;
 #[cfg(feature = "events")]
 pub mod wire;
 
 pub use bus::{BusRecord, Op};
 pub use marker::{Mark, MarkerWindow, Sighting, WindowError};
+pub use signal::Signal;
 pub use units::{
     Cycles, DimmAddr, Frame, LINE_SHIFT, LINE_SIZE, Nanos, PAGE_SHIFT, PAGE_SIZE, PhysAddr,
     SpaceId, VirtAddr,

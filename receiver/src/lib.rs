@@ -9,6 +9,7 @@ mod listener;
 mod receiver;
 mod session;
 mod sink;
+mod station;
 mod store;
 
 pub use error::{Error, Result};
@@ -16,4 +17,5 @@ pub use listener::Listener;
 pub use receiver::Receiver;
 pub use session::Daemon;
 pub use sink::CaptureSink;
+pub use station::{Closed, Order, Station};
 pub use store::Progress;

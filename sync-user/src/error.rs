@@ -30,6 +30,8 @@ pub enum Error {
     Cgroup { path: PathBuf, source: io::Error },
     #[error("the marker window has streams for {streams} CPUs, not {cpus}: reserve a larger one")]
     SmallWindow { streams: u16, cpus: usize },
+    #[error(transparent)]
+    Window(#[from] hmtt_protocol::WindowError),
     #[error("the daemon has stopped")]
     Stopped,
 }

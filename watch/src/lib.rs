@@ -26,8 +26,8 @@ pub use status::{Status, Traffic};
 pub enum Error {
     #[error("{}, line {line}: {cause}", path.display())]
     Rules { path: PathBuf, line: usize, cause: String },
-    #[error(transparent)]
-    File(#[from] hmtt_analysis::Error),
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: std::io::Error },
     #[error(transparent)]
     Capture(#[from] hmtt_capture::Error),
     #[error(transparent)]

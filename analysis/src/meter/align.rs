@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::str::FromStr;
 
-use hmtt_protocol::quantity;
+use hmtt_files::quantity;
 
 use super::Log;
 use crate::breakdown::Counts;

@@ -10,23 +10,25 @@ mod rows;
 mod sharing;
 mod tlb;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{FromArgMatches, Subcommand};
 use hmtt_annotate::Trace;
-use hmtt_protocol::quantity;
+use hmtt_files::quantity;
 
 pub use self::sharing::sharing_across;
 use crate::Error;
-use crate::dram::{DEFAULT_PRESET, Dram, PagePolicy};
 use crate::stream::Analysis;
+use hmtt_machine::dram::{DEFAULT_PRESET, Dram, PagePolicy};
 
 mod prelude {
     pub(super) use std::cmp::Reverse;
     pub(super) use std::ops::Range;
 
     pub(super) use hmtt_annotate::Trace;
+    pub(super) use hmtt_files::quantity;
     pub(super) use hmtt_protocol::event::{Body, KernelEvent, MeasurementEvent, ProgramEvent};
     pub(super) use hmtt_protocol::{
-        Frame, LINE_SHIFT, LINE_SIZE, Op, PAGE_SHIFT, PAGE_SIZE, PhysAddr, quantity,
+        Frame, LINE_SHIFT, LINE_SIZE, Op, PAGE_SHIFT, PAGE_SIZE, PhysAddr,
     };
     pub(super) use rustc_hash::FxHashMap;
 
@@ -107,7 +109,7 @@ struct Memory {
     #[arg(long, value_name = "NAME|FILE", default_value = DEFAULT_PRESET)]
     dram: String,
     /// Whether a row stays open after an access [default: the file's, or else open]
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = page_policy())]
     page_policy: Option<PagePolicy>,
 }
 
@@ -116,6 +118,15 @@ impl Memory {
         let dram = Dram::load(&self.dram)?;
         Ok(Dram { page_policy: self.page_policy.unwrap_or(dram.page_policy), ..dram })
     }
+}
+
+fn page_policy() -> impl TypedValueParser<Value = PagePolicy> {
+    let names = [
+        PossibleValue::new("open").help("A row stays open until its bank needs another"),
+        PossibleValue::new("closed").help("A row is closed after each access"),
+    ];
+    PossibleValuesParser::new(names)
+        .map(|name| PagePolicy::from_name(&name).expect("clap lets no other through"))
 }
 
 fn positive_number(text: &str) -> Result<f64, &'static str> {

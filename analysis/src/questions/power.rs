@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::prelude::*;
-use crate::dram::{Banks, Currents, Dram, Outcome, PagePolicy, Timing};
 use crate::meter::{self, Alignment, Measured};
+use hmtt_machine::dram::{Banks, Currents, Dram, Outcome, PagePolicy, Timing};
 
 const MOST_WINDOWS: usize = 1 << 17;
 const PICO_TO_MILLI: f64 = 1e-9;

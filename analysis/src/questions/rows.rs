@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::prelude::*;
-use crate::dram::{BankName, Banks, Dram, Outcome, PagePolicy};
+use hmtt_machine::dram::{BankName, Banks, Dram, Outcome, PagePolicy};
 
 /// Row-buffer hits and conflicts, and the objects that conflict most
 #[derive(clap::Args)]

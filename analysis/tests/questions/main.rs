@@ -2,7 +2,6 @@
 
 mod cache;
 mod dma;
-mod dram_files;
 mod dramsim3;
 mod locks;
 mod meters;

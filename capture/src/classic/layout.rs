@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::str::FromStr;
 
+use hmtt_files::quantity;
+use hmtt_protocol::PhysAddr;
 use hmtt_protocol::packed::Hole;
-use hmtt_protocol::{PhysAddr, quantity};
 
 use crate::error::At;
 use crate::manifest::CYCLE_NS;

@@ -10,7 +10,7 @@ use hmtt_annotate::Key;
 use hmtt_files::Output;
 
 use crate::input::{self, Selection};
-use crate::{html, repeat, terminal};
+use crate::{html, terminal};
 
 /// Compare two sets of runs: did anything change, or is that noise?
 #[derive(clap::Args)]
@@ -64,7 +64,7 @@ fn confidence(text: &str) -> anyhow::Result<f64> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let runs = args.before.iter().chain(&args.after).flat_map(|path| repeat::runs(path));
+    let runs = args.before.iter().chain(&args.after).flat_map(|path| hmtt_capture::set::runs(path));
     let inputs: Vec<_> = runs.flat_map(|run| args.selection.files(&run)).collect();
     let page = args.html.as_ref().map(|path| Output::replace(path, &inputs)).transpose()?;
     let mut metric = args.metric.clone();
@@ -105,7 +105,7 @@ fn measure(set: &[PathBuf], args: &Args, metric: &mut Option<Metric>) -> anyhow:
         }
         Ok(run)
     };
-    set.iter().flat_map(|path| repeat::runs(path)).map(measure).collect()
+    set.iter().flat_map(|path| hmtt_capture::set::runs(path)).map(measure).collect()
 }
 
 fn title(metric: &Metric) -> String {

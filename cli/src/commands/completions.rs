@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 /// Print the script with which a shell completes these commands
@@ -14,9 +13,8 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args, all: clap::Command) -> anyhow::Result<ExitCode> {
     // The generator would offer hidden commands too, and panic on a closed pipe.
-    let all = super::Hmtt::command();
     let visible = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command =
         clap::Command::new("hmtt").version(env!("CARGO_PKG_VERSION")).subcommands(visible);

@@ -1,21 +1,19 @@
 //! `hmtt doctor`
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hmtt_card::emulated::{self, Guest, Kernel};
-use hmtt_card::hardware::{CommandWindow, Status};
+use hmtt_card::{CommandWindow, Status};
 use hmtt_files::{Folder, Output};
 use hmtt_sync_user::module::{self, ModuleError};
-use hmtt_sync_user::{Error, Tier, best_tier};
+use hmtt_sync_user::{Error, Tier, best_tier, prerequisites};
+use hmtt_vm::{Guest, Kernel};
 use serde::Serialize;
 
 use crate::lab::CardFile;
 use crate::terminal::{print_json, print_line};
 
-const OLDEST_KERNEL: [u32; 2] = [6, 1];
 const MODULE: &str = concat!("hmtt-shim-", env!("CARGO_PKG_VERSION"));
 const DKMS_NAME: &str = concat!("hmtt-shim/", env!("CARGO_PKG_VERSION"));
 
@@ -112,7 +110,7 @@ fn write_module_source(path: &Path) -> Result<()> {
 }
 
 fn qemu() -> Check {
-    match emulated::qemu_version() {
+    match hmtt_vm::qemu_version() {
         Ok(version) => passed(version),
         Err(error) => explained(error, "sudo apt-get install --reinstall qemu-system-x86"),
     }
@@ -126,29 +124,27 @@ fn guest() -> Check {
 }
 
 fn kernel(release: &str) -> Check {
-    let numbers = release.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse::<u32>().ok());
-    if numbers.take(2).ge(OLDEST_KERNEL) {
+    if prerequisites::is_new_enough(release) {
         return passed(format!("Linux {release}"));
     }
     failed(format!("Linux {release} is too old for the hooks"), &["boot Linux 6.1 or later"])
 }
 
 fn btf() -> Check {
-    match fs::File::open("/sys/kernel/btf/vmlinux") {
-        Ok(_) => passed("the kernel describes its types"),
+    match prerequisites::check_btf() {
+        Ok(()) => passed("the kernel describes its types"),
         Err(cause) => failed(
-            format!("/sys/kernel/btf/vmlinux: {cause}"),
+            cause,
             &["mount /sys, and boot a kernel built with CONFIG_DEBUG_INFO_BTF, such as Debian's"],
         ),
     }
 }
 
 fn privileges(hooks: &Result<Tier, Error>) -> Check {
-    let lockdown = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
     match (hooks, nix::unistd::geteuid().is_root()) {
         (Ok(_), _) => passed("may load eBPF programs"),
         (_, false) => failed("not root", &["sudo hmtt doctor"]),
-        _ if lockdown.contains("[confidentiality]") => {
+        _ if prerequisites::is_locked_down() => {
             failed("the kernel is locked down", &["boot with lockdown=integrity"])
         }
         (Err(Error::NoPrivileges), _) => failed(
@@ -167,7 +163,7 @@ fn tier(hooks: Result<Tier, Error>) -> Check {
             ..passed("tracepoints: changes by other tasks, such as reclaim, are seen a little late")
         },
         Err(Error::NoPrivileges | Error::NoBtf(_)) => {
-            failed("not probed", &["mend the checks above"])
+            failed("not probed", &["fix the checks above"])
         }
         Err(error) => failed(
             format!("{:#}", anyhow::Error::from(error)).lines().next().unwrap_or_default(),
@@ -201,7 +197,7 @@ fn kernel_module() -> Check {
 fn card(file: &CardFile) -> Check {
     let look = || -> Result<Option<String>> {
         let Some(config) = file.read_if_any()? else { return Ok(None) };
-        if config.registers.exists() {
+        if config.is_receiver_machine() {
             Status::read(&config)?;
             return Ok(Some(format!("the receiver's end is at {}", config.registers.display())));
         }
@@ -217,17 +213,5 @@ fn card(file: &CardFile) -> Check {
             format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" "),
             &["compare card.toml and the drivers with docs/lab.md"],
         ),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn releases_are_compared_by_number() {
-        let verdicts = ["5.15.0-9", "6.0.19", "6.1.0-59-amd64", "6.12.9+deb12", "10.0-rc1", "odd"];
-        assert_eq!(
-            verdicts.map(|release| super::kernel(release).ok),
-            [false, false, true, true, true, false]
-        );
     }
 }

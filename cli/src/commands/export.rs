@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hmtt_capture::classic::parse_cycle_ns;
 use hmtt_export::{Columns, Exported, FORMATS, Format, Options};
-use hmtt_protocol::quantity;
+use hmtt_files::quantity;
 
 use crate::input::{self, Input};
 use crate::terminal::count;

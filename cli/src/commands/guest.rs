@@ -7,5 +7,6 @@ use std::process::ExitCode;
 pub struct Args {}
 
 pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    crate::guest::inside::serve().map(|()| ExitCode::SUCCESS)
+    hmtt_vm::inside::serve()?;
+    Ok(ExitCode::SUCCESS)
 }

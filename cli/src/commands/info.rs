@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use hmtt_annotate::{Key, Trace, Trust, UnfollowedGroup};
 use hmtt_capture::{Block, CardKind};
+use hmtt_score::Accuracy;
 use indicatif::HumanBytes;
 use serde::Serialize;
 
 use crate::input::{self, Input};
 use crate::terminal::{self, count};
-use crate::truth::{self, Accuracy};
 
 /// Show what a capture holds, and how far to trust it
 #[derive(clap::Args)]
@@ -50,7 +50,7 @@ struct Info<'a> {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut trace = args.input.open_quietly()?;
     let trust = input::with_progress(&mut trace, |trace| trace.report(Key::Process))?.trust;
-    let score = |trace: &Trace| truth::score(&args.input.capture, trace);
+    let score = |trace: &Trace| hmtt_score::score(&args.input.capture, trace);
     let accuracy = input::with_progress(&mut trace, score)?;
     let info = Info { accuracy, ..Info::of(&trace, trust) };
     if args.json {
@@ -121,7 +121,7 @@ impl<'a> Info<'a> {
         self.damage.iter().try_for_each(|text| line("damage", text))?;
         terminal::print_line("")?;
         if let Some(accuracy) = &self.accuracy {
-            accuracy.print()?;
+            crate::accuracy::print(accuracy)?;
             terminal::print_line("")?;
         }
         input::print_trust(trust)

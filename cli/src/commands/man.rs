@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_mangen::Man;
 use hmtt_files::{Folder, Output};
 
@@ -15,9 +15,9 @@ pub struct Args {
     folder: PathBuf,
 }
 
-pub fn run(Args { folder }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(Args { folder }: Args, root: Command) -> anyhow::Result<ExitCode> {
     Folder::ensure(&folder, 0o777)?;
-    let (mut root, mut pages) = (super::Hmtt::command().disable_help_subcommand(true), Vec::new());
+    let (mut root, mut pages) = (root.disable_help_subcommand(true), Vec::new());
     root.build();
     draft(&root, &folder, &mut pages)?;
     Output::publish_all(pages)?;

@@ -25,10 +25,12 @@ mod who;
 
 use std::process::ExitCode;
 
+use clap::CommandFactory;
+
 use crate::signals;
 
 macro_rules! commands {
-    ($($(#[$attribute:meta])* $variant:ident => $module:ident,)*) => {
+    ($($(#[$attribute:meta])* $variant:ident => $module:ident $(($more:expr))?,)*) => {
         /// Shows what a program does to DRAM
         #[derive(clap::Parser)]
         #[command(name = "hmtt", version)]
@@ -44,7 +46,7 @@ macro_rules! commands {
                     signals::tidy_up_on_interrupt()?;
                 }
                 match self {
-                    $(Self::$variant(args) => $module::run(args),)*
+                    $(Self::$variant(args) => $module::run(args $(, $more)?),)*
                 }
             }
         }
@@ -70,8 +72,8 @@ commands! {
     Probe => probe,
     Doctor => doctor,
     Setup => setup,
-    Completions => completions,
-    Man => man,
+    Completions => completions(Hmtt::command()),
+    Man => man(Hmtt::command()),
     #[command(hide = true)]
     Boot => boot,
     #[command(hide = true)]

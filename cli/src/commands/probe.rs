@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
+use hmtt_files::quantity;
 use hmtt_probe::{Probe, Reported};
-use hmtt_protocol::quantity;
 use indicatif::BinaryBytes;
 
 use crate::terminal;
@@ -20,10 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let max_size = args.max_size.unwrap_or_else(|| {
-        let largest = Reported::read(0).caches.last().map_or(0, |cache| cache.size);
-        (8 * largest).clamp(128 << 20, 2 << 30)
-    });
+    let max_size = args.max_size.unwrap_or_else(hmtt_probe::usual_max_size);
     let spinner = terminal::progress("timing loads", None);
     let probe = hmtt_probe::probe(max_size)?;
     drop(spinner);

@@ -9,25 +9,21 @@ use std::{fs, io, thread};
 use anyhow::Result;
 use clap::builder::ArgPredicate::{Equals, IsPresent};
 use hmtt_capture::{CardKind, Manifest};
+use hmtt_files::quantity;
 use hmtt_protocol::event::EventSink;
-use hmtt_protocol::{MarkerWindow, quantity};
 use hmtt_receiver::CaptureSink;
-use hmtt_sync_user::program::{self, ThreadMarkers};
-use hmtt_sync_user::{Error, Options, Rapl, Recorder, Summary, Target, Tier, Window, module};
+use hmtt_sync_user::{Error, Heap, Recorder, Setup, Summary, Target, Tier};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::iterator::{Signals, SignalsInfo};
 
-use crate::detail::{Detail, Heap};
-use crate::guest::Ending;
+use crate::detail::DetailOptions;
 use crate::lab::Shipping;
 use crate::repeat::Repeat;
-use crate::{signals, terminal};
+use crate::{exit, signals, terminal};
 
-/// Readable by all, since a traced command may change its user.
-const SHIM_FOLDER: &str = "/var/cache/hmtt";
 /// How often to check on what no signal announces.
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
 
@@ -58,7 +54,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     cgroup: Option<PathBuf>,
     #[command(flatten)]
-    detail: Detail,
+    detail: DetailOptions,
     #[command(flatten)]
     repeat: Repeat,
     /// Record the whole machine's DMA [default: with --all or markers]
@@ -90,26 +86,23 @@ enum TierName {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Some(program) = args.command.first() else {
+    if args.command.is_empty() {
         anyhow::ensure!(
-            args.detail.heap != Heap::Shim,
+            args.detail.detail().heap != Heap::Shim,
             "the shim cannot enter a running process: use --heap uprobes"
         );
         return args.record_running().map(|()| ExitCode::SUCCESS);
-    };
+    }
     // A handler would keep the command from inheriting what `nohup` or the shell has ignored.
     let relayed = signals::ending();
     let mut signals = SignalsInfo::new(relayed.chain([SIGCHLD]))?;
-    let mut record =
-        |output: Option<&Path>| Ok(args.record_command(output, &mut signals)?.pass_on(program));
     let status = match &args.output {
-        Some(output) => args.repeat.run(output, |output| record(Some(output))),
-        None => record(None),
+        Some(output) => {
+            args.repeat.run(output, |output| args.record_command(Some(output), &mut signals))
+        }
+        None => args.record_command(None, &mut signals),
     };
-    Ok(status.unwrap_or_else(|error| {
-        log::error!("{error:#}");
-        Ending::OUR_FAILURE.into()
-    }))
+    Ok(status.unwrap_or_else(exit::by_our_failure))
 }
 
 impl Args {
@@ -133,66 +126,52 @@ impl Args {
         &self,
         output: Option<&Path>,
         signals: &mut SignalsInfo<WithRawSiginfo>,
-    ) -> Result<Ending> {
+    ) -> Result<ExitCode> {
         let (recorder, discard) = self.attach(output)?;
         match recorder.spawn(Command::new(&self.command[0]).args(&self.command[1..])) {
             Ok(child) => {
                 let status = wait_for(child, signals)?;
                 report(recorder.finish()?);
-                Ok(Ending::Exited(status))
+                Ok(exit::like(status))
             }
             Err(error) => {
                 recorder.finish()?;
                 discard();
                 let Error::Spawn { source, .. } = error else { return Err(error.into()) };
-                Ok(Ending::CannotStart(source))
+                Ok(exit::unstarted(&self.command[0], &source))
             }
         }
     }
 
     /// Also returns a way to remove the capture: one of nothing would only block the next try.
     fn attach(&self, output: Option<&Path>) -> Result<(Recorder, impl Fn() + use<>)> {
-        let options = self.options()?;
+        let setup = self.setup();
+        let options = setup.options()?;
         let created = output.filter(|output| !output.exists()).map(Path::to_owned);
         let discard = move || created.iter().for_each(|output| _ = fs::remove_dir_all(output));
-        let sink = Box::new(self.detail.completing(self.sink(output)?));
+        let sink = Box::new(setup.detail.completing(self.sink(output)?));
         Ok((Recorder::attach(options, sink).inspect_err(|_| discard())?, discard))
     }
 
-    fn options(&self) -> Result<Options> {
-        let mut options = Options::new(match (self.pid, &self.cgroup) {
-            (Some(pid), _) => Target::Process(pid),
-            (_, Some(path)) => Target::Cgroup(path.clone()),
-            _ if self.all => Target::System,
-            _ => Target::Spawned,
-        });
-        let (by_hand, clients) = (self.command.is_empty(), options.target.clients());
-        let mut settings = program::Settings { by_hand, clients, ..Default::default() };
-        match module::open() {
-            Ok(module) => {
-                let layout = MarkerWindow::new(module.base, module.size, self.channel_mask)?;
-                options.window =
-                    Some(Window { layout, kernel_address: Some(module.kernel_address) });
-                // The daemon holds the device open, which keeps the module loaded.
-                settings.markers =
-                    Some(ThreadMarkers { window: layout, file: module.device, offset: 0 });
-            }
-            Err(cause) if self.to.is_some() => {
-                log::warn!("no markers, so a card's trace cannot be aligned: {cause}");
-            }
-            Err(cause) => log::info!("recording events without markers: {cause}"),
+    fn setup(&self) -> Setup {
+        Setup {
+            target: match (self.pid, &self.cgroup) {
+                (Some(pid), _) => Target::Process(pid),
+                (_, Some(path)) => Target::Cgroup(path.clone()),
+                _ if self.all => Target::System,
+                _ => Target::Spawned,
+            },
+            command: self.command.clone(),
+            detail: self.detail.detail(),
+            dma: self.dma,
+            tier: self.tier.map(|tier| match tier {
+                TierName::Fentry => Tier::Fentry,
+                TierName::Tracepoints => Tier::Tracepoints,
+            }),
+            ring_size: self.ring,
+            channel_mask: self.channel_mask,
+            expects_card: self.to.is_some(),
         }
-        options.tier = self.tier.map(|tier| match tier {
-            TierName::Fentry => Tier::Fentry,
-            TierName::Tracepoints => Tier::Tracepoints,
-        });
-        options.program = self.command.first().cloned();
-        options.arguments = self.command.iter().skip(1).cloned().collect();
-        options.ring_size = self.ring.unwrap_or(options.ring_size);
-        options.dma = self.dma || self.all || options.window.is_some();
-        self.detail.apply(&mut options, SHIM_FOLDER.as_ref(), settings)?;
-        options.sources.extend(Rapl::of_this_machine().map(|rapl| Box::new(rapl) as _));
-        Ok(options)
     }
 
     fn sink(&self, output: Option<&Path>) -> Result<Box<dyn EventSink>> {

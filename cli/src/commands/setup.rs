@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hmtt_card::emulated::{Guest, Kernel};
+use hmtt_vm::{Guest, Kernel};
 
 use crate::terminal;
 

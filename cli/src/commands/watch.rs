@@ -8,11 +8,11 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::ensure;
-use hmtt_analysis::dram::{DEFAULT_PRESET, Dram};
 use hmtt_annotate::Options;
 use hmtt_capture::Capture;
 use hmtt_files::Output;
-use hmtt_protocol::quantity;
+use hmtt_files::quantity;
+use hmtt_machine::dram::{DEFAULT_PRESET, Dram};
 use hmtt_watch::{News, Rules, Scope, Settings};
 use signal_hook::consts::{SIGINT, SIGTERM};
 

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use hmtt_annotate::{Tenure, Trace};
-use hmtt_protocol::{PhysAddr, quantity};
+use hmtt_files::quantity;
+use hmtt_protocol::PhysAddr;
 use serde::Serialize;
 
 use crate::input::Input;

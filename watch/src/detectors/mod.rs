@@ -6,8 +6,8 @@ mod late_dma;
 use std::fmt;
 use std::time::Duration;
 
-use hmtt_analysis::dram::{AddressMap, Dram, PagePolicy};
 use hmtt_annotate::{Access, Batch, Burst, Class, Placed};
+use hmtt_machine::dram::{AddressMap, Dram, PagePolicy};
 
 use crate::actors::{Actor, Cpus};
 use crate::alert::{Alerts, Clock, Offence};

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use hmtt_analysis::dram::Dram;
 use hmtt_annotate::{Batch, Catalogue, Needs, Options, Trace};
 use hmtt_capture::Capture;
+use hmtt_machine::dram::Dram;
 
 use crate::alert::Clock;
 use crate::watcher::Watcher;

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use hmtt_protocol::{PhysAddr, VirtAddr, quantity};
+use hmtt_files::quantity;
+use hmtt_protocol::{PhysAddr, VirtAddr};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 

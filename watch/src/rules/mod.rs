@@ -67,7 +67,8 @@ impl Rules {
 
     /// A symbol's `file` is found from the folder of `path`.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let text = hmtt_analysis::text::read(path, LARGEST_FILE)?;
+        let text = hmtt_files::read_text(path, LARGEST_FILE)
+            .map_err(|cause| Error::File { path: path.into(), cause })?;
         file::parse(&text, path.parent().unwrap_or(Path::new(""))).map_err(|problem| {
             let before = text.get(..problem.at).unwrap_or(&text);
             let line = 1 + before.matches('\n').count();

@@ -8,9 +8,9 @@ mod rules;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use hmtt_analysis::dram::{DEFAULT_PRESET, Dram};
 use hmtt_annotate::Options;
 use hmtt_annotate::synthetic::{Synthetic, Task};
+use hmtt_machine::dram::{DEFAULT_PRESET, Dram};
 use hmtt_protocol::VirtAddr;
 use hmtt_protocol::event::ProgramEvent;
 use hmtt_watch::{Alert, Error, News, Rules, Scope, Settings};

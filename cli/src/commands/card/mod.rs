@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hmtt_card::hardware::{Command, CommandWindow, Config, Registers, Status};
+use hmtt_card::{Command, CommandWindow, Config, Registers, Status};
 
 use crate::lab::{CardFile, address_range};
 use crate::terminal::{count, print_json, print_line};
@@ -62,7 +62,7 @@ pub fn run(Args { action, card }: Args) -> Result<ExitCode> {
         Action::Start => send(Command::Start)?,
         Action::Pause => send(Command::Pause)?,
         Action::Stop => match card.read()? {
-            config if config.registers.exists() => Registers::open(&config)?.stop(),
+            config if config.is_receiver_machine() => Registers::open(&config)?.stop(),
             _ => send(Command::Stop)?,
         },
         Action::Reset { hard: false } => send(Command::SoftReset)?,

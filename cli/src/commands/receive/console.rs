@@ -1,12 +1,12 @@
 //! What the operator asks of a running receiver, by typing or with a signal.
 
 use std::io::{self, BufRead, Read};
-use std::ops::Range;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use hmtt_receiver::Order;
 use nix::sys::signal::SigSet;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -14,14 +14,6 @@ use signal_hook::iterator::Signals;
 use crate::lab::address_range;
 
 const MAX_LINE: u64 = 4096;
-
-pub enum Order {
-    Start,
-    Pause,
-    Stop,
-    Filter(Range<u64>),
-    Quit,
-}
 
 pub struct Console(mpsc::Receiver<Order>);
 

@@ -2,25 +2,20 @@
 
 mod console;
 mod meter;
-mod station;
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use hmtt_capture::{CardKind, Manifest};
-use hmtt_card::hardware::{Registers, Ring};
+use anyhow::{Context, Result, ensure};
+use hmtt_files::quantity;
 use hmtt_link::{DEFAULT_PORT, ReceiverKeys, Role};
-use hmtt_protocol::event::CardRequest;
-use hmtt_protocol::quantity;
-use hmtt_receiver::{Listener, Receiver};
+use hmtt_receiver::Station;
 
 use crate::lab::{self, CardFile, address_range};
 use console::Console;
-use station::{Card, Station};
+use meter::Meter;
 
 /// Store the card's stream and the daemon's
 ///
@@ -56,28 +51,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => args.card.read_if_any()?,
     };
     let keys = ReceiverKeys::load(&args.keys.map_or_else(usual_keys, Ok)?)?;
-    let socket = bind(&args.listen).with_context(|| format!("cannot listen on {}", args.listen))?;
+    let socket = hmtt_link::bind(&args.listen)
+        .with_context(|| format!("cannot listen on {}", args.listen))?;
     let address = socket.local_addr()?;
     let console = Console::open()?;
 
-    let (receiver, card) = match config {
-        Some(config) => {
-            let (registers, ring) = (Registers::open(&config)?, Ring::open(&config)?);
-            let (cycle_ns, share_seen) = (config.cycle_ns, config.share_seen);
-            let manifest = Manifest { cycle_ns, share_seen, ..Manifest::new(CardKind::Real) };
-            let mut receiver = Receiver::create(&args.output, manifest)?;
-            let card = Card::configure(config, registers, ring, &mut receiver)?;
-            (receiver, Some(card))
-        }
-        None => {
-            log::warn!("there is no card.toml, so only events are stored; see --card");
-            (Receiver::create(&args.output, Manifest::new(CardKind::None))?, None)
-        }
-    };
-    let first_request = (card.is_some() && !args.paused).then_some(CardRequest::Start);
-    let listener = Listener::start(socket, keys, &receiver, first_request)?;
+    if config.is_none() {
+        log::warn!("there is no card.toml, so only events are stored; see --card");
+    }
+    let (output, patience) = (&args.output, args.patience);
+    let station = Station::start(output, config, socket, keys, args.paused)?;
     log::info!("listening on {address}");
-    Station { receiver, listener, card, output: args.output }.run(&console, args.patience)?;
+    let mut meter = Meter::new();
+    let show = move |progress, daemon| meter.update(progress, daemon, output);
+    let closed = station.run(&|wait| console.next(wait), show, patience)?;
+    let state = if closed.is_finished { "finished" } else { "unfinished" };
+    log::info!("{} is {state}: {}", output.display(), meter::totals(closed.totals, output));
+    ensure!(!closed.gave_up, "the daemon has not come back within {patience:?}; see --patience");
     Ok(ExitCode::SUCCESS)
 }
 
@@ -88,11 +78,4 @@ fn usual_keys() -> Result<PathBuf> {
         log::info!("made keys; the daemon needs {}", Role::Daemon.file(&folder).display());
     }
     Ok(folder)
-}
-
-fn bind(address: &str) -> std::io::Result<TcpListener> {
-    match address.strip_prefix(':').unwrap_or(address).parse::<u16>() {
-        Ok(port) => TcpListener::bind((Ipv4Addr::LOCALHOST, port)),
-        Err(_) => TcpListener::bind(&*hmtt_link::resolve(address)?),
-    }
 }

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hmtt_card::emulated::Kernel;
 use hmtt_protocol::event::{Body, Event, KernelEvent, ProgramEvent};
 use hmtt_sync_user::module::SOURCE;
+use hmtt_vm::Kernel;
 
 use crate::hooks::events;
 use crate::support::{Case, HMTT, Need, cases, compile, hmtt, source, succeeds};

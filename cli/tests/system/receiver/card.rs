@@ -2,7 +2,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 
-use hmtt_card::hardware::Ending;
+use hmtt_card::Ending;
 use hmtt_protocol::event::{Body, CardRequest, Event, EventSink, ProgramEvent};
 use hmtt_sync_user::ship::{self, Shipper};
 use nix::sys::signal::Signal;

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use hmtt_capture::classic::{Layout, Writer};
-use hmtt_card::hardware::{Config, Ending, Simulator};
+use hmtt_card::{Config, Ending, Simulator};
 use hmtt_protocol::packed::{Hole, Packed, Packer};
 use nix::sys::signal::Signal;
 

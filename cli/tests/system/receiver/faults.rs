@@ -2,7 +2,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use hmtt_card::hardware::Ending;
+use hmtt_card::Ending;
 use hmtt_protocol::event::EventSink;
 use hmtt_sync_user::ship::{self, Shipper};
 use nix::sys::signal::Signal;

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hmtt_capture::Capture;
-use hmtt_card::hardware::{Config, Simulator};
+use hmtt_card::{Config, Simulator};
 use hmtt_protocol::event::{Body, Event, EventSink, ProgramEvent, SinkError};
 use hmtt_protocol::{BusRecord, Cycles, Nanos, Op, PhysAddr};
 use hmtt_sync_user::ship::{self, Shipper};

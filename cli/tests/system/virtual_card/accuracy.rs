@@ -3,8 +3,8 @@ use std::path::Path;
 
 use hmtt_capture::{Capture, Writer};
 use hmtt_protocol::event::{Body, Event, KernelEvent};
-use hmtt_protocol::plugin::WINDOW;
 use hmtt_protocol::{BusRecord, Mark, Op, Sighting};
+use hmtt_vm_abi::WINDOW;
 
 use super::{GUEST, LARGE, PIPELINE, assert_meets_the_bar, assert_rarely_wrong, info, run, share};
 use crate::support::{Case, Need, cases, compile, hmtt, json, succeeds};

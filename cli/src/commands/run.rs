@@ -1,0 +1,149 @@
+//! `hmtt run`
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use hmtt_files::quantity;
+use hmtt_machine::CacheShape;
+use hmtt_vm::{Destination, Flaw, Interrupts, Model, Outcome, Progress, Rehearsal, TracedRun};
+use indicatif::ProgressBar;
+
+use crate::detail::DetailOptions;
+use crate::guest::GuestOptions;
+use crate::repeat::Repeat;
+use crate::{exit, lab, signals, terminal};
+
+/// Trace a program under the virtual card, and exit with its status
+#[derive(clap::Args)]
+pub struct Args {
+    /// The new capture [default: the first free one of hmtt-1, hmtt-2, …]
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Also store what really caused each access, so that `hmtt info` can give the accuracy
+    #[arg(long)]
+    truth: bool,
+    #[command(flatten)]
+    detail: DetailOptions,
+    #[command(flatten)]
+    repeat: Repeat,
+    /// Keep the host's timing out, so that two runs give the same trace; one CPU only
+    #[arg(long, conflicts_with_all = ["disk", "from_boot"])]
+    deterministic: bool,
+    /// The size of the modelled last-level cache
+    #[arg(long, value_name = "SIZE", default_value = "8M", value_parser = cache_shape)]
+    llc: CacheShape,
+    /// Model a TLB, each of whose misses reads a page table from memory
+    #[arg(long)]
+    tlb: bool,
+    /// Trace the firmware and the kernel's start too
+    #[arg(long)]
+    from_boot: bool,
+    /// Attach an image as /dev/nvme0n1, and trace the device's accesses; the image stays unchanged
+    #[arg(long, value_name = "FILE")]
+    disk: Option<PathBuf>,
+    /// Add flaws of a real bus and card
+    #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true, value_parser = flaw())]
+    flaws: Vec<Flaw>,
+    /// The program and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    guest: GuestOptions,
+    #[command(flatten)]
+    lab: LabOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Rehearsing a lab")]
+struct LabOptions {
+    /// Feed a simulated real card, whose settings are written here for `hmtt receive --card`
+    #[arg(long, value_name = "FILE", requires = "to", conflicts_with_all = ["output", "repeat"])]
+    ring: Option<PathBuf>,
+    /// Ship the events to this receiver
+    #[arg(long, value_name = "HOST:PORT", requires = "ring")]
+    to: Option<String>,
+    /// The daemon.pem that `hmtt keys` made [default: in ~/.config/hmtt]
+    #[arg(long, value_name = "FILE", requires = "to")]
+    keys: Option<PathBuf>,
+}
+
+fn cache_shape(text: &str) -> Result<CacheShape> {
+    let size = quantity::size(text)?;
+    ensure!((4 << 10..=1 << 30).contains(&size), "the cache can hold from 4 KiB to 1 GiB");
+    Ok(CacheShape::within(size))
+}
+
+fn flaw() -> impl TypedValueParser<Value = Flaw> {
+    PossibleValuesParser::new(Flaw::NAMES.map(|(name, _)| name)).map(|text| {
+        let known = Flaw::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
+        known.expect("clap lets no other through").1
+    })
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let output = args.output.clone().unwrap_or_else(first_free_name);
+    let status = signals::catch_interrupts().map_err(Into::into).and_then(|interrupts| {
+        args.repeat.run(&output, |output| trace(&args, output, &interrupts))
+    });
+    Ok(status.unwrap_or_else(exit::by_our_failure))
+}
+
+fn first_free_name() -> PathBuf {
+    let mut names = (1..).map(|number: u64| PathBuf::from(format!("hmtt-{number}")));
+    names.find(|name| name.symlink_metadata().is_err()).expect("the names never run out")
+}
+
+fn trace(args: &Args, output: &Path, interrupts: &Interrupts) -> Result<ExitCode> {
+    let run = TracedRun {
+        model: Model {
+            cache: args.llc,
+            truth: args.truth,
+            tlb: args.tlb,
+            from_boot: args.from_boot,
+        },
+        flaws: args.flaws.clone(),
+        detail: args.detail.detail(),
+        disk: args.disk.clone(),
+        is_repeatable: args.deterministic,
+        patience: args.guest.patience,
+    };
+    let destination = match args.lab.ring.clone().zip(args.lab.to.clone()) {
+        Some((card_file, receiver)) => {
+            let keys = args.lab.keys.clone().map_or_else(lab::config_folder, Ok)?;
+            Destination::Lab(Rehearsal { card_file, receiver, keys })
+        }
+        None => Destination::Capture(output),
+    };
+    let job = args.guest.job(&args.command)?;
+    let machine = |clock| args.guest.machine(clock, interrupts);
+    let mut spinner = None;
+    let Outcome { ending, stored_records } =
+        run.trace(job, machine, &destination, interrupts, &mut |now| show(now, &mut spinner))?;
+    if let Some(records) = stored_records.map(terminal::count) {
+        log::info!("captured {records} bus records; see `hmtt report {}`", output.display());
+    }
+    Ok(exit::as_in_guest(ending, &args.command[0]))
+}
+
+fn show(progress: Progress, spinner: &mut Option<ProgressBar>) {
+    match (progress, &*spinner) {
+        (Progress::StartingGuest, _) => {
+            *spinner = Some(terminal::progress("starting the guest", None));
+        }
+        // The program's output would be mixed up with a line of progress.
+        (
+            Progress::ProgramStarted { shares_terminal: true } | Progress::GuestEnded,
+            Some(shown),
+        ) => {
+            shown.finish_and_clear();
+            *spinner = None;
+        }
+        (Progress::Records(records), Some(shown)) => {
+            shown.set_message(format!("{} bus records", terminal::count(records)));
+        }
+        _ => {}
+    }
+}

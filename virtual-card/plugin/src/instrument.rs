@@ -1,0 +1,175 @@
+//! Decides, as QEMU translates the guest's code, which callbacks that code will make.
+
+use std::ffi::c_uint;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+
+use hmtt_protocol::Signal;
+use hmtt_protocol::{LINE_SHIFT, PAGE_SIZE, VirtAddr};
+
+use crate::card::Card;
+use crate::qemu::{self, AccessInfo, Block, Datum, Id, Instruction, NO_REGISTERS, OnAccess, OnRun};
+
+static CARD: AtomicPtr<Card> = AtomicPtr::new(std::ptr::null_mut());
+static ID: AtomicU64 = AtomicU64::new(0);
+
+#[inline(always)]
+fn card<'a>() -> &'a mut Card {
+    // SAFETY: `install` has stored the card before any callback. Callbacks come one at a time: all
+    // CPUs share a thread, which has stopped by the time of `on_exit`. None keeps the reference.
+    unsafe { &mut *CARD.load(Relaxed) }
+}
+
+pub fn install(id: Id, card: Card) {
+    CARD.store(Box::into_raw(Box::new(card)), Relaxed);
+    ID.store(id, Relaxed);
+    register(id);
+}
+
+extern "C" fn register(id: Id) {
+    qemu::qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
+    qemu::qemu_plugin_register_atexit_cb(id, on_exit, 0);
+}
+
+/// A block's constants, packed into its callback's one datum.
+struct Packed {
+    first_line: u64,
+    lines: u64,
+    instructions: u64,
+}
+
+impl Packed {
+    fn pack(&self) -> Datum {
+        (self.first_line << 24 | self.lines << 16 | self.instructions) as Datum
+    }
+
+    #[inline(always)]
+    fn unpack(datum: Datum) -> Self {
+        let datum = datum as u64;
+        Self { first_line: datum >> 24, lines: (datum >> 16) % 256, instructions: datum % 65536 }
+    }
+}
+
+extern "C" fn on_translation(_: Id, block: &Block) {
+    let card = card();
+    if let Some(lockstep) = &mut card.lockstep {
+        lockstep.await_job();
+    }
+    let count = qemu::qemu_plugin_tb_n_insns(block);
+    let instructions =
+        || (0..count).filter_map(|index| qemu::qemu_plugin_tb_get_insn(block, index));
+    let Some(first) = instructions().next() else { return };
+    let (vaddr, host) = (qemu::qemu_plugin_insn_vaddr(first), qemu::qemu_plugin_insn_haddr(first));
+    if !host.is_null() {
+        card.ram.locate(VirtAddr(vaddr), host, card.is_booting());
+    }
+    let user = (vaddr as i64) >= 0 && !card.is_booting();
+
+    for instruction in instructions() {
+        let on_run = |call: OnRun, datum| {
+            qemu::qemu_plugin_register_vcpu_insn_exec_cb(instruction, call, NO_REGISTERS, datum);
+        };
+        let bytes = bytes(instruction);
+        if let Some(signal) = bytes.and_then(Signal::decode) {
+            on_run(on_signal, signal as Datum);
+        }
+        if card.follows_the_guest() {
+            if let Some(call) = privileged(bytes).filter(|_| !user) {
+                on_run(call, 0);
+            }
+            let call: OnAccess = match (card.is_watched(), user) {
+                (true, true) => on_access::<true, true>,
+                (true, false) => on_access::<true, false>,
+                (false, _) => on_access::<false, false>,
+            };
+            // One callback for both kinds: QEMU 7.2 confuses a pair of them.
+            let kinds = qemu::LOADS_AND_STORES;
+            qemu::qemu_plugin_register_vcpu_mem_cb(instruction, call, NO_REGISTERS, kinds, 0);
+        }
+    }
+
+    if card.follows_the_guest() {
+        // The few bytes of an instruction that reach into the next page are not fetched.
+        let size: usize = instructions().map(|each| qemu::qemu_plugin_insn_size(each)).sum();
+        let size = (size as u64).clamp(1, PAGE_SIZE - vaddr % PAGE_SIZE);
+        let (first_line, lines) = card.ram.at_host(host).map_or((0, 0), |start| {
+            (
+                start.0 >> LINE_SHIFT,
+                ((start.0 + size - 1) >> LINE_SHIFT) - (start.0 >> LINE_SHIFT) + 1,
+            )
+        });
+        let datum = Packed { first_line, lines, instructions: count as u64 }.pack();
+        let call: OnRun = if user { on_block::<true> } else { on_block::<false> };
+        qemu::qemu_plugin_register_vcpu_tb_exec_cb(block, call, NO_REGISTERS, datum);
+    }
+}
+
+/// `None` unless the instruction lies in one page of RAM or ROM.
+fn bytes(instruction: &Instruction) -> Option<&[u8]> {
+    let size = qemu::qemu_plugin_insn_size(instruction);
+    let host = qemu::qemu_plugin_insn_haddr(instruction);
+    let in_one_page =
+        qemu::qemu_plugin_insn_vaddr(instruction) % PAGE_SIZE + size as u64 <= PAGE_SIZE;
+    // SAFETY: QEMU has just read these bytes there, and no CPU runs while it translates.
+    (in_one_page && !host.is_null()).then(|| unsafe { std::slice::from_raw_parts(host, size) })
+}
+
+/// The callback for an instruction that halts the CPU, or after which addresses may mean others.
+fn privileged(bytes: Option<&[u8]>) -> Option<OnRun> {
+    let Some(bytes) = bytes else { return Some(on_translations_changed) };
+    let is_prefix =
+        |byte: &u8| matches!(byte, 0x40..=0x4f | 0x66 | 0x67 | 0x2e | 0x3e | 0x64 | 0x65);
+    match bytes[bytes.iter().take_while(|byte| is_prefix(byte)).count()..] {
+        [0xf4] => Some(on_halt),
+        // A move to a control register, and `invpcid`.
+        [0x0f, 0x22, ..] | [0x0f, 0x38, 0x82, ..] => Some(on_tlb_flush),
+        // `invlpg`
+        [0x0f, 0x01, operand, ..] if (operand >> 3) & 7 == 7 && operand >> 6 != 3 => {
+            Some(on_tlb_flush)
+        }
+        // `iret`: a page fault drops its address from the TLB without any instruction.
+        [0xcf] => Some(on_translations_changed),
+        _ => None,
+    }
+}
+
+extern "C" fn on_block<const USER: bool>(cpu: c_uint, datum: Datum) {
+    let Packed { first_line, lines, instructions } = Packed::unpack(datum);
+    card().execute(cpu, instructions, first_line..first_line + lines, USER);
+}
+
+extern "C" fn on_access<const WATCHED: bool, const USER: bool>(
+    _: c_uint,
+    info: AccessInfo,
+    vaddr: u64,
+    _: Datum,
+) {
+    card().access::<WATCHED>(info, VirtAddr(vaddr), USER);
+}
+
+extern "C" fn on_halt(cpu: c_uint, _: Datum) {
+    card().halt(cpu);
+}
+
+extern "C" fn on_tlb_flush(cpu: c_uint, _: Datum) {
+    card().flush_tlb(cpu);
+}
+
+extern "C" fn on_translations_changed(_: c_uint, _: Datum) {
+    card().translations_changed();
+}
+
+extern "C" fn on_signal(_: c_uint, number: Datum) {
+    let card = card();
+    let followed = card.follows_the_guest();
+    card.signal(Signal::ALL[number]);
+    if card.follows_the_guest() && !followed {
+        // Makes QEMU translate everything again. Before 8.0 a reset can free memory callbacks
+        // that are still in use, but we have registered none yet.
+        qemu::qemu_plugin_reset(ID.load(Relaxed), register);
+    }
+}
+
+extern "C" fn on_exit(_: Id, _: Datum) {
+    card().signal(Signal::End);
+}

@@ -1,0 +1,56 @@
+//! The virtual card inside QEMU.
+//!
+//! The guest's loads, stores and executed code come in and pass through a model of the last-level
+//! cache. What would cross the memory bus goes out to a pipe. QEMU runs all CPUs in turn on one
+//! thread, and an instruction takes one bus cycle, as it takes one nanosecond of the guest's clock.
+
+mod card;
+mod disk;
+mod instrument;
+mod lockstep;
+mod output;
+mod qemu;
+mod ram;
+mod settings;
+mod translations;
+mod witness;
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use settings::Settings;
+
+/// No one number suits every QEMU, so the host says which to claim before QEMU looks.
+#[unsafe(export_name = "qemu_plugin_version")]
+static VERSION: AtomicI32 = AtomicI32::new(1);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn choose_version() {
+        let asked = std::env::var("HMTT_PLUGIN_VERSION").ok().and_then(|text| text.parse().ok());
+        VERSION.store(asked.unwrap_or(1), Relaxed);
+    }
+    choose_version
+};
+
+/// # Safety
+/// `arguments` must point to `count` C strings, and QEMU must call this once.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn qemu_plugin_install(
+    id: qemu::Id,
+    _info: *const c_void,
+    count: c_int,
+    arguments: *const *const c_char,
+) -> c_int {
+    // SAFETY: the caller's promise.
+    let argument = |index| unsafe { CStr::from_ptr(*arguments.add(index)) }.to_string_lossy();
+    match Settings::parse((0..count as usize).map(argument)) {
+        Some(settings) => {
+            instrument::install(id, card::Card::new(settings));
+            0
+        }
+        None => -1,
+    }
+}

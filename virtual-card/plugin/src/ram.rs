@@ -1,0 +1,116 @@
+//! The guest's memory, read where QEMU keeps it.
+
+use hmtt_protocol::{PAGE_SHIFT, PhysAddr, VirtAddr};
+use hmtt_vm_abi::{HIGH_MEMORY_START, LOW_MEMORY};
+
+/// Where Linux maps its image, and all of memory, when booted with `nokaslr`.
+const KERNEL_IMAGE: u64 = 0xffff_ffff_8000_0000;
+const KERNEL_IMAGE_SIZE: u64 = 512 << 20;
+const DIRECT_MAP: u64 = 0xffff_8880_0000_0000;
+const FIRMWARE_END: u64 = 1 << 20;
+
+const PRESENT: u64 = 1;
+const HUGE: u64 = 1 << 7;
+const NO_EXECUTE: u64 = 1 << 63;
+const ENTRY_ADDRESS: u64 = 0x000f_ffff_ffff_f000;
+
+pub struct Ram {
+    /// In QEMU's address space, once some code has given it away.
+    start: Option<usize>,
+    size: u64,
+}
+
+/// The last step of a page walk.
+pub struct Leaf {
+    pub entry: PhysAddr,
+    /// The page's size is `1 << shift`.
+    pub shift: u32,
+    pub paddr: PhysAddr,
+}
+
+impl Ram {
+    pub fn new(size: u64) -> Self {
+        Self { start: None, size }
+    }
+
+    /// Learns where RAM lies from code whose physical address is plain: the kernel's, or while
+    /// booting the firmware's, which runs without paging.
+    pub fn locate(&mut self, vaddr: VirtAddr, host: *const u8, booting: bool) {
+        let offset = match vaddr.0.checked_sub(KERNEL_IMAGE) {
+            Some(offset @ ..KERNEL_IMAGE_SIZE) => Some(offset),
+            _ => Some(vaddr.0).filter(|at| booting && (FIRMWARE_END..LOW_MEMORY).contains(at)),
+        };
+        self.start = self.start.or(offset.map(|offset| host as usize - offset as usize));
+    }
+
+    pub fn end(&self) -> PhysAddr {
+        PhysAddr(self.at_offset(self.size - 1).map_or(0, |last| last.0 + 1))
+    }
+
+    pub fn at_offset(&self, offset: u64) -> Option<PhysAddr> {
+        let above_hole = offset.checked_sub(LOW_MEMORY).map(|rest| HIGH_MEMORY_START.0 + rest);
+        (offset < self.size).then_some(PhysAddr(above_hole.unwrap_or(offset)))
+    }
+
+    pub fn at_host(&self, host: *const u8) -> Option<PhysAddr> {
+        self.at_offset((host as usize).checked_sub(self.start?)? as u64)
+    }
+
+    pub fn offset_of(&self, paddr: PhysAddr) -> Option<u64> {
+        let offset = match paddr.0.checked_sub(HIGH_MEMORY_START.0) {
+            Some(rest) => LOW_MEMORY.checked_add(rest),
+            None => Some(paddr.0).filter(|&low| low < LOW_MEMORY),
+        };
+        offset.filter(|&offset| offset < self.size)
+    }
+
+    pub fn word(&self, paddr: PhysAddr) -> Option<u64> {
+        let offset = self.offset_of(paddr).filter(|offset| offset + 8 <= self.size)?;
+        // SAFETY: the eight bytes lie in the guest's RAM, which QEMU keeps mapped in one piece.
+        Some(unsafe { ((self.start? + offset as usize) as *const u64).read_unaligned() })
+    }
+
+    /// For an address in the kernel's image or its direct map.
+    pub fn kernel_physical(address: u64) -> Option<PhysAddr> {
+        address.checked_sub(KERNEL_IMAGE).or(address.checked_sub(DIRECT_MAP)).map(PhysAddr)
+    }
+
+    pub fn kernel_word(&self, address: u64, offset: u64) -> Option<u64> {
+        self.word(Self::kernel_physical(address.wrapping_add(offset))?)
+    }
+
+    pub fn walk(&self, root: PhysAddr, vaddr: VirtAddr) -> Option<Leaf> {
+        let mut table = root.0;
+        for shift in [39, 30, 21, PAGE_SHIFT] {
+            let entry = PhysAddr(table + (vaddr.0 >> shift) % 512 * 8);
+            let value = self.word(entry).filter(|value| value & PRESENT != 0)?;
+            table = value & ENTRY_ADDRESS;
+            if shift == PAGE_SHIFT || value & HUGE != 0 {
+                let paddr = PhysAddr((table >> shift << shift) | (vaddr.0 % (1 << shift)));
+                return Some(Leaf { entry, shift, paddr });
+            }
+        }
+        None
+    }
+
+    /// Calls `visit` for each 4 KiB page that user code may execute.
+    pub fn code_pages(&self, root: PhysAddr, visit: &mut dyn FnMut(VirtAddr, PhysAddr)) {
+        self.scan(root.0, 39, 0, visit);
+    }
+
+    fn scan(&self, table: u64, shift: u32, start: u64, visit: &mut dyn FnMut(VirtAddr, PhysAddr)) {
+        for index in 0..if shift == 39 { 256 } else { 512 } {
+            let value = self.word(PhysAddr(table + index * 8)).unwrap_or(0);
+            let (vaddr, next) = (start + (index << shift), value & ENTRY_ADDRESS);
+            if value & (PRESENT | NO_EXECUTE) != PRESENT {
+                continue;
+            } else if shift == PAGE_SHIFT || value & HUGE != 0 {
+                for offset in (0..1 << shift).step_by(1 << PAGE_SHIFT) {
+                    visit(VirtAddr(vaddr + offset), PhysAddr((next >> shift << shift) + offset));
+                }
+            } else {
+                self.scan(next, shift - 9, vaddr, visit);
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The plugin's arguments, each `name=number`.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::FromRawFd;
+
+use hmtt_machine::CacheShape;
+
+pub struct Settings {
+    pub output: File,
+    pub memory: u64,
+    pub cpus: usize,
+    pub cache: CacheShape,
+    pub truth: bool,
+    pub tlb: bool,
+    pub from_boot: bool,
+    /// Before 8.2, QEMU gives an offset into RAM where it says "physical address".
+    pub ram_offsets: bool,
+    /// Whether the guest's clock follows the host's while all CPUs are halted.
+    pub host_time: bool,
+    pub disk_log: Option<File>,
+    /// A monitor of QEMU, if the guest is to stand still while the host serves it.
+    pub lockstep: Option<File>,
+    pub gate: Option<File>,
+    pub files: Option<File>,
+}
+
+impl Settings {
+    pub fn parse(arguments: impl Iterator<Item = impl AsRef<str>>) -> Option<Self> {
+        let mut numbers = HashMap::new();
+        for argument in arguments {
+            let (name, value) = argument.as_ref().split_once('=')?;
+            numbers.insert(name.to_owned(), value.parse::<u64>().ok()?);
+        }
+        let number = |name: &str| numbers.get(name).copied();
+        let flag = |name| number(name) == Some(1);
+        // SAFETY: the host left these descriptors open for the plugin, and QEMU uses none of them.
+        let file = |name| number(name).map(|number| unsafe { File::from_raw_fd(number as i32) });
+        Some(Self {
+            output: file("output")?,
+            memory: number("memory")?,
+            cpus: number("cpus")? as usize,
+            cache: CacheShape::within(number("cache")?),
+            truth: flag("truth"),
+            tlb: flag("tlb"),
+            from_boot: flag("from_boot"),
+            ram_offsets: flag("ram_offsets"),
+            host_time: flag("host_time"),
+            disk_log: file("disk_log"),
+            lockstep: file("lockstep"),
+            gate: file("gate"),
+            files: file("files"),
+        })
+    }
+}

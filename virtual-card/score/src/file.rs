@@ -1,0 +1,41 @@
+//! Reads a capture's truth.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use hmtt_vm_abi::{TRUTH_FILE, Truth};
+
+pub struct TruthFile {
+    entries: BufReader<zstd::Decoder<'static, BufReader<File>>>,
+    next: u64,
+}
+
+impl TruthFile {
+    pub fn open(capture: &Path) -> io::Result<Option<Self>> {
+        let path = capture.join(TRUTH_FILE);
+        if !path.is_file() {
+            return Ok(None);
+        }
+        let entries = BufReader::with_capacity(1 << 17, zstd::Decoder::new(File::open(path)?)?);
+        Ok(Some(Self { entries, next: 0 }))
+    }
+
+    /// `index` must grow from call to call. `None` past the end, which a killed run leaves short.
+    pub fn at(&mut self, index: u64) -> io::Result<Option<Truth>> {
+        let mut words = [[0; 8]; 2];
+        while self.next <= index {
+            match self.entries.read_exact(words.as_flattened_mut()) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
+                outcome => outcome?,
+            }
+            self.next += 1;
+        }
+        Ok(Some(Truth::from_words(words.map(u64::from_le_bytes))))
+    }
+
+    /// The checksum comes last.
+    pub fn verify(mut self) -> io::Result<()> {
+        self.at(u64::MAX - 1).map(drop)
+    }
+}

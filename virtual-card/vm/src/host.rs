@@ -1,0 +1,86 @@
+//! What the guest needs of the host: a few programs, and a folder for what is kept between runs.
+
+use std::env;
+use std::fs::{self, File, TryLockError};
+use std::io::{Read, Seek};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::error::{Error, Result, at, in_cache};
+use crate::qemu::memory_file;
+
+const TICK: Duration = Duration::from_millis(50);
+
+/// Says whether the user has asked us to stop.
+pub type Interrupted<'a> = &'a dyn Fn() -> bool;
+
+/// Looks in `sbin` too, which is not on an ordinary user's `PATH`.
+pub(crate) fn program(name: &'static str, package: &'static str) -> Result<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .chain(["/usr/sbin".into(), "/sbin".into()])
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file())
+        .ok_or(Error::NotInstalled { what: name, package })
+}
+
+/// The standard output of a command that must succeed.
+pub(crate) fn output(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.output().map_err(at(command.get_program()))?;
+    if output.status.success() { Ok(output.stdout) } else { Err(failure(command, &output.stderr)) }
+}
+
+/// Runs a command that must succeed, and may take long.
+pub(crate) fn run(command: &mut Command, interrupted: Interrupted) -> Result<()> {
+    let mut messages = memory_file()?;
+    command.stdout(memory_file()?).stderr(messages.try_clone()?);
+    let mut child = command.spawn().map_err(at(command.get_program()))?;
+    loop {
+        match child.try_wait()? {
+            _ if interrupted() => {
+                child.kill().and_then(|()| child.wait())?;
+                return Err(Error::Interrupted);
+            }
+            None => sleep(TICK),
+            Some(status) if status.success() => return Ok(()),
+            Some(_) => {
+                let mut text = Vec::new();
+                messages.rewind().and_then(|()| messages.read_to_end(&mut text))?;
+                return Err(failure(command, &text));
+            }
+        }
+    }
+}
+
+fn failure(command: &Command, messages: &[u8]) -> Error {
+    let output = String::from_utf8_lossy(messages).trim().into();
+    Error::Tool { command: command.get_program().display().to_string(), output }
+}
+
+pub(crate) fn cache_folder(name: &str) -> Result<PathBuf> {
+    let home = || Some(env::home_dir()?.join(".cache"));
+    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|base| base.is_absolute());
+    let folder = base.or_else(home).ok_or(Error::NoCacheFolder)?.join("hmtt").join(name);
+    fs::create_dir_all(&folder).map_err(in_cache(&folder))?;
+    Ok(folder)
+}
+
+/// Keeps other runs from filling `folder` until the result is dropped.
+pub(crate) fn lock(folder: &Path, interrupted: Interrupted) -> Result<File> {
+    let file = File::open(folder).map_err(in_cache(folder))?;
+    let mut has_waited = false;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::Error(cause)) => return Err(in_cache(folder)(cause)),
+            Err(TryLockError::WouldBlock) if interrupted() => return Err(Error::Interrupted),
+            Err(TryLockError::WouldBlock) => {
+                if !std::mem::replace(&mut has_waited, true) {
+                    log::info!("waiting for another hmtt, which is filling {}", folder.display());
+                }
+                sleep(TICK);
+            }
+        }
+    }
+}

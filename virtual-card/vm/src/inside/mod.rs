@@ -1,0 +1,9 @@
+//! `hmtt` as the guest's root: makes the guest look like the host, and runs the job.
+
+mod host;
+mod serve;
+mod streams;
+mod surroundings;
+mod tracing;
+
+pub use serve::serve;

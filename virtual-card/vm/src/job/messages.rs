@@ -1,0 +1,70 @@
+//! What host and guest say to each other.
+//!
+//! The standard streams have a port of their own, so a slow reader holds up the program alone.
+
+use std::borrow::Cow;
+use std::io::{self, Read, Write};
+
+use hmtt_protocol::event::Event;
+use hmtt_sync_user::names::relay::Parcel;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::description::Job;
+
+const MAX_FRAME: usize = 1 << 30;
+pub const CHUNK_SIZE: usize = 32 << 10;
+
+/// To the guest, on the control port.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Run(Box<Job>),
+    Signal(i32),
+    /// Whoever read this stream on the host has gone.
+    Close(Output),
+    /// Whether the host has the module that was offered last.
+    HasModule(bool),
+}
+
+/// From the guest, on the control port.
+#[derive(Serialize, Deserialize)]
+pub enum News<'a> {
+    Alive,
+    Started,
+    Modules(Parcel),
+    Events(Cow<'a, [Event]>),
+    CannotStart {
+        errno: i32,
+    },
+    /// Comes last, once the files are written back. `status` is as `wait` gives it.
+    Exited {
+        status: i32,
+        out_of_memory: bool,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Output {
+    Standard,
+    Error,
+}
+
+/// To the guest, on the streams port. `None` is the end of standard input.
+pub type InputChunk = Option<Vec<u8>>;
+/// From the guest, on the streams port. `None` follows the last.
+pub type OutputChunk = Option<(Output, Vec<u8>)>;
+
+pub fn send(mut port: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
+    let length = frame.len() as u32 - 4;
+    frame[..4].copy_from_slice(&length.to_le_bytes());
+    port.write_all(&frame)
+}
+
+pub fn receive<T: DeserializeOwned>(mut port: impl Read) -> io::Result<T> {
+    let mut length = [0; 4];
+    port.read_exact(&mut length)?;
+    let mut frame = vec![0; (u32::from_le_bytes(length) as usize).min(MAX_FRAME)];
+    port.read_exact(&mut frame)?;
+    postcard::from_bytes(&frame).map_err(io::Error::other)
+}

@@ -1,0 +1,94 @@
+//! Puts the card into QEMU. Its code is in `virtual-card/plugin`, and is carried inside this crate.
+
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::unix::net::UnixStream;
+
+use hmtt_machine::CacheShape;
+use nix::fcntl::{FcntlArg, fcntl};
+
+use crate::qemu::{Launch, memory_file};
+use crate::{Clock, Machine};
+
+const LIBRARY: &[u8] = include_bytes!(env!("HMTT_PLUGIN"));
+/// What QEMU logs of the disk's commands, from which the plugin learns the device's accesses.
+const DISK_EVENTS: [&str; 4] =
+    ["pci_nvme_admin_cmd", "pci_nvme_read", "pci_nvme_write", "pci_nvme_map_addr"];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Model {
+    pub cache: CacheShape,
+    /// Whether each record comes with what caused it.
+    pub truth: bool,
+    /// Whether a TLB is modelled, whose misses read a page table.
+    pub tlb: bool,
+    pub from_boot: bool,
+}
+
+/// The card's end inside QEMU.
+pub struct Plugin {
+    model: Model,
+    output: PipeWriter,
+}
+
+/// Our ends of what keeps the host's timing from the guest.
+pub(crate) struct Lockstep {
+    /// The guest runs no instruction until this is dropped.
+    pub gate: PipeWriter,
+    /// The plugin holds the guest still, and asks here for its file requests to be served.
+    pub files: UnixStream,
+}
+
+impl Plugin {
+    pub(crate) fn new(model: Model) -> io::Result<(Self, PipeReader)> {
+        let (input, output) = io::pipe()?;
+        // Only speed depends on it.
+        let _ = fcntl(&output, FcntlArg::F_SETPIPE_SZ(1 << 20));
+        Ok((Self { model, output }, input))
+    }
+
+    pub(crate) fn follows_the_boot(&self) -> bool {
+        self.model.from_boot
+    }
+
+    pub(crate) fn install(
+        &self,
+        launch: &mut Launch,
+        machine: &Machine,
+    ) -> io::Result<Option<Lockstep>> {
+        let Model { cache, truth, tlb, from_boot } = self.model;
+        let qemu = launch.version.number;
+        let mut settings = vec![
+            ("output", launch.pass(self.output.try_clone()?) as u64),
+            ("memory", machine.memory),
+            ("cpus", machine.emulated_cpus().into()),
+            ("cache", cache.size()),
+            ("truth", truth.into()),
+            ("tlb", tlb.into()),
+            ("from_boot", from_boot.into()),
+            ("ram_offsets", (qemu < (8, 2)).into()),
+            ("host_time", (machine.clock == Clock::Instructions).into()),
+        ];
+        if machine.disk.is_some() {
+            let log = launch.pass(memory_file()?);
+            launch.option("-D", format!("/proc/self/fd/{log}"));
+            DISK_EVENTS.iter().for_each(|event| launch.option("-trace", event));
+            settings.push(("disk_log", log as u64));
+        }
+        let mut lockstep = None;
+        if machine.clock == Clock::InstructionsOnly {
+            let (waiting, gate) = io::pipe()?;
+            settings.push(("gate", launch.pass(waiting) as u64));
+            let monitor = launch.socket("lockstep")?;
+            launch.option("-mon", "chardev=lockstep,mode=control");
+            settings.push(("lockstep", launch.pass(monitor) as u64));
+            let (asking, files) = UnixStream::pair()?;
+            settings.push(("files", launch.pass(asking) as u64));
+            lockstep = Some(Lockstep { gate, files });
+        }
+        let library = launch.pass_bytes(LIBRARY)?;
+        let settings = settings.iter().map(|(name, value)| format!(",{name}={value}"));
+        launch.option("-plugin", library + &settings.collect::<String>());
+        launch.command.env("HMTT_PLUGIN_VERSION", if qemu < (9, 0) { "1" } else { "2" });
+        Ok(lockstep)
+    }
+}

@@ -1,0 +1,180 @@
+//! Ties job, guest, card and destination together.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hmtt_capture::{CacheModel, CardKind, Manifest};
+use hmtt_protocol::event::{Event, EventSink};
+use hmtt_sync_user::Detail;
+
+use super::destination::{Lab, Local, Rehearsal, Store};
+use super::truth;
+use crate::job::description::Tracing;
+use crate::job::{Observer, cannot, supervise};
+use crate::{
+    CHANNEL_MASK, Clock, Ending, Flaw, Guest, Interrupts, Job, JobError, Machine, Model,
+    VirtualCard,
+};
+
+pub struct TracedRun {
+    pub model: Model,
+    pub flaws: Vec<Flaw>,
+    pub detail: Detail,
+    /// An image, whose accesses to memory are traced too.
+    pub disk: Option<PathBuf>,
+    /// Keeps the host's timing out, so that two runs give the same trace.
+    pub is_repeatable: bool,
+    /// How long the guest may be silent.
+    pub patience: Duration,
+}
+
+pub enum Destination<'a> {
+    Capture(&'a Path),
+    Lab(Rehearsal),
+}
+
+#[derive(Clone, Copy)]
+pub enum Progress {
+    StartingGuest,
+    /// With `shares_terminal`, the program writes to the terminal from now on.
+    ProgramStarted {
+        shares_terminal: bool,
+    },
+    /// How many have arrived. Comes often while the program runs.
+    Records(u64),
+    GuestEnded,
+}
+
+pub struct Outcome {
+    pub ending: Ending,
+    /// `None` if no capture was made on this side.
+    pub stored_records: Option<u64>,
+}
+
+impl TracedRun {
+    /// `machine` is asked for only once the rest is in order, as it may download a kernel.
+    pub fn trace(
+        &self,
+        mut job: Job,
+        machine: impl FnOnce(Clock) -> crate::Result<Machine>,
+        destination: &Destination,
+        interrupts: &Interrupts,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Outcome, JobError> {
+        job.tracing = Some(self.tracing());
+        if self.is_repeatable {
+            job.make_repeatable()?;
+        }
+        if let Err(cause) = job.find_program() {
+            return Ok(Outcome { ending: Ending::CannotStart(cause), stored_records: None });
+        }
+        if let Destination::Capture(folder) = destination
+            && folder.symlink_metadata().is_ok()
+        {
+            return Err(JobError::CaptureExists(folder.into()));
+        }
+        let clock = if self.is_repeatable { Clock::InstructionsOnly } else { Clock::Instructions };
+        let machine = self.equip(machine(clock)?)?;
+        if !self.model.from_boot {
+            Guest::prepare(&machine, &|| interrupts.pending())?;
+        }
+
+        let manifest = self.manifest(&job);
+        let (mut store, sink) = match destination {
+            Destination::Capture(folder) => Local::create(folder, manifest)?,
+            Destination::Lab(rehearsal) => Lab::connect(rehearsal, manifest, interrupts)?,
+        };
+        let mut sink = self.detail.completing(sink);
+        let ending = self.capture(&machine, job, &mut *store, &mut sink, interrupts, progress);
+        progress(Progress::GuestEnded);
+        let delivered = sink.finish().map_err(JobError::Sink);
+        let (ending, stored_records) = store.close(ending.and_then(|it| delivered.map(|()| it)))?;
+        Ok(Outcome { ending, stored_records })
+    }
+
+    fn capture(
+        &self,
+        machine: &Machine,
+        job: Job,
+        store: &mut dyn Store,
+        sink: &mut dyn EventSink,
+        interrupts: &Interrupts,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Ending, JobError> {
+        let truth_file = self.model.truth.then(|| truth::create(store.folder())).transpose()?;
+        let (card, plugin) = VirtualCard::new(self.model, &self.flaws, truth_file)?;
+        store.attach(card);
+
+        progress(Progress::StartingGuest);
+        let guest = Guest::start(machine, Some(plugin), &|| interrupts.pending())?;
+        let shares_terminal = job.streams.output_is_terminal;
+        let mut recording = Recording { store, sink, progress, shares_terminal, started: false };
+        supervise(guest, job, self.patience, interrupts, &mut recording)
+    }
+
+    fn sees_one_channel(&self) -> bool {
+        self.flaws.contains(&Flaw::Channel)
+    }
+
+    fn tracing(&self) -> Tracing {
+        Tracing {
+            detail: self.detail.clone(),
+            channel_mask: if self.sees_one_channel() { CHANNEL_MASK } else { 0 },
+            dma: self.disk.is_some(),
+            kernel_layout: self.model.truth || self.model.tlb,
+            is_repeatable: self.is_repeatable,
+        }
+    }
+
+    fn equip(&self, mut machine: Machine) -> Result<Machine, JobError> {
+        if self.is_repeatable && machine.cpus > 1 {
+            return Err(JobError::TooManyCpusToRepeat);
+        }
+        if let Some(disk) = &self.disk {
+            let failure = cannot(format!("use {} as a disk", disk.display()));
+            machine.disk = Some(disk.canonicalize().map_err(failure)?);
+        }
+        Ok(machine)
+    }
+
+    fn manifest(&self, job: &Job) -> Manifest {
+        let shape = self.model.cache;
+        let cache = CacheModel { size: shape.size(), ways: shape.ways as u32 };
+        let flaws = Flaw::NAMES.iter().filter(|(_, flaw)| self.flaws.contains(flaw));
+        let flaws = flaws.map(|(name, _)| format!("The flaw \"{name}\" was added on purpose."));
+        let tlb = self.model.tlb.then(|| Manifest::MODELLED_TLB.into());
+        Manifest {
+            command: job.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            share_seen: if self.sees_one_channel() { 0.5 } else { 1.0 },
+            notes: flaws.chain(tlb).collect(),
+            ..Manifest::new(CardKind::Virtual { cache })
+        }
+    }
+}
+
+struct Recording<'a> {
+    store: &'a dyn Store,
+    sink: &'a mut dyn EventSink,
+    progress: &'a mut dyn FnMut(Progress),
+    shares_terminal: bool,
+    started: bool,
+}
+
+impl Observer for Recording<'_> {
+    fn started(&mut self) {
+        self.started = true;
+        (self.progress)(Progress::ProgramStarted { shares_terminal: self.shares_terminal });
+    }
+
+    fn events(&mut self, mut events: Vec<Event>) -> Result<(), JobError> {
+        self.sink.send(&mut events).map_err(JobError::Sink)
+    }
+
+    fn check(&mut self) -> Result<(), JobError> {
+        let records = self.store.records()?;
+        if self.started {
+            (self.progress)(Progress::Records(records));
+        }
+        Ok(())
+    }
+}
