@@ -13,7 +13,7 @@ use crate::frame::MAX_COUNT;
 use crate::writer::Lifetime;
 use crate::{Damage, Error, Result};
 
-pub(crate) const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 2;
 const MAX_SIZE: u64 = 16 << 20;
 pub(crate) const CYCLE_NS: RangeInclusive<f64> = 1e-3..=1e6;
 
@@ -82,7 +82,7 @@ pub(crate) struct Totals {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Stored {
-    version: u64,
+    pub version: u64,
     #[serde(flatten)]
     pub manifest: Manifest,
     pub bus: Totals,

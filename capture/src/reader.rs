@@ -9,7 +9,7 @@ use hmtt_files::Folder;
 use hmtt_protocol::BusRecord;
 use hmtt_protocol::event::Event;
 
-use crate::codec::{BusDecoder, decode_events};
+use crate::codec::{BusDecoder, EventDecoder};
 use crate::error::At;
 use crate::frame::{HEADER_SIZE, Header};
 use crate::import::Inputs;
@@ -137,7 +137,13 @@ impl Capture {
 
     /// A decoder for one thread.
     pub fn reader(&self) -> Reader<'_> {
-        Reader { capture: self, files: [None, None], bytes: Vec::new(), bus: BusDecoder::default() }
+        Reader {
+            capture: self,
+            files: [None, None],
+            bytes: Vec::new(),
+            bus: BusDecoder::default(),
+            events: EventDecoder::default(),
+        }
     }
 }
 
@@ -154,6 +160,7 @@ pub struct Reader<'a> {
     files: [Option<(u32, File)>; 2],
     bytes: Vec<u8>,
     bus: BusDecoder,
+    events: EventDecoder,
 }
 
 impl Reader<'_> {
@@ -172,8 +179,11 @@ impl Reader<'_> {
     /// Replaces `events` with those of `event_blocks()[number]`; with none if it is damaged.
     pub fn events(&mut self, number: usize, events: &mut Vec<Event>) -> Result<(), Damage> {
         let block = &self.capture.events.blocks[number];
+        let version = self.capture.stored.version;
         self.load(Stream::Events, block)
-            .and_then(|()| decode_events(&self.bytes[HEADER_SIZE..], block, events))
+            .and_then(|()| {
+                self.events.decode(&self.bytes[HEADER_SIZE..], block.count, version, events)
+            })
             .inspect_err(|_| events.clear())
             .map_err(|cause| self.damage(Stream::Events, block, &cause))
     }

@@ -9,7 +9,7 @@ use hmtt_annotate::{Key, Options, Trace};
 use hmtt_capture::{CardKind, Manifest, Writer};
 use hmtt_protocol::event::{Body, Event, KernelEvent};
 use hmtt_protocol::wire::Request;
-use hmtt_protocol::{BusRecord, Cycles, Mark, Op, PhysAddr};
+use hmtt_protocol::{BusRecord, Cycles, Mark, Nanos, Op, PhysAddr};
 
 /// Stands between the two files of one input.
 pub const DIVIDER: &[u8] = b"<file>";
@@ -72,11 +72,10 @@ pub fn wire(bytes: &[u8], folder: &Path) -> Result<()> {
         bail!("the request has no events");
     };
     let writer = Synthetic::create(folder)?;
-    while let Ok((event, rest)) = postcard::take_from_bytes::<Event>(encoded) {
+    while let Ok(event) = Event::decode(&mut encoded, Nanos(0)) {
         if !is_costly(&event) {
             writer.events().write(&[event])?;
         }
-        encoded = rest;
     }
     for sequence in 0..32 {
         let marker = Synthetic::WINDOW.address(Mark { stream: 0, sequence });

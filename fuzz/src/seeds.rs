@@ -9,7 +9,7 @@ use hmtt_capture::classic::{Layout, Writer};
 use hmtt_protocol::event::Origin;
 use hmtt_protocol::program::{Kind, Tag};
 use hmtt_protocol::wire::Request;
-use hmtt_protocol::{PhysAddr, VirtAddr};
+use hmtt_protocol::{Nanos, PhysAddr, VirtAddr};
 
 use crate::binary::DIVIDER;
 
@@ -25,8 +25,8 @@ pub fn write(corpus: &Path) -> Result<()> {
     machine.records.iter().try_for_each(|record| classic.access(*record))?;
     classic.unmap(7, VirtAddr(0x1000), PhysAddr(0x10_0000), 4096)?;
     classic.finish()?;
-    let encoded =
-        machine.events.iter().try_fold(Vec::new(), |all, it| postcard::to_extend(it, all))?;
+    let mut encoded = Vec::new();
+    machine.events.iter().try_for_each(|event| event.encode(Nanos(0), &mut encoded))?;
 
     let seeds: [(&str, Vec<u8>); 8] = [
         ("capture", read(["bus-000000.seg", "events-000000.seg"])?),

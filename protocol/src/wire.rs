@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::CardRequest;
 
-/// Changes with these messages, and whenever an event gains a variant.
-pub const VERSION: u32 = 2;
+/// Changes with these messages, and whenever events gain a kind or a field: a receiver stores only
+/// what it understands.
+pub const VERSION: u32 = 3;
 /// The most bytes in one message.
 pub const MAX_FRAME: usize = 4 << 20;
 
@@ -19,7 +20,8 @@ pub const MAX_FRAME: usize = 4 << 20;
 pub enum Request<'a> {
     /// Opens each connection. `run` is random, and `delivered` counts the events answered so far.
     Hello { run: u128, delivered: u64, command: Vec<String> },
-    /// Events in postcard, end to end, after `first` others. With none, a sign of life.
+    /// Events end to end, each encoded with its time from 0, after `first` others. With none, a
+    /// sign of life.
     Events { first: u64, encoded: &'a [u8] },
     /// There were `count` events in all.
     End { count: u64 },

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{CardRequest, Event};
 use hmtt_protocol::wire::{Answer, Request};
 
@@ -42,20 +43,18 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn new(store: Arc<Store>, card: Option<CardRequest>) -> Self {
-        let (run, stored, connections, refused, ended, has_left, closed, told) = Default::default();
-        let heard = Instant::now();
         Self {
             store,
-            run,
-            stored,
-            heard,
-            connections,
-            refused,
-            ended,
-            has_left,
-            closed,
+            run: None,
+            stored: 0,
+            heard: Instant::now(),
+            connections: 0,
+            refused: 0,
+            ended: false,
+            has_left: false,
+            closed: false,
             card,
-            told,
+            told: None,
         }
     }
 
@@ -124,9 +123,7 @@ impl Session {
 fn decode(mut encoded: &[u8]) -> Result<Vec<Event>, hmtt_link::Error> {
     let mut events = Vec::new();
     while !encoded.is_empty() {
-        let event;
-        (event, encoded) = postcard::take_from_bytes(encoded)?;
-        events.push(event);
+        events.push(Event::decode(&mut encoded, Nanos(0))?);
     }
     Ok(events)
 }

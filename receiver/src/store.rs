@@ -87,7 +87,7 @@ impl Store {
 fn loss(event: &Event) -> u64 {
     match event.body {
         Body::Kernel(KernelEvent::Loss { count, .. })
-        | Body::Program(ProgramEvent::Loss { count }) => count,
+        | Body::Program(ProgramEvent::Loss { count, .. }) => count,
         _ => 0,
     }
 }

@@ -120,7 +120,7 @@ fn a_new_lock_at_a_freed_address_has_no_history() {
 fn a_lost_release_invents_no_order() {
     let mut program = Program::new();
     program.lock(11, A, 0, None);
-    program.machine.program(program.task, ProgramEvent::Loss { count: 1 });
+    program.machine.program(program.task, ProgramEvent::Loss { count: 1, lost: None });
     assert!(program.nest(11, &[B]).nest(12, &[B, A]).risks().is_empty());
 }
 

@@ -149,7 +149,7 @@ impl Compiler {
         match &event.body {
             Body::Kernel(kernel) => self.kernel(event, kernel, process),
             Body::Program(program) => object = self.program(program, process, event.tid)?,
-            Body::Measurement(_) => {}
+            Body::Measurement(_) | Body::Unknown { .. } => {}
         }
         Ok(Placement { place, process, thread, object })
     }

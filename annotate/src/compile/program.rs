@@ -127,7 +127,7 @@ impl Compiler {
             (ProgramEvent::Name { name, text }, _) => {
                 self.catalogue.names.insert(*name, text.clone());
             }
-            (&ProgramEvent::Loss { count }, _) => {
+            (&ProgramEvent::Loss { count, .. }, _) => {
                 self.lost_events = self.lost_events.saturating_add(count);
                 process.into_iter().for_each(|process| self.lose_objects(process));
             }

@@ -255,7 +255,7 @@ fn after_a_program_lost_events_only_its_new_objects_are_known() {
     let (mut machine, a) = one_process(1);
     let stack = machine.stack(&["table"]);
     machine.alloc(a, 0x1000, LINE, stack);
-    machine.program(a, ProgramEvent::Loss { count: 1 });
+    machine.program(a, ProgramEvent::Loss { count: 1, lost: None });
     machine.alloc(a, 0x1040, LINE, stack);
     machine.read(FRAME);
     machine.read(FRAME + LINE);

@@ -1,12 +1,11 @@
-//! Events in postcard, each time given from the previous one, inside one zstd frame.
+//! Events end to end, each time given from the previous one, inside one zstd frame.
 
 use std::io;
 
 use hmtt_protocol::Nanos;
 use hmtt_protocol::event::Event;
-use postcard::ser_flavors::Flavor;
+use zstd::zstd_safe::{self, DCtx};
 
-use crate::Block;
 use crate::frame::MAX_PAYLOAD;
 use crate::segment::Encoded;
 
@@ -17,42 +16,22 @@ const MAX_EVENT: usize = MAX_PAYLOAD / 2;
 #[derive(Default)]
 pub(crate) struct EventEncoder {
     plain: Encoded,
-    previous: u64,
-}
-
-/// Most fields take a byte or two, for which a call of `memcpy` would cost more than the copy.
-struct Bytewise<'a>(&'a mut Vec<u8>);
-
-impl Flavor for Bytewise<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
-        self.0.push(byte);
-        Ok(())
-    }
-
-    fn finalize(self) -> postcard::Result<()> {
-        Ok(())
-    }
+    previous: Nanos,
 }
 
 impl EventEncoder {
     pub fn push(&mut self, event: &Event) -> io::Result<()> {
-        let Event { time: Nanos(time), span, pid, tid, mark, body } = event;
-        let fields = (time.wrapping_sub(self.previous), span, pid, tid, mark, body);
-        let plain = &mut self.plain;
+        let (plain, Nanos(time)) = (&mut self.plain, event.time);
         let before = plain.payload.len();
-        postcard::serialize_with_flavor(&fields, Bytewise(&mut plain.payload))
-            .map_err(io::Error::other)?;
+        event.encode(self.previous, &mut plain.payload).map_err(io::Error::other)?;
         if plain.payload.len() - before > MAX_EVENT {
             plain.payload.truncate(before);
             return Err(io::Error::other("an event is larger than 4 MiB"));
         }
-        plain.start = if plain.count == 0 { *time } else { plain.start.min(*time) };
-        plain.end = plain.end.max(*time);
+        plain.start = if plain.count == 0 { time } else { plain.start.min(time) };
+        plain.end = plain.end.max(time);
         plain.count += 1;
-        self.previous = *time;
+        self.previous = event.time;
         Ok(())
     }
 
@@ -69,25 +48,50 @@ impl EventEncoder {
     }
 }
 
-pub(crate) fn decode_events(
-    payload: &[u8],
-    block: &Block,
-    events: &mut Vec<Event>,
-) -> io::Result<()> {
-    let size = zstd::zstd_safe::get_frame_content_size(payload).ok().flatten();
-    let size = size.filter(|&size| size <= MAX_PAYLOAD as u64);
-    let size = size.ok_or_else(|| io::Error::other("its size is not plausible"))?;
-    let plain = zstd::bulk::decompress(payload, size as usize)?;
-    let (mut rest, mut previous) = (plain.as_slice(), 0_u64);
-    events.clear();
-    for _ in 0..block.count {
-        let (mut event, after): (Event, _) = postcard::take_from_bytes(rest).map_err(|cause| {
+#[derive(Default)]
+pub(crate) struct EventDecoder {
+    context: DCtx<'static>,
+    plain: Vec<u8>,
+}
+
+impl EventDecoder {
+    /// `version` is the capture's.
+    pub fn decode(
+        &mut self,
+        payload: &[u8],
+        count: u32,
+        version: u64,
+        events: &mut Vec<Event>,
+    ) -> io::Result<()> {
+        let size = zstd_safe::get_frame_content_size(payload).ok().flatten();
+        let size = size.filter(|&size| size <= MAX_PAYLOAD as u64);
+        let size = size.ok_or_else(|| io::Error::other("its size is not plausible"))?;
+        self.plain.clear();
+        self.plain.reserve(size as usize);
+        let name = |code| io::Error::other(zstd_safe::get_error_name(code));
+        self.context.decompress(&mut self.plain, payload).map_err(name)?;
+        events.clear();
+        let decoded = match version {
+            ..=1 => take(&self.plain, count, Event::decode_format_1, events),
+            _ => take(&self.plain, count, Event::decode, events),
+        };
+        decoded.map_err(|cause| {
             io::Error::other(format!("an event is unknown to this hmtt, or malformed ({cause})"))
-        })?;
-        previous = previous.wrapping_add(event.time.0);
-        event.time = Nanos(previous);
+        })
+    }
+}
+
+fn take<E>(
+    mut bytes: &[u8],
+    count: u32,
+    decode: impl Fn(&mut &[u8], Nanos) -> Result<Event, E>,
+    events: &mut Vec<Event>,
+) -> Result<(), E> {
+    let mut previous = Nanos(0);
+    for _ in 0..count {
+        let event = decode(&mut bytes, previous)?;
+        previous = event.time;
         events.push(event);
-        rest = after;
     }
     Ok(())
 }

@@ -6,4 +6,4 @@ mod events;
 
 pub(crate) use bus::BusDecoder;
 pub use bus::BusEncoder;
-pub(crate) use events::{EventEncoder, decode_events};
+pub(crate) use events::{EventDecoder, EventEncoder};

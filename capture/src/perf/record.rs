@@ -86,6 +86,7 @@ fn task(header: Header, mut fields: Fields) -> Option<Task> {
                 writable: protection & PROT_WRITE != 0,
                 executable: protection & PROT_EXEC != 0,
                 shared: flags & MAP_SHARED != 0,
+                build_id: None,
             };
             Task::Map { pid, addresses: start..start.saturating_add(length), mapping }
         }

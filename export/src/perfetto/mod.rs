@@ -59,7 +59,7 @@ impl Timeline<'_, '_> {
             (Body::Kernel(KernelEvent::Loss { count, .. }), _) => {
                 self.slices.point(Track::Trust, now, loss(*count))
             }
-            (Body::Program(ProgramEvent::Loss { count }), _) => {
+            (Body::Program(ProgramEvent::Loss { count, .. }), _) => {
                 // Which of its regions and calls are still open is unknown from here on.
                 self.end_process(placed, now)?;
                 self.slices.point(Track::Trust, now, loss(*count))

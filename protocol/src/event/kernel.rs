@@ -118,6 +118,10 @@ pub enum KernelEvent {
     },
     /// Some or all of the objects or locks of the event's process are missing from the capture.
     Unfollowed(Box<Unfollowed>),
+    /// The event's thread has ended.
+    ThreadEnd {
+        space: SpaceId,
+    },
 }
 
 /// Shown as "`name` (pid 7) was not fully followed: `cause`; `remedy`".
@@ -163,6 +167,8 @@ pub struct Mapping {
     pub writable: bool,
     pub executable: bool,
     pub shared: bool,
+    /// The GNU build id of the file, if it has one that could be read.
+    pub build_id: Option<Vec<u8>>,
 }
 
 /// Where the contents of a newly mapped frame came from.

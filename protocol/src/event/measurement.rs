@@ -4,7 +4,7 @@ use alloc::string::String;
 
 use serde::{Deserialize, Serialize};
 
-use super::NameId;
+use super::program::NameId;
 use crate::{Op, PhysAddr, VirtAddr};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

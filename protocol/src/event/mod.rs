@@ -1,52 +1,22 @@
 //! What happened on the machine under test, as the daemon tells it.
 //!
-//! Captures store events with postcard, which numbers variants and fields by position: add a
-//! variant at the end of its enum, and change nothing that a released version has written.
+//! Captures store these types, so they change in two ways only:
+//!
+//! - A new kind goes at the end of its enum. An earlier release reads it as [`Body::Unknown`].
+//! - A new field goes at the very end of its event, which may be the end of the struct in its last
+//!   field. An earlier release skips it, and in an earlier capture it is `None`, 0 or empty. If
+//!   format 1 has the kind, list its former fields in [`Event::decode_format_1`].
+//!
+//! An earlier release cannot read a new variant of an inner enum such as [`Purpose`], and reports
+//! its block as damaged. Say such a thing in a new field.
 
+mod encoding;
+mod envelope;
 mod kernel;
 mod measurement;
 mod program;
 
-use alloc::boxed::Box;
-
-use serde::{Deserialize, Serialize};
-
+pub use envelope::*;
 pub use kernel::*;
 pub use measurement::*;
 pub use program::*;
-
-use crate::{Mark, Nanos};
-
-/// A stream of events is sorted by `time`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Event {
-    /// When the event was noted, just before its marker if it has one.
-    pub time: Nanos,
-    /// The change itself happened at most this long before `time`. In between, both the old and
-    /// the new state are possible.
-    pub span: Nanos,
-    /// The process that the event is about, which need not be the one that caused it. 0 for none.
-    pub pid: u32,
-    pub tid: u32,
-    /// Several events may share one marker.
-    pub mark: Option<Mark>,
-    pub body: Body,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Body {
-    Kernel(KernelEvent),
-    Program(ProgramEvent),
-    Measurement(MeasurementEvent),
-}
-
-/// Where the daemon delivers events: a capture, a link to a receiver, or a stage before either.
-pub trait EventSink: Send {
-    /// Takes the next events. A stage may complete them in place.
-    fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError>;
-
-    /// Returns once everything sent is safe. Nothing is sent afterwards.
-    fn finish(&mut self) -> Result<(), SinkError>;
-}
-
-pub type SinkError = Box<dyn core::error::Error + Send + Sync>;

@@ -3,6 +3,7 @@
 //! They concern the address space that the event's `pid` has at the event's time. Stacks and names
 //! are numbered across the whole capture, and defined before their first use.
 
+use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -93,10 +94,25 @@ pub enum ProgramEvent {
     },
     /// The program asked the card to start, pause or stop.
     Card(CardRequest),
-    /// The process dropped events during the event's `span`, so its objects are uncertain.
+    /// The process dropped events during the event's `span`, so what they told is uncertain.
     Loss {
         count: u64,
+        /// With `None`, anything may have been lost.
+        lost: Option<Box<Lost>>,
     },
+}
+
+/// What the events that a process dropped could have changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lost {
+    /// Every lost alloc, free and naming lies within these, each a start and a size. Empty if none
+    /// was lost.
+    pub ranges: Vec<(VirtAddr, u64)>,
+    /// Whether a region's beginning or end was lost: of the event's thread, or of any if its `tid`
+    /// is 0.
+    pub regions: bool,
+    /// The same for a function's entry or exit.
+    pub functions: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

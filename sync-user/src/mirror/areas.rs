@@ -110,6 +110,7 @@ impl Names {
             writable: area.flags & Area::WRITE != 0,
             executable: area.flags & Area::EXECUTE != 0,
             shared: area.flags & Area::MAY_SHARE != 0,
+            build_id: None,
         }
     }
 }

@@ -278,7 +278,8 @@ impl Decoder {
 }
 
 pub fn loss(pid: u32, count: u64, since: Nanos, time: Nanos) -> Event {
-    let (span, body) = (Nanos(time.0.saturating_sub(since.0)), ProgramEvent::Loss { count });
+    let (span, body) =
+        (Nanos(time.0.saturating_sub(since.0)), ProgramEvent::Loss { count, lost: None });
     Event { time, span, pid, tid: pid, mark: None, body: Body::Program(body) }
 }
 

@@ -13,6 +13,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{Body, CardRequest, Event, EventSink, ProgramEvent, SinkError};
 
 use courier::Courier;
@@ -162,7 +163,7 @@ impl EventSink for Shipper {
                 {
                     card(*request);
                 }
-                postcard::to_io(event, &mut batch.encoded)?;
+                event.encode(Nanos(0), &mut batch.encoded)?;
                 batch.count += 1;
             }
             self.persist(|state| state.spool.offer(&mut batch))?;

@@ -64,7 +64,7 @@ impl Guard {
         match &placed.event.body {
             Body::Kernel(event) => self.kernel_event(owner, event, catalogue),
             Body::Program(event) => self.program_event(owner, event, placed, catalogue),
-            Body::Measurement(_) => {}
+            Body::Measurement(_) | Body::Unknown { .. } => {}
         }
     }
 

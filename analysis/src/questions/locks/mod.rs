@@ -133,7 +133,7 @@ impl Analysis for Locks {
                 self.wait_without_holding(happening, vaddr, None, wait_ns);
             }
             // A lost release would leave its lock held for ever, and invent orders.
-            Body::Program(ProgramEvent::Loss { count }) => {
+            Body::Program(ProgramEvent::Loss { count, .. }) => {
                 self.lost += if happening.in_range { count } else { 0 };
                 self.held.retain(|(holder, _), _| *holder != process);
             }

@@ -3,7 +3,8 @@
 use std::fmt::Debug;
 
 use hmtt_annotate::{Catalogue, Placed};
-use hmtt_protocol::event::{Body, KernelEvent, MeasurementEvent, ProgramEvent, Purpose};
+use hmtt_protocol::VirtAddr;
+use hmtt_protocol::event::{Body, KernelEvent, Lost, MeasurementEvent, ProgramEvent, Purpose};
 use serde_json::{Value, json};
 
 type Fields = (&'static str, Value);
@@ -13,6 +14,7 @@ pub fn of(placed: &Placed, catalogue: &Catalogue) -> Fields {
         Body::Kernel(event) => kernel(event, catalogue),
         Body::Program(event) => program(event, catalogue),
         Body::Measurement(event) => measurement(event, placed.event.span.0, catalogue),
+        Body::Unknown { family, kind } => ("unknown", json!({"family": family, "number": kind})),
     }
 }
 
@@ -32,6 +34,10 @@ fn hex(address: &impl ToString) -> String {
     address.to_string()
 }
 
+fn digits(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
     use KernelEvent::*;
     match event {
@@ -47,12 +53,14 @@ fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
             json!({"name": name, "parent": parent, "cause": word(cause), "tracer": tracer}),
         ),
         ProcessEnd { .. } => ("process_end", json!({})),
+        ThreadEnd { .. } => ("thread_end", json!({})),
         Name { name, .. } => ("thread_name", json!({"name": name})),
         Mapping { vaddr, size, mapping, .. } => (
             "mapping",
             json!({"vaddr": hex(vaddr), "size": size, "name": mapping.name,
                    "file_offset": mapping.file_offset, "writable": mapping.writable,
-                   "executable": mapping.executable, "shared": mapping.shared}),
+                   "executable": mapping.executable, "shared": mapping.shared,
+                   "build_id": mapping.build_id.as_deref().map(digits)}),
         ),
         Map { vaddr, paddr, size, huge, origin, .. } => (
             "map",
@@ -125,8 +133,17 @@ fn program(event: &ProgramEvent, catalogue: &Catalogue) -> Fields {
         ),
         Unlock { vaddr } => ("unlock", json!({"vaddr": hex(vaddr)})),
         Card(request) => ("card", json!({"request": word(request)})),
-        Loss { count } => ("loss", json!({"cause": "program", "count": count})),
+        Loss { count, lost } => (
+            "loss",
+            json!({"cause": "program", "count": count, "lost": lost.as_deref().map(reach)}),
+        ),
     }
+}
+
+fn reach(lost: &Lost) -> Value {
+    let range = |(vaddr, size): &(VirtAddr, u64)| json!({"vaddr": hex(vaddr), "size": size});
+    let ranges: Vec<Value> = lost.ranges.iter().map(range).collect();
+    json!({"ranges": ranges, "regions": lost.regions, "functions": lost.functions})
 }
 
 fn measurement(event: &MeasurementEvent, span_ns: u64, catalogue: &Catalogue) -> Fields {

@@ -129,7 +129,7 @@ impl Recording {
                 Body::Program(ProgramEvent::Name { name, text }) => {
                     drop(it.names.insert(name, text))
                 }
-                Body::Program(ProgramEvent::Loss { count }) => it.lost += count,
+                Body::Program(ProgramEvent::Loss { count, .. }) => it.lost += count,
                 Body::Program(body) => {
                     if let ProgramEvent::Alloc { stack, .. } = &body {
                         assert!(

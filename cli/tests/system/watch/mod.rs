@@ -52,7 +52,7 @@ fn theft(folder: &Path) {
     let spy = machine.process(20, SPY);
     machine.map(spy, 0x9000, 0x10_0000, 0x1000);
     machine.read(0x10_0000);
-    machine.program(spy, ProgramEvent::Loss { count: 3 });
+    machine.program(spy, ProgramEvent::Loss { count: 3, lost: None });
     machine.clock();
     machine.save(&folder.join("capture")).unwrap();
 }

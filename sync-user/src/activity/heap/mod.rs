@@ -196,7 +196,7 @@ impl Heap {
         self.gaps.dedup_by_key(|(pid, _)| *pid);
         for (pid, since) in self.gaps.drain(..) {
             let span = Nanos(now.0.saturating_sub(since.0));
-            emit(event(pid, span, Body::Program(ProgramEvent::Loss { count: 1 })));
+            emit(event(pid, span, Body::Program(ProgramEvent::Loss { count: 1, lost: None })));
         }
     }
 }
