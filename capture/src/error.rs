@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::Stream;
+use crate::frame::{Stream, VERSION};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -18,7 +18,7 @@ pub enum Error {
     #[error(
         "{path} has format version {version}, and this hmtt reads up to version {known}; \
          install a newer hmtt",
-        known = crate::manifest::VERSION
+        known = VERSION
     )]
     Newer { path: PathBuf, version: u64 },
     #[error("{path}: {problem}")]

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::BLOCK_RECORDS;
-
+/// Of the format that is written. Every earlier one is read.
+pub(crate) const VERSION: u64 = 2;
+/// The most records or events that one block holds.
+pub const BLOCK_RECORDS: usize = 1 << 16;
 pub(crate) const BLOCK_MAGIC: [u8; 4] = *b"HMTb";
 pub(crate) const INDEX_MAGIC: [u8; 4] = *b"HMTi";
 /// Bounds what a reader allocates for one block, before or after decompression.
@@ -19,6 +21,8 @@ pub(crate) const HEADER_SIZE: usize = size_of::<Header>();
 pub enum Stream {
     Bus,
     Events,
+    /// A block for each block of records that has any.
+    Details,
 }
 
 impl Stream {
@@ -26,6 +30,7 @@ impl Stream {
         match self {
             Self::Bus => "records",
             Self::Events => "events",
+            Self::Details => "records' details",
         }
     }
 
@@ -33,6 +38,7 @@ impl Stream {
         match self {
             Self::Bus => "bus-",
             Self::Events => "events-",
+            Self::Details => "details-",
         }
     }
 
@@ -43,6 +49,15 @@ impl Stream {
     pub(crate) fn segment_number(self, name: &str) -> Option<u32> {
         name.strip_prefix(self.prefix())?.strip_suffix(".seg")?.parse().ok()
     }
+}
+
+/// One block's contents, ready to be stored.
+#[derive(Default)]
+pub(crate) struct Encoded {
+    pub payload: Vec<u8>,
+    pub count: u32,
+    pub start: u64,
+    pub end: u64,
 }
 
 /// Stands before a block, and before a segment's index, whose payload is all its blocks' headers.

@@ -7,7 +7,7 @@ use hmtt_files::Folder;
 
 use crate::classic::{self, InPlace, Options};
 use crate::error::At;
-use crate::writer::Lifetime;
+use crate::manifest::Lifetime;
 use crate::{CardKind, Error, Manifest, Result, Writer, perf};
 
 /// Makes a capture of a classic trace, with its `.kt` named or beside it; or of `perf.data`, with

@@ -22,7 +22,8 @@ pub struct Block {
     pub count: u32,
     /// How many were lost between the previous block and this one, by the card or to damage.
     pub lost_before: u64,
-    /// Bounds on its times: cycles for bus records, nanoseconds for events.
+    /// Bounds on its times: cycles for bus records, nanoseconds for events. For details, the
+    /// numbers of their first and last record.
     pub start: u64,
     pub end: u64,
     pub(crate) segment: u32,

@@ -1,16 +1,19 @@
 //! The stored format, and readers of other tools' traces.
 //!
-//! A capture is a directory with a manifest and two append-only streams, bus records and events.
-//! A stream is cut into blocks that are checked and decoded independently, so any thread can start
-//! anywhere, and damage costs only the block that it hits. `docs/formats.md` gives the bytes.
+//! A capture is a directory with a manifest and append-only streams: bus records, events, and the
+//! records' details if their source knew any. A stream is cut into blocks that are checked and
+//! decoded independently, so any thread can start anywhere, and damage costs only the block that
+//! it hits. `docs/formats.md` gives the bytes.
 
 pub mod classic;
 mod codec;
+mod details;
 mod error;
 mod frame;
 mod import;
 mod index;
 mod manifest;
+mod open;
 mod perf;
 mod reader;
 mod segment;
@@ -18,13 +21,11 @@ pub mod set;
 mod writer;
 
 pub use codec::BusEncoder;
+pub use details::{AccessKind, Detail, Details, RecordDetails};
 pub use error::{Damage, Error, Result};
-pub use frame::Stream;
+pub use frame::{BLOCK_RECORDS, Stream};
 pub use import::import;
 pub use index::Block;
 pub use manifest::{CacheModel, CardKind, Manifest};
 pub use reader::{Capture, Reader};
 pub use writer::{BusWriter, EventWriter, Writer};
-
-/// The most records or events that one block holds.
-pub const BLOCK_RECORDS: usize = 1 << 16;

@@ -6,14 +6,12 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use hmtt_files::MANIFESTS;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::error::At;
-use crate::frame::MAX_COUNT;
-use crate::writer::Lifetime;
-use crate::{Damage, Error, Result};
+use crate::details::Detail;
+use crate::error::{At, Damage, Error, Result};
+use crate::frame::{MAX_COUNT, VERSION};
 
-pub(crate) const VERSION: u64 = 2;
 const MAX_SIZE: u64 = 16 << 20;
 pub(crate) const CYCLE_NS: RangeInclusive<f64> = 1e-3..=1e6;
 
@@ -34,6 +32,16 @@ pub struct Manifest {
     /// which they take turns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpus: Option<u16>,
+    /// Those that any record has. The writer keeps this list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "known_details")]
+    pub details: Vec<Detail>,
+}
+
+/// Leaves out those that a later release has added.
+fn known_details<'a, D: Deserializer<'a>>(list: D) -> Result<Vec<Detail>, D::Error> {
+    let names = Vec::<String>::deserialize(list)?;
+    let is_named = |detail: &Detail| names.iter().any(|name| name == detail.name());
+    Ok(Detail::ALL.iter().copied().filter(is_named).collect())
 }
 
 /// Where the bus records came from.
@@ -63,8 +71,16 @@ impl Manifest {
     pub const MODELLED_TLB: &str = "Page walks come from a modelled TLB.";
 
     pub fn new(card: CardKind) -> Self {
-        let (command, notes) = Default::default();
-        Self { card, cycle_ns: 1.0, share_seen: 1.0, command, notes, finished: false, cpus: None }
+        Self {
+            card,
+            cycle_ns: 1.0,
+            share_seen: 1.0,
+            command: Vec::new(),
+            notes: Vec::new(),
+            finished: false,
+            cpus: None,
+            details: Vec::new(),
+        }
     }
 
     /// Whether the directory is a capture, or may be one but cannot be looked into.
@@ -87,6 +103,16 @@ pub(crate) struct Stored {
     pub manifest: Manifest,
     pub bus: Totals,
     pub events: Totals,
+    /// The records of the blocks that have details.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detailed: Option<Totals>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lifetime {
+    Kept,
+    /// Read once and removed, so it need be neither small nor on the disk.
+    Scratch,
 }
 
 /// The file's first line, which holds the checksum of the others.
@@ -96,7 +122,13 @@ fn first_line(rest: &[u8]) -> String {
 
 impl Stored {
     pub fn new(manifest: Manifest) -> Self {
-        Self { version: VERSION, manifest, bus: Totals::default(), events: Totals::default() }
+        Self {
+            version: VERSION,
+            manifest,
+            bus: Totals::default(),
+            events: Totals::default(),
+            detailed: None,
+        }
     }
 
     pub fn save(&self, directory: &Path, lifetime: Lifetime) -> Result<()> {
@@ -166,7 +198,8 @@ impl Stored {
         }
         let stored: Self = serde_json::from_slice(&text).map_err(|e| damaged(&e))?;
         let Manifest { cycle_ns, share_seen, .. } = stored.manifest;
-        let counts = [stored.bus, stored.events].map(|totals| totals.count.max(totals.lost));
+        let counts = [stored.bus, stored.events, stored.detailed.unwrap_or_default()]
+            .map(|totals| totals.count.max(totals.lost));
         let is_in_range = CYCLE_NS.contains(&cycle_ns)
             && (f64::MIN_POSITIVE..=1.0).contains(&share_seen)
             && counts.iter().all(|&count| count < MAX_COUNT);

@@ -1,4 +1,4 @@
-//! Opens a capture, follows it while it grows, and decodes its blocks.
+//! Opens a capture's directory, follows it while it grows, and decodes its blocks.
 
 use std::fs::File;
 use std::io;
@@ -9,13 +9,13 @@ use hmtt_files::Folder;
 use hmtt_protocol::BusRecord;
 use hmtt_protocol::event::Event;
 
-use crate::codec::{BusDecoder, EventDecoder};
-use crate::error::At;
-use crate::frame::{HEADER_SIZE, Header};
-use crate::import::Inputs;
-use crate::index::Index;
-use crate::manifest::Stored;
-use crate::{Block, Damage, Manifest, Result, Stream, classic, perf};
+use crate::classic::InPlace;
+use crate::codec::{BusDecoder, DetailDecoder, EventDecoder};
+use crate::details::{Detail, Details};
+use crate::error::{Damage, Result};
+use crate::frame::{HEADER_SIZE, Header, Stream};
+use crate::index::{Block, Index};
+use crate::manifest::{Manifest, Stored};
 
 pub struct Capture {
     directory: PathBuf,
@@ -23,34 +23,23 @@ pub struct Capture {
     manifest_damage: Option<Damage>,
     bus: Index,
     events: Index,
+    details: Index,
     being_written: bool,
     /// A lock that asks the writer not to hold records back.
     following: Option<File>,
     /// For another tool's trace: the folder that holds what was converted, and what was not.
     scratch: Option<Folder>,
-    in_place: Option<classic::InPlace>,
+    in_place: Option<InPlace>,
 }
 
 impl Capture {
-    /// Opens a capture directory, or another tool's trace with the default options.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_with(path, &classic::Options::default())
-    }
-
-    pub fn open_with(path: impl AsRef<Path>, options: &classic::Options) -> Result<Self> {
-        let path = path.as_ref();
-        if path.metadata().at(path)?.is_dir() {
-            perf::refuse_directory(path)?;
-            return Self::open_directory(path);
-        }
-        let (inputs, parent) = (Inputs::sort([path])?, std::env::temp_dir());
-        let scratch = Folder::temporary(&parent, "hmtt-", 0o700).at(&parent)?;
-        let in_place = inputs.convert(scratch.path(), options, true, &|_| ())?;
+    /// Another tool's trace, of which `scratch` holds all that is not read in place.
+    pub(crate) fn open_converted(scratch: Folder, in_place: Option<InPlace>) -> Result<Self> {
         let converted = Self::open_directory(scratch.path())?;
         Ok(Self { scratch: Some(scratch), in_place, ..converted })
     }
 
-    fn open_directory(directory: &Path) -> Result<Self> {
+    pub(crate) fn open_directory(directory: &Path) -> Result<Self> {
         let being_written = has_writer(directory);
         let (stored, manifest_damage) = Stored::load(directory)?;
         let mut capture = Self {
@@ -59,6 +48,7 @@ impl Capture {
             manifest_damage,
             bus: Index::new(directory, Stream::Bus),
             events: Index::new(directory, Stream::Events),
+            details: Index::new(directory, Stream::Details),
             being_written,
             following: None,
             scratch: None,
@@ -78,12 +68,16 @@ impl Capture {
             let path = Stream::Bus.segment_path(&self.directory, 0);
             self.following = File::open(path).ok().filter(|file| file.try_lock_shared().is_ok());
         }
+        let details = self.details.blocks.len();
         let known = self.bus.blocks.len() + self.events.blocks.len();
         if !has_writer(&self.directory) {
             self.being_written = false;
             (self.stored, self.manifest_damage) = Stored::load(&self.directory)?;
         }
         self.extend()?;
+        if self.being_written && self.details.blocks.len() > details {
+            self.stored.manifest.details = Stored::load(&self.directory)?.0.manifest.details;
+        }
         Ok(self.bus.blocks.len() + self.events.blocks.len() > known)
     }
 
@@ -91,11 +85,23 @@ impl Capture {
         self.being_written &= !self.stored.manifest.finished;
         self.bus.extend(self.being_written)?;
         self.events.extend(self.being_written)?;
+        if self.has_details() {
+            self.details.extend(self.being_written)?;
+        }
         if self.stored.manifest.finished {
+            self.stored.detailed.into_iter().for_each(|totals| self.details.close(totals));
             self.bus.close(self.stored.bus);
             self.events.close(self.stored.events);
         }
         Ok(())
+    }
+
+    /// The manifest of an unfinished capture may have been read before the first was written.
+    fn has_details(&self) -> bool {
+        match self.stored.manifest.finished {
+            true => self.stored.detailed.is_some(),
+            false => Stream::Details.segment_path(&self.directory, 0).exists(),
+        }
     }
 
     /// Whether a writer had the capture open at the last `open` or `refresh`.
@@ -130,19 +136,22 @@ impl Capture {
         self.events.lost
     }
 
-    /// The damage that shows without decoding. Its counts are part of the two above.
+    /// The damage that shows without decoding. Its counts of records and events are part of the two
+    /// above.
     pub fn damage(&self) -> impl Iterator<Item = &Damage> {
-        self.manifest_damage.iter().chain(&self.bus.damage).chain(&self.events.damage)
+        let streams = [&self.bus, &self.events, &self.details];
+        self.manifest_damage.iter().chain(streams.into_iter().flat_map(|index| &index.damage))
     }
 
     /// A decoder for one thread.
     pub fn reader(&self) -> Reader<'_> {
         Reader {
             capture: self,
-            files: [None, None],
+            files: Default::default(),
             bytes: Vec::new(),
             bus: BusDecoder::default(),
             events: EventDecoder::default(),
+            details: DetailDecoder::default(),
         }
     }
 }
@@ -157,10 +166,11 @@ fn has_writer(directory: &Path) -> bool {
 pub struct Reader<'a> {
     capture: &'a Capture,
     /// For each stream, the segment last read.
-    files: [Option<(u32, File)>; 2],
+    files: [Option<(u32, File)>; 3],
     bytes: Vec<u8>,
     bus: BusDecoder,
     events: EventDecoder,
+    details: DetailDecoder,
 }
 
 impl Reader<'_> {
@@ -171,9 +181,35 @@ impl Reader<'_> {
             return trace.read(block, &mut self.bytes, records);
         }
         self.load(Stream::Bus, block)
-            .and_then(|()| self.bus.decode(&self.bytes[HEADER_SIZE..], block, records))
+            .and_then(|()| {
+                self.bus.decode(&self.bytes[HEADER_SIZE..], block.count as usize, records)
+            })
             .inspect_err(|_| records.clear())
             .map_err(|cause| self.damage(Stream::Bus, block, &cause))
+    }
+
+    /// Replaces `details` with those of `bus_blocks()[number]`, as far as they are `wanted`; with
+    /// none if they are damaged, which costs no record.
+    pub fn details(
+        &mut self,
+        number: usize,
+        wanted: &[Detail],
+        details: &mut Details,
+    ) -> Result<(), Damage> {
+        details.clear();
+        let (records, blocks) = (&self.capture.bus_blocks()[number], &self.capture.details.blocks);
+        let block = match blocks.binary_search_by_key(&records.first, |block| block.start) {
+            Ok(found) if !wanted.is_empty() => &blocks[found],
+            _ => return Ok(()),
+        };
+        let count = records.count as usize;
+        self.load(Stream::Details, block)
+            .and_then(|()| match block.count == records.count {
+                true => self.details.decode(&self.bytes[HEADER_SIZE..], count, wanted, details),
+                false => Err(io::Error::other("it does not fit its records")),
+            })
+            .inspect_err(|_| details.clear())
+            .map_err(|cause| self.damage(Stream::Details, block, &cause))
     }
 
     /// Replaces `events` with those of `event_blocks()[number]`; with none if it is damaged.

@@ -8,21 +8,12 @@ use std::path::{Path, PathBuf};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::error::At;
-use crate::frame::{BLOCK_MAGIC, Header, INDEX_MAGIC};
+use crate::frame::{BLOCK_MAGIC, Encoded, Header, INDEX_MAGIC};
 use crate::manifest::Totals;
 use crate::{Error, Result, Stream};
 
 const SEGMENT_BYTES: u64 = 256 << 20;
 const SEGMENT_BLOCKS: usize = 1 << 13;
-
-/// One block's contents, ready to be stored.
-#[derive(Default)]
-pub(crate) struct Encoded {
-    pub payload: Vec<u8>,
-    pub count: u32,
-    pub start: u64,
-    pub end: u64,
-}
 
 pub(crate) struct SegmentWriter {
     directory: PathBuf,

@@ -3,31 +3,38 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hmtt_protocol::BusRecord;
 use hmtt_protocol::event::Event;
 
-use crate::codec::EventEncoder;
-use crate::error::At;
-use crate::manifest::Stored;
+use crate::codec::{BusEncoder, DetailEncoder, EventEncoder};
+use crate::details::RecordDetails;
+use crate::error::{At, Result};
+use crate::frame::{BLOCK_RECORDS, Stream};
+use crate::manifest::{Lifetime, Manifest, Stored};
 use crate::segment::SegmentWriter;
-use crate::{BLOCK_RECORDS, BusEncoder, Manifest, Result, Stream};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Lifetime {
-    Kept,
-    /// Read once and removed, so it need be neither small nor on the disk.
-    Scratch,
+/// The manifest of a capture that is being written.
+struct Draft {
+    directory: PathBuf,
+    lifetime: Lifetime,
+    manifest: Mutex<Manifest>,
+}
+
+impl Draft {
+    fn amend(&self, change: impl FnOnce(&mut Manifest)) -> Result<()> {
+        let mut manifest = lock(&self.manifest);
+        change(&mut manifest);
+        Stored::new(manifest.clone()).save(&self.directory, self.lifetime)
+    }
 }
 
 /// A capture whose writer is dropped without `finish` keeps what was flushed, and is unfinished.
 pub struct Writer {
-    directory: PathBuf,
-    lifetime: Lifetime,
+    draft: Arc<Draft>,
     /// Locked, which tells readers that more may come.
     lock: File,
-    manifest: Mutex<Manifest>,
     bus: Mutex<BusWriter>,
     events: Mutex<EventWriter>,
 }
@@ -46,10 +53,15 @@ impl Writer {
         hmtt_files::Folder::check(directory)?;
         fs::DirBuilder::new().recursive(true).mode(0o700).create(directory).at(directory)?;
         fs::set_permissions(directory, fs::Permissions::from_mode(0o700)).at(directory)?;
+        let manifest = Manifest { details: Vec::new(), ..manifest }.into();
+        let draft = Arc::new(Draft { directory: directory.into(), lifetime, manifest });
         let bus = BusWriter {
+            draft: Arc::clone(&draft),
             segments: SegmentWriter::create(directory, Stream::Bus)?,
             encoder: BusEncoder::default(),
             pending: Vec::new(),
+            details: DetailEncoder::default(),
+            detail_segments: None,
         };
         let events = EventWriter {
             directory: directory.into(),
@@ -61,13 +73,12 @@ impl Writer {
         if let Err(cause) = lock.lock() {
             log::debug!("{}: cannot be followed live: {cause}", directory.display());
         }
-        Stored::new(manifest.clone()).save(directory, lifetime)?;
-        let (manifest, bus, events) = (manifest.into(), bus.into(), events.into());
-        Ok(Self { directory: directory.into(), lifetime, lock, manifest, bus, events })
+        draft.amend(|_| ())?;
+        Ok(Self { draft, lock, bus: bus.into(), events: events.into() })
     }
 
     pub fn directory(&self) -> &Path {
-        &self.directory
+        &self.draft.directory
     }
 
     pub fn bus(&self) -> MutexGuard<'_, BusWriter> {
@@ -80,14 +91,12 @@ impl Writer {
 
     /// Changes the manifest, for what is learnt only on the way.
     pub fn amend(&self, change: impl FnOnce(&mut Manifest)) -> Result<()> {
-        let mut manifest = lock(&self.manifest);
-        change(&mut manifest);
-        Stored::new(manifest.clone()).save(&self.directory, self.lifetime)
+        self.draft.amend(change)
     }
 
     /// Whether a reader follows the capture live, and would like records flushed at once.
     pub fn is_followed(&self) -> bool {
-        File::open(Stream::Bus.segment_path(&self.directory, 0))
+        File::open(Stream::Bus.segment_path(self.directory(), 0))
             .is_ok_and(|file| matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock)))
     }
 
@@ -98,11 +107,14 @@ impl Writer {
         events.flush()?;
         bus.segments.seal()?;
         events.segments.seal()?;
-        let manifest = Manifest { finished: true, ..lock(&self.manifest).clone() };
+        bus.detail_segments.iter_mut().try_for_each(SegmentWriter::seal)?;
+        let manifest = Manifest { finished: true, ..lock(&self.draft.manifest).clone() };
         let mut stored = Stored::new(manifest);
-        (stored.bus, stored.events) = (bus.segments.totals, events.segments.totals);
-        stored.save(&self.directory, self.lifetime)?;
-        self.lock.unlock().at(&self.directory)
+        stored.bus = bus.segments.totals;
+        stored.events = events.segments.totals;
+        stored.detailed = bus.detail_segments.as_ref().map(|segments| segments.totals);
+        stored.save(self.directory(), self.draft.lifetime)?;
+        self.lock.unlock().at(self.directory())
     }
 }
 
@@ -112,9 +124,14 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub struct BusWriter {
+    draft: Arc<Draft>,
     segments: SegmentWriter,
     encoder: BusEncoder,
     pending: Vec<BusRecord>,
+    /// Those of the pending records.
+    details: DetailEncoder,
+    /// Made for the first block that has details.
+    detail_segments: Option<SegmentWriter>,
 }
 
 impl BusWriter {
@@ -129,6 +146,14 @@ impl BusWriter {
             records = later;
         }
         Ok(())
+    }
+
+    /// Writes one record with what else is known of it. It may stand among records without any.
+    #[inline]
+    pub fn write_detailed(&mut self, record: BusRecord, details: &RecordDetails) -> Result<()> {
+        self.details.push(self.pending.len(), details);
+        self.pending.push(record);
+        if self.pending.len() == BLOCK_RECORDS { self.flush() } else { Ok(()) }
     }
 
     /// Notes that `count` records went missing after those written so far.
@@ -154,14 +179,35 @@ impl BusWriter {
         if self.pending.is_empty() {
             return Ok(());
         }
+        // Details go first, so that a reader who follows the capture finds them with their records.
+        let details = self.flush_details();
         self.encoder.encode(&self.pending);
         self.pending.clear();
-        self.segments.append(self.encoder.block())
+        details.and_then(|()| self.segments.append(self.encoder.block()))
+    }
+
+    fn flush_details(&mut self) -> Result<()> {
+        let present: Vec<_> = self.details.present().collect();
+        let Some(block) = self.details.take(self.segments.totals.count, self.pending.len()) else {
+            return Ok(());
+        };
+        if !present.iter().all(|detail| lock(&self.draft.manifest).details.contains(detail)) {
+            self.draft.amend(|manifest| {
+                manifest.details.extend(present);
+                manifest.details.sort();
+                manifest.details.dedup();
+            })?;
+        }
+        let segments = match &mut self.detail_segments {
+            Some(segments) => segments,
+            none => none.insert(SegmentWriter::create(&self.draft.directory, Stream::Details)?),
+        };
+        segments.append(block)
     }
 
     /// Bytes stored so far.
     pub fn size(&self) -> u64 {
-        self.segments.bytes
+        self.segments.bytes + self.detail_segments.as_ref().map_or(0, |segments| segments.bytes)
     }
 }
 

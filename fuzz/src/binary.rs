@@ -6,13 +6,14 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use hmtt_annotate::synthetic::Synthetic;
 use hmtt_annotate::{Key, Options, Trace};
-use hmtt_capture::{CardKind, Manifest, Writer};
+use hmtt_capture::{Capture, CardKind, Detail, Details, Manifest, Writer};
 use hmtt_protocol::event::{Body, Event, KernelEvent};
 use hmtt_protocol::wire::Request;
 use hmtt_protocol::{BusRecord, Cycles, Mark, Nanos, Op, PhysAddr};
 
-/// Stands between the two files of one input.
+/// Stands between the files of one input.
 pub const DIVIDER: &[u8] = b"<file>";
+pub const SEGMENTS: [&str; 3] = ["bus-000000.seg", "events-000000.seg", "details-000000.seg"];
 const HEADER: usize = 52;
 
 pub fn annotate(path: &Path) -> Result<()> {
@@ -21,25 +22,33 @@ pub fn annotate(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn two_files(bytes: &[u8]) -> [&[u8]; 2] {
-    match bytes.windows(DIVIDER.len()).position(|window| window == DIVIDER) {
-        Some(at) => [&bytes[..at], &bytes[at + DIVIDER.len()..]],
-        None => [bytes, &[]],
-    }
+/// Those that the input lacks are empty.
+fn files<const N: usize>(mut bytes: &[u8]) -> [&[u8]; N] {
+    [(); N].map(|()| {
+        let end = bytes.windows(DIVIDER.len()).position(|window| window == DIVIDER);
+        let (file, rest) = bytes.split_at(end.unwrap_or(bytes.len()));
+        bytes = rest.strip_prefix(DIVIDER).unwrap_or(rest);
+        file
+    })
 }
 
 pub fn capture(bytes: &[u8], folder: &Path) -> Result<()> {
     drop(Writer::create(folder, Manifest::new(CardKind::Real))?);
-    for (name, segment) in ["bus-000000.seg", "events-000000.seg"].iter().zip(two_files(bytes)) {
+    for (name, segment) in SEGMENTS.iter().zip(files::<3>(bytes)) {
         let mut segment = segment.to_vec();
-        mend_checksums(&mut segment);
+        set_checksums(&mut segment);
         fs::write(folder.join(name), segment)?;
+    }
+    let capture = Capture::open(folder)?;
+    let (mut reader, mut details) = (capture.reader(), Details::default());
+    for number in 0..capture.bus_blocks().len() {
+        _ = reader.details(number, Detail::ALL, &mut details);
     }
     annotate(folder)
 }
 
 /// Or nearly every change would stop at one.
-fn mend_checksums(mut segment: &mut [u8]) {
+fn set_checksums(mut segment: &mut [u8]) {
     while let Some((header, rest)) = segment.split_first_chunk_mut::<HEADER>() {
         let length = u32::from_le_bytes([header[4], header[5], header[6], header[7]]) as usize;
         let payload;
@@ -51,7 +60,7 @@ fn mend_checksums(mut segment: &mut [u8]) {
 }
 
 pub fn classic(bytes: &[u8], folder: &Path) -> Result<()> {
-    let [trace, log] = two_files(bytes);
+    let [trace, log] = files(bytes);
     fs::write(folder.join("x.trace"), trace)?;
     if !log.is_empty() {
         fs::write(folder.join("x.kt"), log)?;
@@ -71,6 +80,8 @@ pub fn wire(bytes: &[u8], folder: &Path) -> Result<()> {
     let Request::Events { mut encoded, .. } = postcard::from_bytes(bytes)? else {
         bail!("the request has no events");
     };
+    let mut former = encoded;
+    while Event::decode_format_1(&mut former, Nanos(0)).is_ok() {}
     let writer = Synthetic::create(folder)?;
     while let Ok(event) = Event::decode(&mut encoded, Nanos(0)) {
         if !is_costly(&event) {

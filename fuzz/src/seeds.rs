@@ -5,21 +5,22 @@ use std::path::Path;
 
 use anyhow::Result;
 use hmtt_annotate::synthetic::Synthetic;
+use hmtt_capture::RecordDetails;
 use hmtt_capture::classic::{Layout, Writer};
 use hmtt_protocol::event::Origin;
 use hmtt_protocol::program::{Kind, Tag};
 use hmtt_protocol::wire::Request;
 use hmtt_protocol::{Nanos, PhysAddr, VirtAddr};
 
-use crate::binary::DIVIDER;
+use crate::binary::{DIVIDER, SEGMENTS};
 
 pub fn write(corpus: &Path) -> Result<()> {
     let (scratch, machine) = (tempfile::tempdir()?, machine());
-    let read = |names: [&str; 2]| -> Result<Vec<u8>> {
-        let [first, second] = names.map(|name| fs::read(scratch.path().join(name)));
-        Ok([first?, second?].join(DIVIDER))
+    let read = |names: &[&str]| -> Result<Vec<u8>> {
+        let files = names.iter().map(|name| fs::read(scratch.path().join(name)));
+        Ok(files.collect::<Result<Vec<_>, _>>()?.join(DIVIDER))
     };
-    machine.save(scratch.path())?;
+    save_with_details(&machine, scratch.path())?;
     let mut classic = Writer::create(scratch.path().join("x.trace"), Layout::DDR3)?;
     classic.map(7, VirtAddr(0x1000), PhysAddr(0x10_0000), 4096)?;
     machine.records.iter().try_for_each(|record| classic.access(*record))?;
@@ -29,8 +30,8 @@ pub fn write(corpus: &Path) -> Result<()> {
     machine.events.iter().try_for_each(|event| event.encode(Nanos(0), &mut encoded))?;
 
     let seeds: [(&str, Vec<u8>); 8] = [
-        ("capture", read(["bus-000000.seg", "events-000000.seg"])?),
-        ("classic", read(["x.trace", "x.kt"])?),
+        ("capture", read(&SEGMENTS)?),
+        ("classic", read(&["x.trace", "x.kt"])?),
         ("wire", postcard::to_stdvec(&Request::Events { first: 0, encoded: &encoded })?),
         ("shim_ring", ring()),
         ("rules", include_bytes!("../../examples/watch/secrets.toml").into()),
@@ -46,6 +47,17 @@ pub fn write(corpus: &Path) -> Result<()> {
         fs::write(corpus.join(target).join(format!("seed-{number}")), bytes)?;
     }
     Ok(())
+}
+
+fn save_with_details(machine: &Synthetic, folder: &Path) -> Result<()> {
+    let writer = Synthetic::create(folder)?;
+    writer.events().write(&machine.events)?;
+    for (number, &record) in (0..).zip(&machine.records) {
+        let instruction = (number % 3 > 0).then_some(VirtAddr(0x40_0000 + number));
+        let details = RecordDetails { cpu: Some(1), instruction, ..RecordDetails::default() };
+        writer.bus().write_detailed(record, &details)?;
+    }
+    Ok(writer.finish()?)
 }
 
 fn machine() -> Synthetic {

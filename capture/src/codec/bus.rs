@@ -11,8 +11,7 @@ use std::io;
 use hmtt_protocol::{BusRecord, Cycles, LINE_SHIFT};
 
 use super::columns::{Packer, Unpacker, malformed};
-use crate::segment::Encoded;
-use crate::{BLOCK_RECORDS, Block};
+use crate::frame::{BLOCK_RECORDS, Encoded};
 
 const REACH: u8 = 16;
 const LONG_GAP: u16 = u16::MAX;
@@ -219,10 +218,9 @@ impl BusDecoder {
     pub fn decode(
         &mut self,
         mut payload: &[u8],
-        block: &Block,
+        count: usize,
         records: &mut Vec<BusRecord>,
     ) -> io::Result<()> {
-        let count = block.count as usize;
         let Columns { gap_low, gap_high, long_gaps, controls, differences } = &mut self.columns;
         for column in [&mut *gap_low, gap_high, long_gaps, controls, differences] {
             self.unpacker.unpack(&mut payload, (count + 1) * WORD, column)?;

@@ -50,13 +50,9 @@ impl Unpacker {
         limit: usize,
         column: &mut Vec<u8>,
     ) -> io::Result<()> {
-        let (length, rest) = payload.split_first_chunk().ok_or_else(malformed)?;
-        let length = u32::from_le_bytes(*length);
-        let stored;
-        (stored, *payload) =
-            rest.split_at_checked((length & !COMPRESSED) as usize).ok_or_else(malformed)?;
+        let (stored, is_compressed) = take(payload)?;
         column.clear();
-        if length & COMPRESSED == 0 {
+        if !is_compressed {
             column.extend_from_slice(stored);
         } else {
             column.reserve(limit);
@@ -65,6 +61,19 @@ impl Unpacker {
         }
         Ok(())
     }
+}
+
+/// The next column as it is stored, and whether it is compressed.
+fn take<'a>(payload: &mut &'a [u8]) -> io::Result<(&'a [u8], bool)> {
+    let (length, rest) = payload.split_first_chunk().ok_or_else(malformed)?;
+    let length = u32::from_le_bytes(*length);
+    *payload = rest;
+    let stored = payload.split_off(..(length & !COMPRESSED) as usize).ok_or_else(malformed)?;
+    Ok((stored, length & COMPRESSED != 0))
+}
+
+pub(super) fn skip(payload: &mut &[u8]) -> io::Result<()> {
+    take(payload).map(drop)
 }
 
 pub(super) fn malformed() -> io::Error {

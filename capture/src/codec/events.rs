@@ -6,8 +6,7 @@ use hmtt_protocol::Nanos;
 use hmtt_protocol::event::Event;
 use zstd::zstd_safe::{self, DCtx};
 
-use crate::frame::MAX_PAYLOAD;
-use crate::segment::Encoded;
+use crate::frame::{Encoded, MAX_PAYLOAD};
 
 const BLOCK_EVENTS: u32 = 1 << 13;
 const BLOCK_BYTES: usize = 1 << 20;

@@ -2,8 +2,10 @@
 
 mod bus;
 mod columns;
+mod details;
 mod events;
 
 pub(crate) use bus::BusDecoder;
 pub use bus::BusEncoder;
+pub(crate) use details::{DetailDecoder, DetailEncoder};
 pub(crate) use events::{EventDecoder, EventEncoder};

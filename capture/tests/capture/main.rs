@@ -3,6 +3,7 @@
 mod classic;
 mod classic_files;
 mod contents;
+mod details;
 mod faults;
 mod perf;
 mod perf_file;
