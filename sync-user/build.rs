@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() {
-    let sources = ["hmtt-api/preload", "hmtt-api/runtime", "protocol/src"];
+    let sources = ["hmtt-api/abi", "hmtt-api/preload", "hmtt-api/runtime", "protocol/src"];
     let archive = carry::build("hmtt-preload", &sources).with_extension("a");
     let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it for build scripts"));
     let empty = ["-x", "c", "/dev/null"];

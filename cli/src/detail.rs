@@ -1,6 +1,6 @@
 //! The flags that `run` and `record` share: how much to learn about the inside of a program.
 
-use hmtt_protocol::counter::CounterSet;
+use hmtt_sync_user::program::CounterSet;
 use hmtt_sync_user::{Detail, ExactKind, Heap};
 
 #[derive(clap::Args, Clone)]

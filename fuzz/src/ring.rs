@@ -12,7 +12,7 @@ use std::process::{self, Command};
 
 use anyhow::{Context, Result, bail};
 use hmtt_protocol::Nanos;
-use hmtt_protocol::program::{Grant, Header, Request, VERSION};
+use hmtt_ring_abi::{Grant, Header, Request, VERSION};
 use hmtt_sync_user::Source;
 use hmtt_sync_user::program::{Programs, Settings};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};

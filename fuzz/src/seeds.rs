@@ -8,9 +8,9 @@ use hmtt_annotate::synthetic::Synthetic;
 use hmtt_capture::RecordDetails;
 use hmtt_capture::classic::{Layout, Writer};
 use hmtt_protocol::event::Origin;
-use hmtt_protocol::program::{Kind, Tag};
 use hmtt_protocol::wire::Request;
 use hmtt_protocol::{Nanos, PhysAddr, VirtAddr};
+use hmtt_ring_abi::{Kind, Tag};
 
 use crate::binary::{DIVIDER, SEGMENTS};
 

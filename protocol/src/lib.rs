@@ -7,17 +7,13 @@
 #[cfg(feature = "events")]
 extern crate alloc;
 
-pub mod activity;
 mod bus;
-pub mod counter;
 #[cfg(feature = "events")]
 pub mod event;
-pub mod hook;
 mod marker;
 pub mod packed;
-#[cfg(not(target_arch = "bpf"))]
-pub mod program;
 mod signal;
+mod tracer;
 mod units;
 #[cfg(feature = "events")]
 pub mod wire;
@@ -25,6 +21,7 @@ pub mod wire;
 pub use bus::{BusRecord, Op};
 pub use marker::{Mark, MarkerWindow, Sighting, WindowError};
 pub use signal::Signal;
+pub use tracer::{RING_FILE, SHIM_FILE, is_tracer_mapping};
 pub use units::{
     Cycles, DimmAddr, Frame, LINE_SHIFT, LINE_SIZE, Nanos, PAGE_SHIFT, PAGE_SIZE, PhysAddr,
     SpaceId, VirtAddr,

@@ -33,6 +33,8 @@ pub enum Sighting {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "events", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "events", derive(zerocopy::FromBytes, zerocopy::IntoBytes))]
+#[cfg_attr(feature = "events", derive(zerocopy::Immutable, zerocopy::KnownLayout))]
 #[repr(C)]
 pub struct MarkerWindow {
     pub base: PhysAddr,

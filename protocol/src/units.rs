@@ -12,6 +12,8 @@ macro_rules! unit {
         $(#[$doc])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[cfg_attr(feature = "events", derive(serde::Serialize, serde::Deserialize))]
+        #[cfg_attr(feature = "events", derive(zerocopy::FromBytes, zerocopy::IntoBytes))]
+        #[cfg_attr(feature = "events", derive(zerocopy::Immutable, zerocopy::KnownLayout))]
         #[repr(transparent)]
         pub struct $name(pub $number);
 

@@ -2,8 +2,8 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use hmtt_protocol::activity::{self, CodeRecord};
-use hmtt_protocol::hook::{Area, Config, PathPart, kind};
+use hmtt_hook_abi::activity::{self, CodeRecord};
+use hmtt_hook_abi::{Area, Config, PathPart, kind};
 
 use crate::kernel::{self, AGAIN, DONE, field, read};
 use crate::record;

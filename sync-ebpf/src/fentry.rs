@@ -4,8 +4,8 @@
 
 use aya_ebpf::macros::fexit;
 use aya_ebpf::programs::FExitContext;
+use hmtt_hook_abi::Cause;
 use hmtt_protocol::PAGE_SIZE;
-use hmtt_protocol::hook::Cause;
 
 use crate::kernel::{self, argument, field};
 use crate::walk::{self, BLOCK};

@@ -36,7 +36,7 @@ pub fn lent<'a, T>(pointer: *mut T) -> Option<&'a mut T> {
     unsafe { pointer.as_mut() }
 }
 
-/// `field!(task, task_mm)` reads the member that [`hmtt_protocol::hook::Layout`] names so.
+/// `field!(task, task_mm)` reads the member that [`hmtt_hook_abi::Layout`] names so.
 macro_rules! field {
     ($base:expr, $field:ident) => {
         $crate::kernel::field!($base, $field as u64)

@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use hmtt_protocol::hook::{CachedFolio, kind};
+use hmtt_hook_abi::{CachedFolio, kind};
 
 use crate::{kernel, record};
 

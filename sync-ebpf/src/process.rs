@@ -4,7 +4,7 @@ use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
-use hmtt_protocol::hook::{Cause, Config, Space, Start, kind};
+use hmtt_hook_abi::{Cause, Config, Space, Start, kind};
 
 use crate::kernel::{self, field};
 use crate::record::{self, hmtt_signal};

@@ -3,8 +3,8 @@
 use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_PROD_POS};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{PerCpuArray, RingBuf};
+use hmtt_hook_abi::Header;
 use hmtt_protocol::Mark;
-use hmtt_protocol::hook::Header;
 
 use crate::kernel;
 use crate::shared::{self, config, machine, outbox};

@@ -3,7 +3,7 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
-use hmtt_protocol::hook::{Cause, Request, Start, kind};
+use hmtt_hook_abi::{Cause, Request, Start, kind};
 
 use crate::kernel::{self, field, read};
 use crate::process::{self, hmtt_announce, hmtt_end, hmtt_follow};

@@ -2,7 +2,7 @@
 
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
 
-use hmtt_protocol::hook::{Config, Layout, Machine, Outbox};
+use hmtt_hook_abi::{Config, Layout, Machine, Outbox};
 
 #[unsafe(no_mangle)]
 pub static LAYOUT: Layout = Layout::UNSET;
@@ -60,7 +60,7 @@ macro_rules! machine {
     ($field:ident) => {
         $crate::shared::load(
             (&raw const $crate::shared::MACHINE)
-                .wrapping_byte_add(core::mem::offset_of!(hmtt_protocol::hook::Machine, $field))
+                .wrapping_byte_add(core::mem::offset_of!(hmtt_hook_abi::Machine, $field))
                 .cast::<u64>(),
         )
     };
@@ -70,7 +70,7 @@ macro_rules! machine {
 macro_rules! outbox {
     ($field:ident) => {
         (&raw mut $crate::shared::OUTBOX)
-            .wrapping_byte_add(core::mem::offset_of!(hmtt_protocol::hook::Outbox, $field))
+            .wrapping_byte_add(core::mem::offset_of!(hmtt_hook_abi::Outbox, $field))
             .cast::<u64>()
     };
 }

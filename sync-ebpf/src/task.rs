@@ -3,7 +3,7 @@
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
-use hmtt_protocol::hook::{MAX_SPACES, Space};
+use hmtt_hook_abi::{MAX_SPACES, Space};
 
 use crate::kernel::{field, read};
 use crate::shared::{layout, machine};

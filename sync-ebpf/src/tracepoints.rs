@@ -9,8 +9,8 @@ use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::{map, perf_event, raw_tracepoint};
 use aya_ebpf::maps::Array;
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
+use hmtt_hook_abi::{Cause, kind};
 use hmtt_protocol::PAGE_SIZE;
-use hmtt_protocol::hook::{Cause, kind};
 
 use crate::kernel::{field, read};
 use crate::record::hmtt_signal;

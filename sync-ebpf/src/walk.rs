@@ -2,8 +2,8 @@
 
 use core::mem::MaybeUninit;
 
+use hmtt_hook_abi::{Area, Cause, Observation, entry, kind};
 use hmtt_protocol::PAGE_SIZE;
-use hmtt_protocol::hook::{Area, Cause, Observation, entry, kind};
 
 use crate::kernel::{self, AGAIN, DONE, field, read};
 use crate::shared::{layout, machine};

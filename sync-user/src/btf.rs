@@ -49,7 +49,7 @@ impl<'a> KernelTypes<'a> {
         Some(offset)
     }
 
-    /// Answers a query of [`hmtt_protocol::hook::Layout`].
+    /// Answers a query of [`hmtt_hook_abi::Layout`].
     pub(crate) fn answer(&self, query: &'static str) -> Result<u32, Error> {
         let one = |query: &str| match query.split_once(' ') {
             Some(("sizeof", name)) => Some(self.named::<Composite>(name)?.size() as u32),
@@ -61,7 +61,7 @@ impl<'a> KernelTypes<'a> {
             }
             None => self.offset(query),
         };
-        let missing = query.ends_with('?').then_some(hmtt_protocol::hook::Layout::MISSING);
+        let missing = query.ends_with('?').then_some(hmtt_hook_abi::Layout::MISSING);
         let answer = query.trim_end_matches('?').split('|').find_map(one);
         answer.or(missing).ok_or(Error::UnknownKernel(query))
     }

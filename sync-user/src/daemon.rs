@@ -6,8 +6,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use aya::maps::{MapData, RingBuf};
+use hmtt_hook_abi::{Header, Request, kind};
 use hmtt_protocol::event::{Event, EventSink, KernelEvent, LossCause};
-use hmtt_protocol::hook::{Header, Request, kind};
 use hmtt_protocol::{Nanos, SpaceId};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 

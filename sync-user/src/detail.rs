@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use hmtt_protocol::counter::CounterSet;
 use hmtt_protocol::event::EventSink;
+use hmtt_ring_abi::counter::CounterSet;
 use serde::{Deserialize, Serialize};
 
 use crate::error::cannot;

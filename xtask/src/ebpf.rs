@@ -14,12 +14,11 @@ use crate::shell::{cache_folder, cargo, output, root, run};
 
 const OBJECT: &str = "sync-ebpf/hooks.o";
 const HASH: &str = "sync-ebpf/hooks.sha256";
-const SOURCES: [&str; 7] = [
+const SOURCES: [&str; 6] = [
     "sync-ebpf/Cargo.toml",
     "sync-ebpf/Cargo.lock",
+    "sync-ebpf/abi/src",
     "sync-ebpf/src",
-    "protocol/src/activity.rs",
-    "protocol/src/hook",
     "protocol/src/marker.rs",
     "protocol/src/units.rs",
 ];

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hmtt_protocol::event::{KernelEvent, Mapping, Origin, Purpose};
-use hmtt_protocol::program::is_tracer_mapping;
+use hmtt_protocol::is_tracer_mapping;
 use hmtt_protocol::{PAGE_SHIFT, PAGE_SIZE, PhysAddr, VirtAddr};
 
 use super::{Compiler, When};

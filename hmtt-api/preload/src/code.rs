@@ -3,7 +3,7 @@
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use hmtt_protocol::program::Sign;
+use hmtt_ring_abi::Sign;
 use hmtt_runtime::{forget_code, note_code_may_go, record};
 
 use crate::next::{self, Pointer};

@@ -4,7 +4,7 @@
 use core::ffi::CStr;
 use core::slice;
 
-use hmtt_protocol::program::SHIM_FILE;
+use hmtt_ring_abi::SHIM_FILE;
 use hmtt_runtime::file_name;
 use hmtt_runtime::system::{Arguments, call};
 

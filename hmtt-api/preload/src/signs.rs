@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use hmtt_protocol::program::Sign;
+use hmtt_ring_abi::Sign;
 
 #[repr(C, align(4096))]
 struct Page(AtomicBool);

@@ -4,7 +4,7 @@ use core::ffi::{c_char, c_int};
 use core::mem;
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use hmtt_protocol::program::Sign;
+use hmtt_ring_abi::Sign;
 use hmtt_runtime::{note_code_may_go, note_process, on_failure, turn_off, weak};
 
 use crate::{allocators, code, libraries, next, operators, seccomp, signs};

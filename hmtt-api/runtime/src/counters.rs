@@ -5,8 +5,8 @@
 
 use core::mem;
 
-use hmtt_protocol::counter::{COUNTERS, Counter};
-use hmtt_protocol::program::{Kind, MAX_CORE_KINDS, Tag};
+use hmtt_ring_abi::counter::{COUNTERS, Counter};
+use hmtt_ring_abi::{Kind, MAX_CORE_KINDS, Tag};
 
 use crate::ring::Ring;
 use crate::system::{self, Descriptor};

@@ -7,7 +7,7 @@ use core::ffi::CStr;
 use core::mem;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 
-use hmtt_protocol::program::{
+use hmtt_ring_abi::{
     DEFAULT_SOCKET, Grant, MAX_SOCKET_NAME, PATIENCE_US, Request, SOCKET_VARIABLE, VERSION,
 };
 

@@ -15,7 +15,7 @@ mod thread;
 mod unwind;
 
 pub use daemon::variable;
-pub use hmtt_protocol::program::{Grant, Kind, detail};
+pub use hmtt_ring_abi::{Grant, Kind, detail};
 pub use process::{give_up, is_off, note_process, on_failure, reserve_rings, turn_off};
 pub use recorder::Recorder;
 pub use thread::record;

@@ -7,7 +7,7 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
 use core::{iter, mem, ptr};
 
-use hmtt_protocol::program::{self, Grant, Header, Request};
+use hmtt_ring_abi::{self as abi, Grant, Header, Request};
 
 use crate::ring::Ring;
 use crate::{Recorder, daemon, system};
@@ -53,7 +53,7 @@ struct Slot {
     recorder: UnsafeCell<Recorder>,
 }
 
-const _: () = assert!(size_of::<Slot>() <= program::SCRATCH_SIZE);
+const _: () = assert!(size_of::<Slot>() <= abi::SCRATCH_SIZE);
 
 /// Whether there has turned out to be no daemon, or it has gone.
 #[inline(always)]
@@ -179,7 +179,7 @@ fn create(owner: u64) -> Option<&'static Slot> {
     }
     let mut grant = Grant::default();
     let file = daemon::ask(Request::RING, 0, &mut grant);
-    let size = program::file_size(grant.ring_words);
+    let size = abi::file_size(grant.ring_words);
     let Some(memory) = file.and_then(|file| file.map(0, size, libc::PROT_READ | libc::PROT_WRITE))
     else {
         report_failure();
@@ -192,7 +192,7 @@ fn create(owner: u64) -> Option<&'static Slot> {
     // SAFETY: the new mapping has the layout of the protocol and is all zeros, which is a valid
     // slot but for its pointers. Those are set here, before anything uses them.
     let slot = unsafe {
-        let slot = memory.add(size - program::SCRATCH_SIZE).cast::<Slot>();
+        let slot = memory.add(size - abi::SCRATCH_SIZE).cast::<Slot>();
         (*slot).header = memory.cast();
         Recorder::initialise((*slot).recorder.get(), Ring::new(memory, &grant));
         &*slot

@@ -2,7 +2,7 @@
 
 use core::mem;
 
-use hmtt_protocol::program::{Grant, Kind, Tag, detail};
+use hmtt_ring_abi::{Grant, Kind, Tag, detail};
 
 use crate::Caller;
 use crate::counters::Counters;

@@ -3,9 +3,9 @@
 use core::arch::x86_64::{_mm_lfence, _rdtsc};
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use hmtt_protocol::counter::CounterSet;
-use hmtt_protocol::program::{Grant, Header, MAX_CORE_KINDS, MAX_TEXT, PATIENCE_US, Request, Tag};
 use hmtt_protocol::{Mark, MarkerWindow};
+use hmtt_ring_abi::counter::CounterSet;
+use hmtt_ring_abi::{Grant, Header, MAX_CORE_KINDS, MAX_TEXT, PATIENCE_US, Request, Tag};
 
 use crate::daemon::{self, NAP_US};
 use crate::{process, system};

@@ -4,10 +4,10 @@
 
 use aya_ebpf::macros::{fentry, fexit, raw_tracepoint};
 use aya_ebpf::programs::{FEntryContext, FExitContext, RawTracePointContext};
+use hmtt_hook_abi::activity::dma_step::{ALLOC, FREE, MAP, SYNC_FOR_CPU, SYNC_FOR_DEVICE, UNMAP};
+use hmtt_hook_abi::activity::{DmaRecord, kind};
+use hmtt_hook_abi::entry;
 use hmtt_protocol::PAGE_SIZE;
-use hmtt_protocol::activity::dma_step::{ALLOC, FREE, MAP, SYNC_FOR_CPU, SYNC_FOR_DEVICE, UNMAP};
-use hmtt_protocol::activity::{DmaRecord, kind};
-use hmtt_protocol::hook::entry;
 
 use super::followed_space;
 use crate::kernel::{self, AGAIN, DONE, field, read};

@@ -4,8 +4,8 @@ use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::RawTracePointContext;
-use hmtt_protocol::activity::{FutexRecord, kind};
-use hmtt_protocol::hook::Config;
+use hmtt_hook_abi::Config;
+use hmtt_hook_abi::activity::{FutexRecord, kind};
 
 use super::{SYS_EXIT, followed_space, read_user, register, word};
 use crate::{kernel, record, shared, task};

@@ -5,9 +5,9 @@ use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::{map, raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
+use hmtt_hook_abi::Config;
+use hmtt_hook_abi::activity::{HeapCall, HeapRecord, heap_role as role, heap_step as step, kind};
 use hmtt_protocol::PAGE_SIZE;
-use hmtt_protocol::activity::{HeapCall, HeapRecord, heap_role as role, heap_step as step, kind};
-use hmtt_protocol::hook::Config;
 
 use super::{SYS_EXIT, followed_space, read_user, register, word};
 use crate::kernel::{self, field};

@@ -8,7 +8,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use hmtt_protocol::activity::kind;
+use hmtt_hook_abi::activity::kind;
 
 use crate::shared::{load, machine};
 use crate::{kernel, record, task};

@@ -10,8 +10,8 @@ use std::ffi::CStr;
 use std::fs;
 use std::path::Path;
 
+use hmtt_hook_abi::activity::{DmaRecord, dma_step};
 use hmtt_protocol::PhysAddr;
-use hmtt_protocol::activity::{DmaRecord, dma_step};
 use hmtt_protocol::event::{DmaAction, DmaDirection, KernelEvent};
 use rustc_hash::FxHashMap;
 

@@ -9,9 +9,9 @@ use std::process::Command;
 
 use aya::Ebpf;
 use aya::programs::{Program, ProgramError};
-use hmtt_protocol::activity::{FutexRecord, kind};
+use hmtt_hook_abi::activity::{FutexRecord, kind};
+use hmtt_hook_abi::{Header, Observation};
 use hmtt_protocol::event::{Body, Event, KernelEvent, ProgramEvent};
-use hmtt_protocol::hook::{Header, Observation};
 use hmtt_protocol::{Nanos, VirtAddr};
 
 use self::dma::Devices;

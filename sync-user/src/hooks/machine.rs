@@ -4,8 +4,8 @@
 use std::hash::{BuildHasher, RandomState};
 use std::hint::black_box;
 
+use hmtt_hook_abi::{Machine, Request, entry};
 use hmtt_protocol::PAGE_SHIFT;
-use hmtt_protocol::hook::{Machine, Request, entry};
 
 use super::Hooks;
 use crate::{Error, KernelTypes, Window};

@@ -12,7 +12,7 @@ use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, S
 use aya::programs::{Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
-use hmtt_protocol::hook::{Config, FAMILY_ROWS, Layout, Machine, Outbox, Request};
+use hmtt_hook_abi::{Config, FAMILY_ROWS, Layout, Machine, Outbox, Request};
 use libbpf_rs::libbpf_sys;
 
 use self::points::{Place, Point};
@@ -22,7 +22,7 @@ use crate::{Error, KernelTypes, Options, Target, Tier, btf, target};
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../sync-ebpf/hooks.o");
 const RING_SIZES: std::ops::RangeInclusive<u64> = 1 << 14..=1 << 30;
 
-/// A struct of `hmtt_protocol::hook`.
+/// A struct of `hmtt_hook_abi`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 struct Plain<T>(T);

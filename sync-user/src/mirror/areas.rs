@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use hmtt_hook_abi::{Area, Cause, PathPart, entry};
 use hmtt_protocol::PAGE_SIZE;
 use hmtt_protocol::event::{Mapping, Origin};
-use hmtt_protocol::hook::{Area, Cause, PathPart, entry};
 use rustc_hash::FxHashMap;
 
 use super::text;

@@ -5,8 +5,8 @@ mod tables;
 
 use std::ffi::CStr;
 
+use hmtt_hook_abi::{CachedFolio, Cause, Header, Observation, PathPart, Start, kind};
 use hmtt_protocol::event::{Birth, Body, Event, KernelEvent, LossCause, Purpose};
-use hmtt_protocol::hook::{CachedFolio, Cause, Header, Observation, PathPart, Start, kind};
 use hmtt_protocol::{Mark, Nanos, PAGE_SIZE, PhysAddr, SpaceId, VirtAddr};
 use rustc_hash::FxHashMap;
 
@@ -67,7 +67,7 @@ impl Stamp {
     }
 }
 
-/// Splits a struct of `hmtt_protocol::hook` off the front of a record.
+/// Splits a struct of `hmtt_hook_abi` off the front of a record.
 pub fn split<T: Copy>(bytes: &[u8]) -> (&T, &[u8]) {
     let (front, rest) = bytes.split_at(size_of::<T>());
     (&cast(front)[0], rest)

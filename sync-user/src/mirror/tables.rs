@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use hmtt_hook_abi::{Cause, Observation, entry};
 use hmtt_protocol::PAGE_SIZE;
 use hmtt_protocol::event::Origin;
-use hmtt_protocol::hook::{Cause, Observation, entry};
 use rustc_hash::FxHashMap;
 
 const PER_TABLE: usize = entry::PER_TABLE as usize;

@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
-use hmtt_protocol::program::SHIM_FILE;
+use hmtt_ring_abi::SHIM_FILE;
 use rustc_hash::FxHashMap;
 
 use super::{Module, Version, open_regular};

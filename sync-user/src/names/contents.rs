@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use hmtt_protocol::activity::CodeRecord;
+use hmtt_hook_abi::activity::CodeRecord;
 use serde::{Deserialize, Serialize};
 
 /// Tells a file from those that have lain at its path before or since.

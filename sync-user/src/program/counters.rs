@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::fs;
 
-use hmtt_protocol::counter::COUNTERS;
 use hmtt_protocol::event::{MeasurementEvent, NameId};
-use hmtt_protocol::program::{MAX_CORE_KINDS, Tag, detail};
+use hmtt_ring_abi::counter::COUNTERS;
+use hmtt_ring_abi::{MAX_CORE_KINDS, Tag, detail};
 
 use super::ring::Corrupt;
 

@@ -4,10 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use hmtt_protocol::event::{Allocator, Body, CardRequest, Event, LockKind, ProgramEvent, StackId};
-use hmtt_protocol::program::{
-    Kind, MAX_FRAMES, MAX_MODULES, MAX_STACKS, MODULE_SHIFT, Tag, detail,
-};
 use hmtt_protocol::{Mark, Nanos, VirtAddr};
+use hmtt_ring_abi::{Kind, MAX_FRAMES, MAX_MODULES, MAX_STACKS, MODULE_SHIFT, Tag, detail};
 use rustc_hash::FxHashMap;
 
 use super::clock::Clock;

@@ -26,15 +26,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use hmtt_protocol::counter::CounterSet;
 use hmtt_protocol::event::{Body, Event, KernelEvent};
-use hmtt_protocol::program::{self, Grant, Request};
 use hmtt_protocol::{MarkerWindow, Nanos};
+use hmtt_ring_abi::{self as abi, Grant, Request};
 
 pub use crate::names::Symbolizer;
 pub use clients::Clients;
 pub use coverage::Coverage;
 pub use definitions::{next_name_id, next_stack_id};
+pub use hmtt_ring_abi::counter::CounterSet;
 pub use shim::install_shim;
 
 use crate::{Source, session};
@@ -131,7 +131,7 @@ impl Programs {
         let Settings { shim, exact, markers, buffer, by_hand, counters, .. } = settings;
         let socket = Socket::bind(by_hand, settings.socket_folder.as_deref())?;
         let mut notices = Vec::new();
-        if by_hand && socket.name().as_bytes() != program::DEFAULT_SOCKET.to_bytes() {
+        if by_hand && socket.name().as_bytes() != abi::DEFAULT_SOCKET.to_bytes() {
             notices.push(format!(
                 "another daemon serves programs that are started by hand: \
                  set HMTT_SOCKET={} for those that this one is to record",
@@ -147,8 +147,7 @@ impl Programs {
             (exact.functions, Grant::EXACT_FUNCTIONS),
             (true, counters.0 << Grant::COUNTERS_SHIFT),
         ];
-        let words =
-            (buffer / 8).clamp(program::MIN_RING_WORDS.into(), program::MAX_RING_WORDS.into());
+        let words = (buffer / 8).clamp(abi::MIN_RING_WORDS.into(), abi::MAX_RING_WORDS.into());
         let terms = Grant {
             ring_words: words.next_power_of_two() as u32,
             flags: flags.iter().filter(|(set, _)| *set).map(|(_, flag)| flag).sum(),
@@ -180,8 +179,7 @@ impl Programs {
         calls.extend(new.take(REQUESTS_PER_POLL));
         let has_all = calls.len() - earlier < REQUESTS_PER_POLL;
         for ((caller, request), asked) in calls {
-            if request.is_some_and(|it| (it.version, it.wish) == (program::VERSION, Request::DRAIN))
-            {
+            if request.is_some_and(|it| (it.version, it.wish) == (abi::VERSION, Request::DRAIN)) {
                 continue;
             }
             match self.gate.admit(caller.pid, asked, known_until) {
@@ -200,9 +198,9 @@ impl Programs {
 
     fn answer(&mut self, caller: &Caller, request: Option<Request>, events: &mut Vec<Event>) {
         let (since, now) = (self.answered_until, self.clock.latest());
-        let is_late = now.0 - since.0 >= u64::from(program::PATIENCE_US) * 1000 / 2;
+        let is_late = now.0 - since.0 >= u64::from(abi::PATIENCE_US) * 1000 / 2;
         let outcome = match request {
-            Some(Request { version: program::VERSION, wish, pid, ring }) => match wish {
+            Some(Request { version: abi::VERSION, wish, pid, ring }) => match wish {
                 Request::RING => self.grant_ring(caller, pid),
                 Request::STREAM => self.grant_stream(caller, ring),
                 _ => Ok(()),
@@ -309,7 +307,7 @@ impl Source for Programs {
     }
 
     fn prepare(&mut self, command: &mut Command) {
-        command.env(OsStr::from_bytes(program::SOCKET_VARIABLE.to_bytes()), self.socket.name());
+        command.env(OsStr::from_bytes(abi::SOCKET_VARIABLE.to_bytes()), self.socket.name());
         if let Some(shim) = &self.shim {
             shim::preload(shim, command);
         }

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use hmtt_protocol::program::{self, Header, Tag};
+use hmtt_ring_abi::{self as abi, Header, Tag};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -29,13 +29,13 @@ impl Ring {
     /// Also returns the file for the program, opened apart from the one that the daemon maps.
     pub fn create(capacity: u32) -> io::Result<(Self, File)> {
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
-        let own = File::from(memfd_create(program::RING_FILE, flags)?);
-        own.set_len(program::file_size(capacity) as u64)?;
+        let own = File::from(memfd_create(abi::RING_FILE, flags)?);
+        own.set_len(abi::file_size(capacity) as u64)?;
         own.set_permissions(Permissions::from_mode(0o600))?;
         // A file that shrank would kill the daemon with SIGBUS.
         let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
         fcntl(&own, FcntlArg::F_ADD_SEALS(seals))?;
-        let length = program::file_size(capacity) - program::SCRATCH_SIZE;
+        let length = abi::file_size(capacity) - abi::SCRATCH_SIZE;
         let memory = MmapOptions::new().len(length).map_raw(&own)?;
         // Or a child of the daemon would hold every ring until its `exec`.
         memory.advise(memmap2::Advice::DontFork)?;

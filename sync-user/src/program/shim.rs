@@ -13,7 +13,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hmtt_protocol::program::{FILTERS_VARIABLE, SHIM_FILE};
+use hmtt_ring_abi::{FILTERS_VARIABLE, SHIM_FILE};
 use rustc_hash::FxBuildHasher;
 
 pub(super) const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));

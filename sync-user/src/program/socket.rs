@@ -13,7 +13,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 use std::path::Path;
 use std::{mem, ptr, slice};
 
-use hmtt_protocol::program::{DEFAULT_SOCKET, Grant, Request};
+use hmtt_ring_abi::{DEFAULT_SOCKET, Grant, Request};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::socket::{
     self, ControlMessage, ControlMessageOwned, MsgFlags, UnixAddr, UnixCredentials, sockopt,

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use hmtt_protocol::program::Grant;
 use hmtt_protocol::{Mark, MarkerWindow};
+use hmtt_ring_abi::Grant;
 
 use super::ThreadMarkers;
 

@@ -11,7 +11,7 @@ use core::slice;
 use core::sync::atomic::Ordering;
 
 use hmtt_protocol::PAGE_SIZE;
-use hmtt_protocol::program::{ALLOCATOR_TELLTALES, Sign};
+use hmtt_ring_abi::{ALLOCATOR_TELLTALES, Sign};
 use hmtt_runtime::{Object, system};
 use libc::Elf64_Rela;
 

@@ -3,7 +3,7 @@
 
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use hmtt_protocol::program::FILTERS_VARIABLE;
+use hmtt_ring_abi::FILTERS_VARIABLE;
 use hmtt_runtime::system::{self, Descriptor};
 use hmtt_runtime::variable;
 

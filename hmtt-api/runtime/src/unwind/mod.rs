@@ -13,7 +13,7 @@ mod walk;
 use core::ptr;
 use core::sync::atomic::{AtomicU32, Ordering};
 
-use hmtt_protocol::program::{Kind, MAX_FRAMES, MAX_STACKS, Tag};
+use hmtt_ring_abi::{Kind, MAX_FRAMES, MAX_STACKS, Tag};
 
 use crate::daemon;
 use crate::ring::Ring;

@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_char, c_int};
 use core::sync::atomic::{AtomicBool, Ordering};
 use core::{mem, ptr, slice};
 
-use hmtt_protocol::program::{Kind, MAX_FRAMES, MAX_MODULES, MAX_TEXT, Tag};
+use hmtt_ring_abi::{Kind, MAX_FRAMES, MAX_MODULES, MAX_TEXT, Tag};
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 
 use crate::ring::Ring;

@@ -1,7 +1,7 @@
 //! Unwinds a stack that has not been seen before, and notes each word that the result depends on.
 
 use hmtt_protocol::PAGE_SHIFT;
-use hmtt_protocol::program::{MAX_FRAMES, MODULE_SHIFT};
+use hmtt_ring_abi::{MAX_FRAMES, MODULE_SHIFT};
 
 use super::modules::{Modules, Object};
 use super::rules::{Base, Rule};

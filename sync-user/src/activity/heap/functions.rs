@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
-use hmtt_protocol::activity::{HeapCall, heap_role as role};
+use hmtt_hook_abi::activity::{HeapCall, heap_role as role};
 
 use super::instructions::{PROLOGUE, cheapest_stop, exits};
 use crate::names::{Contents, Elf, demangle, is_called};

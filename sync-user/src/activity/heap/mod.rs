@@ -15,8 +15,8 @@ use std::thread;
 
 use aya::Ebpf;
 use aya::programs::{ProgramError, UProbe};
+use hmtt_hook_abi::activity::{CodeRecord, HeapRecord, heap_step};
 use hmtt_protocol::Nanos;
-use hmtt_protocol::activity::{CodeRecord, HeapRecord, heap_step};
 use hmtt_protocol::event::{Birth, Body, Event, KernelEvent, ProgramEvent, Unfollowed};
 use rustc_hash::{FxHashMap, FxHashSet};
 

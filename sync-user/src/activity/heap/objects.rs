@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use hmtt_protocol::activity::{HeapRecord, heap_step};
+use hmtt_hook_abi::activity::{HeapRecord, heap_step};
 use hmtt_protocol::event::{Allocator, ProgramEvent, StackFrame, StackId};
 use hmtt_protocol::{Nanos, VirtAddr};
 use rustc_hash::{FxBuildHasher, FxHashMap};

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use hmtt_protocol::program::ALLOCATOR_TELLTALES;
+use hmtt_ring_abi::ALLOCATOR_TELLTALES;
 use object::elf::{PT_INTERP, SHT_DYNSYM, SHT_SYMTAB};
 use object::read::StringTable;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use hmtt_protocol::event::{Allocator, Body, Event, KernelEvent, Mapping};
-use hmtt_protocol::program::{SHIM_FILE, Sign};
 use hmtt_protocol::{Nanos, PAGE_SIZE};
+use hmtt_ring_abi::{SHIM_FILE, Sign};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection};
 

@@ -1,7 +1,9 @@
 //! What the kernel hooks and the daemon share: settings one way, records the other.
 //!
 //! Every type here is plain integers without padding, so any bytes of the right length are a value.
+#![no_std]
 
+pub mod activity;
 mod layout;
 mod record;
 mod settings;

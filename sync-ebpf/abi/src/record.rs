@@ -1,6 +1,10 @@
 //! Records in the ring from the hooks to the daemon: a [`Header`], then the body of its kind.
 
+#[cfg(feature = "daemon")]
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct Header {
     /// Taken, like the marker, after the record's place in the ring: so once the daemon has read
@@ -44,6 +48,7 @@ pub mod kind {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct Start {
     pub mm: u64,
@@ -90,6 +95,7 @@ impl Cause {
 /// Consecutive entries of one page table, read after the record took its place in the ring. Every
 /// change is followed by such a look, so the last observation of an entry is the true one.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct Observation {
     /// The first address that the first entry translates.
@@ -106,6 +112,7 @@ pub struct Observation {
 
 /// The VMA around an observation. All zero if there is none, or if the hook cannot be about a new one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct Area {
     pub start: u64,
@@ -131,6 +138,7 @@ impl Area {
 
 /// One name of a path, which is spelled from the file up to the root.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct PathPart {
     pub key: u64,
@@ -150,6 +158,7 @@ impl PathPart {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct CachedFolio {
     pub paddr: u64,

@@ -1,5 +1,8 @@
 //! Where the running kernel keeps the fields that the hooks read.
 
+#[cfg(feature = "daemon")]
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
 macro_rules! layout {
     ($($field:ident: $query:literal,)*) => {
         /// Rust has no CO-RE relocations, so the daemon answers each query from the kernel's BTF.
@@ -7,6 +10,7 @@ macro_rules! layout {
         /// `a.b.c` asks for a member's offset, `sizeof a` for a size and `enum a.b` for a value.
         /// `|` separates alternatives, and a final `?` gives [`Self::MISSING`] if none exists.
         #[derive(Clone, Copy, Debug)]
+        #[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
         #[repr(C)]
         pub struct Layout {
             $(pub $field: u32,)*

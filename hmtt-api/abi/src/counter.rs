@@ -45,7 +45,7 @@ pub const COUNTERS: [Counter; 16] = [
 
 /// One bit for each of [`COUNTERS`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "events", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "daemon", derive(serde::Serialize, serde::Deserialize))]
 pub struct CounterSet(pub u32);
 
 impl CounterSet {
@@ -54,7 +54,7 @@ impl CounterSet {
     }
 }
 
-#[cfg(feature = "events")]
+#[cfg(feature = "daemon")]
 impl core::str::FromStr for CounterSet {
     type Err = alloc::string::String;
 

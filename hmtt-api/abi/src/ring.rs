@@ -8,6 +8,9 @@
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+#[cfg(feature = "daemon")]
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
 /// Programs carry `hmtt-api` for years: a daemon must go on serving every version that was released.
 pub const VERSION: u64 = u64::from_le_bytes(*b"hmtt\0\0\0\x01");
 /// Names the daemon's datagram socket, in the abstract namespace. A name that starts with a slash
@@ -17,8 +20,6 @@ pub const DEFAULT_SOCKET: &CStr = c"hmtt";
 pub const MAX_SOCKET_NAME: usize = 107;
 /// How many seccomp filters a process may start with, all known to let the shim's calls through.
 pub const FILTERS_VARIABLE: &CStr = c"HMTT_FILTERS";
-pub const RING_FILE: &CStr = c"hmtt-ring";
-pub const SHIM_FILE: &str = "libhmtt_preload.so";
 /// A library with one of these functions is jemalloc, mimalloc or tcmalloc.
 pub const ALLOCATOR_TELLTALES: [&str; 3] = ["mallocx", "mi_malloc", "tc_malloc"];
 
@@ -39,18 +40,13 @@ pub const MAX_STACKS: u32 = (1 << 16) - 1;
 /// A frame is a return address, with its module's number, or 0, in the bits from here on.
 pub const MODULE_SHIFT: u32 = 48;
 
-/// Whether a mapping of this name is the tracer's own, in whichever process it lies.
-pub fn is_tracer_mapping(name: &str) -> bool {
-    let file = name.rsplit(['/', ':']).next().unwrap_or(name).trim_end_matches(" (deleted)");
-    file == SHIM_FILE || file.as_bytes() == RING_FILE.to_bytes()
-}
-
 /// The size of a ring's memory file.
 pub const fn file_size(ring_words: u32) -> usize {
     size_of::<Header>() + ring_words as usize * 8 + SCRATCH_SIZE
 }
 
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct Request {
     pub version: u64,
@@ -71,6 +67,7 @@ impl Request {
 
 /// The answer to a request. It is a refusal unless a file comes with it.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct Grant {
     pub ring: u64,
@@ -82,7 +79,7 @@ pub struct Grant {
     pub first_sequence: u64,
     /// Where the stream lies in the window's file.
     pub stream_offset: u64,
-    pub window: crate::MarkerWindow,
+    pub window: hmtt_protocol::MarkerWindow,
 }
 
 impl Grant {

@@ -1,6 +1,9 @@
 //! What the futex, DMA, heap and driver hooks hand to the daemon. Never stored.
 
-/// The kinds of these records, which follow those of [`crate::hook::kind`].
+#[cfg(feature = "daemon")]
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// The kinds of these records, which follow those of [`crate::kind`].
 pub mod kind {
     pub const FIRST: u16 = 32;
     /// [`super::FutexRecord`]
@@ -17,6 +20,7 @@ pub mod kind {
 
 /// A `futex` call that waited, or woke somebody.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct FutexRecord {
     pub address: u64,
@@ -29,6 +33,7 @@ pub struct FutexRecord {
 
 /// One physically contiguous piece of a buffer.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct DmaRecord {
     /// Where the device finds the piece. Behind an IOMMU it means nothing for a piece of a list.
@@ -62,9 +67,10 @@ pub mod dma_step {
 /// Tells which file lies behind the name of an executable area, for a process that may be gone
 /// before the daemon can look. Comes before the first area with that name.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct CodeRecord {
-    /// A [`crate::hook::Area::name`].
+    /// A [`crate::Area::name`].
     pub name: u64,
     pub inode: u64,
     pub size: u64,
@@ -73,6 +79,7 @@ pub struct CodeRecord {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct HeapRecord {
     /// One of [`heap_step`].

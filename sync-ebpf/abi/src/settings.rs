@@ -1,9 +1,12 @@
 //! What the daemon tells the hooks.
 
-use crate::{MarkerWindow, PhysAddr};
+use hmtt_protocol::{MarkerWindow, PhysAddr};
+#[cfg(feature = "daemon")]
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// Fixed before loading, so the verifier skips the code that it turns off.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct Config {
     /// Of size 0 if no markers are written.
@@ -36,6 +39,7 @@ impl Config {
 
 /// What the daemon learns by looking at the kernel's memory, once the hooks are loaded.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct Machine {
     /// `page_offset_base`
@@ -60,6 +64,7 @@ pub struct Machine {
 
 /// What the hooks tell the daemon apart from the ring.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct Outbox {
     /// Records that found the ring or a table full.
@@ -71,6 +76,7 @@ pub struct Outbox {
 
 /// A followed address space, filed under the address of its `mm_struct`.
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
 pub struct Space {
     /// From 1.
