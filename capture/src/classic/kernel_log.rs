@@ -78,9 +78,14 @@ enum Section {
 
 pub(super) fn read(path: &Path) -> Result<KernelLog> {
     let mut contents = compressed::open(path, &|_| ()).at(path)?.contents;
-    let (dump, live) = (Spool::new()?, Spool::new()?);
-    let (numbered, unreadable_bytes, lost_in_dump, has_end) = Default::default();
-    let log = KernelLog { dump, live, numbered, unreadable_bytes, lost_in_dump, has_end };
+    let log = KernelLog {
+        dump: Spool::new()?,
+        live: Spool::new()?,
+        numbered: false,
+        unreadable_bytes: 0,
+        lost_in_dump: 0,
+        has_end: false,
+    };
     let mut parser = Parser { log, section: Section::Before, number: None, skipped: 0 };
     parser.run(&mut contents, path)?;
     if parser.section == Section::Before {
@@ -126,7 +131,10 @@ impl Parser {
             match bytes[0] {
                 b'@' => {}
                 b'#' => self.section = Section::Dump,
-                b'&' => (self.section, self.log.numbered) = (Section::Live, length < MARKER_SIZE),
+                b'&' => {
+                    self.section = Section::Live;
+                    self.log.numbered = length < MARKER_SIZE;
+                }
                 _ => self.log.has_end = self.section != Section::Before,
             }
             return Ok(length);

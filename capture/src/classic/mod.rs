@@ -1,120 +1,41 @@
 //! The classic HMTT files: `X.trace` from the card, and `X.kt` from the patched kernel.
 //!
-//! One pass over the trace cuts it into blocks and sets its tags aside. The tags are then paired
-//! with the kernel's records, which gives ordinary events, each marked with the number of the
-//! access that it precedes. Whoever reads the result sees neither tags nor idle records.
+//! For each change to a page table, that kernel appends an *entry* to its log and reads a *tag*: an
+//! address in a reserved window, which the card records like any other. Reading takes four steps:
+//!
+//! 1. `trace` cuts the trace into blocks of accesses and sets its tags aside, which `tag_order`
+//!    puts back in the order that the kernel read them.
+//! 2. `pairing` finds each entry's tag, and `bounds` says between which accesses it took effect.
+//! 3. `owners` turns the entries into ordinary events, which `timeline` puts in order.
+//! 4. `output` stores them, each marked with the number of the access that it precedes.
+//!
+//! Whoever reads the result sees neither tags nor idle records.
 
 mod archive;
+mod bounds;
 mod compressed;
+mod files;
 mod kernel_log;
 mod layout;
+mod loops;
+mod offset;
+mod output;
 mod owners;
 mod page_map;
 mod pairing;
+mod place;
 mod spool;
 mod survey;
 mod tag;
+mod tag_list;
+mod tag_order;
+mod timeline;
 mod trace;
-mod vector;
 mod writer;
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
-
 pub(crate) use archive::refuse as refuse_archive;
+pub(crate) use files::{Files, is_named};
+pub use files::{Options, open_plain};
 pub use layout::{Layout, parse_cycle_ns};
 pub(crate) use trace::InPlace;
 pub use writer::Writer;
-
-use crate::error::At;
-use crate::{CardKind, Error, Manifest, Result, perf};
-
-/// What a classic trace does not say about itself.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub layout: Layout,
-    /// Overrides the layout's length of a cycle.
-    pub cycle_ns: Option<f64>,
-}
-
-/// A trace, and the kernel's log if there is one.
-pub(crate) struct Files {
-    pub trace: PathBuf,
-    pub kernel_log: Option<PathBuf>,
-}
-
-impl Files {
-    pub fn beside(trace: &Path) -> Self {
-        let stem = compressed::plain_name(trace);
-        let logs = ["kt", "KT"].map(|extension| stem.with_extension(extension));
-        let kernel_log =
-            logs.iter().flat_map(|log| compressed::names(log)).find(|log| log.exists());
-        Self { trace: trace.into(), kernel_log }
-    }
-
-    /// Writes the events, and the accesses too unless they can and may be read where they are.
-    pub fn convert(
-        &self,
-        options: &Options,
-        may_stay: bool,
-        writer: &crate::Writer,
-        progress: &(dyn Fn(u64) + Sync),
-    ) -> Result<Option<InPlace>> {
-        let layout = &options.layout;
-        let cycle_ns = options.cycle_ns.unwrap_or(layout.cycle_ns);
-        self.kernel_log
-            .iter()
-            .filter(|log| log.is_file())
-            .try_for_each(|log| refuse_archive(log))?;
-        let (trace, log) = rayon::join(
-            || trace::read(&self.trace, layout, may_stay, writer, progress),
-            || self.kernel_log.as_deref().map(kernel_log::read).transpose(),
-        );
-        let (trace::Trace { tags, in_place, mut notes }, log) = (trace?, log?);
-        match &self.kernel_log {
-            Some(_) if !tags.are_plausible() => return Err(self.wrong_layout(layout)),
-            Some(_) => {}
-            None => notes.push(self.missing_log()),
-        }
-        notes.extend(pairing::write_events(tags, log, layout, cycle_ns, writer)?);
-        writer.amend(|manifest| {
-            *manifest = Manifest { cycle_ns, notes, ..Manifest::new(CardKind::Classic) };
-        })?;
-        Ok(in_place)
-    }
-
-    fn missing_log(&self) -> String {
-        let remedy =
-            archive::of_log(&self.trace).map(|it| format!(" Unpack {} first.", it.display()));
-        let remedy = remedy.unwrap_or_default();
-        format!("There is no .kt file beside the trace, so no access has an owner.{remedy}")
-    }
-
-    fn wrong_layout(&self, layout: &Layout) -> Error {
-        let problem = format!(
-            "no kernel tags at {}, so the .kt file cannot be matched with it; \
-             name the machine's layout with --layout ddr3, --layout ddr4 or --layout FILE",
-            layout.kernel_tags
-        );
-        Error::invalid(&self.trace, problem)
-    }
-}
-
-/// Opens a trace whose bytes are taken as the card's own. Any bytes would pass for records, so
-/// what is known to be something else is refused.
-pub fn open_plain(path: &Path) -> Result<File> {
-    if !path.metadata().at(path)?.is_file() || perf::is_perf_data(path) {
-        let problem = "is not a classic trace; `hmtt export --format classic` writes one";
-        return Err(Error::invalid(path, problem));
-    }
-    refuse_archive(path)?;
-    if compressed::open(path, &|_| ()).at(path)?.is_compressed {
-        return Err(Error::invalid(path, "is compressed: unpack it first"));
-    }
-    File::open(path).at(path)
-}
-
-/// Whether the name ends in `extension`, once a compressor's is taken off.
-pub(crate) fn is_named(path: &Path, extension: &str) -> bool {
-    compressed::plain_name(path).extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
-}

@@ -1,15 +1,12 @@
-//! The two loops over a trace's records: one finds what interrupts the accesses, one decodes them.
-
-use std::ops::Range;
+//! The two passes over a chunk of a trace: one finds what interrupts the accesses, one decodes them.
 
 use hmtt_protocol::packed::Packed;
-use hmtt_protocol::{BusRecord, Cycles, DimmAddr};
+use hmtt_protocol::{BusRecord, Cycles};
 
-use super::Layout;
-use super::tag::{Place, Tag, WINDOW_SIZE};
-use super::vector::{self, GROUP, Sums, Window};
-
-pub(super) type Raw = [u8; Packed::SIZE];
+use super::layout::Layout;
+use super::loops::{self, Progress, Raw, Sequence, Window};
+use super::place::Place;
+use super::tag::{Tag, WINDOW_SIZE};
 
 pub(super) enum Finding {
     Tag(Tag),
@@ -30,124 +27,60 @@ pub(super) struct Survey {
     pub sequences: Option<[u8; 2]>,
 }
 
-/// Tells most records from tags with one comparison.
-#[derive(Clone, Copy)]
-struct Sieve<'a> {
-    layout: &'a Layout,
-    window: Window,
-}
-
-impl<'a> Sieve<'a> {
-    fn new(layout: &'a Layout) -> Self {
-        let bases = [layout.kernel_tags, layout.user_tags];
-        let [a, b] =
-            bases.map(|base| layout.hole.dimm(base).unwrap_or(DimmAddr(layout.hole.start)).0);
-        Self { layout, window: Window { start: a.min(b), size: a.abs_diff(b) + WINDOW_SIZE } }
-    }
-
-    #[inline]
-    fn may_be_tag(self, packed: Packed) -> bool {
-        packed.address().0.wrapping_sub(self.window.start) < self.window.size
-    }
-
-    #[cold]
-    fn tag(self, packed: Packed) -> Option<Tag> {
-        let record = packed.unpack(Cycles(0), self.layout.hole);
-        Tag::of(record, self.layout).filter(|_| !packed.is_idle())
-    }
-}
-
 pub(super) fn survey(chunk: &[Raw], layout: &Layout) -> Survey {
-    let sequence = |raw: &Raw| Packed::from_bytes(*raw).sequence();
-    let (Some(first), Some(last)) = (chunk.first().map(sequence), chunk.last().map(sequence))
-    else {
+    let number = |raw: &Raw| Packed::from_bytes(*raw).sequence();
+    let (Some(first), Some(last)) = (chunk.first().map(number), chunk.last().map(number)) else {
         return Survey::default();
     };
-    let numbered = chunk.iter().any(|raw| sequence(raw) != first);
-    let (sieve, step) = (Sieve::new(layout), u8::from(numbered));
-    let (mut findings, mut place, mut expected) = (Vec::new(), Place::default(), first);
-    let mut record = 0;
+    let is_numbered = chunk.iter().any(|raw| number(raw) != first);
+    let mut sequence = Sequence { first, step: is_numbered.into() };
+    let (window, mut progress, mut findings) = (window(layout), Progress::default(), Vec::new());
+    let place = |at: Progress| Place { access: at.accesses as u64, cycle: at.cycle };
     loop {
-        record += pass_plain(&chunk[record..], sieve, step, &mut expected, &mut place);
+        loops::sum(chunk, window, sequence, &mut progress);
+        let record = progress.records;
         let Some(packed) = chunk.get(record).copied().map(Packed::from_bytes) else { break };
-        let lost = packed.sequence().wrapping_sub(expected);
+        let lost = packed.sequence().wrapping_sub(sequence.at(record));
         if lost > 0 {
-            findings.push((place, Finding::Break { lost, record }));
+            findings.push((place(progress), Finding::Break { lost, record }));
+            sequence.first = sequence.first.wrapping_add(lost);
         }
-        place.cycle += packed.cycles();
-        match sieve.tag(packed) {
-            Some(tag) => findings.push((place, Finding::Tag(tag))),
-            None => place.access += u64::from(!packed.is_idle()),
+        match tag(packed, layout) {
+            Some(tag) => {
+                progress.pass_tag(packed);
+                findings.push((place(progress), Finding::Tag(tag)));
+            }
+            None => progress.pass(packed),
         }
-        expected = packed.sequence().wrapping_add(step);
-        record += 1;
     }
-    let sequences = numbered.then_some([first, last]);
-    Survey { findings, end: place, records: chunk.len(), sequences }
-}
-
-/// Adds up the records before the first that may be a tag or follow a break, and counts them.
-#[inline(never)]
-fn pass_plain(
-    chunk: &[Raw],
-    sieve: Sieve,
-    step: u8,
-    expected: &mut u8,
-    place: &mut Place,
-) -> usize {
-    let Sums { records: mut count, mut idle, mut cycles } =
-        vector::sum(chunk, sieve.window, *expected, step);
-    let mut sequence = expected.wrapping_add(step.wrapping_mul(count as u8));
-    for packed in chunk[count..].iter().copied().map(Packed::from_bytes) {
-        if packed.sequence() != sequence || sieve.may_be_tag(packed) {
-            break;
-        }
-        sequence = sequence.wrapping_add(step);
-        cycles += packed.cycles();
-        idle += usize::from(packed.is_idle());
-        count += 1;
-    }
-    *expected = sequence;
-    place.cycle += cycles;
-    place.access += (count - idle) as u64;
-    count
-}
-
-/// A run of a chunk's records that becomes one block.
-pub(super) struct Piece {
-    pub records: Range<usize>,
-    pub places: Range<Place>,
-    pub lost_before: u64,
+    let sequences = is_numbered.then_some([first, last]);
+    Survey { findings, end: place(progress), records: chunk.len(), sequences }
 }
 
 /// Replaces `records` with the accesses in `chunk`, which follows `cycle`.
-pub(super) fn decode(
-    mut chunk: &[Raw],
-    mut cycle: u64,
-    layout: &Layout,
-    records: &mut Vec<BusRecord>,
-) {
-    /// Idle records seldom come alone, so after one the vector loop is not tried for a while.
-    const SINGLY: usize = 4 * GROUP;
-
-    let (sieve, hole) = (Sieve::new(layout), layout.hole);
+pub(super) fn decode(chunk: &[Raw], cycle: u64, layout: &Layout, records: &mut Vec<BusRecord>) {
+    let (window, mut progress) = (window(layout), Progress { cycle, ..Progress::default() });
     records.resize(chunk.len(), BusRecord::default());
-    let (slots, mut count) = (records.as_mut_slice(), 0);
-    while !chunk.is_empty() {
-        let plain = vector::decode(chunk, sieve.window, hole, cycle, &mut slots[count..]);
-        count += plain;
-        if plain > 0 {
-            cycle = slots[count - 1].cycle.0;
-        }
-        let special;
-        (special, chunk) = chunk[plain..].split_at(SINGLY.min(chunk.len() - plain));
-        for packed in special.iter().copied().map(Packed::from_bytes) {
-            cycle += packed.cycles();
-            slots[count] = packed.unpack(Cycles(cycle), hole);
-            if !(sieve.may_be_tag(packed) && sieve.tag(packed).is_some()) {
-                count += usize::from(!packed.is_idle());
-            }
+    loop {
+        loops::decode(chunk, window, layout.hole, &mut progress, records);
+        let Some(packed) = chunk.get(progress.records).copied().map(Packed::from_bytes) else {
+            break;
+        };
+        match tag(packed, layout) {
+            Some(_) => progress.pass_tag(packed),
+            None => progress.decode(packed, layout.hole, records),
         }
     }
-    records.truncate(count);
+    records.truncate(progress.accesses);
+}
+
+/// One range around both kinds of tags, which tells most records from them with one comparison.
+fn window(layout: &Layout) -> Window {
+    let dimm = |base| layout.hole.dimm(base).map_or(layout.hole.start, |address| address.0);
+    let (kernel, user) = (dimm(layout.kernel_tags), dimm(layout.user_tags));
+    Window { start: kernel.min(user), size: kernel.abs_diff(user) + WINDOW_SIZE }
+}
+
+fn tag(packed: Packed, layout: &Layout) -> Option<Tag> {
+    Tag::of(packed.unpack(Cycles(0), layout.hole), layout).filter(|_| !packed.is_idle())
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -9,9 +10,11 @@ use hmtt_protocol::BusRecord;
 use hmtt_protocol::packed::Packed;
 use rayon::prelude::*;
 
-use super::survey::{Finding, Piece, Survey, decode, survey};
-use super::tag::{Place, Tags};
-use super::{Layout, compressed};
+use super::compressed;
+use super::layout::Layout;
+use super::place::Place;
+use super::survey::{Finding, Survey, decode, survey};
+use super::tag_list::TagList;
 use crate::error::At;
 use crate::{BLOCK_RECORDS, Block, BusEncoder, Damage, Error, Result, Stream, Writer};
 
@@ -20,7 +23,7 @@ const CHUNK_BYTES: usize = BLOCK_RECORDS * Packed::SIZE;
 const MAX_PIECES: usize = 16;
 
 pub(super) struct Trace {
-    pub tags: Tags,
+    pub tags: TagList,
     pub in_place: Option<InPlace>,
     pub notes: Vec<String>,
 }
@@ -76,13 +79,14 @@ pub(super) fn read(
     if pass.cut_short && pass.bytes == 0 {
         return Err(Error::invalid(path, "is cut short before its first record"));
     }
+    pass.tags.finish()?;
     Ok(Trace { notes: pass.notes(), tags: pass.tags, in_place })
 }
 
 struct Pass<'a> {
     path: &'a Path,
     layout: &'a Layout,
-    tags: Tags,
+    tags: TagList,
     end: Place,
     last_sequence: Option<u8>,
     breaks: u64,
@@ -92,8 +96,16 @@ struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     fn new(path: &'a Path, layout: &'a Layout) -> Result<Self> {
-        let (end, last_sequence, breaks, bytes, cut_short) = Default::default();
-        Ok(Self { path, layout, tags: Tags::new()?, end, last_sequence, breaks, bytes, cut_short })
+        Ok(Self {
+            path,
+            layout,
+            tags: TagList::new()?,
+            end: Place::default(),
+            last_sequence: None,
+            breaks: 0,
+            bytes: 0,
+            cut_short: false,
+        })
     }
 
     fn index(&mut self) -> Result<InPlace> {
@@ -207,6 +219,13 @@ impl<'a> Pass<'a> {
         ];
         notes.into_iter().flatten().collect()
     }
+}
+
+/// Consecutive records of a chunk that become one block.
+struct Piece {
+    records: Range<usize>,
+    places: Range<Place>,
+    lost_before: u64,
 }
 
 impl Piece {

@@ -7,8 +7,8 @@ use hmtt_files::Output;
 use hmtt_protocol::packed::Packer;
 use hmtt_protocol::{BusRecord, Cycles, Op, PAGE_SHIFT, PAGE_SIZE, PhysAddr, VirtAddr};
 
-use super::Layout;
 use super::kernel_log::{FRAME_BITS, MARKER_SIZE, PAGE_CLEARED, PAGE_SET};
+use super::layout::Layout;
 use super::tag::{self, Tag};
 use crate::{Error, Result};
 

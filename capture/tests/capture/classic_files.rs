@@ -107,6 +107,13 @@ impl Files {
         self.tag(kind);
     }
 
+    /// The card numbers records as they arrive, so moving some leaves no jump in the numbers.
+    pub fn number_records(&mut self) {
+        for (number, record) in self.trace.iter_mut().enumerate() {
+            record.bytes[5] = number as u8;
+        }
+    }
+
     pub fn trace_bytes(&self) -> Vec<u8> {
         self.trace.iter().flat_map(|record| record.bytes).collect()
     }

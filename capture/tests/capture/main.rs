@@ -2,6 +2,7 @@
 
 mod classic;
 mod classic_files;
+mod classic_order;
 mod contents;
 mod details;
 mod faults;
