@@ -240,7 +240,8 @@ fn a_reused_pid_or_an_exec_starts_new_totals() {
 fn after_lost_events_all_is_unknown_until_the_snapshot() {
     let (mut machine, a) = one_process(1);
     let cause = LossCause::RingFull;
-    machine.kernel(Task::NONE, KernelEvent::Loss { space: None, cause, count: 7 });
+    let scope = hmtt_protocol::event::LossScope::Memory;
+    machine.kernel(Task::NONE, KernelEvent::Loss { space: None, cause, count: 7, scope });
     machine.read(FRAME);
     machine.read(OTHER);
     machine.run(0, a);

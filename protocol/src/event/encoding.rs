@@ -11,6 +11,7 @@ use postcard::{Error, Result, de_flavors, ser_flavors};
 use serde::Deserialize;
 
 use super::envelope::{Body, Event};
+use super::kernel::LossCause;
 use crate::{Mark, Nanos, SpaceId, VirtAddr};
 
 /// So many bytes may be missing from an event's end. Without a limit, a list could be endless.
@@ -22,6 +23,7 @@ type Head = (Nanos, Nanos, u32, u32, Option<Mark>);
 type Kind = (u8, u8);
 
 const MAPPING: Kind = (0, 6);
+const KERNEL_LOSS: Kind = (0, 12);
 const PROGRAM_LOSS: Kind = (1, 16);
 
 impl Event {
@@ -63,6 +65,7 @@ impl Event {
         // Each kind that has gained fields since is listed with those that it had.
         let (body, rest) = match postcard::take_from_bytes(rest)?.0 {
             MAPPING => grown::<(SpaceId, VirtAddr, u64, &str, u64, [bool; 3])>(rest)?,
+            KERNEL_LOSS => grown::<(Option<SpaceId>, LossCause, u64)>(rest)?,
             PROGRAM_LOSS => grown::<u64>(rest)?,
             _ => postcard::take_from_bytes(rest)?,
         };

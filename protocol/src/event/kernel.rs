@@ -79,12 +79,13 @@ pub enum KernelEvent {
         size: u64,
         purpose: Purpose,
     },
-    /// Events went missing during the event's `span`. Until its next `Snapshot`, what `space` (or,
-    /// with `None`, every space) owns is unknown.
+    /// Events went missing during the event's `span`, which leaves `scope` unknown. A loss that
+    /// concerns several things is one event for each, of which only the first has the `count`.
     Loss {
         space: Option<SpaceId>,
         cause: LossCause,
         count: u64,
+        scope: LossScope,
     },
     /// The `Map` and `Unmap` events so far add up to the page tables of `space` again.
     Snapshot {
@@ -200,6 +201,17 @@ pub enum LossCause {
     RingFull,
     HookSkipped,
     SlowReceiver,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LossScope {
+    /// What the loss's `space` owns, until its next `Snapshot`. Without a space: what each one
+    /// owns, the devices' buffers, and also all of `Switches`.
+    Memory,
+    /// What each CPU runs, until its next `Switch`.
+    Switches,
+    /// Only what the lost events said themselves, as of futexes.
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ mod tables;
 use std::ffi::CStr;
 
 use hmtt_hook_abi::{CachedFolio, Cause, Header, Observation, PathPart, Start, kind};
-use hmtt_protocol::event::{Birth, Body, Event, KernelEvent, LossCause, Purpose};
+use hmtt_protocol::event::{Birth, Body, Event, KernelEvent, LossCause, LossScope, Purpose};
 use hmtt_protocol::{Mark, Nanos, PAGE_SIZE, PhysAddr, SpaceId, VirtAddr};
 use rustc_hash::FxHashMap;
 
@@ -199,7 +199,12 @@ impl Mirror {
             space.is_unknown = true;
             space.suspect_since.get_or_insert(time);
         }
-        Stamp::at(time).event(KernelEvent::Loss { space: None, cause, count })
+        Stamp::at(time).event(KernelEvent::Loss {
+            space: None,
+            cause,
+            count,
+            scope: LossScope::Memory,
+        })
     }
 }
 

@@ -78,7 +78,9 @@ fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
             let purpose = if let Purpose::Named(name) = purpose { name } else { &word(purpose) };
             ("kernel_memory", json!({"paddr": hex(paddr), "size": size, "purpose": purpose}))
         }
-        Loss { cause, count, .. } => ("loss", json!({"cause": word(cause), "count": count})),
+        Loss { cause, count, scope, .. } => {
+            ("loss", json!({"cause": word(cause), "count": count, "scope": word(scope)}))
+        }
         Snapshot { .. } => ("snapshot", json!({})),
         FutexWait { vaddr, wait_ns, waker } => {
             ("futex_wait", json!({"vaddr": hex(vaddr), "wait_ns": wait_ns, "waker": waker}))
