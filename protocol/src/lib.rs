@@ -1,4 +1,4 @@
-//! What crosses a boundary: events, marker addresses and bus records.
+//! What crosses between machines or is stored: events, markers, bus records and their units.
 //!
 //! Every other crate depends on this one, and it depends on none of them. Without the `events`
 //! feature it needs no allocator, so the kernel hooks and the preload shim can use it too.

@@ -54,6 +54,7 @@ pub fn run_all() -> Result<()> {
 
 fn lint_rust() -> Result<()> {
     run(cargo().args(["fmt", "--all", "--check"]))?;
+    crate::circles::check(&[])?;
     let clippy = ["clippy", "--profile", PROFILE, "--workspace", "--all-targets"];
     run(cargo().args(clippy).args(["--", "--deny=warnings"]))?;
     crate::ebpf::lint()

@@ -2,12 +2,15 @@
 
 mod bench;
 mod checks;
+mod circles;
 mod demo;
 mod ebpf;
 mod fuzz;
 mod install;
 mod package;
 mod shell;
+
+use std::path::PathBuf;
 
 use clap::Parser;
 
@@ -18,6 +21,11 @@ enum Task {
     Demo,
     /// Run the linters and all tests
     Test,
+    /// Look for source files that import each other in a circle
+    Circles {
+        /// Only the crates in these folders
+        folders: Vec<PathBuf>,
+    },
     /// Rebuild the kernel hooks' object, after a change to their source
     Ebpf,
     /// Build a Debian package in target/package
@@ -42,6 +50,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo => demo::show(),
         Task::Test => checks::run_all(),
+        Task::Circles { folders } => circles::check(&folders),
         Task::Ebpf => ebpf::build(),
         Task::Package => package::build(),
         Task::Fuzz { targets, seconds } => fuzz::run_each(&targets, seconds),

@@ -12,16 +12,14 @@ mod record;
 mod shim;
 mod soak;
 mod study;
+mod tools;
 mod virtual_card;
 mod watch;
-
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
 use crate::{install, shell};
+use tools::{Bench, figures_of, show};
 
 type Benchmark = fn(&Bench) -> Result<()>;
 
@@ -45,60 +43,6 @@ benchmarks! {
     study,
     virtual_card,
     watch,
-}
-
-pub struct Bench<'a> {
-    hmtt: &'a Path,
-    /// An empty folder on the disk that holds `target/`, removed afterwards.
-    scratch: &'a Path,
-}
-
-impl Bench<'_> {
-    fn hmtt(&self) -> Command {
-        Command::new(self.hmtt)
-    }
-
-    /// Builds a C file of the repository.
-    fn compile(&self, source: &str, flags: &[&str]) -> Result<PathBuf> {
-        let program = self.scratch.join(Path::new(source).file_stem().unwrap_or_default());
-        let mut compiler = Command::new("cc");
-        compiler.args(["-O2", "-g", "-pthread", source, "-o"]).arg(&program).args(flags);
-        shell::run(&mut compiler)?;
-        Ok(program)
-    }
-
-    /// The wall time of the fastest of `runs`, in seconds. `command` gets the run's number.
-    fn seconds(&self, runs: usize, command: impl Fn(usize) -> Command) -> Result<f64> {
-        let mut fastest = f64::INFINITY;
-        for run in 0..runs {
-            let mut command = command(run);
-            let start = Instant::now();
-            shell::run(command.stdin(Stdio::null()).stdout(Stdio::null()))?;
-            fastest = fastest.min(start.elapsed().as_secs_f64());
-        }
-        Ok(fastest)
-    }
-
-    /// The peak resident memory, in MB, of the command or of its largest child.
-    fn peak_megabytes(&self, command: &Command) -> Result<f64> {
-        let report = self.scratch.join("peak");
-        let mut timed = Command::new("/usr/bin/time");
-        timed.args(["--format=%M", "--output"]).arg(&report).arg(command.get_program());
-        shell::run(timed.args(command.get_args()).stdin(Stdio::null()).stdout(Stdio::null()))?;
-        Ok(std::fs::read_to_string(report)?.trim().parse::<f64>()? * 1024.0 / 1e6)
-    }
-}
-
-/// Runs `cli/benches/<name>.rs`, which prints a JSON object on each line.
-fn figures_of(name: &str, prepare: impl FnOnce(&mut Command)) -> Result<Vec<serde_json::Value>> {
-    let mut cargo = shell::cargo();
-    prepare(cargo.args(["bench", "--quiet", "--workspace", "--bench", name]));
-    shell::output(&mut cargo)?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
-}
-
-/// One line of results: what was measured, the figure with its unit, and the target.
-fn show(what: &str, figure: &str, target: &str) {
-    println!("  {what:<58} {figure:<34} {target}");
 }
 
 pub fn run(names: &[String]) -> Result<()> {
