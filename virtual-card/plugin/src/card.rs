@@ -1,67 +1,39 @@
-//! From what the CPUs and the disk do, to what crosses the bus.
+//! Takes what QEMU reports of the guest, and hands it to the card's parts.
 //!
 //! The hot paths come in two builds. `WATCHED` is for the truth and the TLB, which must see every
 //! access; without it, a hit on the newest line of a set is all the work there is.
 
-use std::time::Instant;
+use std::ops::Range;
 
-use hmtt_machine::{Cache, Line, Lookup, Tlb};
-use hmtt_protocol::{BusRecord, Cycles, LINE_SHIFT, LINE_SIZE, Op, PhysAddr, Signal, VirtAddr};
-use hmtt_vm_abi::{Cause, Truth, WINDOW};
+use hmtt_machine::{Cache, Line};
+use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, PhysAddr, Signal, VirtAddr};
+use hmtt_vm_abi::{Cause, WINDOW};
 
+use crate::bus::Bus;
+use crate::causes::{Causes, Cpu, Maker};
+use crate::clock::Clock;
 use crate::disk::DiskLog;
 use crate::lockstep::Lockstep;
+use crate::memory::Memory;
 use crate::output::Output;
+use crate::page_walks::Tlbs;
+use crate::phase::Phase;
 use crate::qemu::{self, AccessInfo};
 use crate::ram::Ram;
 use crate::settings::Settings;
 use crate::translations::{Kinds, Translations};
-use crate::witness::Witness;
 
 const NO_CPU: u32 = u32::MAX;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    /// Nothing is instrumented yet.
-    Asleep,
-    /// The marker window is ordinary memory still.
-    Booting,
-    /// Bus time starts with the first marker.
-    Armed,
-    /// The tracer is setting itself up, and only its markers are passed on.
-    Ready,
-    Paused,
-    Recording,
-    Stopped,
-    Ended,
-}
-
-/// What made an access.
-#[derive(Clone, Copy)]
-enum Maker {
-    Kernel,
-    UserCode,
-    UserData(VirtAddr),
-}
-
 pub struct Card {
-    now: Cycles,
+    /// The one that runs.
     cpu: u32,
-    state: State,
-    cache: Cache,
+    memory: Memory,
+    tlbs: Tlbs,
     translations: Translations,
     kinds: Kinds,
-    output: Output,
     pub ram: Ram,
     ram_offsets: bool,
-    halted: Vec<bool>,
-    host_time: bool,
-    idle_since: Option<Instant>,
-    witness: Witness,
-    /// With the truth: who last wrote each line of RAM. The host lends memory to touched parts.
-    writers: Option<Vec<[u64; 2]>>,
-    /// One for each CPU, or none.
-    tlbs: Vec<Tlb>,
     disk: Option<DiskLog>,
     pub lockstep: Option<Lockstep>,
 }
@@ -69,122 +41,101 @@ pub struct Card {
 impl Card {
     pub fn new(settings: Settings) -> Self {
         let ram = Ram::new(settings.memory);
+        let bus = Bus {
+            clock: Clock::new(settings.cpus, settings.host_time),
+            phase: if settings.from_boot { Phase::Booting } else { Phase::Asleep },
+            output: Output::new(settings.output),
+        };
+        let causes = Causes::new(settings.truth, &ram);
         Self {
-            now: Cycles(0),
             cpu: NO_CPU,
-            state: if settings.from_boot { State::Booting } else { State::Asleep },
-            cache: Cache::new(settings.cache),
+            memory: Memory { cache: Cache::new(settings.cache), bus, causes },
+            tlbs: Tlbs::new(if settings.tlb { settings.cpus } else { 0 }),
             translations: Translations::new(),
             kinds: Kinds::new(),
-            output: Output::new(settings.output),
-            ram_offsets: settings.ram_offsets,
-            halted: vec![true; settings.cpus],
-            host_time: settings.host_time,
-            idle_since: None,
-            witness: Witness::default(),
-            writers: settings.truth.then(|| vec![[0; 2]; (ram.end().0 >> LINE_SHIFT) as usize]),
-            tlbs: vec![Tlb::default(); if settings.tlb { settings.cpus } else { 0 }],
-            disk: settings.disk_log.map(DiskLog::new),
-            lockstep: match (settings.lockstep, settings.gate, settings.files) {
-                (Some(monitor), Some(gate), Some(files)) => {
-                    Some(Lockstep::new(monitor, gate, files))
-                }
-                _ => None,
-            },
             ram,
+            ram_offsets: settings.ram_offsets,
+            disk: settings.disk_log.map(DiskLog::new),
+            lockstep: settings
+                .lockstep
+                .zip(settings.gate)
+                .map(|(host, gate)| Lockstep::new(host, gate)),
         }
     }
 
     /// In lockstep, the guest's stores must be seen from its first instruction on.
     pub fn follows_the_guest(&self) -> bool {
-        self.state != State::Asleep || self.lockstep.is_some()
+        self.memory.bus.phase != Phase::Asleep || self.lockstep.is_some()
     }
 
     pub fn is_booting(&self) -> bool {
-        self.state == State::Booting
+        self.memory.bus.phase == Phase::Booting
     }
 
     pub fn is_watched(&self) -> bool {
-        self.writers.is_some() || !self.tlbs.is_empty()
+        self.memory.causes.is_wanted() || self.tlbs.are_modelled()
     }
 
     pub fn signal(&mut self, signal: Signal) {
-        self.state = match (signal, self.state) {
-            (Signal::Arm, State::Asleep | State::Booting) => {
-                self.witness.read_layout(&self.ram);
+        let phase = self.memory.bus.phase;
+        match (signal, phase) {
+            (Signal::Arm, Phase::Asleep | Phase::Booting) => {
+                self.memory.causes.witness.read_layout(&self.ram);
                 self.translations.forget();
                 self.pass_disk_transfers();
-                if self.is_booting() { State::Recording } else { State::Armed }
             }
-            (Signal::Record, State::Armed | State::Ready) => {
+            // What came before the program must not show in its trace.
+            (Signal::Record, Phase::Armed | Phase::Ready) => {
                 self.pass_disk_transfers();
-                self.cache.clean();
-                State::Recording
+                self.memory.cache.clean();
             }
-            (Signal::Record, State::Paused) => State::Recording,
-            (Signal::Pause, State::Recording) => State::Paused,
-            (Signal::Stop, State::Armed | State::Ready | State::Paused | State::Recording) => {
-                State::Stopped
-            }
-            (Signal::End, _) => State::Ended,
-            (_, unchanged) => unchanged,
-        };
-        self.output.flush(self.now);
+            _ => {}
+        }
+        self.memory.bus.phase = phase.after(signal);
+        self.memory.bus.flush();
     }
 
     /// A block of `instructions` begins, whose code lies in `lines`.
     #[inline(always)]
-    pub fn execute(
-        &mut self,
-        cpu: u32,
-        instructions: u64,
-        lines: std::ops::Range<Line>,
-        user: bool,
-    ) {
-        self.now.0 += instructions;
-        if cpu != self.cpu || !lines.clone().all(|line| self.cache.hits_newest(line, false)) {
+    pub fn execute(&mut self, cpu: u32, instructions: u64, lines: Range<Line>, user: bool) {
+        self.memory.bus.clock.advance(instructions);
+        if cpu != self.cpu || !lines.clone().all(|line| self.memory.cache.hits_newest(line, false))
+        {
             self.fetch(cpu, lines, user);
         }
     }
 
     #[inline(never)]
-    fn fetch(&mut self, cpu: u32, lines: std::ops::Range<Line>, user: bool) {
+    fn fetch(&mut self, cpu: u32, lines: Range<Line>, user: bool) {
         if cpu != self.cpu {
             self.cpu = cpu;
-            self.halted[cpu as usize] = false;
-            self.now.0 += self.idle_since.take().map_or(0, |t| t.elapsed().as_nanos() as u64);
+            self.memory.bus.clock.wake(cpu);
             self.translations_changed();
         }
         let maker = if user { Maker::UserCode } else { Maker::Kernel };
+        let (is_watched, cpu) = (self.is_watched(), Cpu { number: cpu, ram: &self.ram });
         for line in lines {
-            if self.is_watched() {
-                self.touch::<true>(line, false, maker);
+            if is_watched {
+                self.memory.touch::<true>(cpu, line, false, maker);
             } else {
-                self.touch::<false>(line, false, maker);
+                self.memory.touch::<false>(cpu, line, false, maker);
             }
         }
     }
 
-    /// While all CPUs are halted, QEMU advances the guest's clock by the host's, and so do we.
     pub fn halt(&mut self, cpu: u32) {
-        self.halted[cpu as usize] = true;
         self.cpu = NO_CPU;
-        if self.halted.iter().all(|&halted| halted) {
-            self.output.flush_if_stale(self.now);
-            self.idle_since = self.host_time.then(Instant::now);
-        }
+        self.memory.bus.halt(cpu);
     }
 
     pub fn translations_changed(&mut self) {
         self.translations.forget();
-        self.witness.look_again();
+        self.memory.causes.witness.look_again();
     }
 
     pub fn flush_tlb(&mut self, cpu: u32) {
         self.translations_changed();
-        if let Some(tlb) = self.tlbs.get_mut(cpu as usize) {
-            tlb.flush();
-        }
+        self.tlbs.flush(cpu);
     }
 
     /// Must be called from QEMU's callback for this access.
@@ -194,7 +145,7 @@ impl Card {
             && vaddr.0 % LINE_SIZE + u64::from(kind.size) <= LINE_SIZE
         {
             let line = paddr.0 >> LINE_SHIFT;
-            if WATCHED || !self.cache.hits_newest(line, kind.write) {
+            if WATCHED || !self.memory.cache.hits_newest(line, kind.write) {
                 self.touch_data::<WATCHED>(line, kind.write, vaddr, user);
             }
         } else {
@@ -237,15 +188,8 @@ impl Card {
             self.translations.insert(vaddr, paddr);
             return Some(paddr);
         }
-        if !write && !matches!(self.state, State::Asleep | State::Ended) {
-            if self.state == State::Armed {
-                (self.state, self.now) = (State::Ready, Cycles(0));
-            }
-            // The driver's marker for a finished transfer must come after the transfer.
-            self.pass_disk_transfers();
-            let truth = self.writers.is_some().then(Truth::default);
-            self.output.push(BusRecord::new(self.now, paddr, Op::Read), truth);
-            self.output.flush_if_stale(self.now);
+        if !write && self.memory.bus.phase.passes_markers() {
+            self.pass_marker(paddr);
         }
         None
     }
@@ -260,97 +204,27 @@ impl Card {
     ) {
         // A user instruction can touch the kernel's memory, as when an interrupt pushes its frame.
         let user = WATCHED && user && (vaddr.0 as i64) >= 0;
-        if user && self.tlbs.get_mut(self.cpu as usize).is_some_and(|tlb| !tlb.hits(vaddr)) {
-            self.walk_page_table(vaddr);
+        let cpu = Cpu { number: self.cpu, ram: &self.ram };
+        if user {
+            self.tlbs.translate(cpu, vaddr, &mut self.memory);
         }
-        self.touch::<WATCHED>(
-            line,
-            write,
-            if user { Maker::UserData(vaddr) } else { Maker::Kernel },
-        );
+        let maker = if user { Maker::UserData(vaddr) } else { Maker::Kernel };
+        self.memory.touch::<WATCHED>(cpu, line, write, maker);
     }
 
-    #[inline(always)]
-    fn touch<const WATCHED: bool>(&mut self, line: Line, write: bool, maker: Maker) {
-        let has_truth = WATCHED && self.writers.is_some();
-        let is_newest = WATCHED && self.cache.hits_newest(line, write);
-        if !is_newest && let Lookup::Miss { written_back } = self.cache.access(line, write) {
-            let truth = has_truth.then(|| self.truth(line, maker));
-            self.emit(line, Op::Read, truth);
-            written_back.into_iter().for_each(|victim| self.write_back(victim));
-        }
-        if has_truth && write {
-            let truth = self.truth(line, maker).to_words();
-            self.writers.as_mut().expect("there is truth")[line as usize] = truth;
-        }
+    fn pass_marker(&mut self, paddr: PhysAddr) {
+        self.memory.bus.start_if_armed();
+        // The driver's marker for a finished transfer must come after the transfer.
+        self.pass_disk_transfers();
+        self.memory.bus.marker(paddr, self.memory.causes.without_process(Cause::Other));
     }
 
-    #[inline(always)]
-    fn write_back(&mut self, line: Line) {
-        let writer = self.writers.as_ref().map(|writers| Truth::from_words(writers[line as usize]));
-        self.emit(line, Op::Write, writer);
-    }
-
-    #[inline(always)]
-    fn emit(&mut self, line: Line, op: Op, truth: Option<Truth>) {
-        if matches!(self.state, State::Recording | State::Booting) {
-            self.output.push(BusRecord::new(self.now, PhysAddr(line << LINE_SHIFT), op), truth);
-        }
-    }
-
-    #[inline(always)]
-    fn truth(&mut self, line: Line, maker: Maker) -> Truth {
-        let by_user = |card: &mut Self| {
-            let vaddr = match maker {
-                Maker::Kernel => return None,
-                Maker::UserData(vaddr) => vaddr,
-                Maker::UserCode => {
-                    let process = card.witness.process(&card.ram, card.cpu)?;
-                    card.witness.code_address(&card.ram, process, PhysAddr(line << LINE_SHIFT))?
-                }
-            };
-            card.truth_of_process(Cause::User, vaddr)
-        };
-        by_user(self).unwrap_or_default()
-    }
-
-    #[inline(always)]
-    fn truth_of_process(&mut self, cause: Cause, vaddr: VirtAddr) -> Option<Truth> {
-        let process = self.witness.process(&self.ram, self.cpu)?;
-        let vaddr = VirtAddr(vaddr.0 & !(LINE_SIZE - 1));
-        Some(Truth { cause, cpu: self.cpu as u8, pid: process.pid, life: process.life, vaddr })
-    }
-
-    /// The last step of the walk reaches the bus, as if page tables were uncached.
-    fn walk_page_table(&mut self, vaddr: VirtAddr) {
-        let process = self.witness.process(&self.ram, self.cpu);
-        if let Some(leaf) = process.and_then(|process| self.ram.walk(process.page_table, vaddr)) {
-            self.tlbs[self.cpu as usize].insert(vaddr, leaf.shift);
-            let truth = self.truth_of_process(Cause::PageWalk, vaddr);
-            self.emit(
-                leaf.entry.0 >> LINE_SHIFT,
-                Op::Read,
-                truth.filter(|_| self.writers.is_some()),
-            );
-        }
-    }
-
-    /// The device goes to memory, so the cache gives up the lines first.
     fn pass_disk_transfers(&mut self) {
-        let truth =
-            self.writers.is_some().then(|| Truth { cause: Cause::Device, ..Truth::default() });
         let transfers = self.disk.as_mut().map(DiskLog::transfers).unwrap_or_default();
-        let has_transfers = !transfers.is_empty();
-        for (op, range) in transfers {
-            for line in range.start >> LINE_SHIFT..range.end.div_ceil(LINE_SIZE) {
-                // A line that the device overwrites need not be saved.
-                if self.cache.remove(line) && op == Op::Read {
-                    self.write_back(line);
-                }
-                self.emit(line, op, truth);
-            }
+        if !transfers.is_empty() {
+            transfers.into_iter().for_each(|(op, bytes)| self.memory.transfer(op, bytes));
+            // What follows must not share their cycle.
+            self.memory.bus.clock.advance(1);
         }
-        // What follows must not share their cycle.
-        self.now.0 += u64::from(has_transfers);
     }
 }

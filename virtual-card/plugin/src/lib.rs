@@ -4,11 +4,17 @@
 //! cache. What would cross the memory bus goes out to a pipe. QEMU runs all CPUs in turn on one
 //! thread, and an instruction takes one bus cycle, as it takes one nanosecond of the guest's clock.
 
+mod bus;
 mod card;
+mod causes;
+mod clock;
 mod disk;
 mod instrument;
 mod lockstep;
+mod memory;
 mod output;
+mod page_walks;
+mod phase;
 mod qemu;
 mod ram;
 mod settings;

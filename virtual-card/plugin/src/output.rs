@@ -5,6 +5,7 @@ use std::io::Write;
 
 use hmtt_protocol::{BusRecord, Cycles};
 use hmtt_vm_abi::Truth;
+use zerocopy::IntoBytes;
 
 const BUFFER_WORDS: usize = 16 << 10;
 /// For whoever follows the capture, a quiet guest's records wait no longer than this.
@@ -12,7 +13,7 @@ const MAX_WAIT: u64 = 2_000_000;
 
 pub struct Output {
     pipe: File,
-    words: Vec<[u8; 8]>,
+    words: Vec<u64>,
     flushed_at: Cycles,
 }
 
@@ -23,9 +24,9 @@ impl Output {
 
     #[inline(always)]
     pub fn push(&mut self, record: BusRecord, truth: Option<Truth>) {
-        self.words.extend([record.cycle.0, record.word].map(u64::to_le_bytes));
+        self.words.extend([record.cycle.0, record.word]);
         if let Some(truth) = truth {
-            self.words.extend(truth.to_words().map(u64::to_le_bytes));
+            self.words.extend(truth.to_words());
         }
         if self.words.len() >= BUFFER_WORDS {
             self.flush(record.cycle);
@@ -41,7 +42,7 @@ impl Output {
     /// Waits for a slow host, so nothing is lost. A host that has gone is about to end QEMU.
     #[cold]
     pub fn flush(&mut self, now: Cycles) {
-        let _ = self.pipe.write_all(self.words.as_flattened());
+        let _ = self.pipe.write_all(self.words.as_bytes());
         self.words.clear();
         self.flushed_at = now;
     }

@@ -19,10 +19,9 @@ pub struct Settings {
     /// Whether the guest's clock follows the host's while all CPUs are halted.
     pub host_time: bool,
     pub disk_log: Option<File>,
-    /// A monitor of QEMU, if the guest is to stand still while the host serves it.
+    /// A socket to the host, if the guest is to stand still while the host serves it.
     pub lockstep: Option<File>,
     pub gate: Option<File>,
-    pub files: Option<File>,
 }
 
 impl Settings {
@@ -49,7 +48,6 @@ impl Settings {
             disk_log: file("disk_log"),
             lockstep: file("lockstep"),
             gate: file("gate"),
-            files: file("files"),
         })
     }
 }

@@ -5,6 +5,8 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use hmtt_vm_abi::{TRUTH_FILE, Truth};
+use zerocopy::IntoBytes;
+use zerocopy::little_endian::U64;
 
 pub struct TruthFile {
     entries: BufReader<zstd::Decoder<'static, BufReader<File>>>,
@@ -23,15 +25,15 @@ impl TruthFile {
 
     /// `index` must grow from call to call. `None` past the end, which a killed run leaves short.
     pub fn at(&mut self, index: u64) -> io::Result<Option<Truth>> {
-        let mut words = [[0; 8]; 2];
+        let mut words = [U64::ZERO; 2];
         while self.next <= index {
-            match self.entries.read_exact(words.as_flattened_mut()) {
+            match self.entries.read_exact(words.as_mut_bytes()) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
                 outcome => outcome?,
             }
             self.next += 1;
         }
-        Ok(Some(Truth::from_words(words.map(u64::from_le_bytes))))
+        Ok(Some(Truth::from_words(words.map(U64::get))))
     }
 
     /// The checksum comes last.

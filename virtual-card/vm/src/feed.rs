@@ -6,15 +6,18 @@ use hmtt_card::{Card, Poll};
 use hmtt_protocol::{BusRecord, Cycles};
 use hmtt_vm_abi::Truth;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use zerocopy::IntoBytes;
+use zerocopy::little_endian::U64;
 
 use crate::flaws::{FlawedBus, Seen};
 use crate::{Flaw, Model, Plugin};
 
-const BUFFER_SIZE: usize = 256 << 10;
+const BUFFER_WORDS: usize = 32 << 10;
 
 pub struct VirtualCard {
     input: PipeReader,
-    buffer: Box<[u8]>,
+    words: Box<[u64]>,
+    /// In bytes, as a read may end within a word.
     filled: usize,
     /// Gets [`Truth::to_words`] of each delivered record, little-endian.
     truth: Option<Box<dyn Write + Send>>,
@@ -32,25 +35,30 @@ impl VirtualCard {
         assert_eq!(model.truth, truth.is_some());
         let (plugin, input) = Plugin::new(model)?;
         fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        let (buffer, bus) = (vec![0; BUFFER_SIZE].into(), FlawedBus::new(flaws));
-        Ok((Self { input, buffer, filled: 0, truth, bus, seen: Vec::new() }, plugin))
+        let (words, bus) = (vec![0; BUFFER_WORDS].into(), FlawedBus::new(flaws));
+        Ok((Self { input, words, filled: 0, truth, bus, seen: Vec::new() }, plugin))
     }
 
     /// Passes the whole entries that have been read on to the bus, or straight to `records`.
     fn decode(&mut self, records: &mut Vec<BusRecord>) {
-        let size = if self.truth.is_some() { 32 } else { 16 };
-        let whole = self.filled - self.filled % size;
-        let entries = self.buffer[..whole].chunks_exact(size).map(|entry| entry.as_chunks::<8>().0);
-        let word =
-            |entry: &[[u8; 8]], index| entry.get(index).map_or(0, |b| u64::from_le_bytes(*b));
-        let record = |entry| BusRecord { cycle: Cycles(word(entry, 0)), word: word(entry, 1) };
-        if self.truth.is_none() && self.bus.is_perfect() {
-            records.extend(entries.map(record));
+        let entry_words = if self.truth.is_some() { 4 } else { 2 };
+        let count = self.filled / size_of::<u64>() / entry_words;
+        let words = &self.words[..count * entry_words];
+        let record = |cycle, word| BusRecord { cycle: Cycles(cycle), word };
+        if self.truth.is_some() {
+            for &[cycle, word, who, vaddr] in words.as_chunks().0 {
+                self.bus.push((record(cycle, word), Truth::from_words([who, vaddr])));
+            }
         } else {
-            let truth = |entry| Truth::from_words([word(entry, 2), word(entry, 3)]);
-            entries.for_each(|entry| self.bus.push((record(entry), truth(entry))));
+            let plain = words.as_chunks().0.iter().map(|&[cycle, word]| record(cycle, word));
+            if self.bus.is_perfect() {
+                records.extend(plain);
+            } else {
+                plain.for_each(|record| self.bus.push((record, Truth::default())));
+            }
         }
-        self.buffer.copy_within(whole..self.filled, 0);
+        let whole = size_of_val(words);
+        self.words.as_mut_bytes().copy_within(whole..self.filled, 0);
         self.filled -= whole;
     }
 }
@@ -58,7 +66,7 @@ impl VirtualCard {
 impl Card for VirtualCard {
     fn poll(&mut self, records: &mut Vec<BusRecord>) -> io::Result<Poll> {
         if self.bus.is_empty() {
-            match self.input.read(&mut self.buffer[self.filled..]) {
+            match self.input.read(&mut self.words.as_mut_bytes()[self.filled..]) {
                 Ok(0) => {
                     self.truth.take().map_or(Ok(()), |mut truth| truth.flush())?;
                     return Ok(Poll::Ended);
@@ -75,7 +83,7 @@ impl Card for VirtualCard {
         records.extend(self.seen.iter().map(|(record, _)| *record));
         if let Some(file) = &mut self.truth {
             let words = self.seen.iter().flat_map(|(_, truth)| truth.to_words());
-            file.write_all(words.map(u64::to_le_bytes).collect::<Vec<_>>().as_flattened())?;
+            file.write_all(words.map(U64::new).collect::<Vec<_>>().as_bytes())?;
         }
         Ok(Poll::Open { lost })
     }

@@ -13,10 +13,10 @@ use serde_json::json;
 use crate::autopsy::diagnose;
 use crate::error::{Error, Result, at, in_cache};
 use crate::files::{FileService, Unwritten};
-use crate::host::{Interrupted, lock};
+use crate::host::{Interrupted, lock, memory_file};
 use crate::monitor::Monitor;
 use crate::plugin::Plugin;
-use crate::qemu::{Launch, Qemu, Version, memory_file};
+use crate::qemu::{Launch, Qemu, Version};
 use crate::{Kernel, Machine, initramfs, saved};
 
 /// Even under the card, on a busy host.

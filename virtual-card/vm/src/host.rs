@@ -2,14 +2,15 @@
 
 use std::env;
 use std::fs::{self, File, TryLockError};
-use std::io::{Read, Seek};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
 use crate::error::{Error, Result, at, in_cache};
-use crate::qemu::memory_file;
 
 const TICK: Duration = Duration::from_millis(50);
 
@@ -56,6 +57,10 @@ pub(crate) fn run(command: &mut Command, interrupted: Interrupted) -> Result<()>
 fn failure(command: &Command, messages: &[u8]) -> Error {
     let output = String::from_utf8_lossy(messages).trim().into();
     Error::Tool { command: command.get_program().display().to_string(), output }
+}
+
+pub(crate) fn memory_file() -> io::Result<File> {
+    Ok(memfd_create("hmtt", MFdFlags::MFD_CLOEXEC)?.into())
 }
 
 pub(crate) fn cache_folder(name: &str) -> Result<PathBuf> {

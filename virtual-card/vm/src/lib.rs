@@ -16,6 +16,7 @@ mod initramfs;
 pub mod inside;
 mod job;
 mod kernel;
+mod lockstep;
 mod machine;
 mod monitor;
 mod plugin;

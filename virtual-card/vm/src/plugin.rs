@@ -6,7 +6,9 @@ use std::os::unix::net::UnixStream;
 use hmtt_machine::CacheShape;
 use nix::fcntl::{FcntlArg, fcntl};
 
-use crate::qemu::{Launch, memory_file};
+use crate::host::memory_file;
+use crate::lockstep::Lockstep;
+use crate::qemu::Launch;
 use crate::{Clock, Machine};
 
 const LIBRARY: &[u8] = include_bytes!(env!("HMTT_PLUGIN"));
@@ -28,14 +30,6 @@ pub struct Model {
 pub struct Plugin {
     model: Model,
     output: PipeWriter,
-}
-
-/// Our ends of what keeps the host's timing from the guest.
-pub(crate) struct Lockstep {
-    /// The guest runs no instruction until this is dropped.
-    pub gate: PipeWriter,
-    /// The plugin holds the guest still, and asks here for its file requests to be served.
-    pub files: UnixStream,
 }
 
 impl Plugin {
@@ -80,10 +74,9 @@ impl Plugin {
             settings.push(("gate", launch.pass(waiting) as u64));
             let monitor = launch.socket("lockstep")?;
             launch.option("-mon", "chardev=lockstep,mode=control");
-            settings.push(("lockstep", launch.pass(monitor) as u64));
-            let (asking, files) = UnixStream::pair()?;
-            settings.push(("files", launch.pass(asking) as u64));
-            lockstep = Some(Lockstep { gate, files });
+            let (asking, asked) = UnixStream::pair()?;
+            settings.push(("lockstep", launch.pass(asking) as u64));
+            lockstep = Some(Lockstep::start(gate, asked, monitor)?);
         }
         let library = launch.pass_bytes(LIBRARY)?;
         let settings = settings.iter().map(|(name, value)| format!(",{name}={value}"));

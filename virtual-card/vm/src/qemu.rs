@@ -10,12 +10,11 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::error::{Error, Result};
-use crate::host::{output, program};
+use crate::host::{memory_file, output, program};
 
 /// A command line in the making, and the descriptors that it names.
 pub(crate) struct Launch {
@@ -104,10 +103,6 @@ impl Launch {
         log::debug!("{:?}", self.command);
         self.command.spawn().map(Qemu)
     }
-}
-
-pub(crate) fn memory_file() -> io::Result<File> {
-    Ok(memfd_create("hmtt", MFdFlags::MFD_CLOEXEC)?.into())
 }
 
 pub(crate) struct Qemu(Child);

@@ -19,8 +19,8 @@ use zerocopy::IntoBytes;
 
 use crate::Machine;
 use crate::error::{Result, at, in_cache};
-use crate::host::cache_folder;
-use crate::qemu::{Version, memory_file};
+use crate::host::{cache_folder, memory_file};
+use crate::qemu::Version;
 
 /// Each takes about 200 MB.
 const KEPT: usize = 8;

@@ -17,6 +17,7 @@ use hmtt_sync_user::names::relay;
 use hmtt_sync_user::program::{Settings, ThreadMarkers};
 use hmtt_sync_user::{Error, KernelTypes, Options, Recorder, Target, Window};
 use hmtt_vm_abi::{KernelLayout, THREAD_WINDOW, WINDOW};
+use zerocopy::IntoBytes;
 
 use super::host::{Host, OWN_FOLDER};
 use crate::JobError;
@@ -81,9 +82,8 @@ pub fn attach(
 fn tell_card_the_layout(types: &KernelTypes) -> Result<(), JobError> {
     let symbols = fs::read_to_string(Path::new(OWN_FOLDER).join("symbols"))?;
     let layout = kernel_layout(types, &symbols).ok_or(JobError::NoKernelLayout)?;
-    let bytes = layout.to_words().map(u64::to_le_bytes);
     let memory = File::options().write(true).open(MEMORY)?;
-    Ok(memory.write_all_at(bytes.as_flattened(), THREAD_WINDOW.0)?)
+    Ok(memory.write_all_at(layout.to_words().as_bytes(), THREAD_WINDOW.0)?)
 }
 
 fn kernel_layout(types: &KernelTypes, symbols: &str) -> Option<KernelLayout> {

@@ -7,7 +7,7 @@ use rustix::fs::{self, AtFlags, CWD, Gid, Mode, OFlags, Timespec, Timestamps, Ui
 use rustix::io::Result;
 use zerocopy::IntoBytes;
 
-use super::{FOR_EVER, Reply, Server, done, reply};
+use super::state::{FOR_EVER, Reply, Server, done, reply};
 use crate::files::fuse::{Change, Usage, change};
 use crate::files::nodes::{path_to, status};
 

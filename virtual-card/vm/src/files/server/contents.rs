@@ -4,25 +4,18 @@ use std::io::IoSlice;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
-use rustix::fs::{self, Dir, DirEntry, FallocateFlags, Mode, OFlags, SeekFrom};
+use rustix::fs::{self, Dir, FallocateFlags, Mode, OFlags, SeekFrom};
 use rustix::io::{Errno, ReadWriteFlags, Result, pread, pwritev2};
 use zerocopy::IntoBytes;
 
 use super::attributes::clear_set_id;
-use super::{Reply, Server, done, reply};
+use super::state::{Handle, Reply, Server, done, reply};
 use crate::files::Unwritten;
 use crate::files::fuse::{FolderEntry, Transfer};
 use crate::files::nodes::{path_to, status};
 
 /// Opening a file does not empty its page cache.
 const KEEP_CACHE: u64 = 1 << 1;
-
-pub struct Handle {
-    file: OwnedFd,
-    can_write_through_mapping: bool,
-    /// A folder's entries, as they were when the guest read from its start.
-    listing: Vec<DirEntry>,
-}
 
 /// All other flags are the business of the guest's kernel.
 pub fn access_of(flags: u32) -> OFlags {

@@ -8,7 +8,7 @@ use rustix::process::geteuid;
 use zerocopy::IntoBytes;
 
 use super::contents::access_of;
-use super::{FOR_EVER, Reply, Server, done};
+use super::state::{FOR_EVER, Reply, Server, done};
 use crate::files::fuse::{Request, op};
 use crate::files::nodes::{path_to, status};
 
