@@ -18,6 +18,8 @@ pub enum Error {
     DamagedIndex(PathBuf),
     #[error("the capture has no process {pid}; it has {known}")]
     NoProcess { pid: u32, known: String },
+    #[error("the capture has no process named {name:?}; it has {known}")]
+    NoProcessNamed { name: String, known: String },
     #[error("the capture has no region {name:?}; it has {known}")]
     NoRegion { name: String, known: String },
     #[error("--from {from:?} is not before --to {to:?}; the trace runs from 0 to {length:?}")]

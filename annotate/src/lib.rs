@@ -1,48 +1,45 @@
-//! Aligns the two streams of a capture, and gives each access its owner.
+//! Aligns the two streams of a capture, and gives each access its owner and its actor.
 //!
-//! In come bus records and events, which share no clock. Out come [`Batch`]es of [`Access`]es in
-//! bus order, with the events placed between them. Open a stored trace with [`Trace`], or feed a
-//! live one to an [`Annotator`]. Where the evidence allows several answers the access says so, and
+//! In come bus records and events, which share no clock. Out come [`Batch`]es in bus order, each
+//! with a [`View`] of who owns what at that moment. Open a stored capture with [`Trace`], or follow
+//! a growing one with [`Live`]. Where the evidence allows several answers the access says so, and
 //! the answers do not depend on the number of threads or on where a time range begins.
+//!
+//! The folders are the stages, and each uses only those above it:
+//!
+//! | Stage | Makes |
+//! |---|---|
+//! | `read` | Records and events from blocks, with every loss counted |
+//! | `align` | The interval of bus time in which each event happened |
+//! | `compile` | Changes to who owns what, and the `names` that they speak of |
+//! | `replay` | The state at one moment, and the view of it |
+//! | `attribute` | Batches: an owner for each record, and the filters' verdict |
+//! | `index` | Changes and checkpoints on disk, so that a pass can start anywhere |
+//! | `query` | Passes, reports and look-ups |
 
-mod access;
 mod align;
-mod batch;
-mod catalogue;
-mod change;
+mod attribute;
 mod compile;
-mod engine;
 mod error;
-mod filter;
-mod gather;
-mod group;
-mod huge;
-mod ids;
 mod index;
-mod live;
-mod object_table;
-mod pass;
-mod positions;
-mod range_map;
-mod report;
+mod lines;
+mod names;
+mod query;
+mod read;
+mod replay;
 pub mod synthetic;
-mod trace;
 mod trust;
-mod unfollowed;
-mod who;
 
-pub use access::{Access, Candidate, Class, FrameUse, Placed, Source, Unsure};
-pub use batch::{Batch, Burst, Item};
-pub use catalogue::{Catalogue, MappingInfo, Process, Stack, Thread};
+pub use attribute::{
+    Access, Actor, Batch, Candidate, Class, Filter, Group, Key, Label, Needs, Owner, Party, Rows,
+    Shard, Source,
+};
+pub use compile::{Area, Placed, Runner};
 pub use error::Error;
-pub use filter::{Filter, Shard};
-pub use group::{Group, Key, Label};
-pub use ids::{FunctionId, MappingId, ObjectId, ProcessId, RegionId, SiteId, ThreadId};
-pub use live::Annotator;
-pub use object_table::Object;
-pub use positions::Positions;
-pub use report::{Report, Row};
-pub use trace::{Needs, Options, Progress, Trace};
-pub use trust::Trust;
-pub use unfollowed::{UnfollowedGroup, UnfollowedGroups};
-pub use who::{Ownership, Tenure};
+pub use names::{
+    BuildId, Catalogue, FunctionId, MappingId, MappingInfo, Object, ObjectId, OwnerId, Process,
+    ProcessId, RegionId, SiteId, Stack, Thread, ThreadId, UnfollowedGroup, UnfollowedGroups,
+};
+pub use query::{Live, Options, Ownership, Progress, Report, Round, Row, Tenure, Timing, Trace};
+pub use replay::{Buffer, FrameUse, Holding, ObjectAnswer, Unsure, View};
+pub use trust::{LeftOut, Trust};

@@ -11,7 +11,8 @@ use hmtt_protocol::{
     BusRecord, Cycles, Mark, MarkerWindow, Nanos, Op, PhysAddr, SpaceId, VirtAddr,
 };
 
-use crate::{Error, Options, Trace};
+use crate::error::Error;
+use crate::query::{Options, Trace};
 
 /// A thread of a made-up process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

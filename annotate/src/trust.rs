@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Class;
-
 /// The first six count the accesses that passed the filters. The rest describe the whole capture.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trust {
@@ -33,6 +31,20 @@ pub struct Trust {
     pub modelled: bool,
     /// The accesses are samples, not a complete trace.
     pub sampled: bool,
+    /// How long the traced program had the card paused.
+    pub paused_ns: u64,
+    /// Given with `--region`.
+    pub left_out: Option<LeftOut>,
+}
+
+/// What `--during` would have kept, and `--region` did not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeftOut {
+    /// By other threads, by the kernel, or by one of several threads.
+    pub reads: u64,
+    pub writes: u64,
+    /// Counted only by a pass that reads events.
+    pub events: u64,
 }
 
 impl Trust {
@@ -45,17 +57,11 @@ impl Trust {
         self.tracer += part.tracer;
         self.unknown += part.unknown;
         self.lost_records += part.lost_records;
-    }
-
-    #[inline]
-    pub(crate) fn count(&mut self, class: Class, accesses: u64) {
-        self.accesses += accesses;
-        *match class {
-            Class::Attributed => &mut self.attributed,
-            Class::Ambiguous => &mut self.ambiguous,
-            Class::Kernel => &mut self.kernel,
-            Class::Tracer => &mut self.tracer,
-            Class::Unknown => &mut self.unknown,
-        } += accesses;
+        if let Some(more) = part.left_out {
+            let left_out = self.left_out.get_or_insert_default();
+            left_out.reads += more.reads;
+            left_out.writes += more.writes;
+            left_out.events += more.events;
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hmtt_annotate::{Filter, Options, Shard, Trace, Trust};
+use hmtt_annotate::{Filter, Key, LeftOut, Options, Shard, Trace, Trust};
 use hmtt_files::quantity;
 
 use crate::terminal::{self, count, percent};
@@ -35,9 +35,21 @@ pub struct Selection {
     /// Only these processes
     #[arg(long, value_name = "PID", value_delimiter = ',')]
     pub pid: Vec<u32>,
-    /// Only the reads made inside this region
+    /// Only the processes of this name; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub process: Vec<String>,
+    /// Only the reads that a thread made inside this region
     #[arg(long, value_name = "NAME")]
     pub region: Option<String>,
+    /// Every access, of any thread and writes too, while any thread is in this region
+    #[arg(long, value_name = "REGION")]
+    pub during: Option<String>,
+    /// Only the allocation sites whose name holds this text
+    #[arg(long, value_name = "TEXT")]
+    pub site: Option<String>,
+    /// Only the objects whose name holds this text
+    #[arg(long, value_name = "TEXT")]
+    pub object: Option<String>,
     /// Only the Kth of N consecutive time ranges
     #[arg(long, value_name = "K/N")]
     pub shard: Option<Shard>,
@@ -86,18 +98,25 @@ impl Selection {
         Ok(trace)
     }
 
-    fn open_quietly(&self, capture: &Path) -> anyhow::Result<Trace> {
-        let filter = Filter {
+    pub fn filter(&self) -> Filter {
+        Filter {
             from: self.from,
             to: self.to,
             pids: self.pid.clone(),
             region: self.region.clone(),
+            during: self.during.clone(),
+            processes: self.process.clone(),
+            site: self.site.clone(),
+            object: self.object.clone(),
             shard: self.shard,
-        };
+        }
+    }
+
+    fn open_quietly(&self, capture: &Path) -> anyhow::Result<Trace> {
         let options = Options {
             layout: self.layout.clone(),
             cycle_ns: self.cycle_ns,
-            filter,
+            filter: self.filter(),
             threads: self.threads.map_or(0, usize::from),
             ..Options::default()
         };
@@ -135,6 +154,29 @@ pub fn incompleteness(trust: &Trust) -> Option<String> {
     (!is_whole).then(|| format!("{events} events and {records} records were lost{end}"))
 }
 
+/// What `--region` did not keep of the time that the region lasted.
+pub fn left_out(trust: &Trust) -> Option<String> {
+    let LeftOut { reads, writes, events } = trust.left_out?;
+    let parts = [(reads, "other reads"), (writes, "writes"), (events, "other events")];
+    let parts = parts.into_iter().filter(|&(number, _)| number > 0);
+    let parts: Vec<_> = parts.map(|(number, what)| format!("{} {what}", count(number))).collect();
+    (!parts.is_empty()).then(|| {
+        format!(
+            "--region keeps only the reads and events of a thread that is known to be in the region. Of its time, it left out {}, which --during keeps.",
+            parts.join(" and ")
+        )
+    })
+}
+
+/// How much of a table by `key` is in rows that stand for several answers, or for none.
+pub fn print_unsure(key: Key, unsure: u64, accesses: u64) -> std::io::Result<()> {
+    let several_objects = if key == Key::Object { "[objects from …], " } else { "" };
+    terminal::print_line(&format!(
+        "Unsure by {key}: {} ({several_objects}[one of several], [ambiguous] and [unknown]).",
+        percent(unsure, accesses)
+    ))
+}
+
 /// The lines that end every table of results.
 pub fn print_trust(trust: &Trust) -> std::io::Result<()> {
     let share = |part| percent(part, trust.accesses);
@@ -147,6 +189,7 @@ pub fn print_trust(trust: &Trust) -> std::io::Result<()> {
         share(trust.tracer),
         share(trust.unknown),
     ))?;
+    left_out(trust).as_deref().map_or(Ok(()), terminal::print_line)?;
     print_completeness(trust)
 }
 
@@ -160,6 +203,12 @@ pub fn print_completeness(trust: &Trust) -> std::io::Result<()> {
     if trust.unfollowed_processes > 0 {
         let processes = count(trust.unfollowed_processes);
         terminal::print_line(&format!("Processes with missing objects or locks: {processes}."))?;
+    }
+    if trust.paused_ns > 0 {
+        let paused = Duration::from_nanos(trust.paused_ns);
+        terminal::print_line(&format!(
+            "The card was paused for {paused:.3?}, which rates leave out."
+        ))?;
     }
     if trust.memory_seen < 1.0 {
         terminal::print_line(&format!(

@@ -209,7 +209,7 @@ impl Job<'_> {
 /// For the formats that go over the accesses once for each column.
 fn spell<'a>(batch: &Batch, rows: &'a mut Vec<Access>) -> &'a [Access] {
     rows.clear();
-    batch.bursts().for_each(|burst| rows.extend(burst.accesses()));
+    rows.extend(batch.accesses());
     rows
 }
 

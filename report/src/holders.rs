@@ -103,17 +103,14 @@ impl Holders {
     pub fn choose(trace: &Trace) -> Result<Self, Error> {
         let catalogue = trace.catalogue();
         let (parts, trust) = trace.fold(Needs::OBJECTS, Census::default, |census, batch| {
-            for burst in batch.bursts() {
-                let (group, accesses) =
-                    (burst.first().group(Key::Object), burst.records.len() as u64);
-                *census.pools.entry(Holder::pool(group, catalogue)).or_default() += accesses;
+            for access in batch.accesses() {
+                let group = access.group(Key::Object);
+                *census.pools.entry(Holder::pool(group, catalogue)).or_default() += 1;
                 if let Group::Object(object) = group {
-                    census.count_object(object, accesses);
+                    census.count_object(object, 1);
                 }
-                for (first, count) in burst.by_op() {
-                    if let Some(region) = first.region {
-                        *census.regions.entry(region).or_default() += count;
-                    }
+                if let Some(region) = access.region {
+                    *census.regions.entry(region).or_default() += 1;
                 }
             }
         })?;

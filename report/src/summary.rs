@@ -59,7 +59,8 @@ impl<'a> Summary<'a> {
                     .then(|| format!("Linux {}", clip(&session.kernel, 80))),
             );
         }
-        let Filter { from, to, pids, region, shard } = self.trace.filter();
+        let Filter { from, to, pids, region, during, processes, site, object, shard } =
+            self.trace.filter();
         if from.is_some() || to.is_some() || shard.is_some() {
             let start = self.trace.nanos(self.trace.span().start);
             facts.push(format!("starting at {}", Cell::Nanos(start as i64)));
@@ -68,7 +69,11 @@ impl<'a> Summary<'a> {
             let pids: Vec<_> = pids.iter().map(u32::to_string).collect();
             facts.push(format!("only process {}", pids.join(", ")));
         }
-        facts.extend(region.iter().map(|name| format!("only region {}", clip(name, 80))));
+        facts.extend(processes.iter().map(|name| format!("only process {}", clip(name, 80))));
+        let texts = [("region", region), ("during", during), ("site", site), ("object", object)];
+        for (filter, text) in texts {
+            facts.extend(text.iter().map(|text| format!("only {filter} {}", clip(text, 80))));
+        }
         facts
     }
 

@@ -57,29 +57,21 @@ impl Tally {
         let bin_cycles = end.0.saturating_sub(start.0).div_ceil(BINS).max(1);
         let chance = (u64::MAX / holders.trust.accesses.max(1)).saturating_mul(SAMPLES);
         let step = |part: &mut Part, batch: &Batch| {
-            for burst in batch.bursts() {
-                let holder = holders.number(burst.first().group(Key::Object), batch.catalogue);
-                // Only reads are in a region.
-                for positions in [burst.reads(), burst.writes] {
-                    let accesses = positions.map(|position| burst.access(position));
-                    let Some(first) = accesses.clone().next() else { continue };
-                    let region = holders.region_number(first.region);
-                    let lane = part.lanes.entry((holder, region)).or_insert_with(|| Lane {
-                        mapping: first.mapping,
-                        lifetime: first.cycle()..first.cycle(),
-                        ..Lane::default()
-                    });
-                    for access in accesses {
-                        let (cycle, paddr, op) = (access.cycle(), access.paddr(), access.op());
-                        let bin = (cycle.0.saturating_sub(start.0) / bin_cycles).min(BINS - 1);
-                        lane.add(&access, bin as u16);
-                        let lot = fastrand::Rng::with_seed(access.index).u64(..);
-                        if lot <= chance {
-                            let vaddr = access.vaddr();
-                            let sample = Sample { cycle, paddr, vaddr, op, holder, region, lot };
-                            part.samples.push(sample);
-                        }
-                    }
+            for access in batch.accesses() {
+                let holder = holders.number(access.group(Key::Object), batch.catalogue);
+                let region = holders.region_number(access.region);
+                let (cycle, paddr, op) = (access.cycle(), access.paddr(), access.op());
+                let lane = part.lanes.entry((holder, region)).or_insert_with(|| Lane {
+                    mapping: access.mapping,
+                    lifetime: cycle..cycle,
+                    ..Lane::default()
+                });
+                let bin = (cycle.0.saturating_sub(start.0) / bin_cycles).min(BINS - 1);
+                lane.add(&access, bin as u16);
+                let lot = fastrand::Rng::with_seed(access.index).u64(..);
+                if lot <= chance {
+                    let vaddr = access.vaddr();
+                    part.samples.push(Sample { cycle, paddr, vaddr, op, holder, region, lot });
                 }
             }
         };

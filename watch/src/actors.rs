@@ -136,7 +136,7 @@ impl Cpus {
             actors.push(Actor::new(Party::Device));
         }
         let candidates = batch.candidates(access);
-        let owners = access.process.into_iter().chain(candidates.iter().map(|one| one.process));
+        let owners = access.process.into_iter().chain(candidates.map(|one| one.process));
         let is_read = access.op() == Op::Read;
         match (access.source, access.class) {
             (Source::Dma, _) => {}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hmtt_annotate::{Access, Batch, Burst, Catalogue, Item};
+use hmtt_annotate::{Access, Batch, Catalogue};
 use hmtt_protocol::Op;
 
 use crate::actors::Cpus;
@@ -41,37 +41,28 @@ impl Watcher {
     }
 
     pub fn see(&mut self, batch: &Batch) -> impl Iterator<Item = Alert> {
-        for item in batch.items() {
-            match item {
-                Item::Burst(burst) => self.burst(burst, batch),
-                Item::Event(placed) => {
-                    self.cycle = placed.cycle.0;
-                    self.cpus.event(placed);
-                    self.guard.event(placed, batch.catalogue);
-                    self.detectors.event(placed);
-                }
-            }
+        batch.every_access().for_each(|access| self.access(&access, batch));
+        for placed in batch.events {
+            self.cycle = placed.cycle.0;
+            self.cpus.event(placed);
+            self.guard.event(placed, batch.catalogue);
+            self.detectors.event(placed);
         }
         self.alerts.pending.sort_by_key(|alert| alert.time_ns);
         self.alerts.pending.drain(..)
     }
 
     #[inline]
-    fn burst(&mut self, burst: Burst, batch: &Batch) {
-        self.detectors.burst(&burst, batch, &self.cpus, &mut self.alerts);
-        if self.guard.may_watch(burst.first().paddr().frame()) {
-            for access in burst.accesses() {
-                self.guard.judge(&access, batch, &self.cpus, &mut self.alerts);
-            }
+    fn access(&mut self, access: &Access, batch: &Batch) {
+        self.detectors.access(access, batch, &self.cpus, &mut self.alerts);
+        if self.guard.may_watch(access.paddr().frame()) {
+            self.guard.judge(access, batch, &self.cpus, &mut self.alerts);
         }
-        self.cycle = burst.records.last().map_or(self.cycle, |record| record.cycle.0);
+        self.cycle = access.cycle().0;
         let Some(tally) = &mut self.tally else { return };
         let Alerts { clock, scope, .. } = &self.alerts;
-        let time = |access: &Access| clock.time(access.cycle().0);
-        let [_, Some(begun)] = burst.split(|access| time(access) < scope.from) else { return };
-        let [Some(timely), _] = begun.split(|access| scope.has_time(time(access))) else { return };
-        for (like, count) in timely.by_op().filter(|(it, _)| scope.has_owner(it, batch.catalogue)) {
-            tally.add(&like, if like.op() == Op::Read { [count, 0] } else { [0, count] });
+        if scope.has_time(clock.time(self.cycle)) && scope.has_owner(access, batch.catalogue) {
+            tally.add(access, if access.op() == Op::Read { [1, 0] } else { [0, 1] });
         }
     }
 

@@ -83,7 +83,7 @@ impl Metric {
         if !trace.has_bus() {
             return Err(MeasureError::NoBus(self.clone()));
         }
-        let (Report { rows, trust }, catalogue) = (trace.report(key)?, trace.catalogue());
+        let (Report { rows, trust, .. }, catalogue) = (trace.report(key)?, trace.catalogue());
         let threads = thread_numbers(catalogue);
         let value = |row: Row| {
             let count = match self {

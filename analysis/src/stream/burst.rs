@@ -1,6 +1,6 @@
 //! Accesses in the compact form that goes from the annotating thread to the analyses.
 
-use hmtt_annotate::{Positions, ThreadId};
+use hmtt_annotate::ThreadId;
 use hmtt_protocol::{Frame, LINE_SHIFT, LINE_SIZE, Op, PAGE_SIZE, PhysAddr, VirtAddr};
 
 use super::{Origin, Owner, Process};
@@ -62,7 +62,7 @@ pub(crate) struct Common {
     pub origin: Origin,
     /// Whether they pass the filters. The others still change the state of the memory system.
     pub selected: bool,
-    pub writes: Positions,
+    pub writes: u64,
     pub(super) count: u8,
 }
 
@@ -83,13 +83,13 @@ impl Burst<'_> {
     /// Reads and writes.
     #[inline]
     pub fn counts(&self) -> [u64; 2] {
-        let writes = self.common.writes.len();
+        let writes = self.common.writes as usize;
         [(self.touches.len() - writes) as u64, writes as u64]
     }
 
     #[inline]
     pub fn reads(&self) -> impl Iterator<Item = Touch> {
-        self.common.writes.others_of(self.touches.len()).map(|position| self.touches[position])
+        self.touches.iter().copied().filter(|touch| !touch.is_write())
     }
 
     #[inline]

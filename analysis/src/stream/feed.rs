@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::{mem, thread};
 
-use hmtt_annotate::{self as annotate, Class, Item, Needs, Placed, Trace, Trust};
+use hmtt_annotate::{self as annotate, Class, Needs, Placed, Trace, Trust};
 use hmtt_protocol::{BusRecord, PAGE_SIZE, VirtAddr};
 
 use super::{Bursts, Common, Owners, Process, Touch};
@@ -58,13 +58,9 @@ fn pack<'a>(
         let cycles = record.cycle.0.saturating_sub(first_cycle.0);
         start + (cycles as i64 as f64 * ns_per_cycle) as i64 as u64
     };
-    let trust = trace.visit(Needs { objects: true, events, unselected: true }, |batch| {
-        for item in batch.items() {
-            match item {
-                Item::Burst(burst) => parcel.add(burst, &mut owners, time),
-                Item::Event(placed) => parcel.events.push((parcel.commons.len(), placed.clone())),
-            }
-        }
+    let trust = trace.visit(Needs { events, ..Needs::OBJECTS }, |batch| {
+        batch.every_access().for_each(|access| parcel.add(access, &mut owners, time));
+        parcel.events.extend(batch.events.iter().map(|it| (parcel.commons.len(), it.clone())));
         if parcel.touches.len() + parcel.events.len() >= PARCEL {
             // Only a panic closes the other end.
             let _ = full.send(mem::replace(&mut parcel, spare.try_recv().unwrap_or_default()));
@@ -79,11 +75,10 @@ impl Parcel {
     #[inline]
     fn add(
         &mut self,
-        burst: annotate::Burst,
+        access: annotate::Access,
         owners: &mut Owners,
         time: impl Fn(&BusRecord) -> u64,
     ) {
-        let access = burst.access(burst.reads().next().unwrap_or(0));
         if access.class == Class::Tracer {
             return;
         }
@@ -100,11 +95,11 @@ impl Parcel {
             reader: access.thread,
             origin: access.source,
             selected: access.selected,
-            writes: burst.writes,
-            count: burst.records.len() as u8,
+            writes: u64::from(access.op() == hmtt_protocol::Op::Write),
+            count: 1,
         });
         let touch = |record: &BusRecord| Touch::new(time(record), record.address(), record.op());
-        self.touches.extend(burst.records.iter().map(touch));
+        self.touches.push(touch(&access.record));
     }
 
     /// Leaves it empty.

@@ -19,7 +19,7 @@ pub(super) struct Anchor {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Clock {
+pub(super) struct ClockMap {
     pub last: Option<Anchor>,
     /// Cycles in a nanosecond.
     pub rate: f64,
@@ -31,7 +31,7 @@ fn difference(later: u64, earlier: u64) -> f64 {
     later.wrapping_sub(earlier) as i64 as f64
 }
 
-impl Clock {
+impl ClockMap {
     pub fn new(rate: f64) -> Self {
         Self { last: None, rate, stated_rate: rate, weight: PRIOR_NS }
     }

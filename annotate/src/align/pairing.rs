@@ -1,16 +1,21 @@
 //! Finds the event that a marker stands for.
 //!
-//! A marker's address gives its sequence number only modulo 1024. Three things settle the rest, in
-//! this order: the clock, while it holds; the sequence, while nothing was lost; and the rhythm of
-//! the markers that follow, which has to fit one stretch of events clearly better than any other.
+//! A marker carries only the low ten bits of its number: one with 5 may belong to event 5, 1,029
+//! or 2,053. Three kinds of evidence tell which, and are tried in this order:
+//!
+//! 1. Time. The last pair says when each of these events should show on the bus, and one of them is
+//!    due now.
+//! 2. Sequence. One of the two clocks has jumped, but nothing was lost, so it is the next number.
+//! 3. Rhythm. Records were lost too. The gaps between the next markers are compared with the gaps
+//!    after each candidate, and one candidate has to fit clearly better than any other.
 
 use std::collections::VecDeque;
 
 use hmtt_protocol::{Mark, MarkerWindow};
 use rustc_hash::FxHashMap;
 
-use super::clock::{Anchor, Clock};
-use super::{Supply, Want};
+use super::clock::{Anchor, ClockMap};
+use super::supply::{Supply, Want};
 
 const WRAP: u64 = MarkerWindow::SEQUENCES;
 /// Nested hooks and the memory controller let a marker come after this many of its successors.
@@ -67,6 +72,25 @@ pub(super) enum Decision {
     Jump(Mark, f64),
 }
 
+/// What is known of a marker that its time alone does not explain.
+struct Case {
+    seen: Seen,
+    /// The nearest number after the last paired one that has the marker's ten bits.
+    expected: Mark,
+    /// A mark that is due now, but that a loss has made suspect.
+    on_time: Option<Mark>,
+    /// The kernel time up to which events must have been read, to judge it and its witnesses.
+    deadline: Option<u64>,
+    /// Whether `expected` skips only a few numbers.
+    is_near: bool,
+    follows_loss: bool,
+    doubts_sequence: bool,
+    /// Whether more events may come, and there is room and time to wait for them.
+    may_wait: bool,
+    /// A search should see all candidates, but a live reader cannot wait for them.
+    reads_on_before_search: bool,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Support {
     agreeing: usize,
@@ -85,7 +109,7 @@ pub(super) struct Pairing {
     losses_at_anchor: u64,
     jumps: u32,
     /// Searches are dear, so after one that failed this many markers go without.
-    rest: u64,
+    markers_until_search: u64,
 }
 
 /// The number nearest after `next` that has this slot.
@@ -136,20 +160,22 @@ impl Pairing {
     /// Acts on a decision. For a pair, returns its place and whether it was counted as lost.
     pub fn settle(&mut self, decision: &Decision) -> Option<(Anchor, bool)> {
         let (seen, losses) = self.seen.pop_front()?;
-        self.rest = self.rest.saturating_sub(1);
+        self.markers_until_search = self.markers_until_search.saturating_sub(1);
         let mark = match *decision {
             Decision::Wait(_) | Decision::Stray => return None,
             Decision::Unresolved { .. } => {
-                self.rest = NEAR;
+                self.markers_until_search = NEAR;
                 return None;
             }
             Decision::Orphan(mark) | Decision::Delayed(mark) => mark,
             Decision::OnTime(mark) => {
-                (self.jumps, self.losses_at_anchor) = (0, losses);
+                self.jumps = 0;
+                self.losses_at_anchor = losses;
                 mark
             }
             Decision::Jump(mark, _) => {
-                (self.jumps, self.losses_at_anchor) = (self.jumps % MAX_JUMPS + 1, losses);
+                self.jumps = self.jumps % MAX_JUMPS + 1;
+                self.losses_at_anchor = losses;
                 mark
             }
         };
@@ -159,96 +185,134 @@ impl Pairing {
         Some((Anchor { time: noted.time, cycle: seen.cycle }, noted.counted_as_lost))
     }
 
-    /// Decides about the next marker.
-    pub fn decide(&self, clock: &Clock, supply: Supply, has_room: bool) -> Decision {
+    /// Decides about the next marker. It is on time; or more must be read to tell; or it is the
+    /// first to be paired; or the clock of the earlier pairs has not predicted it.
+    pub fn decide(&self, clock: &ClockMap, supply: Supply, has_room: bool) -> Decision {
         let Some(&(seen, losses)) = self.seen.front() else { return Decision::Wait(Want::Records) };
-        let stream = self.streams.get(&seen.stream);
-        let next = stream.map_or(0, |stream| stream.next);
+        let next = self.streams.get(&seen.stream).map_or(0, |stream| stream.next);
         let expected = Mark { stream: seen.stream, sequence: unwrap(next, seen.slot) };
         let is_near = |mark: Mark| mark.sequence <= next.saturating_add(NEAR);
-        let has_lost = losses > self.losses_at_anchor;
+        let follows_loss = losses > self.losses_at_anchor;
         let on_time = self.on_time(clock, seen);
         // A loss can take whole wraps and their time with it, and one interval may fit by chance.
         let is_borne_out = |mark| is_near(mark) && self.fit(clock, seen, mark).is_some();
-        if let Some(mark) = on_time.filter(|&mark| !has_lost || is_borne_out(mark)) {
+        if let Some(mark) = on_time.filter(|&mark| !follows_loss || is_borne_out(mark)) {
             return Decision::OnTime(mark);
         }
 
-        let doubts = has_lost || !is_near(expected) || self.jumps == MAX_JUMPS;
-        let evidence = match (doubts || clock.last.is_none(), supply.is_live) {
+        let last = self.witnesses().next_back().unwrap_or(seen);
+        let deadline = clock.last.map(|anchor| clock.deadline(anchor, last.cycle));
+        let is_overdue = |deadline: u64| self.newest.saturating_sub(deadline) > LIVE_WAIT_NS;
+        let gives_up = supply.is_live && deadline.is_some_and(is_overdue);
+        let may_wait = supply.more_events && has_room && !gives_up;
+        let case = Case {
+            seen,
+            expected,
+            on_time,
+            deadline,
+            is_near: is_near(expected),
+            follows_loss,
+            doubts_sequence: follows_loss || !is_near(expected) || self.jumps == MAX_JUMPS,
+            may_wait,
+            reads_on_before_search: may_wait && !supply.is_live,
+        };
+        match (self.missing_evidence(clock, &case, supply), clock.last) {
+            (Some(want), _) => Decision::Wait(want),
+            (None, None) => self.decide_first(clock, &case),
+            (None, Some(anchor)) => self.decide_off_time(clock, anchor, &case),
+        }
+    }
+
+    /// The markers just after the next one.
+    fn witnesses(&self) -> impl DoubleEndedIterator<Item = Seen> {
+        self.seen.iter().skip(1).take(WITNESSES).map(|&(seen, _)| seen)
+    }
+
+    /// What must be read first: the events up to the witnesses' time, enough later markers, and the
+    /// events that the sequence names.
+    fn missing_evidence(&self, clock: &ClockMap, case: &Case, supply: Supply) -> Option<Want> {
+        if supply.more_events && case.deadline.is_some_and(|deadline| self.newest < deadline) {
+            return Some(Want::Events);
+        }
+        let needs_rhythm = case.doubts_sequence || clock.last.is_none();
+        let later_markers = match (needs_rhythm, supply.is_live) {
             (false, _) => WITNESSES,
             (true, true) => RHYTHM.0,
             (true, false) => LOOK_AHEAD,
         };
-        let witnesses = || self.seen.iter().skip(1).take(WITNESSES).map(|&(seen, _)| seen);
-        let last = witnesses().next_back().unwrap_or(seen);
-        let deadline = clock.last.map(|anchor| clock.deadline(anchor, last.cycle));
-        if supply.more_events && deadline.is_some_and(|deadline| self.newest < deadline) {
-            return Decision::Wait(Want::Events);
+        if supply.more_records && self.seen.len() <= later_markers {
+            return Some(Want::Records);
         }
-        if supply.more_records && self.seen.len() <= evidence {
-            return Decision::Wait(Want::Records);
-        }
-        let is_overdue = |deadline: u64| self.newest.saturating_sub(deadline) > LIVE_WAIT_NS;
-        let may_wait =
-            supply.more_events && has_room && !(supply.is_live && deadline.is_some_and(is_overdue));
-        let needed = match clock.last {
-            Some(_) => expected,
-            None => self.rhythm(seen, expected).last().map_or(expected, |(mark, _)| mark),
-        };
-        if may_wait && stream.is_none_or(|stream| stream.highest < needed.sequence) {
-            return Decision::Wait(Want::Events);
-        }
+        let last_of_rhythm = || self.rhythm(case.seen, case.expected).last().map(|(mark, _)| mark);
+        let needed = clock.last.is_none().then(last_of_rhythm).flatten().unwrap_or(case.expected);
+        let stream = self.streams.get(&case.seen.stream);
+        let is_unread = stream.is_none_or(|stream| stream.highest < needed.sequence);
+        (case.may_wait && is_unread).then_some(Want::Events)
+    }
 
-        let place = self.unpaired(expected, seen.cycle).filter(|_| is_near(expected));
-        let by_sequence = match place {
-            Some(_) => Decision::Jump(expected, clock.rate),
-            None if is_near(expected) && !self.marks.contains_key(&expected) => {
-                Decision::Orphan(expected)
+    /// Where the marker would tie the clocks together, if it has the next number.
+    fn expected_anchor(&self, case: &Case) -> Option<Anchor> {
+        self.unpaired(case.expected, case.seen.cycle).filter(|_| case.is_near)
+    }
+
+    fn by_sequence(&self, clock: &ClockMap, case: &Case) -> Decision {
+        match self.expected_anchor(case) {
+            Some(_) => Decision::Jump(case.expected, clock.rate),
+            None if case.is_near && !self.marks.contains_key(&case.expected) => {
+                Decision::Orphan(case.expected)
             }
             None => Decision::Stray,
-        };
-        let intervals = self.rhythm(seen, expected).count();
-        let Some(anchor) = clock.last else {
-            if place.is_some() && 2 * self.support(clock, seen, expected).agreeing >= intervals {
-                return by_sequence;
-            }
-            if may_wait && !supply.is_live {
-                return Decision::Wait(Want::Events);
-            }
-            return match self.search(seen, expected, |_| Some(*clock)) {
-                Decision::Unresolved { fits: 0 } => {
-                    self.search(seen, expected, |mark| self.own_clock(seen, mark))
-                }
-                decision => decision,
-            };
-        };
-        if has_lost {
-            if may_wait && !supply.is_live {
-                return Decision::Wait(Want::Events);
-            }
-            if let found @ Decision::Jump(..) = self.search(seen, expected, |_| Some(*clock)) {
-                return found;
-            }
         }
-        if witnesses().any(|witness| self.on_time(clock, witness).is_some()) {
-            return match (on_time, place) {
+    }
+
+    /// Nothing ties the clocks yet. The sequence decides if half of the rhythm agrees with it. If
+    /// not, the card started late, and perhaps its cycle is not as long as stated.
+    fn decide_first(&self, clock: &ClockMap, case: &Case) -> Decision {
+        let Case { seen, expected, .. } = *case;
+        let agreeing = self.support(clock, seen, expected).agreeing;
+        let half_agree = 2 * agreeing >= self.rhythm(seen, expected).count();
+        if half_agree && self.expected_anchor(case).is_some() {
+            return self.by_sequence(clock, case);
+        }
+        if case.reads_on_before_search {
+            return Decision::Wait(Want::Events);
+        }
+        match self.search(seen, expected, |_| Some(*clock)) {
+            Decision::Unresolved { fits: 0 } => {
+                self.search(seen, expected, |mark| self.own_clock(seen, mark))
+            }
+            decision => decision,
+        }
+    }
+
+    /// The marker is not where the clock puts it. There are four explanations: records were lost
+    /// before it; it alone is late or false, as its witnesses are on time; a clock has jumped; or
+    /// the sequence has gone astray too, and only the rhythm is left.
+    fn decide_off_time(&self, clock: &ClockMap, anchor: Anchor, case: &Case) -> Decision {
+        let by_rhythm = || match case.reads_on_before_search {
+            true => Decision::Wait(Want::Events),
+            false => self.search(case.seen, case.expected, |_| Some(*clock)),
+        };
+        if case.follows_loss
+            && let found @ (Decision::Jump(..) | Decision::Wait(_)) = by_rhythm()
+        {
+            return found;
+        }
+        if self.witnesses().any(|witness| self.on_time(clock, witness).is_some()) {
+            return match (case.on_time, self.expected_anchor(case)) {
                 (Some(mark), _) => Decision::OnTime(mark),
-                (_, Some(place)) if clock.lateness(anchor, place) > 0.0 => {
-                    Decision::Delayed(expected)
+                (_, Some(own)) if clock.lateness(anchor, own) > 0.0 => {
+                    Decision::Delayed(case.expected)
                 }
                 _ => Decision::Stray,
             };
         }
-        if !doubts {
-            return by_sequence;
+        if !case.doubts_sequence {
+            return self.by_sequence(clock, case);
         }
-        if may_wait && !supply.is_live {
-            return Decision::Wait(Want::Events);
-        }
-        match self.search(seen, expected, |_| Some(*clock)) {
-            found @ Decision::Jump(..) => found,
-            _ if is_near(expected) => by_sequence,
+        match by_rhythm() {
+            found @ (Decision::Jump(..) | Decision::Wait(_)) => found,
+            _ if case.is_near => self.by_sequence(clock, case),
             failed => failed,
         }
     }
@@ -265,7 +329,8 @@ impl Pairing {
         numbers.map(move |sequence| Mark { sequence, ..first })
     }
 
-    fn on_time(&self, clock: &Clock, seen: Seen) -> Option<Mark> {
+    /// The unpaired mark with the marker's ten bits that the clock predicts for its cycle.
+    fn on_time(&self, clock: &ClockMap, seen: Seen) -> Option<Mark> {
         let (anchor, stream) = (clock.last?, self.streams.get(&seen.stream)?);
         let first = Mark { stream: seen.stream, sequence: unwrap(stream.next, seen.slot) };
         let deadline = clock.deadline(anchor, seen.cycle);
@@ -285,7 +350,7 @@ impl Pairing {
         })
     }
 
-    fn support(&self, clock: &Clock, seen: Seen, mark: Mark) -> Support {
+    fn support(&self, clock: &ClockMap, seen: Seen, mark: Mark) -> Support {
         let mut previous = self.unpaired(mark, seen.cycle);
         let mut support = Support::default();
         for (mark, cycle) in self.rhythm(seen, mark) {
@@ -299,21 +364,27 @@ impl Pairing {
     }
 
     /// The cost of taking `seen` for `mark`, if the rhythm is long enough and mostly agrees.
-    fn fit(&self, clock: &Clock, seen: Seen, mark: Mark) -> Option<f64> {
+    fn fit(&self, clock: &ClockMap, seen: Seen, mark: Mark) -> Option<f64> {
         let intervals = self.rhythm(seen, mark).count();
         let Support { agreeing, cost } = self.support(clock, seen, mark);
         (intervals >= RHYTHM.0 && 4 * agreeing >= 3 * intervals).then_some(cost)
     }
 
     /// For a card whose cycle is not as long as stated.
-    fn own_clock(&self, seen: Seen, mark: Mark) -> Option<Clock> {
+    fn own_clock(&self, seen: Seen, mark: Mark) -> Option<ClockMap> {
         let (last, cycle) = self.rhythm(seen, mark).last()?;
-        Clock::through(self.unpaired(mark, seen.cycle)?, self.unpaired(last, cycle)?)
+        ClockMap::through(self.unpaired(mark, seen.cycle)?, self.unpaired(last, cycle)?)
     }
 
-    fn search(&self, seen: Seen, first: Mark, clock: impl Fn(Mark) -> Option<Clock>) -> Decision {
+    /// Tries each number that has the marker's ten bits, and takes one whose rhythm stands out.
+    fn search(
+        &self,
+        seen: Seen,
+        first: Mark,
+        clock: impl Fn(Mark) -> Option<ClockMap>,
+    ) -> Decision {
         let intervals = self.rhythm(seen, first).count();
-        if intervals < RHYTHM.0 || self.rest > 0 {
+        if intervals < RHYTHM.0 || self.markers_until_search > 0 {
             return Decision::Stray;
         }
         let mut fits: Vec<(f64, Mark, f64)> = (self.wraps(first))

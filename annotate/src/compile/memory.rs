@@ -1,16 +1,18 @@
-//! Events about frames: mappings, page tables, the kernel's own memory and DMA.
+//! Events about frames: mappings, pages, page tables, the kernel's own memory and DMA.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use hmtt_protocol::event::{KernelEvent, Mapping, Origin, Purpose};
 use hmtt_protocol::is_tracer_mapping;
-use hmtt_protocol::{PAGE_SHIFT, PAGE_SIZE, PhysAddr, VirtAddr};
+use hmtt_protocol::{Frame, PAGE_SIZE, PhysAddr, VirtAddr};
+use rangemap::RangeMap;
+use rustc_hash::FxHashMap;
 
-use super::{Compiler, When};
-use crate::align::Ties;
-use crate::catalogue::kernel;
-use crate::change::{Change, KernelUse, Owner, Step};
-use crate::{MappingId, MappingInfo, ProcessId};
+use super::change::{Area, Change, KernelUse, MappedPage, Step};
+use super::numbering::Numbering;
+use super::output::{Output, When};
+use crate::names::{BuildId, MappingId, MappingInfo, ProcessId, kernel};
 
 /// A frame is being prepared for this long before it is mapped, and 2 ns more for each byte.
 const LOOK_AHEAD_NS: u64 = 100_000;
@@ -19,132 +21,172 @@ pub(crate) const MAX_LOOK_AHEAD: Duration = Duration::from_millis(10);
 /// No single run of pages or DMA buffer is larger.
 const MAX_RUN: u64 = 16 << 30;
 
-impl Compiler {
-    pub(super) fn memory(&mut self, event: &KernelEvent, process: Option<ProcessId>) {
-        let now = self.when.best;
-        match (event, process) {
-            (
-                &(KernelEvent::Map { size, .. }
-                | KernelEvent::Unmap { size, .. }
-                | KernelEvent::Dma { size, .. }),
-                _,
-            ) if size > MAX_RUN => {
-                self.catalogue.notice("Events about more than 16 GiB at once were left out.");
-                self.lost_events += 1;
-            }
-            (&KernelEvent::Mapping { vaddr, size, ref mapping, .. }, Some(process)) => {
-                self.mapping(process, vaddr, size, mapping);
-            }
-            (&KernelEvent::Map { vaddr, paddr, size, origin, .. }, Some(process)) => {
-                self.map(process, vaddr.0, paddr, size, origin);
-            }
-            (&KernelEvent::Unmap { vaddr, paddr, size, .. }, Some(process)) => {
-                let owner = Owner::new(process, vaddr.0, kernel::OTHER, false, false);
-                self.hold_in_interval(
-                    owner,
-                    paddr,
-                    size,
-                    [Step::Doubt, Step::Release, Step::Unmap],
-                );
-            }
-            (KernelEvent::PageTable { paddr, .. }, _) => {
-                let (frame, purpose) = (paddr.frame().0, Some(KernelUse::Kind(kernel::TABLES)));
-                self.emit(now, Change::Purpose { frame, end: frame + 1, purpose });
-            }
-            (KernelEvent::PageTableFree { paddr, .. }, _) => {
-                self.emit(now, Change::TableFreed { frame: paddr.frame().0 });
-            }
-            (KernelEvent::KernelMemory { paddr, size, purpose }, _) => {
-                let end = paddr.0.saturating_add(*size).div_ceil(PAGE_SIZE);
-                // These have lain there since the boot, which the trace may include.
-                let is_fixed = matches!(purpose, Purpose::Text | Purpose::Named(_));
-                let purpose = self.purpose(purpose);
-                self.emit(
-                    if is_fixed { 0 } else { now },
-                    Change::Purpose { frame: paddr.frame().0, end, purpose },
-                );
-            }
-            (&KernelEvent::Dma { action, device, direction, paddr, size }, _) => {
-                let (start, end) = (paddr.0, paddr.0.saturating_add(size));
-                self.emit(now, Change::Dma { action, device, direction, start, end });
-            }
-            _ => {}
+/// Pages that are contiguous in both addresses.
+#[derive(Clone, Copy)]
+pub(super) struct PageRun {
+    pub process: ProcessId,
+    pub vaddr: VirtAddr,
+    pub paddr: PhysAddr,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Named {
+    mapping: MappingId,
+    is_tracer: bool,
+    may_hold_heap: bool,
+}
+
+/// The names of one process's addresses.
+#[derive(Default)]
+pub(super) struct Mappings {
+    by_address: RangeMap<u64, Named>,
+    by_name: FxHashMap<String, MappingId>,
+    /// For pages outside any mapping, which are all that a classic trace has.
+    anonymous: Option<MappingId>,
+}
+
+/// Allocators take their memory from anonymous mappings, and not from files, stacks or the vDSO.
+pub(super) fn may_hold_heap(mapping: &Mapping) -> bool {
+    let is_private_file = mapping.name.starts_with('/') && !mapping.shared;
+    !(is_private_file || mapping.name == "[stack]" || mapping.name.starts_with("[v"))
+}
+
+impl Mappings {
+    fn id(&mut self, process: ProcessId, name: &str, out: &mut Output) -> MappingId {
+        let new =
+            || out.catalogue.add_mapping(MappingInfo { process: Some(process), name: name.into() });
+        *self.by_name.entry(name.into()).or_insert_with(new)
+    }
+
+    pub fn without_heap(&self) -> impl Iterator<Item = Range<u64>> {
+        let all = self.by_address.iter();
+        all.filter(|(_, named)| !named.may_hold_heap).map(|(range, _)| range.clone())
+    }
+
+    pub fn declare(
+        &mut self,
+        process: ProcessId,
+        range: Range<u64>,
+        (mapping, build_id): (&Mapping, Option<BuildId>),
+        out: &mut Output,
+    ) {
+        let Mapping { ref name, file_offset, writable, executable, shared, .. } = *mapping;
+        let (start, end) = (VirtAddr(range.start), VirtAddr(range.end));
+        let (is_tracer, may_hold_heap) = (is_tracer_mapping(name), may_hold_heap(mapping));
+        let mapping = self.id(process, name, out);
+        self.by_address.insert(range, Named { mapping, is_tracer, may_hold_heap });
+        let area = Area { mapping, start, file_offset, build_id, writable, executable, shared };
+        out.at_earliest(Change::Area { process, start, end, area });
+    }
+
+    /// The page at `vaddr`, and where its mapping ends.
+    fn page(&mut self, process: ProcessId, vaddr: VirtAddr, out: &mut Output) -> (MappedPage, u64) {
+        if let Some((range, named)) = self.by_address.get_key_value(&vaddr.0) {
+            let page = MappedPage::new(process, vaddr, named.mapping).of_tracer(named.is_tracer);
+            return (page, range.end);
         }
+        let mapping = self.anonymous.unwrap_or_else(|| self.id(process, "[anon]", out));
+        self.anonymous = Some(mapping);
+        (MappedPage::new(process, vaddr, mapping), u64::MAX)
     }
 
-    fn purpose(&mut self, purpose: &Purpose) -> Option<KernelUse> {
-        Some(KernelUse::Kind(match purpose {
-            Purpose::Text => kernel::TEXT,
-            Purpose::PageCache => kernel::PAGE_CACHE,
-            Purpose::Tracer => return Some(KernelUse::Tracer),
-            Purpose::Other => return None,
-            Purpose::Named(name) => *self.kernel_kinds.entry(name.clone()).or_insert_with(|| {
-                self.catalogue.add_mapping(MappingInfo { process: None, name: format!("[{name}]") })
-            }),
-        }))
-    }
-
-    fn mapping_id(&mut self, process: ProcessId, name: &str) -> MappingId {
-        let ids = &mut self.live.entry(process).or_default().mapping_ids;
-        *ids.entry(name.into()).or_insert_with(|| {
-            self.catalogue.add_mapping(MappingInfo { process: Some(process), name: name.into() })
-        })
-    }
-
-    fn mapping(&mut self, process: ProcessId, vaddr: VirtAddr, size: u64, mapping: &Mapping) {
-        let id = self.mapping_id(process, &mapping.name);
-        let range = vaddr.0..vaddr.0.saturating_add(size);
-        self.live(process).mappings.insert(range, (id, is_tracer_mapping(&mapping.name)));
-        if mapping.shared && mapping.writable {
-            self.emit(self.when.earliest, Change::Writable(id));
-        }
-    }
-
-    /// The mapping at `vaddr`, whether it is the tracer's, and where it ends.
-    fn mapping_at(&mut self, process: ProcessId, vaddr: u64) -> ((MappingId, bool), u64) {
-        let live = self.live(process);
-        if let Some(found) = live.mappings.get(vaddr) {
-            return found;
-        }
-        let id = live.anonymous.unwrap_or_else(|| self.mapping_id(process, "[anon]"));
-        self.live(process).anonymous = Some(id);
-        ((id, false), u64::MAX)
-    }
-
-    fn map(&mut self, process: ProcessId, vaddr: u64, paddr: PhysAddr, size: u64, origin: Origin) {
-        let look_ahead = (LOOK_AHEAD_NS + 2 * size).min(MAX_LOOK_AHEAD.as_nanos() as u64);
-        let look_ahead = (look_ahead as f64 * self.cycles_per_ns) as u64;
+    /// `cycles_per_ns` is given where the trace shows the kernel's preparation of fresh frames.
+    pub fn map(
+        &mut self,
+        run: PageRun,
+        origin: Origin,
+        cycles_per_ns: Option<f64>,
+        out: &mut Output,
+    ) {
+        let look_ahead_ns = (LOOK_AHEAD_NS + 2 * run.size).min(MAX_LOOK_AHEAD.as_nanos() as u64);
+        let look_ahead = cycles_per_ns.map(|rate| (look_ahead_ns as f64 * rate) as u64);
+        let is_tracer = out.catalogue.process(run.process).tracer;
         let mut done = 0;
-        while done < size {
-            let (vaddr, paddr) = (vaddr.wrapping_add(done), PhysAddr(paddr.0.wrapping_add(done)));
-            let ((mapping, ours), end) = self.mapping_at(process, vaddr);
-            let part = (size - done).min(end - vaddr).max(1).next_multiple_of(PAGE_SIZE);
-            let tracer = ours || self.catalogue.process(process).tracer;
-            let owner = Owner::new(process, vaddr, mapping, origin == Origin::File, tracer);
-            if origin == Origin::Fresh && self.ties == Ties::Markers {
-                let When { earliest, best, .. } = self.when;
-                let start = earliest.min(best.saturating_sub(look_ahead));
-                self.hold(start, owner, paddr, part, Step::Prepare);
-                self.hold(best, owner, paddr, part, Step::Fresh);
+        while done < run.size {
+            let vaddr = VirtAddr(run.vaddr.0.wrapping_add(done));
+            let paddr = PhysAddr(run.paddr.0.wrapping_add(done));
+            let (page, end) = self.page(run.process, vaddr, out);
+            let page = page.of_file(origin == Origin::File).of_tracer(is_tracer);
+            let size = (run.size - done).min(end - vaddr.0).max(1).next_multiple_of(PAGE_SIZE);
+            let hold = Hold { page, paddr, size };
+            if let Some(look_ahead) = look_ahead.filter(|_| origin == Origin::Fresh) {
+                let When { earliest, best, .. } = out.when;
+                hold.step(earliest.min(best.saturating_sub(look_ahead)), Step::Prepare, out);
+                hold.step(best, Step::Fresh, out);
             } else {
-                self.hold_in_interval(owner, paddr, part, [Step::Claim, Step::Confirm, Step::Map]);
+                hold.in_interval([Step::Claim, Step::Confirm], Step::Map, out);
             }
-            done += part;
+            done += size;
         }
     }
+}
 
-    fn hold_in_interval(&mut self, owner: Owner, paddr: PhysAddr, size: u64, steps: [Step; 3]) {
-        let (When { earliest, latest, .. }, [first, last, both]) = (self.when, steps);
+pub(super) fn unmap(PageRun { process, vaddr, paddr, size }: PageRun, out: &mut Output) {
+    // The replay knows the page's mapping from its hold.
+    let hold = Hold { page: MappedPage::new(process, vaddr, kernel::OTHER), paddr, size };
+    hold.in_interval([Step::Doubt, Step::Release], Step::Unmap, out);
+}
+
+struct Hold {
+    page: MappedPage,
+    paddr: PhysAddr,
+    size: u64,
+}
+
+impl Hold {
+    fn in_interval(&self, [first, last]: [Step; 2], both: Step, out: &mut Output) {
+        let When { earliest, latest, .. } = out.when;
         if earliest == latest {
-            self.hold(latest, owner, paddr, size, both);
+            self.step(latest, both, out);
         } else {
-            self.hold(earliest, owner, paddr, size, first);
-            self.hold(latest, owner, paddr, size, last);
+            self.step(earliest, first, out);
+            self.step(latest, last, out);
         }
     }
 
-    fn hold(&mut self, at: u64, owner: Owner, paddr: PhysAddr, size: u64, step: Step) {
-        let (frame, pages) = (paddr.0 >> PAGE_SHIFT, size.div_ceil(PAGE_SIZE) as u32);
-        self.emit(at, Change::Hold { owner, frame, pages, step, noted: self.when.cycle });
+    fn step(&self, at: u64, step: Step, out: &mut Output) {
+        let (frame, count) = (self.paddr.frame(), self.size.div_ceil(PAGE_SIZE) as u32);
+        out.emit(at, Change::Hold { page: self.page, frame, count, step, noted: out.when.noted });
+    }
+}
+
+/// Such an event would take minutes to replay.
+pub(super) fn is_too_large(event: &KernelEvent) -> bool {
+    use KernelEvent::{Dma, Map, Unmap};
+    matches!(*event, Map { size, .. } | Unmap { size, .. } | Dma { size, .. } if size > MAX_RUN)
+}
+
+/// Compiles the events about frames that need no process.
+pub(super) fn kernel_frames(event: &KernelEvent, numbering: &mut Numbering, out: &mut Output) {
+    let When { best: now, noted, .. } = out.when;
+    match *event {
+        KernelEvent::PageTable { paddr, .. } => {
+            let (frame, purpose) = (paddr.frame(), Some(KernelUse::Kind(kernel::TABLES)));
+            out.emit(now, Change::Purpose { frame, end: Frame(frame.0 + 1), purpose });
+        }
+        KernelEvent::PageTableFree { paddr, .. } => {
+            out.emit(now, Change::TableFreed { frame: paddr.frame() });
+        }
+        KernelEvent::KernelMemory { paddr, size, ref purpose } => {
+            let end = Frame(paddr.0.saturating_add(size).div_ceil(PAGE_SIZE));
+            // These have lain there since the boot, which the trace may include.
+            let at = if matches!(purpose, Purpose::Text | Purpose::Named(_)) { 0 } else { now };
+            let purpose = match purpose {
+                Purpose::Text => Some(KernelUse::Kind(kernel::TEXT)),
+                Purpose::PageCache => Some(KernelUse::Kind(kernel::PAGE_CACHE)),
+                Purpose::Named(name) => {
+                    Some(KernelUse::Kind(numbering.kernel_kind(&mut out.catalogue, name)))
+                }
+                Purpose::Tracer => Some(KernelUse::Tracer),
+                Purpose::Other => None,
+            };
+            out.emit(at, Change::Purpose { frame: paddr.frame(), end, purpose });
+        }
+        KernelEvent::Dma { action, device, direction, paddr: start, size } => {
+            let end = PhysAddr(start.0.saturating_add(size));
+            out.emit(now, Change::Dma { action, device, direction, start, end, noted });
+        }
+        _ => {}
     }
 }

@@ -11,13 +11,14 @@ use hmtt_capture::Capture;
 use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 
+use super::folder::{self, Contents, FOLDER};
 use super::store::{Extent, Store};
-use super::{FOLDER, Index, Summary, remove};
+use super::summary::Summary;
 
 pub(super) struct Repair {
     /// The capture's.
     directory: PathBuf,
-    snapshot_spacing: Option<u64>,
+    checkpoint_spacing: Option<u64>,
     rebuilt: OnceLock<Option<Rebuilt>>,
 }
 
@@ -34,8 +35,8 @@ impl Rebuilt {
 }
 
 impl Repair {
-    pub fn new(directory: PathBuf, snapshot_spacing: Option<u64>) -> Self {
-        Self { directory, snapshot_spacing, rebuilt: OnceLock::new() }
+    pub fn new(directory: PathBuf, checkpoint_spacing: Option<u64>) -> Self {
+        Self { directory, checkpoint_spacing, rebuilt: OnceLock::new() }
     }
 
     pub fn folder(&self) -> PathBuf {
@@ -46,7 +47,7 @@ impl Repair {
     pub fn rebuilt(&self, old: &Summary) -> Option<&Rebuilt> {
         let rebuild = || {
             log::warn!("the index in {} is damaged, and is built anew", self.folder().display());
-            let Index { summary: new, store, .. } = self.build()?;
+            let Contents { summary: new, store } = self.build()?;
             // The capture itself may have decayed since the old one was built.
             if (new.objects, &new.trust, new.places()) != (old.objects, &old.trust, old.places()) {
                 return None;
@@ -59,11 +60,11 @@ impl Repair {
     }
 
     /// On threads of its own: those of the pass may all be waiting for it.
-    fn build(&self) -> Option<Index> {
-        remove(&self.folder());
+    fn build(&self) -> Option<Contents> {
+        folder::remove(&self.folder());
         let threads = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads());
         let (capture, pool) = (Capture::open(&self.directory).ok()?, threads.build().ok()?);
-        let build = || Index::build(&capture, true, self.snapshot_spacing).ok();
+        let build = || folder::build(&capture, true, self.checkpoint_spacing).ok();
         thread::scope(|scope| scope.spawn(|| pool.install(build)).join()).ok()?
     }
 }
@@ -74,13 +75,16 @@ impl Summary {
         [
             self.changes.iter().map(|chunk| [chunk.first, chunk.last]).collect(),
             self.placements.iter().map(|(block, chunk)| [*block as u64, chunk.first]).collect(),
-            self.snapshots.iter().map(|snapshot| [snapshot.block as u64, snapshot.at]).collect(),
+            self.checkpoints
+                .iter()
+                .map(|checkpoint| [checkpoint.block as u64, checkpoint.at])
+                .collect(),
         ]
     }
 
     fn extents(&self) -> impl Iterator<Item = Extent> {
         let chunks = self.changes.iter().chain(self.placements.iter().map(|(_, chunk)| chunk));
-        let snapshots = self.snapshots.iter().flat_map(|it| [it.state, it.objects]);
-        chunks.map(|chunk| chunk.extent).chain(self.filters.iter().copied()).chain(snapshots)
+        let checkpoints = self.checkpoints.iter().flat_map(|it| [it.state, it.objects]);
+        chunks.map(|chunk| chunk.extent).chain(self.filters.iter().copied()).chain(checkpoints)
     }
 }

@@ -45,7 +45,7 @@ fn attributed(machine: &Synthetic, is_lost: impl Fn(usize) -> bool) -> (f64, Tru
     let truth: Vec<u64> = turns.map(|(read, _)| read / READS * PAGE).collect();
     let trace = Trace::open(folder.path(), &Options::default()).unwrap();
     let answers = collect(&trace, |batch, access| {
-        let candidates = batch.candidates(access).iter().map(|candidate| candidate.vaddr);
+        let candidates = batch.candidates(access).map(|candidate| candidate.vaddr);
         (access.class, candidates.chain(access.vaddr()).map(|vaddr| vaddr.0).collect::<Vec<_>>())
     });
     assert_eq!(answers.len(), truth.len());

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use hmtt_annotate::synthetic::Synthetic;
-use hmtt_annotate::{Annotator, Batch, Filter, Key, Needs, Options, Shard, Trace};
+use hmtt_annotate::{Batch, Filter, Key, Live, Needs, Options, Shard, Trace};
+use hmtt_capture::Capture;
 use hmtt_protocol::PhysAddr;
 use tempfile::TempDir;
 
@@ -19,7 +20,7 @@ fn stored(seed: u64) -> (History, TempDir) {
 }
 
 fn filtered(folder: &Path, filter: Filter) -> Trace {
-    let options = Options { filter, snapshot_spacing: Some(700), ..Options::default() };
+    let options = Options { filter, checkpoint_spacing: Some(700), ..Options::default() };
     Trace::open(folder, &options).unwrap()
 }
 
@@ -70,7 +71,7 @@ fn a_shard_does_not_read_the_blocks_far_before_it() {
 #[test]
 fn a_damaged_index_is_rebuilt_at_once_and_changes_no_answer() {
     let (history, folder) = stored(5);
-    let options = Options { threads: 3, snapshot_spacing: Some(700), ..Options::default() };
+    let options = Options { threads: 3, checkpoint_spacing: Some(700), ..Options::default() };
     let answers = || {
         let trace = Trace::open(folder.path(), &options).unwrap();
         let report = trace.report(Key::Object).unwrap();
@@ -119,16 +120,24 @@ fn a_live_trace_gets_the_answers_of_a_stored_one() {
     let mut history = History::random(6, 3000);
     history.machine.clock();
     let Synthetic { records, events, .. } = &history.machine;
-    let mut annotator = Annotator::new(1.0, Duration::from_millis(1), Needs::OBJECTS);
+    let folder = tempfile::tempdir().unwrap();
+    let writer = Synthetic::create(folder.path()).unwrap();
+    let (capture, look_ahead) = (Capture::open(folder.path()).unwrap(), Duration::from_millis(1));
+    let mut live = Live::new(capture, Needs::OBJECTS, &Filter::default(), look_ahead).unwrap();
     let mut found = Vec::new();
-    let mut visit = |batch: &Batch| found.extend(batch.accesses().map(|it| answer(batch, &it)));
+    let mut advance = |found: &mut Vec<_>| {
+        live.advance(&mut |batch| found.extend(batch.accesses().map(|it| answer(batch, &it))))
+    };
     let mut events = events.chunks(events.len() / 40);
     for records in records.chunks(records.len() / 50) {
-        annotator.push_records(records, 0);
-        annotator.push_events(events.next().unwrap_or_default().iter().cloned());
-        annotator.drain(&mut visit).unwrap();
+        writer.bus().write(records).unwrap();
+        writer.bus().flush().unwrap();
+        writer.events().write(events.next().unwrap_or_default()).unwrap();
+        writer.events().flush().unwrap();
+        while advance(&mut found).unwrap().has_read {}
     }
-    assert!(annotator.held() < records.len() / 4);
-    annotator.flush(&mut visit).unwrap();
+    assert!(found.len() > history.expected.len() * 3 / 4);
+    writer.finish().unwrap();
+    while !advance(&mut found).unwrap().has_ended {}
     assert_same(&found, &history.expected, "live");
 }

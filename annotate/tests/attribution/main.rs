@@ -1,7 +1,10 @@
 //! The annotator on made-up captures whose answers are known.
 
 mod alignment;
+mod filters;
 mod index;
+mod losses;
 mod reference;
 mod rules;
 mod support;
+mod view;

@@ -176,7 +176,7 @@ fn any_number_of_threads_gives_the_answers_of_the_plain_rules() {
         let (history, folder) = (History::random(seed, 600), tempfile::tempdir().unwrap());
         save(&history.machine, folder.path(), 200, |_| false);
         for threads in [1, 2, 5] {
-            let options = Options { threads, snapshot_spacing: Some(700), ..Options::default() };
+            let options = Options { threads, checkpoint_spacing: Some(700), ..Options::default() };
             let trace = Trace::open(folder.path(), &options).unwrap();
             let step = |all: &mut Vec<_>, batch: &Batch| {
                 all.extend(batch.accesses().map(|access| answer(batch, &access)));
@@ -192,7 +192,7 @@ fn any_number_of_threads_gives_the_answers_of_the_plain_rules() {
 fn a_report_counts_what_the_accesses_say_one_by_one() {
     let (history, folder) = (History::random(1, 4000), tempfile::tempdir().unwrap());
     save(&history.machine, folder.path(), 2000, |_| false);
-    let options = Options { threads: 3, snapshot_spacing: Some(5000), ..Options::default() };
+    let options = Options { threads: 3, checkpoint_spacing: Some(5000), ..Options::default() };
     let trace = Trace::open(folder.path(), &options).unwrap();
     for key in Key::ALL {
         let mut expected = BTreeMap::<_, [u64; 2]>::new();

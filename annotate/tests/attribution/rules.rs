@@ -1,27 +1,18 @@
 //! The hard cases of attribution, one at a time.
 
+use std::time::Duration;
+
 use hmtt_annotate::synthetic::{Synthetic, Task};
 use hmtt_annotate::{Filter, Key, Options, Trace};
 use hmtt_capture::classic;
 use hmtt_protocol::event::{
-    Allocator, Birth, Body, DmaAction, DmaDirection, KernelEvent, LossCause, Origin, ProgramEvent,
-    Purpose,
+    Allocator, Birth, Body, DmaAction, DmaDirection, KernelEvent, Origin, ProgramEvent, Purpose,
 };
 use hmtt_protocol::{BusRecord, Cycles, Nanos, Op, PhysAddr, SpaceId, VirtAddr};
 
-use crate::support::{LINE, PAGE, collect, open, owner, owners, rows};
+use crate::support::{FRAME, LINE, OTHER, PAGE, collect, one_process, open, owner, owners, rows};
 
-const FRAME: u64 = 0x20_0000;
-const OTHER: u64 = 0x80_0000;
 const HUGE: u64 = 512 * PAGE;
-
-/// The process `a` runs on CPU 0, and has `FRAME` at 0x1000.
-fn one_process(cpus: u16) -> (Synthetic, Task) {
-    let mut machine = Synthetic::new(cpus);
-    let a = machine.process(10, "a");
-    machine.map(a, 0x1000, FRAME, PAGE);
-    (machine, a)
-}
 
 fn start(machine: &mut Synthetic, pid: u32, name: &str, cause: Birth, tracer: bool) -> Task {
     let task = Task { space: SpaceId(1000), pid, tid: pid };
@@ -222,6 +213,41 @@ fn a_moved_mapping_keeps_its_frames() {
 }
 
 #[test]
+fn a_write_after_a_move_keeps_its_process_though_its_address_is_in_doubt() {
+    let (mut machine, a) = one_process(1);
+    machine.unmap(a, 0x1000, FRAME, PAGE);
+    machine.map(a, 0x9000, FRAME, PAGE);
+    let moved = Duration::from_nanos(machine.cycle);
+    machine.wait(Synthetic::QUIET);
+    machine.write(FRAME);
+    machine.write(FRAME);
+    assert_eq!(owners(&machine), ["a 0x1000 or a 0x9000", "a 0x9000"]);
+    assert_eq!(rows(&machine, Key::Process), ["a", "a"]);
+    assert_eq!(rows(&machine, Key::Page), ["[one of several]", "0x9000"]);
+    let tenures = open(&machine).owners_at(PhysAddr(FRAME), moved).unwrap().tenures;
+    let found: Vec<_> = tenures.iter().map(|it| (it.vaddr.0, it.is_former)).collect();
+    assert_eq!(found, [(0x9000, false), (0x1000, true)]);
+}
+
+#[test]
+fn a_reused_thread_id_is_a_new_thread_in_no_region() {
+    let (mut machine, a) = one_process(1);
+    let (worker, space) = (a.thread(12), a.space);
+    for name in ["first", "second"] {
+        machine.kernel(worker, KernelEvent::Name { space, name: name.into() });
+        machine.run(0, worker);
+        machine.read(FRAME);
+        machine.begin_region(worker, "left open");
+        machine.read(FRAME);
+        machine.kernel(worker, KernelEvent::ThreadEnd { space });
+        machine.run(0, a);
+    }
+    assert_eq!(rows(&machine, Key::Region), ["[none]", "left open", "[none]", "left open"]);
+    let (first, second) = ("first (thread 12)", "second (thread 12)");
+    assert_eq!(rows(&machine, Key::Thread), [first, first, second, second]);
+}
+
+#[test]
 fn a_reused_pid_or_an_exec_starts_new_totals() {
     let (mut machine, a) = one_process(1);
     machine.read(FRAME);
@@ -234,33 +260,6 @@ fn a_reused_pid_or_an_exec_starts_new_totals() {
     let report = open(&machine).report(Key::Process).unwrap();
     let rows: Vec<_> = report.rows.iter().map(|row| (row.pid, row.reads)).collect();
     assert_eq!(rows, [(Some(10), 2), (Some(10), 1)]);
-}
-
-#[test]
-fn after_lost_events_all_is_unknown_until_the_snapshot() {
-    let (mut machine, a) = one_process(1);
-    let cause = LossCause::RingFull;
-    let scope = hmtt_protocol::event::LossScope::Memory;
-    machine.kernel(Task::NONE, KernelEvent::Loss { space: None, cause, count: 7, scope });
-    machine.read(FRAME);
-    machine.read(OTHER);
-    machine.run(0, a);
-    machine.kernel(a, KernelEvent::Snapshot { space: a.space });
-    machine.read(FRAME);
-    assert_eq!(owners(&machine), ["[unknown]", "[unknown]", "a 0x1000"]);
-    assert_eq!(open(&machine).trust().lost_events, 7);
-}
-
-#[test]
-fn after_a_program_lost_events_only_its_new_objects_are_known() {
-    let (mut machine, a) = one_process(1);
-    let stack = machine.stack(&["table"]);
-    machine.alloc(a, 0x1000, LINE, stack);
-    machine.program(a, ProgramEvent::Loss { count: 1, lost: None });
-    machine.alloc(a, 0x1040, LINE, stack);
-    machine.read(FRAME);
-    machine.read(FRAME + LINE);
-    assert_eq!(rows(&machine, Key::Site), ["[one of several]", "table (table.c:1)"]);
 }
 
 #[test]

@@ -2,11 +2,21 @@
 
 use std::path::Path;
 
-use hmtt_annotate::synthetic::Synthetic;
+use hmtt_annotate::synthetic::{Synthetic, Task};
 use hmtt_annotate::{Access, Batch, Class, Error, Key, Needs, Options, Source, Trace};
 
 pub const PAGE: u64 = 4096;
 pub const LINE: u64 = 64;
+pub const FRAME: u64 = 0x20_0000;
+pub const OTHER: u64 = 0x80_0000;
+
+/// The process `a` runs on CPU 0, and has `FRAME` at 0x1000.
+pub fn one_process(cpus: u16) -> (Synthetic, Task) {
+    let mut machine = Synthetic::new(cpus);
+    let a = machine.process(10, "a");
+    machine.map(a, 0x1000, FRAME, PAGE);
+    (machine, a)
+}
 
 pub fn collect<T>(trace: &Trace, describe: impl Fn(&Batch, &Access) -> T) -> Vec<T> {
     let mut all = Vec::new();
@@ -24,8 +34,8 @@ pub fn owner(batch: &Batch, access: &Access) -> String {
     let place = |process, vaddr| format!("{} {vaddr}", catalogue.process(process).name);
     let owner = match (access.class, access.process.zip(access.vaddr())) {
         (Class::Attributed, Some((process, vaddr))) => place(process, vaddr),
-        (Class::Ambiguous, _) => {
-            let candidates = batch.candidates(access).iter();
+        (Class::Attributed | Class::Ambiguous, _) => {
+            let candidates = batch.candidates(access);
             let mut places: Vec<_> = candidates.map(|it| place(it.process, it.vaddr)).collect();
             places.sort();
             format!("{}{}", if places.len() == 1 { "perhaps " } else { "" }, places.join(" or "))

@@ -31,6 +31,8 @@ struct Info<'a> {
     length_ns: u64,
     records: u64,
     events: u64,
+    /// What the records carry beside time, address and direction.
+    details: Vec<&'static str>,
     /// Without our own.
     processes: usize,
     objects: u64,
@@ -74,6 +76,7 @@ impl<'a> Info<'a> {
             length_ns: trace.length().as_nanos() as u64,
             records: total(trace.capture().bus_blocks()),
             events: total(trace.capture().event_blocks()),
+            details: manifest.details.iter().map(|detail| detail.name()).collect(),
             processes: catalogue.processes().iter().filter(|process| !process.tracer).count(),
             objects: catalogue.object_count(),
             host: session.map(|session| session.host.as_str()),
@@ -103,6 +106,7 @@ impl<'a> Info<'a> {
         line("hooks", self.tier.unwrap_or_default())?;
         line("length", &format!("{:.3?}", Duration::from_nanos(self.length_ns)))?;
         line("records", &count(self.records))?;
+        line("details", &self.details.join(", "))?;
         line("events", &count(self.events))?;
         line("processes", &count(self.processes as u64))?;
         line("objects", &count(self.objects))?;

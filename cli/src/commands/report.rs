@@ -43,6 +43,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         print_rows(&report, args.by, args.top, trace.catalogue())?;
         terminal::print_line("")?;
+        input::print_unsure(args.by, report.unsure, report.trust.accesses)?;
         input::print_trust(&report.trust)?;
     }
     if !trace.has_bus() {
@@ -52,7 +53,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// A row to a line. There may be millions, so threads spell them out.
-fn print_json(Report { rows, trust }: &Report) -> io::Result<()> {
+fn print_json(Report { rows, unsure, trust }: &Report) -> io::Result<()> {
     const PART: usize = 1 << 10;
     let spell = |rows: &[Row]| -> io::Result<Vec<u8>> {
         let mut text = Vec::with_capacity(rows.len() * 128);
@@ -69,7 +70,11 @@ fn print_json(Report { rows, trust }: &Report) -> io::Result<()> {
             out.write_all(&text[std::mem::take(&mut commas_to_skip)..])?;
         }
     }
-    writeln!(out, "\n  ],\n  \"trust\": {}\n}}", serde_json::to_string(trust)?)
+    writeln!(
+        out,
+        "\n  ],\n  \"unsure\": {unsure},\n  \"trust\": {}\n}}",
+        serde_json::to_string(trust)?
+    )
 }
 
 fn print_rows(report: &Report, key: Key, top: usize, catalogue: &Catalogue) -> io::Result<()> {

@@ -48,12 +48,20 @@ struct Owner {
     from_ns: Option<u64>,
     to_ns: Option<u64>,
     sure: bool,
+    /// It has given up the frame, but a write-back of the line may still be its own.
+    former: bool,
+    /// Of the mapped file, at a moment.
+    file_offset: Option<u64>,
+    build_id: Option<String>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (trace, address) = (args.input.open()?, PhysAddr(args.address));
-    if trace.filter().region.is_some() {
-        log::warn!("--region selects reads, so it does not change who owns an address");
+    if trace.filter().regions().next().is_some() {
+        log::warn!("a region selects accesses, so it does not change who owns an address");
+    }
+    if trace.filter().has_objects() && args.at.is_none() {
+        log::warn!("--site and --object need --at: only a moment has objects");
     }
     let ownership = match args.at {
         Some(time) => trace.owners_at(address, time)?,
@@ -78,20 +86,31 @@ impl Owner {
     fn of(tenure: &Tenure, trace: &Trace) -> Self {
         let catalogue = trace.catalogue();
         let process = catalogue.process(tenure.process);
+        let mapping = &catalogue.mapping(tenure.mapping).name;
+        let file = tenure.area.filter(|_| mapping.starts_with('/'));
+        let build_id = tenure.area.and_then(|area| area.build_id);
         Self {
             name: process.name.clone(),
             pid: process.pid,
             vaddr: tenure.vaddr.to_string(),
-            mapping: catalogue.mapping(tenure.mapping).name.clone(),
+            mapping: mapping.clone(),
             object: tenure.object.map(|object| catalogue.object_name(object)),
             from_ns: tenure.from.map(|cycle| trace.nanos(cycle)),
             to_ns: tenure.to.map(|cycle| trace.nanos(cycle)),
             sure: tenure.is_sure,
+            former: tenure.is_former,
+            file_offset: file.map(|area| area.offset_of(tenure.vaddr)),
+            build_id: build_id.map(|id| hex::encode(catalogue.build_id(id))),
         }
     }
 
     fn cells(&self) -> [String; 4] {
-        let name = if self.sure { self.name.clone() } else { format!("{} (perhaps)", self.name) };
+        let remark = match (self.former, self.sure) {
+            (true, _) => " (formerly)",
+            (_, false) => " (perhaps)",
+            _ => "",
+        };
+        let name = format!("{}{remark}", self.name);
         [self.pid.to_string(), name, self.vaddr.clone(), self.mapping.clone()]
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
-use hmtt_annotate::{Burst, Class, ProcessId, Trace};
+use hmtt_annotate::{Access, Class, ProcessId, Trace};
 use hmtt_protocol::{LINE_SIZE, Op};
 
 use super::schema::TrackEvent;
@@ -34,25 +34,17 @@ impl<'a> Bandwidth<'a> {
         Self { trace, span, interval_ns: interval_ns.max(1), open: 0..0, counts: BTreeMap::new() }
     }
 
-    pub fn count(&mut self, burst: Burst, tracks: &mut Tracks) -> io::Result<()> {
-        let owner = burst.first().process.filter(|_| burst.first().class == Class::Attributed);
-        let mut rest = Some(burst);
-        while let Some(burst) = rest {
-            let now = self.trace.nanos(burst.first().cycle());
-            if now >= self.open.end {
-                let start = (now - now % self.interval_ns).max(self.span.start);
-                self.close(start, tracks)?;
-                let end = (now - now % self.interval_ns).saturating_add(self.interval_ns);
-                self.open = start..end.min(self.span.end).max(now + 1);
-            }
-            let inside;
-            [inside, rest] = burst.split(|access| self.trace.nanos(access.cycle()) < self.open.end);
-            let Some(inside) = inside else { break };
-            for curve in [None].into_iter().chain(owner.map(Some)) {
-                let [reads, writes] = self.counts.entry(curve).or_default();
-                *reads += inside.reads().len() as u64;
-                *writes += inside.writes.len() as u64;
-            }
+    pub fn count(&mut self, access: &Access, tracks: &mut Tracks) -> io::Result<()> {
+        let owner = access.process.filter(|_| access.class == Class::Attributed);
+        let now = self.trace.nanos(access.cycle());
+        if now >= self.open.end {
+            let start = (now - now % self.interval_ns).max(self.span.start);
+            self.close(start, tracks)?;
+            let end = (now - now % self.interval_ns).saturating_add(self.interval_ns);
+            self.open = start..end.min(self.span.end).max(now + 1);
+        }
+        for curve in [None].into_iter().chain(owner.map(Some)) {
+            self.counts.entry(curve).or_default()[access.op() as usize] += 1;
         }
         Ok(())
     }

@@ -33,7 +33,9 @@ pub fn write(job: &Job, out: &mut Stream) -> Result<Trust> {
 
     let mut bandwidth = Bandwidth::new(trace, start..end, job.options.interval);
     let trust = job.visit(Needs { events: true, ..Needs::default() }, |batch| {
-        batch.bursts().try_for_each(|burst| bandwidth.count(burst, &mut timeline.slices.tracks))?;
+        batch
+            .accesses()
+            .try_for_each(|access| bandwidth.count(&access, &mut timeline.slices.tracks))?;
         Ok(batch.events.iter().try_for_each(|placed| timeline.event(placed))?)
     })?;
     bandwidth.finish(&mut timeline.slices.tracks)?;

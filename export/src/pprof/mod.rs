@@ -37,11 +37,9 @@ impl Origin {
 pub fn write(job: &Job, out: &mut Stream) -> Result<Trust> {
     let mut traffic: BTreeMap<Origin, [i64; 2]> = BTreeMap::new();
     let trust = job.visit(Needs::OBJECTS, |batch| {
-        for burst in batch.bursts() {
-            let origin = Origin::of(burst.first().group(Key::Object), batch.catalogue);
-            let [reads, writes] = traffic.entry(origin).or_default();
-            *reads += burst.reads().len() as i64;
-            *writes += burst.writes.len() as i64;
+        for access in batch.accesses() {
+            let origin = Origin::of(access.group(Key::Object), batch.catalogue);
+            traffic.entry(origin).or_default()[access.op() as usize] += 1;
         }
         Ok(())
     })?;

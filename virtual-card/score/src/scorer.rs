@@ -20,8 +20,8 @@ pub fn score(capture: &Path, trace: &Trace) -> Result<Option<Accuracy>, Error> {
     let Some(mut file) = TruthFile::open(capture).map_err(damaged)? else { return Ok(None) };
     let mut scorer = Scorer::new(trace.catalogue());
     // A filter on the answers would hide the wrong ones.
-    trace.visit(Needs { unselected: true, ..Needs::default() }, |batch| {
-        for access in batch.accesses() {
+    trace.visit(Needs::default(), |batch| {
+        for access in batch.every_access() {
             match file.at(access.index).map_err(damaged)? {
                 Some(truth) => scorer.check(batch, &access, truth),
                 None => scorer.accuracy.without_truth += 1,
@@ -65,9 +65,10 @@ impl Scorer {
             return;
         }
         let verdict = self.judge_owner(batch, access, truth);
+        let frame = batch.view.frame_use(access.paddr().frame(), access.cycle());
         match access.op() {
-            Op::Read => self.accuracy.reads.add(access.frame, verdict),
-            Op::Write => self.accuracy.writes.add(access.frame, verdict),
+            Op::Read => self.accuracy.reads.add(frame, verdict),
+            Op::Write => self.accuracy.writes.add(frame, verdict),
         }
         if matches!(verdict, Verdict::Wrong | Verdict::Unknown) && self.examples < EXAMPLES {
             self.examples += 1;
@@ -78,7 +79,7 @@ impl Scorer {
                 access.class,
                 access.source,
                 access.vaddr(),
-                batch.candidates(access)
+                batch.candidates(access).collect::<Vec<_>>()
             );
         }
     }
@@ -87,14 +88,11 @@ impl Scorer {
         let is_true = |process: ProcessId, vaddr: VirtAddr| {
             self.names[process.index()] == (truth.pid, truth.life) && vaddr == truth.vaddr
         };
-        let mut candidates = batch.candidates(access).iter();
+        let mut candidates = batch.candidates(access);
         match (access.class, access.process.zip(access.vaddr())) {
             (Class::Unknown, _) => Verdict::Unknown,
-            (Class::Ambiguous | Class::Tracer, _)
-                if candidates.any(|it| is_true(it.process, it.vaddr)) =>
-            {
-                Verdict::Ambiguous
-            }
+            // Also where the process is sure, and only the address is not.
+            _ if candidates.any(|it| is_true(it.process, it.vaddr)) => Verdict::Ambiguous,
             (Class::Attributed | Class::Tracer, Some((process, vaddr)))
                 if is_true(process, vaddr) =>
             {

@@ -3,7 +3,7 @@
 //! A CPU reads a line before it can write it back, and a device does not. That is a heuristic:
 //! stores that bypass the cache or fill a whole line need no read either.
 
-use hmtt_annotate::{Access, Burst, Placed, Source};
+use hmtt_annotate::{Access, Placed, Source};
 use hmtt_protocol::event::{Body, DmaAction, KernelEvent};
 use hmtt_protocol::{BusRecord, LINE_SIZE, Op, PAGE_SIZE};
 use rangemap::RangeMap;
@@ -56,21 +56,18 @@ impl LateDma {
 
     /// Tells of each access that wrote a buffer too late.
     #[inline(always)]
-    pub fn burst(&mut self, burst: &Burst, mut tell: impl FnMut(&Access, Returned)) {
-        let frame = burst.first().paddr().frame();
+    pub fn access(&mut self, access: &Access, mut tell: impl FnMut(&Access, Returned)) {
+        let frame = access.paddr().frame();
         let Some(cached) = self.cached_lines(frame.0 as usize) else { return };
         let before = *cached;
-        *cached = burst.records.iter().fold(before, after);
+        *cached = after(before, &access.record);
         if !self.returned.overlaps(&crate::guard::span(frame.start().0, PAGE_SIZE)) {
             return;
         }
-        burst.accesses().fold(before, |cached, access| {
-            let is_unexplained = access.op() == Op::Write && cached & bit_of(&access.record) == 0;
-            if is_unexplained && let Some(buffer) = self.buffer_of(&access) {
-                tell(&access, buffer);
-            }
-            after(cached, &access.record)
-        });
+        let is_unexplained = access.op() == Op::Write && before & bit_of(&access.record) == 0;
+        if is_unexplained && let Some(buffer) = self.buffer_of(access) {
+            tell(access, buffer);
+        }
     }
 
     #[inline(always)]

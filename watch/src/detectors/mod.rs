@@ -6,7 +6,7 @@ mod late_dma;
 use std::fmt;
 use std::time::Duration;
 
-use hmtt_annotate::{Access, Batch, Burst, Class, Placed};
+use hmtt_annotate::{Access, Batch, Class, Placed};
 use hmtt_machine::dram::{AddressMap, Dram, PagePolicy};
 
 use crate::actors::{Actor, Cpus};
@@ -52,19 +52,20 @@ impl Detectors {
     }
 
     #[inline(always)]
-    pub fn burst(&mut self, burst: &Burst, batch: &Batch, cpus: &Cpus, alerts: &mut Alerts) {
-        if let Some((reads, window)) = &mut self.reload {
-            for position in burst.reads() {
-                let record = burst.records[position];
-                if reads.reaches_limit(record.address().0, record.cycle.0) {
-                    let limit = reads.limit;
-                    let deed = format_args!("fetched one line {limit} times within {window:?}");
-                    accuse(Kind::Reload, deed, &burst.access(position), batch, cpus, alerts);
-                }
+    pub fn access(&mut self, access: &Access, batch: &Batch, cpus: &Cpus, alerts: &mut Alerts) {
+        if let Some((reads, window)) = &mut self.reload
+            && access.op() == hmtt_protocol::Op::Read
+        {
+            let record = access.record;
+            if reads.reaches_limit(record.address().0, record.cycle.0) {
+                let limit = reads.limit;
+                let deed = format_args!("fetched one line {limit} times within {window:?}");
+                accuse(Kind::Reload, deed, access, batch, cpus, alerts);
             }
         }
         if let Some(Hammer { map, keeps_rows_open, open_rows, activations }) = &mut self.hammer {
-            for (position, record) in burst.records.iter().enumerate() {
+            {
+                let record = access.record;
                 let place = map.locate(record.address());
                 let stays = if *keeps_rows_open { place.row } else { NO_ROW };
                 let key = place.row * open_rows.len() as u64 + u64::from(place.bank);
@@ -75,12 +76,12 @@ impl Detectors {
                     let deed = format_args!(
                         "activated row {row} of bank {bank} {limit} times within a refresh window"
                     );
-                    accuse(Kind::Hammer, deed, &burst.access(position), batch, cpus, alerts);
+                    accuse(Kind::Hammer, deed, access, batch, cpus, alerts);
                 }
             }
         }
         let Some(late_dma) = &mut self.late_dma else { return };
-        late_dma.burst(burst, |access, buffer| {
+        late_dma.access(access, |access, buffer| {
             let late = alerts.clock.time(access.cycle().0 - buffer.cycle);
             let offence = Offence {
                 kind: Kind::LateDma,

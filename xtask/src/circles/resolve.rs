@@ -39,7 +39,9 @@ impl<'a> Resolver<'a> {
                     Some(item) => return Some(item),
                     None if index == 0 => return None,
                     None => {
-                        return self.is_made_by_macro(&module, name).then_some(Target::Item(module));
+                        return self
+                            .is_made_by_macro(&module, name)
+                            .then_some(Target::Item(module));
                     }
                 },
             }

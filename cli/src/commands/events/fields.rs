@@ -34,10 +34,6 @@ fn hex(address: &impl ToString) -> String {
     address.to_string()
 }
 
-fn digits(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
     use KernelEvent::*;
     match event {
@@ -60,7 +56,7 @@ fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
             json!({"vaddr": hex(vaddr), "size": size, "name": mapping.name,
                    "file_offset": mapping.file_offset, "writable": mapping.writable,
                    "executable": mapping.executable, "shared": mapping.shared,
-                   "build_id": mapping.build_id.as_deref().map(digits)}),
+                   "build_id": mapping.build_id.as_deref().map(hex::encode)}),
         ),
         Map { vaddr, paddr, size, huge, origin, .. } => (
             "map",

@@ -7,6 +7,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use hmtt_annotate::Key;
+use hmtt_annotate::synthetic::Synthetic;
+use hmtt_protocol::event::ProgramEvent;
 use serde_json::{Value, json};
 
 use self::released::a_capture_of_format_1_opens_whole;
@@ -19,6 +21,7 @@ pub fn cases() -> Vec<Case> {
         a_report_has_the_documented_fields,
         the_rows_add_up_by_every_key_and_for_any_number_of_threads,
         filters_select_by_process_region_and_time,
+        a_region_says_what_it_left_out_and_the_footer_what_is_unsure,
         who_names_the_owner_and_the_object,
         events_are_json_lines_with_hex_addresses,
         a_name_cannot_move_the_cursor,
@@ -74,6 +77,29 @@ fn filters_select_by_process_region_and_time(folder: &Path) {
     let middle = format!("{}ns", start / 2);
     assert_eq!(count(&["--to", &middle]) + count(&["--from", &middle]), cycles.len() as u64);
     assert_eq!(count(&["--to", "1ns"]), 0);
+}
+
+fn a_region_says_what_it_left_out_and_the_footer_what_is_unsure(folder: &Path) {
+    let mut machine = Synthetic::new(2);
+    let task = machine.process(10, "triad");
+    machine.map(task, 0x1000, 0x10_0000, 4096);
+    machine.run(1, task.thread(11));
+    machine.begin_region(task, "triad");
+    machine.program(task.thread(11), ProgramEvent::Tag { value: 1 });
+    (0..3).for_each(|line| machine.read(0x10_0000 + 64 * line));
+    machine.write(0x10_0000);
+    machine.end_region(task);
+    let capture = folder.join("capture");
+    machine.save(&capture).unwrap();
+
+    let table = succeeds(&mut ask("report", &capture, &["--region", "triad"]));
+    assert!(table.contains("left out 3 other reads and 1 writes, which --during keeps"), "{table}");
+    let said = ask("events", &capture, &["--region", "triad"]).output().unwrap().stderr;
+    assert!(String::from_utf8_lossy(&said).contains("left out 1 other events"), "{said:?}");
+    for (key, share) in [("thread", "75.00%"), ("process", "0.00%")] {
+        let table = succeeds(&mut ask("report", &capture, &["--during", "triad", "--by", key]));
+        assert!(table.contains(&format!("Unsure by {key}: {share}")), "{table}");
+    }
 }
 
 fn who_names_the_owner_and_the_object(folder: &Path) {

@@ -81,7 +81,7 @@ fn read(words: &str, capture: &Path) -> Command {
 fn shifts(folder: &Path) -> std::path::PathBuf {
     let mut machine = Synthetic::new(1);
     for (pid, table, field) in [(10, 0x10_0000, 0x20_0000), (20, 0x11_0000, 0x21_0000)] {
-        let task = machine.process(pid, "worker");
+        let task = machine.process(pid, &format!("worker {pid}"));
         let (space, paddr, vaddr) = (task.space, PhysAddr(table), VirtAddr(0x4000_0000));
         machine.kernel(task, KernelEvent::PageTable { space, paddr, vaddr, level: 1 });
         machine.map(task, vaddr.0, field, 4096);
@@ -129,7 +129,9 @@ fn each_filter_selects_the_same_work_in_every_command(folder: &Path) {
         for (filter, expected) in [
             ("--pid=10,20", 15),
             ("--pid=20", 4 + 8),
+            ("--process=worker 20", 4 + 8),
             ("--region=early", early),
+            ("--during=early", early),
             ("--from=10ms", 2 + 4 + 8),
             ("--to=30ms", 1 + 2 + 4),
             ("--shard=2/4", 2),

@@ -1,0 +1,130 @@
+//! A stretch of annotated trace, in columns.
+
+use hmtt_capture::{Details, RecordDetails};
+use hmtt_protocol::{BusRecord, VirtAddr};
+
+use super::access::{Access, Candidate};
+use super::actor::{self, Actor, Party};
+use super::columns::candidates_at;
+use super::owner::Owner;
+use crate::compile::{MappedPage, Placed};
+use crate::names::{Catalogue, OwnerId};
+use crate::replay::{ObjectAnswer, View};
+
+/// What a pass needs beyond process, address, mapping, thread, region and function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Needs {
+    /// Fill in [`Batch::objects`], and keep objects in the view.
+    pub objects: bool,
+    /// Hand out the events too.
+    pub events: bool,
+    /// Begin at the start of the trace, and hand out what precedes the time range as not selected.
+    /// For models, which must see it.
+    pub earlier: bool,
+    /// Read what a stored capture has for [`Batch::details`].
+    pub details: bool,
+}
+
+impl Needs {
+    pub const OBJECTS: Self = Self { objects: true, events: false, earlier: false, details: false };
+    pub const OBJECTS_AND_EVENTS: Self = Self { events: true, ..Self::OBJECTS };
+}
+
+/// Either an event, or up to 1,024 consecutive accesses during which nothing changes. Markers are not
+/// accesses. The columns have an item for each record, at the same position.
+#[derive(Clone, Copy)]
+pub struct Batch<'a> {
+    pub records: &'a [BusRecord],
+    /// How many stored bus records come before the first of these.
+    pub first: u64,
+    pub owners: &'a [OwnerId],
+    /// Meaningful where [`Owner::has_address`].
+    pub pages: &'a [VirtAddr],
+    /// They name no object without [`Needs::objects`].
+    pub objects: &'a [ObjectAnswer],
+    /// Which pass the filters. The others are there for models to see.
+    pub selected: &'a [bool],
+    pub events: &'a [Placed],
+    pub view: View<'a>,
+    pub catalogue: &'a Catalogue,
+    pub(super) known_owners: &'a [Owner],
+    pub(super) candidates: &'a [(usize, MappedPage)],
+    pub(super) are_events_selected: bool,
+    /// Those of the block, and the index of its first record.
+    pub(super) details: Option<(&'a Details, u64)>,
+}
+
+impl<'a> Batch<'a> {
+    #[inline(always)]
+    pub fn owner(&self, id: OwnerId) -> &'a Owner {
+        &self.known_owners[id.index()]
+    }
+
+    #[inline(always)]
+    pub fn access(&self, position: usize) -> Access {
+        let (record, owner) = (self.records[position], self.owner(self.owners[position]));
+        let line = VirtAddr(self.pages[position].0 | record.address().page_offset());
+        Access {
+            index: self.first + position as u64,
+            selected: self.selected[position],
+            vaddr: owner.has_address().then_some(line),
+            ..Access::new(record, owner, self.objects[position], &self.view.0.activity)
+        }
+    }
+
+    /// What the source knew of the access, as far as [`Needs::details`] asked.
+    #[inline]
+    pub fn details(&self, position: usize) -> RecordDetails {
+        let get = |(all, start): (&Details, u64)| all.get((self.first - start) as usize + position);
+        self.details.map(get).unwrap_or_default()
+    }
+
+    /// Those that pass the filters.
+    #[inline(always)]
+    pub fn accesses(&self) -> impl Iterator<Item = Access> + use<'a> {
+        let this = *self;
+        (0..self.records.len()).filter(move |&at| this.selected[at]).map(move |at| this.access(at))
+    }
+
+    #[inline(always)]
+    pub fn every_access(&self) -> impl Iterator<Item = Access> + use<'a> {
+        let this = *self;
+        (0..self.records.len()).map(move |position| this.access(position))
+    }
+
+    /// None unless the access is ambiguous, or its address is unsure.
+    pub fn candidates(&self, access: &Access) -> impl Iterator<Item = Candidate> + Clone + use<'a> {
+        let (position, offset) = (access.index - self.first, access.paddr().page_offset());
+        candidates_at(self.candidates, position as usize).map(move |page| Candidate {
+            process: page.process,
+            vaddr: VirtAddr(page.vaddr().0 | offset),
+            mapping: page.mapping,
+        })
+    }
+
+    fn each_actor(&self, position: usize, found: impl FnMut(Actor)) {
+        let access = self.access(position);
+        let owners =
+            access.process.into_iter().chain(self.candidates(&access).map(|it| it.process));
+        actor::each(&access, owners, (self.view, self.catalogue), found);
+    }
+
+    /// Who made the access: what all who could have made it have in common.
+    pub fn actor(&self, position: usize) -> Actor {
+        let mut common: Option<Actor> = None;
+        self.each_actor(position, |actor| common = Some(common.map_or(actor, |it| it.or(actor))));
+        common.unwrap_or(Actor::new(Party::Unknown))
+    }
+
+    /// Replaces `actors` with all who could have made the access, which is at least one.
+    pub fn actors(&self, position: usize, actors: &mut Vec<Actor>) {
+        actors.clear();
+        self.each_actor(position, |actor| actors.push(actor));
+        actors.dedup();
+    }
+
+    /// Whether the batch's event passes the filters.
+    pub fn selects_event(&self, _: &Placed) -> bool {
+        self.are_events_selected
+    }
+}

@@ -1,0 +1,204 @@
+//! Fills the columns of one batch: the hot loop.
+//!
+//! Real programs jump between frames at almost every access, so nothing is gained by looking for
+//! runs. One loop gives every record its owner, from the [`FrameCache`] or else from the [`Judge`].
+//! A second finds the objects of those few whose page has more than one.
+
+use std::io;
+use std::ops::Range;
+
+use hmtt_protocol::{BusRecord, Frame, Op, VirtAddr};
+
+use super::frame_cache::FrameCache;
+use super::judge::{Judge, Lasts};
+use super::owner::{ObjectSource, Owner, Owners, Source};
+use crate::compile::MappedPage;
+use crate::lines::Line;
+use crate::names::OwnerId;
+use crate::replay::{ObjectAnswer, Objects, PageObjects, Stale, State, View};
+
+/// The most accesses in a batch: their columns fit the second-level cache.
+pub(super) const MOST: usize = 1 << 10;
+/// A record's entry is fetched this many records before its turn.
+const AHEAD: usize = 24;
+/// The pages of this many accesses are looked up together.
+const PAGES_AT_ONCE: usize = 32;
+
+pub(super) struct Columns {
+    pub owners: Box<[OwnerId; MOST]>,
+    pub pages: Box<[VirtAddr; MOST]>,
+    pub objects: Box<[ObjectAnswer; MOST]>,
+    /// Each with the position of its access, in that order.
+    pub candidates: Vec<(usize, MappedPage)>,
+    pub known_owners: Owners,
+    pub cache: FrameCache,
+    /// The positions whose object the cache does not have, and how many there are.
+    without_object: Box<[u16; MOST]>,
+    without_object_count: usize,
+    window: Range<Frame>,
+}
+
+pub(super) fn candidates_at(
+    all: &[(usize, MappedPage)],
+    position: usize,
+) -> impl Iterator<Item = MappedPage> + Clone {
+    let from = &all[all.partition_point(|(own, _)| *own < position)..];
+    from.iter().take_while(move |(own, _)| *own == position).map(|&(_, page)| page)
+}
+
+impl Columns {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            owners: Box::new([OwnerId::from_index(0); MOST]),
+            pages: Box::new([VirtAddr(0); MOST]),
+            objects: Box::new([ObjectAnswer::NONE; MOST]),
+            candidates: Vec::new(),
+            known_owners: Owners::default(),
+            cache: FrameCache::for_frames(0)?,
+            without_object: Box::new([0; MOST]),
+            without_object_count: 0,
+            window: Frame(0)..Frame(0),
+        })
+    }
+
+    /// The frames whose reads are markers, and not accesses.
+    pub fn set_window(&mut self, window: Range<Frame>) {
+        if window != self.window {
+            self.window = window;
+            self.cache.drop_stale(Stale::Everything);
+        }
+    }
+
+    /// Fills them for up to `count` of `records`, and stops before a marker. Returns for how many.
+    pub fn fill(&mut self, state: &mut State, records: &[BusRecord], count: usize) -> usize {
+        self.candidates.clear();
+        self.without_object_count = 0;
+        let (count, mut done) = (count.min(MOST), 0);
+        loop {
+            done = match state.objects {
+                Some(_) => self.copy_cached::<true>(records, done..count),
+                None => self.copy_cached::<false>(records, done..count),
+            };
+            if done == count || self.window.contains(&records[done].address().frame()) {
+                break;
+            }
+            self.judge(state, &records[done], done);
+            done += 1;
+        }
+        if self.without_object_count > 0 {
+            self.find_objects(state, records);
+        }
+        done
+    }
+
+    /// Stops at the first record that the cache has no verdict for, and returns its position.
+    #[inline(always)]
+    fn copy_cached<const OBJECTS: bool>(
+        &mut self,
+        records: &[BusRecord],
+        positions: Range<usize>,
+    ) -> usize {
+        let (entries, mut listed) = (self.cache.entries(), self.without_object_count);
+        let (mut position, end) = (positions.start, positions.end.min(MOST).min(records.len()));
+        while position < end {
+            if let Some(later) = records.get(position + AHEAD) {
+                entries.prefetch(later);
+            }
+            let Some((owner, entry)) = entries.get(&records[position]) else { break };
+            self.owners[position] = owner;
+            self.pages[position] = entry.page();
+            if OBJECTS {
+                self.objects[position] = entry.object();
+                // No branch: which pages have several objects is not to be predicted.
+                self.without_object[listed % MOST] = position as u16;
+                listed += usize::from(!entry.has_object());
+            }
+            position += 1;
+        }
+        self.without_object_count = listed;
+        position
+    }
+
+    #[inline(never)]
+    fn judge(&mut self, state: &mut State, record: &BusRecord, position: usize) {
+        let (mut judge, frame) = (Judge::new(state, *record), record.address().frame());
+        let verdict = judge.verdict();
+        self.candidates.extend(judge.candidates.into_iter().map(|page| (position, page)));
+        let owner = self.known_owners.id(verdict.owner);
+        self.owners[position] = owner;
+        self.pages[position] = verdict.page;
+        if state.objects.is_some() {
+            self.without_object[self.without_object_count] = position as u16;
+            self.without_object_count += 1;
+        }
+        // Each access to a former owner's frame must come here, to clean its line.
+        if state.frames.former_owners(frame).is_some() {
+            return state.frames.clean(frame, Line::at(record.word).into());
+        }
+        let place = |owner: &Owner, page: VirtAddr| (owner.process, owner.objects, page);
+        let fits_entry = self.cache.entries().other(record).is_none_or(|(other, entry)| {
+            place(&self.known_owners.list[other.index()], entry.page())
+                == place(&verdict.owner, verdict.page)
+        });
+        if verdict.lasts != Lasts::NotAtAll && fits_entry {
+            self.cache.keep(record, owner, verdict.page, verdict.lasts);
+        }
+    }
+
+    fn find_objects(&mut self, state: &mut State, records: &[BusRecord]) {
+        self.weigh_candidates(View(state), records);
+        let Some(Objects { live, former }) = &mut state.objects else { return };
+        for positions in self.without_object[..self.without_object_count].chunks(PAGES_AT_ONCE) {
+            // Look-ups that follow each other closely wait for memory side by side.
+            let mut found: [Option<PageObjects>; PAGES_AT_ONCE] = [None; PAGES_AT_ONCE];
+            for (position, page) in positions.iter().map(|&it| usize::from(it)).zip(&mut found) {
+                let owner = &self.known_owners.list[self.owners[position].index()];
+                let process = owner.process.filter(|_| owner.objects == ObjectSource::Page);
+                *page = process.and_then(|process| live.on_page(process, self.pages[position]));
+                page.inspect(|page| page.prefetch(Line::at(records[position].word)));
+            }
+            for (position, page) in positions.iter().map(|&it| usize::from(it)).zip(&found) {
+                let (record, id) = (&records[position], self.owners[position]);
+                let (frame, line) = (record.address().frame(), Line::at(record.word));
+                let owner = &self.known_owners.list[id.index()];
+                let present = match (owner.objects, page) {
+                    (ObjectSource::Candidates, _) => self.objects[position],
+                    (_, Some(page)) => page.answer(line.offsets()),
+                    (_, None) => ObjectAnswer::NONE,
+                };
+                let is_eviction = record.op() == Op::Write
+                    && owner.objects != ObjectSource::Nowhere
+                    && owner.source != Source::Dma;
+                let earlier = former.take(frame, line, is_eviction);
+                self.objects[position] = match earlier {
+                    Some(earlier) if owner.objects == ObjectSource::Candidates => {
+                        if earlier.is_none() { present } else { ObjectAnswer::UNSURE }
+                    }
+                    Some(earlier) => earlier.or_later(present),
+                    None => present,
+                };
+                let is_uniform = owner.objects == ObjectSource::Nowhere
+                    || page.is_some_and(|page| page.is_uniform_on(frame));
+                if is_uniform && earlier.is_none() && !present.is_unsure {
+                    self.cache.keep_object(record, (id, self.pages[position]), present);
+                }
+            }
+        }
+    }
+
+    /// An access to one of several pages has no object only if none of them has one there.
+    fn weigh_candidates(&mut self, view: View, records: &[BusRecord]) {
+        for candidates in self.candidates.chunk_by(|a, b| a.0 == b.0) {
+            let position = candidates[0].0;
+            let offset = records[position].address().page_offset();
+            let has_object = |(_, page): &(usize, MappedPage)| {
+                !view.object_of_line(page.process, VirtAddr(page.vaddr().0 | offset)).is_none()
+            };
+            let owner = &self.known_owners.list[self.owners[position].index()];
+            let is_unsure =
+                owner.objects == ObjectSource::Candidates && candidates.iter().any(has_object);
+            self.objects[position] =
+                if is_unsure { ObjectAnswer::UNSURE } else { ObjectAnswer::NONE };
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! The rules of attribution: whose page a read or a write of one line went to, given the state.
+//!
+//! There are three kinds of access. A device's goes to whoever has the frame. A write by a CPU is
+//! an eviction, and comes from whoever could have written the line since it last crossed the bus. A
+//! read comes from whoever is running. Each rule gathers the pages that are possible, and
+//! [`Judge::among`] says what they have in common.
+
+use hmtt_protocol::event::DmaDirection;
+use hmtt_protocol::{BusRecord, Frame, Op, VirtAddr};
+use smallvec::SmallVec;
+
+use super::owner::{Class, Made, ObjectSource, Owner, Source};
+use crate::compile::{KernelUse, MappedPage};
+use crate::lines::Line;
+use crate::names::kernel;
+use crate::replay::{Buffer, Holder, State};
+
+/// Only the zero page has more holders. Beyond this many, they are not listed.
+const MAX_CANDIDATES: usize = 1 << 10;
+
+pub(super) type Pages = SmallVec<[MappedPage; 4]>;
+
+/// For how long a verdict holds for the frame's other lines too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lasts {
+    NotAtAll,
+    /// Or until the frame changes, whichever comes first.
+    UntilSwitch,
+    UntilFrameChanges,
+}
+
+pub(super) struct Verdict {
+    pub owner: Owner,
+    /// Where the address or the object is to be found, if the owner has either.
+    pub page: VirtAddr,
+    pub lasts: Lasts,
+}
+
+impl Verdict {
+    const UNKNOWN: Self = Self::without_page(Owner::UNKNOWN);
+
+    const fn without_page(owner: Owner) -> Self {
+        Self { owner, page: VirtAddr(0), lasts: Lasts::UntilSwitch }
+    }
+
+    fn of(page: MappedPage, made: Made) -> Self {
+        Self { owner: Owner::of(page, made), page: page.vaddr(), lasts: Lasts::UntilSwitch }
+    }
+}
+
+/// Whether the device, and not a CPU, makes this access to its buffer.
+pub(super) fn is_transfer(buffer: &Buffer, op: Op) -> bool {
+    let against = if op == Op::Read { DmaDirection::FromDevice } else { DmaDirection::ToDevice };
+    !buffer.is_coherent && buffer.is_with_device && buffer.direction != against
+}
+
+pub(super) struct Judge<'a> {
+    state: &'a State,
+    record: BusRecord,
+    frame: Frame,
+    /// Filled where the verdict's owner has candidates.
+    pub candidates: Pages,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(state: &'a State, record: BusRecord) -> Self {
+        Self { state, record, frame: record.address().frame(), candidates: Pages::new() }
+    }
+
+    fn is_eviction(&self) -> bool {
+        self.record.op() == Op::Write && self.state.has_evictions
+    }
+
+    pub fn verdict(&mut self) -> Verdict {
+        let State { frames, devices, activity, .. } = self.state;
+        let has_buffers = devices.has_buffers_in(self.frame);
+        let differs_by_line =
+            has_buffers || self.is_eviction() && frames.former_owners(self.frame).is_some();
+        // Most accesses go to an anonymous page that has its frame to itself.
+        if let Some(Holder { page, .. }) = frames.sole_holder(self.frame)
+            && !(page.is_file() || differs_by_line)
+            && activity.is_complete()
+            && frames.next_owner(self.frame).is_none()
+        {
+            return Verdict {
+                lasts: Lasts::UntilFrameChanges,
+                ..Verdict::of(page, self.made(page))
+            };
+        }
+        let source = if has_buffers { self.source() } else { Source::Cpu };
+        let mut verdict = match source {
+            Source::Dma => self.transfer(),
+            _ if self.is_eviction() => self.eviction(),
+            _ => self.use_of_the_moment(),
+        };
+        if source != Source::Cpu {
+            verdict.owner.source = source;
+        }
+        if differs_by_line || verdict.owner.has_candidates {
+            verdict.lasts = Lasts::NotAtAll;
+        }
+        verdict
+    }
+
+    fn source(&self) -> Source {
+        let buffers = || self.state.devices.buffers_at(self.record.address());
+        match () {
+            _ if buffers().any(|buffer| is_transfer(&buffer, self.record.op())) => Source::Dma,
+            _ if buffers().any(|buffer| buffer.is_coherent) => Source::CpuOrDevice,
+            _ => Source::Cpu,
+        }
+    }
+
+    fn made(&self, page: MappedPage) -> Made {
+        match self.is_eviction() {
+            true => Made::Otherwise(self.state.activity.sole_thread(page.process)),
+            false => Made::Now,
+        }
+    }
+
+    fn holders(&self) -> impl Iterator<Item = Holder> + use<'a> {
+        self.state.frames.holders(self.frame, None).take(MAX_CANDIDATES + 1)
+    }
+
+    /// The page that the kernel is filling the frame for, unless another surely has it still.
+    fn next_owner(&self) -> Option<MappedPage> {
+        let next = self.state.frames.next_owner(self.frame)?;
+        (!self.holders().any(|holder| holder.is_sure())).then_some(next)
+    }
+
+    fn preparation(&self, page: MappedPage) -> Verdict {
+        if self.state.activity.has_missing_events(page.process) {
+            return Verdict::UNKNOWN;
+        }
+        let mut verdict = Verdict::of(page, Made::Otherwise(None));
+        verdict.owner.source = Source::Preparation;
+        verdict.owner.objects = ObjectSource::Nowhere;
+        verdict
+    }
+
+    /// A read comes from a holder that is on a CPU. If none is, the kernel made it: it prepares the
+    /// frame, uses the page cache, or is at work on the page of a process that sleeps. And any
+    /// process may read a file, so one that we know too little about casts doubt on those reads.
+    fn use_of_the_moment(&mut self) -> Verdict {
+        let State { frames, activity, .. } = self.state;
+        let next = self.next_owner();
+        let Some(first) = self.holders().next() else {
+            return next.map_or_else(|| self.unowned(false), |next| self.preparation(next));
+        };
+        let is_file = first.page.is_file();
+        let mut found = SmallVec::<[Holder; 4]>::new();
+        if !activity.may_run_anyone() {
+            for process in activity.running_processes() {
+                if !found.iter().any(|holder| holder.page.process == process) {
+                    found
+                        .extend(frames.holders(self.frame, Some(process)).take(MAX_CANDIDATES + 1));
+                }
+            }
+        }
+        let has_every_process = !found.is_empty();
+        if found.is_empty() {
+            match next {
+                _ if activity.may_run_anyone() => {}
+                Some(next) => return self.preparation(next),
+                None if is_file => return self.unowned(true),
+                None if activity.may_run_one_with_missing_events() => return Verdict::UNKNOWN,
+                None => {}
+            }
+            found.extend(self.holders());
+        }
+        let is_cut_short = found.len() > MAX_CANDIDATES && !has_every_process;
+        if is_cut_short || is_file && activity.may_run_unlisted(Some(found[0].page.process)) {
+            return Verdict::UNKNOWN;
+        }
+        let is_sure =
+            found.iter().any(Holder::is_sure) && !(is_file && activity.may_run_unfollowed());
+        let pages = found.iter().map(|holder| holder.page).chain(next).collect();
+        self.among(pages, is_sure, Made::Now)
+    }
+
+    /// The line may be dirty from a holder that can write, from a former owner, or from the kernel's
+    /// preparing the frame. With none of these, it is the kernel's doing in a holder's page.
+    fn eviction(&mut self) -> Verdict {
+        let State { frames, activity, areas, .. } = self.state;
+        let writers = self.holders().filter(|holder| areas.may_write(holder));
+        let mut pages: Pages = writers.map(|holder| holder.page).collect();
+        let mut present = pages.len();
+        let mut made = pages.first().map(|&page| self.made(page));
+        if let Some(former) = frames.former_owners(self.frame) {
+            let line = Line::at(self.record.word);
+            if former.forgotten.contains(line) {
+                return Verdict::UNKNOWN;
+            }
+            for owner in former.known.iter().filter(|owner| owner.dirty.contains(line)) {
+                if !pages.iter().any(|page| page.is_same_page(owner.page)) {
+                    pages.push(owner.page);
+                    let own = Made::Otherwise(owner.thread);
+                    made = Some(if made.is_none_or(|it| it == own) {
+                        own
+                    } else {
+                        Made::Otherwise(None)
+                    });
+                }
+            }
+        }
+        let mut may_be_preparation = false;
+        match self.next_owner() {
+            Some(next) if pages.is_empty() => return self.preparation(next),
+            Some(next) if !pages.iter().any(|page| page.is_same_page(next)) => {
+                pages.push(next);
+                may_be_preparation = true;
+            }
+            _ => {}
+        }
+        let is_file = self.holders().next().is_some_and(|holder| holder.page.is_file());
+        if pages.is_empty() && !is_file {
+            pages.extend(self.holders().map(|holder| holder.page));
+            present = pages.len();
+        }
+        let Some(&first) = pages.first() else { return self.unowned(is_file) };
+        // A process whose events are missing may have got the frame meanwhile.
+        let is_cut_short = self.holders().count() > MAX_CANDIDATES;
+        if is_cut_short || (present == 0 || is_file) && !activity.is_complete() {
+            return Verdict::UNKNOWN;
+        }
+        let mut verdict = self.among(pages, true, made.unwrap_or_else(|| self.made(first)));
+        if verdict.owner.class == Class::Attributed {
+            verdict.owner.objects = match present {
+                _ if may_be_preparation => ObjectSource::Candidates,
+                0 => ObjectSource::FormerPage,
+                1 => ObjectSource::Page,
+                _ => ObjectSource::Candidates,
+            };
+        }
+        verdict
+    }
+
+    /// A device works for the owner of an anonymous page, and otherwise for the kernel.
+    fn transfer(&mut self) -> Verdict {
+        let pages: Pages = self.holders().map(|holder| holder.page).collect();
+        match pages.first() {
+            _ if pages.len() > MAX_CANDIDATES => Verdict::UNKNOWN,
+            Some(page) if !page.is_file() => self.among(pages, true, Made::Otherwise(None)),
+            page => self.kernel(page.is_some()),
+        }
+    }
+
+    /// What `pages`, of which there is at least one, have in common: everything, the process and
+    /// perhaps the mapping, or nothing. Without `is_sure`, it may have been none of them.
+    fn among(&mut self, pages: Pages, is_sure: bool, made: Made) -> Verdict {
+        if pages.iter().any(|page| self.state.activity.has_missing_events(page.process)) {
+            return Verdict::UNKNOWN;
+        }
+        let first = pages[0];
+        let mut verdict = Verdict::of(first, made);
+        if is_sure && pages.len() == 1 {
+            return verdict;
+        }
+        let is_alike = |page: &MappedPage| page.process == first.process && !page.is_tracer();
+        if is_sure && pages.iter().all(is_alike) {
+            let has_one_mapping = pages.iter().all(|page| page.mapping == first.mapping);
+            let is_whole_list = pages.len() <= MAX_CANDIDATES;
+            verdict.owner.mapping.take_if(|_| !(has_one_mapping && is_whole_list));
+            verdict.owner.objects = ObjectSource::Candidates;
+        } else if pages.len() > MAX_CANDIDATES {
+            return Verdict::UNKNOWN;
+        } else {
+            let is_tracer = pages.iter().all(|page| page.is_tracer());
+            let class = if is_tracer { Class::Tracer } else { Class::Ambiguous };
+            verdict.owner = Owner { class, ..Owner::UNKNOWN };
+        }
+        verdict.owner.has_candidates = true;
+        self.candidates = pages;
+        verdict
+    }
+
+    /// No known process can have made the access. It is the kernel's, if no other process can have.
+    fn unowned(&self, is_file: bool) -> Verdict {
+        let (verdict, activity) = (self.kernel(is_file), &self.state.activity);
+        let may_be_a_process =
+            matches!(verdict.owner.mapping, Some(kernel::OTHER | kernel::PAGE_CACHE))
+                && match self.is_eviction() {
+                    true => !activity.knows_all_owners(),
+                    false => activity.may_run_unfollowed() || activity.may_run_unlisted(None),
+                };
+        if may_be_a_process { Verdict::UNKNOWN } else { verdict }
+    }
+
+    fn kernel(&self, is_file: bool) -> Verdict {
+        let kind = match self.state.frames.purposes.get(&self.frame) {
+            Some(KernelUse::Tracer) => {
+                return Verdict::without_page(Owner { class: Class::Tracer, ..Owner::UNKNOWN });
+            }
+            _ if is_file => kernel::PAGE_CACHE,
+            Some(&KernelUse::Kind(kind)) => kind,
+            None => kernel::OTHER,
+        };
+        let is_walk = kind == kernel::TABLES && self.record.op() == Op::Read;
+        let source = if is_walk { Source::PageWalk } else { Source::Cpu };
+        let (class, mapping) = (Class::Kernel, Some(kind));
+        Verdict::without_page(Owner { class, mapping, source, ..Owner::UNKNOWN })
+    }
+}

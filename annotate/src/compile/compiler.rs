@@ -1,0 +1,417 @@
+//! Finds the process and thread of each event, and passes it to the part that it concerns.
+
+use std::io;
+use std::mem;
+use std::ops::Range;
+
+use hmtt_protocol::event::{
+    Allocator, Birth, Body, CardRequest, Event, KernelEvent, LossScope, Lost, ProgramEvent, Session,
+};
+use hmtt_protocol::{Cycles, VirtAddr};
+use rangemap::RangeSet;
+
+use super::change::{Change, Layer, ObjectChange, Runner, Scope, Timed};
+use super::cpus::Cpus;
+use super::memory::{self, PageRun};
+use super::numbering::Numbering;
+use super::output::{Output, When};
+use super::placed::Placement;
+use super::scopes;
+use super::tasks::{Missing, Tasks};
+use crate::align::{Alignment, Place};
+use crate::names::{Catalogue, Object, ObjectId, ProcessId};
+
+pub(crate) struct Compiler {
+    pub lost_events: u64,
+    pub unfollowed_processes: u64,
+    /// When the program had the card paused. The last may end with `u64::MAX`.
+    pub pauses: Vec<Range<Cycles>>,
+    out: Output,
+    alignment: Alignment,
+    cycles_per_ns: f64,
+    tasks: Tasks,
+    cpus: Cpus,
+    numbering: Numbering,
+    /// Nothing is known of the time from the last event to the next.
+    is_interrupted: bool,
+    has_had_gap: bool,
+    is_card_stopped: bool,
+}
+
+fn extent(vaddr: VirtAddr, size: u64) -> Range<u64> {
+    vaddr.0..vaddr.0.saturating_add(size)
+}
+
+fn layer(allocator: Allocator) -> Layer {
+    match allocator {
+        Allocator::Heap => Layer::Heap,
+        Allocator::Mmap => Layer::Mmap,
+        Allocator::Pool => Layer::Pool,
+    }
+}
+
+impl Compiler {
+    pub fn new(alignment: Alignment, ns_per_cycle: f64, catalogue: Catalogue) -> Self {
+        Self {
+            lost_events: 0,
+            unfollowed_processes: 0,
+            pauses: Vec::new(),
+            out: Output { catalogue, changes: Vec::new(), when: When::default() },
+            alignment,
+            cycles_per_ns: 1.0 / ns_per_cycle,
+            tasks: Tasks::default(),
+            cpus: Cpus::default(),
+            numbering: Numbering::default(),
+            is_interrupted: false,
+            has_had_gap: false,
+            is_card_stopped: false,
+        }
+    }
+
+    pub fn catalogue(&self) -> &Catalogue {
+        &self.out.catalogue
+    }
+
+    pub fn catalogue_mut(&mut self) -> &mut Catalogue {
+        &mut self.out.catalogue
+    }
+
+    /// The changes that have not been taken.
+    pub fn pending(&self) -> &[Timed] {
+        &self.out.changes
+    }
+
+    pub fn live_objects(&self) -> impl Iterator<Item = ObjectId> {
+        self.tasks.all().flat_map(|process| process.heap.objects())
+    }
+
+    /// Where the last event lies.
+    pub fn reached(&self) -> u64 {
+        self.out.when.best
+    }
+
+    /// Takes out the changes up to `last`, in order.
+    pub fn take(&mut self, last: u64) -> Vec<Timed> {
+        let changes = &mut self.out.changes;
+        changes.sort_by_key(|timed| timed.at);
+        let count = changes.partition_point(|timed| timed.at <= last);
+        changes.drain(..count).collect()
+    }
+
+    /// Events are missing from the capture, before the next one.
+    pub fn gap(&mut self) {
+        self.out.when.earliest = self.out.when.best;
+        self.tasks.lose_all(Missing::UntilEnd, &mut self.out);
+        self.cpus.forget(&mut self.out);
+        self.interrupt_at(self.out.when.best);
+        self.has_had_gap = true;
+    }
+
+    /// No further event has come, so nothing is known of what follows the last one.
+    pub fn interrupt(&mut self) {
+        if self.alignment == Alignment::ByMarkers {
+            self.interrupt_at(self.out.when.latest);
+        }
+    }
+
+    fn interrupt_at(&mut self, at: u64) {
+        if !mem::replace(&mut self.is_interrupted, true) {
+            self.out.emit(at, Change::Missing { process: None, count: 1 });
+        }
+    }
+
+    pub fn compile(&mut self, event: &Event, place: Place) -> io::Result<Placement> {
+        self.out.when = When::of(place, self.alignment);
+        if mem::take(&mut self.is_interrupted) {
+            self.out.at_latest(Change::Missing { process: None, count: -1 });
+        }
+        let mut placement = Placement { place, process: self.subject(event), ..Default::default() };
+        if let Some(process) = placement.process.filter(|_| event.tid != 0) {
+            // The hooks name each new thread before it runs.
+            let is_new = matches!(event.body, Body::Kernel(KernelEvent::Name { .. }));
+            let thread = self.tasks.thread((process, event.tid), is_new, &mut self.out);
+            placement.thread = Some(thread.id);
+            placement.nest = thread.scopes.nest();
+        }
+        match (&event.body, placement.process) {
+            (Body::Kernel(kernel), process) => self.kernel(event, kernel, process),
+            (Body::Program(program), process) => {
+                self.define(program);
+                if let Some(process) = process {
+                    self.program(program, (process, event.tid), &mut placement)?;
+                }
+            }
+            (Body::Measurement(_) | Body::Unknown { .. }, _) => {}
+        }
+        Ok(placement)
+    }
+
+    /// The process that the event is about. The first event about an address space adds it.
+    fn subject(&mut self, event: &Event) -> Option<ProcessId> {
+        use KernelEvent::*;
+        let Body::Kernel(kernel) = &event.body else { return self.tasks.of_pid(event.pid) };
+        let space = match *kernel {
+            Switch { space, .. } | Loss { space, .. } => space?,
+            ProcessStart { space, .. }
+            | ProcessEnd { space }
+            | ThreadEnd { space }
+            | Name { space, .. }
+            | Mapping { space, .. }
+            | Map { space, .. }
+            | Unmap { space, .. }
+            | PageTable { space, .. }
+            | PageTableFree { space, .. }
+            | Snapshot { space } => space,
+            _ => return self.tasks.of_pid(event.pid),
+        };
+        self.tasks.of_space(space).or_else(|| {
+            let process = self.tasks.add_process(space, event.pid, &mut self.out);
+            if self.has_had_gap && !matches!(kernel, ProcessStart { .. }) {
+                self.tasks.lose(process, Missing::UntilEnd, &mut self.out);
+            }
+            Some(process)
+        })
+    }
+
+    fn kernel(&mut self, event: &Event, kernel: &KernelEvent, process: Option<ProcessId>) {
+        let Self { tasks, out, .. } = self;
+        match (kernel, process) {
+            _ if memory::is_too_large(kernel) => {
+                out.catalogue.notice("Events about more than 16 GiB at once were left out.");
+                self.lost_events += 1;
+            }
+            (&KernelEvent::Map { vaddr, paddr, size, origin, .. }, Some(process)) => {
+                let rate = (self.alignment == Alignment::ByMarkers).then_some(self.cycles_per_ns);
+                let run = PageRun { process, vaddr, paddr, size };
+                tasks.process(process).mappings.map(run, origin, rate, out);
+            }
+            (&KernelEvent::Unmap { vaddr, paddr, size, .. }, Some(process)) => {
+                memory::unmap(PageRun { process, vaddr, paddr, size }, out);
+            }
+            (&KernelEvent::Mapping { vaddr, size, ref mapping, .. }, Some(process)) => {
+                let number = |bytes| self.numbering.build_id(&mut out.catalogue, bytes);
+                let build_id = mapping.build_id.as_deref().map(number);
+                let (live, range) = (tasks.process(process), extent(vaddr, size));
+                if !memory::may_hold_heap(mapping) {
+                    live.heap.end_doubt(process, &range, out);
+                }
+                live.mappings.declare(process, range, (mapping, build_id), out);
+            }
+            (KernelEvent::Session(session), _) => self.session(session),
+            (&KernelEvent::Switch { cpu, .. }, _) => self.switch(cpu, event, process),
+            (&KernelEvent::ProcessStart { parent, ref name, cause, tracer, .. }, Some(process)) => {
+                let known = &mut out.catalogue.processes[process.index()];
+                known.pid = event.pid;
+                known.parent = parent;
+                known.tracer = tracer;
+                self.rename(process, event.tid, name, true);
+                self.start(process, event, parent, cause);
+            }
+            (KernelEvent::ProcessEnd { .. }, Some(process)) => tasks.end_process(process, out),
+            (KernelEvent::ThreadEnd { .. }, Some(process)) if event.tid != 0 => {
+                tasks.end_thread(process, event.tid, out);
+            }
+            (KernelEvent::Name { name, .. }, Some(process)) => {
+                let is_main = event.tid == out.catalogue.process(process).pid;
+                self.rename(process, event.tid, name, is_main);
+            }
+            (&KernelEvent::Loss { count, scope, .. }, _) => {
+                self.lost_events = self.lost_events.saturating_add(count);
+                match (scope, process) {
+                    (LossScope::Memory, Some(id)) => tasks.lose(id, Missing::UntilSnapshot, out),
+                    (LossScope::Memory, None) => {
+                        tasks.lose_all(Missing::UntilSnapshot, out);
+                        self.cpus.forget(out);
+                    }
+                    (LossScope::Switches, _) => self.cpus.forget(out),
+                    (LossScope::Nothing, _) => {}
+                }
+            }
+            (KernelEvent::Snapshot { .. }, Some(process)) => tasks.snapshot(process, out),
+            (KernelEvent::Device { device, name }, _) => {
+                out.catalogue.devices.insert(*device, name.clone());
+            }
+            (KernelEvent::Notice { text }, _) => out.catalogue.notice(text),
+            (KernelEvent::Unfollowed(why), _) => {
+                out.catalogue.unfollowed.add(event.pid, why);
+                // One process may be missed for several causes.
+                let is_counted = process
+                    .is_some_and(|id| mem::replace(&mut tasks.process(id).is_unfollowed, true));
+                self.unfollowed_processes += u64::from(!is_counted);
+            }
+            _ => memory::kernel_frames(kernel, &mut self.numbering, out),
+        }
+    }
+
+    fn session(&mut self, session: &Session) {
+        if self.out.catalogue.session.is_some() {
+            return;
+        }
+        self.out.catalogue.session = Some(session.clone());
+        if session.whole_system {
+            self.out.at_latest(Change::WholeSystem);
+        }
+        if session.cpus > 0 {
+            self.cpus = Cpus::new(session.cpus, &mut self.out);
+        }
+    }
+
+    fn switch(&mut self, cpu: u16, event: &Event, process: Option<ProcessId>) {
+        let runner = match process {
+            Some(process) => {
+                let thread = self.tasks.thread((process, event.tid), false, &mut self.out);
+                Some(Runner::Thread(process, thread.id))
+            }
+            // The hooks do not report a switch from the idle task to a process they do not follow.
+            None => {
+                let sees_all = self.catalogue().session().is_some_and(|known| known.whole_system);
+                (event.pid != 0 || !sees_all).then_some(Runner::Unfollowed { pid: event.pid })
+            }
+        };
+        self.cpus.switch(cpu, runner, event.tid, &mut self.out);
+    }
+
+    fn rename(&mut self, process: ProcessId, tid: u32, name: &str, is_main: bool) {
+        if is_main {
+            self.out.catalogue.processes[process.index()].name = name.into();
+        }
+        if tid != 0 {
+            let thread = self.tasks.thread((process, tid), false, &mut self.out).id;
+            self.out.catalogue.threads[thread.index()].name = name.into();
+        }
+    }
+
+    fn start(&mut self, process: ProcessId, event: &Event, parent: u32, cause: Birth) {
+        let Self { tasks, out, .. } = self;
+        tasks.give_pid(event.pid, process);
+        match cause {
+            Birth::Existing if self.cpus.is_empty() => {}
+            Birth::Existing => tasks.await_listing(process, out),
+            Birth::Fork => {
+                let parent = tasks.of_pid(parent).filter(|&id| id != process);
+                if let Some(parent) = parent.filter(|&id| !tasks.process(id).heap.is_empty()) {
+                    tasks.process(process).heap = tasks.process(parent).heap.clone();
+                    let change = ObjectChange::Inherit { parent };
+                    out.at_latest(Change::Object { process, change });
+                }
+            }
+            Birth::Exec => {
+                if let Some(cpu) = self.cpus.running(event.tid) {
+                    self.switch(cpu, event, Some(process));
+                }
+            }
+        }
+    }
+
+    /// Takes in what a program's event says whichever process it is about.
+    fn define(&mut self, event: &ProgramEvent) {
+        let catalogue = &mut self.out.catalogue;
+        match *event {
+            ProgramEvent::Stack { stack, ref frames, site } => {
+                self.numbering.stack(catalogue, stack, frames, site);
+            }
+            ProgramEvent::Name { name, ref text } => _ = catalogue.names.insert(name, text.clone()),
+            ProgramEvent::Loss { count, .. } => {
+                self.lost_events = self.lost_events.saturating_add(count);
+            }
+            ProgramEvent::Card(request) if !self.is_card_stopped => self.command_card(request),
+            _ => {}
+        }
+    }
+
+    fn command_card(&mut self, request: CardRequest) {
+        const OPEN: Cycles = Cycles(u64::MAX);
+
+        let now = self.out.when.noted;
+        match (self.pauses.last_mut().filter(|pause| pause.end == OPEN), request) {
+            (Some(pause), CardRequest::Start) => pause.end = now,
+            (None, CardRequest::Pause | CardRequest::Stop) => self.pauses.push(now..OPEN),
+            _ => {}
+        }
+        self.is_card_stopped = request == CardRequest::Stop;
+    }
+
+    fn program(
+        &mut self,
+        event: &ProgramEvent,
+        (process, tid): (ProcessId, u32),
+        placement: &mut Placement,
+    ) -> io::Result<()> {
+        let Self { tasks, out, numbering, .. } = self;
+        match *event {
+            ProgramEvent::Alloc { vaddr, size, stack, allocator } => {
+                let object = Object { process, vaddr, size, stack: Some(stack), name: None };
+                let heap = &mut tasks.process(process).heap;
+                placement.object = Some(heap.begin(object, layer(allocator), out)?);
+            }
+            ProgramEvent::Free { vaddr, size, allocator } => {
+                let heap = &mut tasks.process(process).heap;
+                placement.object = heap.free(process, extent(vaddr, size), layer(allocator), out);
+            }
+            ProgramEvent::NameRange { vaddr, size, name } => {
+                let heap = &mut tasks.process(process).heap;
+                let stack = heap.stack_at(vaddr.0, out);
+                let object = Object { process, vaddr, size, stack, name: Some(name) };
+                placement.object = Some(heap.begin(object, Layer::Name, out)?);
+            }
+            ProgramEvent::RegionBegin { name } => {
+                let thread = tasks.thread((process, tid), false, out);
+                let (region, nest) =
+                    numbering.region(&mut out.catalogue, name, thread.scopes.nest());
+                let scope = Scope::Region(thread.scopes.regions.push((region, nest)));
+                scopes::enter(out, process, thread.id, scope);
+                placement.nest = Some(nest);
+            }
+            ProgramEvent::RegionEnd => {
+                let thread = tasks.thread((process, tid), false, out);
+                scopes::enter(out, process, thread.id, Scope::Region(thread.scopes.regions.pop()));
+            }
+            ProgramEvent::FunctionEnter { function } => {
+                let function = numbering.function(&mut out.catalogue, function);
+                let thread = tasks.thread((process, tid), false, out);
+                let scope = Scope::Function(thread.scopes.functions.push(function));
+                scopes::enter(out, process, thread.id, scope);
+            }
+            ProgramEvent::FunctionExit => {
+                let thread = tasks.thread((process, tid), false, out);
+                let scope = Scope::Function(thread.scopes.functions.pop());
+                scopes::enter(out, process, thread.id, scope);
+            }
+            ProgramEvent::Loss { ref lost, .. } => {
+                self.lose_objects(process, lost.as_deref());
+                self.lose_scopes((process, tid), lost.as_deref());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Where the loss does not say which addresses it concerns, it is all that may hold objects.
+    fn lose_objects(&mut self, process: ProcessId, lost: Option<&Lost>) {
+        let live = self.tasks.process(process);
+        let mut addresses = RangeSet::new();
+        if let Some(lost) = lost {
+            addresses.extend(lost.ranges.iter().map(|&(start, size)| extent(start, size.max(1))));
+        } else {
+            addresses.insert(0..u64::MAX);
+            let exempt = live.mappings.without_heap().filter(|it| !live.heap.has_object_in(it));
+            exempt.for_each(|range| addresses.remove(range));
+        }
+        live.heap.lose(process, &addresses, &mut self.out);
+    }
+
+    /// Where the loss does not say which kinds it concerns, it is those that each thread has used.
+    fn lose_scopes(&mut self, (process, tid): (ProcessId, u32), lost: Option<&Lost>) {
+        let threads = self.tasks.process(process).threads.iter_mut();
+        for (_, thread) in threads.filter(|(own, _)| lost.is_none() || tid == 0 || **own == tid) {
+            let (regions, functions) = (&mut thread.scopes.regions, &mut thread.scopes.functions);
+            if lost.map_or(regions.is_used(), |lost| lost.regions) {
+                scopes::enter(&mut self.out, process, thread.id, Scope::Region(regions.forget()));
+            }
+            if lost.map_or(functions.is_used(), |lost| lost.functions) {
+                let scope = Scope::Function(functions.forget());
+                scopes::enter(&mut self.out, process, thread.id, scope);
+            }
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Names for the ids in accesses and events.
+
+use std::fmt::{self, Write};
+
+use hmtt_protocol::SpaceId;
+use hmtt_protocol::event::{NameId, Session, StackFrame, StackId};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::ids::{
+    BuildId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId, ThreadId,
+};
+use super::object_table::{Object, ObjectTable};
+use super::unfollowed::{UnfollowedGroup, UnfollowedGroups};
+
+const NO_STACK: &str = "[no stack]";
+
+/// Complete once a [`Trace`](crate::Trace) is open. Under [`Live`](crate::Live) it
+/// grows, and always covers what has been handed out.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Catalogue {
+    pub(crate) session: Option<Session>,
+    pub(crate) notices: Vec<String>,
+    pub(crate) unfollowed: UnfollowedGroups,
+    pub(crate) processes: Vec<Process>,
+    pub(crate) threads: Vec<Thread>,
+    pub(crate) mappings: Vec<MappingInfo>,
+    pub(crate) build_ids: Vec<Vec<u8>>,
+    pub(crate) sites: Vec<StackFrame>,
+    pub(crate) regions: Vec<String>,
+    pub(crate) nests: Vec<(RegionId, Option<NestId>)>,
+    pub(crate) functions: Vec<String>,
+    pub(crate) stacks: FxHashMap<StackId, Stack>,
+    pub(crate) names: FxHashMap<NameId, String>,
+    pub(crate) devices: FxHashMap<u32, String>,
+    #[serde(skip)]
+    pub(crate) objects: ObjectTable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub space: SpaceId,
+    pub pid: u32,
+    pub parent: u32,
+    pub name: String,
+    pub tracer: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Thread {
+    pub process: ProcessId,
+    pub tid: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MappingInfo {
+    /// `None` for the kernel's memory.
+    pub process: Option<ProcessId>,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stack {
+    /// Innermost first.
+    pub frames: Vec<StackFrame>,
+    /// How many of the frames are the allocator's own.
+    pub skip: usize,
+    pub site: Option<SiteId>,
+}
+
+/// The kinds of kernel memory that every catalogue starts with.
+pub(crate) mod kernel {
+    use crate::names::ids::MappingId;
+
+    pub const NAMES: [&str; 4] =
+        ["[kernel other]", "[kernel text]", "[page tables]", "[page cache]"];
+    pub const OTHER: MappingId = MappingId::from_index(0);
+    pub const TEXT: MappingId = MappingId::from_index(1);
+    pub const TABLES: MappingId = MappingId::from_index(2);
+    pub const PAGE_CACHE: MappingId = MappingId::from_index(3);
+}
+
+impl Catalogue {
+    pub(crate) fn new(objects: ObjectTable) -> Self {
+        let mappings = kernel::NAMES.map(|name| MappingInfo { process: None, name: name.into() });
+        Self { mappings: mappings.into(), objects, ..Self::default() }
+    }
+
+    pub(crate) fn add_mapping(&mut self, mapping: MappingInfo) -> MappingId {
+        self.mappings.push(mapping);
+        MappingId::from_index(self.mappings.len() - 1)
+    }
+
+    pub(crate) fn notice(&mut self, text: &str) {
+        const MAX_NOTICES: usize = 1000;
+        if self.notices.len() < MAX_NOTICES && !self.notices.iter().any(|known| known == text) {
+            self.notices.push(text.into());
+        }
+    }
+
+    /// `None` for a classic trace.
+    pub fn session(&self) -> Option<&Session> {
+        self.session.as_ref()
+    }
+
+    /// What the daemon and the annotator want the reader to know.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    pub fn unfollowed(&self) -> &[UnfollowedGroup] {
+        self.unfollowed.groups()
+    }
+
+    /// In the order of their ids.
+    pub fn processes(&self) -> &[Process] {
+        &self.processes
+    }
+
+    pub fn threads(&self) -> &[Thread] {
+        &self.threads
+    }
+
+    #[inline]
+    pub fn process(&self, id: ProcessId) -> &Process {
+        &self.processes[id.index()]
+    }
+
+    #[inline]
+    pub fn thread(&self, id: ThreadId) -> &Thread {
+        &self.threads[id.index()]
+    }
+
+    #[inline]
+    pub fn mapping(&self, id: MappingId) -> &MappingInfo {
+        &self.mappings[id.index()]
+    }
+
+    pub fn build_id(&self, id: BuildId) -> &[u8] {
+        &self.build_ids[id.index()]
+    }
+
+    /// Whether the nest is the region of this name, or lies within it.
+    pub(crate) fn is_within(&self, nest: NestId, region: &str) -> bool {
+        let outer = |id: &NestId| self.nests[id.index()].1;
+        std::iter::successors(Some(nest), outer)
+            .any(|id| self.region(self.nests[id.index()].0) == region)
+    }
+
+    /// # Panics
+    /// For one that [`Live`](crate::Live) has been allowed to forget.
+    pub fn object(&self, id: ObjectId) -> Object {
+        self.objects.get(id).expect("only objects that nobody refers to are forgotten")
+    }
+
+    pub fn object_count(&self) -> u64 {
+        self.objects.len() as u64
+    }
+
+    /// The name that the program gave it, or else its site, size and address.
+    pub fn object_name(&self, id: ObjectId) -> String {
+        let object = self.object(id);
+        if let Some(name) = object.name {
+            return self.name(name).into();
+        }
+        // Reports name millions, so each takes one allocation.
+        let mut name = String::with_capacity(80);
+        let _ = match object.stack.map(|id| self.stack(id).and_then(|stack| stack.site)) {
+            Some(Some(site)) => write_frame(&mut name, self.site(site)),
+            Some(None) => name.write_str(NO_STACK),
+            None => name.write_str("object"),
+        };
+        let _ = write!(name, ", {} bytes at {}", object.size, object.vaddr);
+        name
+    }
+
+    pub fn sites(&self) -> &[StackFrame] {
+        &self.sites
+    }
+
+    pub fn site(&self, id: SiteId) -> &StackFrame {
+        &self.sites[id.index()]
+    }
+
+    /// The same in every run of one binary.
+    pub fn site_name(&self, id: SiteId) -> String {
+        Self::frame_name(self.site(id))
+    }
+
+    pub fn region(&self, id: RegionId) -> &str {
+        &self.regions[id.index()]
+    }
+
+    pub fn regions(&self) -> &[String] {
+        &self.regions
+    }
+
+    pub fn function(&self, id: FunctionId) -> &str {
+        &self.functions[id.index()]
+    }
+
+    pub fn stack(&self, id: StackId) -> Option<&Stack> {
+        self.stacks.get(&id)
+    }
+
+    /// The name of the stack's site.
+    pub fn stack_name(&self, id: StackId) -> String {
+        let site = self.stack(id).and_then(|stack| stack.site);
+        site.map_or_else(|| NO_STACK.into(), |site| self.site_name(site))
+    }
+
+    pub fn name(&self, id: NameId) -> &str {
+        self.names.get(&id).map_or("[lost name]", String::as_str)
+    }
+
+    pub fn device(&self, device: u32) -> Option<&str> {
+        self.devices.get(&device).map(String::as_str)
+    }
+
+    /// `main (walk.c:31)`, or as much of it as is known: `main (walk+0x11a9)`, `walk+0x11a9`.
+    pub fn frame_name(frame: &StackFrame) -> String {
+        fmt::from_fn(|out| write_frame(out, frame)).to_string()
+    }
+}
+
+fn write_frame(out: &mut impl Write, frame: &StackFrame) -> fmt::Result {
+    fn base(path: &str) -> &str {
+        path.rsplit('/').next().unwrap_or(path)
+    }
+    if let Some(function) = &frame.function {
+        write!(out, "{function} (")?;
+    }
+    match &frame.source {
+        Some((file, line)) => write!(out, "{}:{line}", base(file))?,
+        None if frame.module.is_empty() => write!(out, "{}", frame.address)?,
+        None => write!(out, "{}+{:#x}", base(&frame.module), frame.file_offset)?,
+    }
+    out.write_str(if frame.function.is_some() { ")" } else { "" })
+}

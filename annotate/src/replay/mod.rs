@@ -1,0 +1,21 @@
+//! Applies changes in order, and so knows who owns what at one moment. Nothing else keeps that.
+
+mod activity;
+mod devices;
+mod former_objects;
+mod frames;
+mod objects;
+mod pieces;
+mod stale;
+mod state;
+mod view;
+
+pub use activity::Unsure;
+pub(crate) use activity::{Activity, Moment};
+pub use devices::Buffer;
+pub(crate) use frames::Holder;
+pub(crate) use objects::{Objects, PageObjects};
+pub use pieces::ObjectAnswer;
+pub(crate) use stale::Stale;
+pub(crate) use state::State;
+pub use view::{FrameUse, Holding, View};
