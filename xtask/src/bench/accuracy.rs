@@ -1,7 +1,7 @@
 //! The annotator's answers against the virtual card's truth, for each kind of program and bus.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
@@ -44,13 +44,17 @@ pub fn run(bench: &Bench) -> Result<()> {
 
 impl Bench<'_> {
     /// Runs `program` in the scratch folder, with the truth. The capture replaces the last one.
-    pub(super) fn trace(&self, flags: &[&str], program: &[&str]) -> Result<std::path::PathBuf> {
+    pub(super) fn trace(&self, flags: &[&str], program: &[&str]) -> Result<PathBuf> {
+        self.trace_plainly(&[&["--truth"], flags].concat(), program)
+    }
+
+    pub(super) fn trace_plainly(&self, flags: &[&str], program: &[&str]) -> Result<PathBuf> {
         let capture = self.scratch.join("traced");
         if capture.exists() {
             fs::remove_dir_all(&capture)?;
         }
         let mut command = self.hmtt();
-        command.args(["run", "--truth", "-o"]).arg(&capture).args(flags).arg("--").args(program);
+        command.args(["run", "-o"]).arg(&capture).args(flags).arg("--").args(program);
         command.current_dir(self.scratch).env("HMTT_LOG", "warn");
         shell::run(command.stdin(Stdio::null()).stdout(Stdio::null()))?;
         Ok(capture)

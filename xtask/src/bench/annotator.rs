@@ -1,4 +1,4 @@
-//! `hmtt report` and `hmtt who` on large traces, beside `md5sum` of the classic file.
+//! `hmtt report` on real captures and on a classic trace, beside `md5sum`; and look-ups.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
+use super::real_captures::{self, RealCapture};
 use super::{Bench, classic_trace, show};
 use crate::shell;
 
@@ -14,47 +15,45 @@ const ACCESSES: u64 = 100_000_000;
 const RUNS: usize = 5;
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let (trace, imported) = (bench.scratch.join("large.trace"), bench.scratch.join("imported"));
+    real_captures::all(bench)?.iter().try_for_each(|capture| by_site(bench, capture))?;
+    classic(bench)?;
+    look_ups(bench, &make_up(bench, 10 * ACCESSES, "pages")?)
+}
+
+fn by_site(bench: &Bench, capture: &RealCapture) -> Result<()> {
+    let RealCapture { name, path, accesses, live_objects, .. } = capture;
+    let again = || Ok(report(bench, path, "site"));
+    let first = || fs::remove_dir_all(path.join("index")).map_err(Into::into).and(again());
+    let what = format!("{name}, {} million accesses: the first time", accesses / 1_000_000);
+    show(&what, &bench.ratio(RUNS, first, || capture.md5sum())?, &capture.at_most(3));
+    show("  again", &bench.ratio(RUNS, again, || capture.md5sum())?, &capture.at_most(2));
+    for (what, command) in [("the first time", &first as &dyn Fn() -> _), ("again", &again)] {
+        let peak = bench.peak_megabytes(&command()?)?;
+        let (each, target) = match live_objects {
+            Some(count) => (format!(", {:.0} bytes an object", peak * 1e6 / *count as f64), "64"),
+            None => Default::default(),
+        };
+        show(&format!("  memory, {what}"), &format!("{peak:.0} MB{each}"), target);
+    }
+    Ok(())
+}
+
+fn classic(bench: &Bench) -> Result<()> {
+    let trace = bench.scratch.join("large.trace");
     let expected = classic_trace::write(&trace, ACCESSES)?;
     check_totals(bench, &trace, &expected)?;
-    let md5sum = bench.seconds(RUNS, |_| on_file("md5sum", &trace))?;
-    let beside = |what: &str, seconds: f64, target: &str| {
-        show(what, &format!("{:.2}× ({seconds:.2} s, {md5sum:.2} s)", seconds / md5sum), target);
-    };
-    beside("cat, to md5sum", bench.seconds(RUNS, |_| on_file("cat", &trace))?, "");
-    let short = bench.seconds(RUNS, |_| report(bench, &trace, "process"))?;
-    beside("classic trace by process, to md5sum", short, "at most 0.7×");
+    let by_process = || report(bench, &trace, "process");
+    let ratio = bench.ratio(RUNS, || Ok(by_process()), || on_file("md5sum", &trace))?;
+    show("a classic trace by process", &ratio, "at most 0.7×");
     show_memory(bench, "  memory", &trace, "at most 150 MB")?;
 
-    shell::run(bench.hmtt().arg("import").arg(&trace).arg("-o").arg(&imported))?;
-    let captures = [
-        ("imported, by process", imported, "process", "at most 1×"),
-        ("with markers, by process", make_up(bench, ACCESSES, "pages")?, "process", "at most 1×"),
-        ("52-bit addresses", make_up(bench, ACCESSES, "sparse")?, "process", "no more"),
-        (
-            "a million objects, by object",
-            make_up(bench, ACCESSES, "objects")?,
-            "object",
-            "at most 2×",
-        ),
-    ];
-    for (what, capture, key, target) in captures {
-        let first = bench.seconds(1, |_| report(bench, &capture, key))?;
-        beside(what, bench.seconds(RUNS, |_| report(bench, &capture, key))?, target);
-        beside("  the first time, which writes the index", first, "");
-        if key == "process" {
-            show_memory(bench, "  memory", &capture, "")?;
-        }
-        fs::remove_dir_all(capture)?;
-    }
-
+    let short = bench.seconds(2, |_| by_process())?;
     classic_trace::write(&trace, 10 * ACCESSES)?;
     let long = bench.seconds(2, |_| report(bench, &trace, "process"))?;
     let figure = format!("{:.1}× ({long:.2} s)", long / short);
     show("ten times the classic trace", &figure, "at most 11×");
     show_memory(bench, "  memory", &trace, "the same")?;
-    fs::remove_file(trace)?;
-    look_ups(bench, &make_up(bench, 10 * ACCESSES, "pages")?)
+    Ok(fs::remove_file(trace)?)
 }
 
 fn look_ups(bench: &Bench, capture: &Path) -> Result<()> {
@@ -82,7 +81,7 @@ fn look_ups(bench: &Bench, capture: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn on_file(program: &str, file: &Path) -> Command {
+fn on_file(program: &str, file: &Path) -> Command {
     let mut command = Command::new(program);
     command.arg(file);
     command

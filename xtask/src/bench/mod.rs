@@ -7,6 +7,7 @@ mod classic_trace;
 mod exports;
 mod heap_uprobes;
 mod page;
+mod real_captures;
 mod receiver;
 mod record;
 mod shim;

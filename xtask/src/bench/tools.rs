@@ -30,14 +30,22 @@ impl Bench<'_> {
 
     /// The wall time of the fastest of `runs`, in seconds. `command` gets the run's number.
     pub fn seconds(&self, runs: usize, command: impl Fn(usize) -> Command) -> Result<f64> {
-        let mut fastest = f64::INFINITY;
-        for run in 0..runs {
-            let mut command = command(run);
-            let start = Instant::now();
-            shell::run(command.stdin(Stdio::null()).stdout(Stdio::null()))?;
-            fastest = fastest.min(start.elapsed().as_secs_f64());
+        (0..runs).try_fold(f64::INFINITY, |fastest, run| Ok(fastest.min(time(command(run))?)))
+    }
+
+    /// The fastest of `runs` beside the peer's fastest. They take turns, as the machine's speed varies.
+    pub fn ratio(
+        &self,
+        runs: usize,
+        command: impl Fn() -> Result<Command>,
+        peer: impl Fn() -> Command,
+    ) -> Result<String> {
+        let (mut own, mut peers) = (f64::INFINITY, f64::INFINITY);
+        for _ in 0..runs {
+            own = own.min(time(command()?)?);
+            peers = peers.min(time(peer())?);
         }
-        Ok(fastest)
+        Ok(format!("{:.2}× ({own:.2} s, {peers:.2} s)", own / peers))
     }
 
     /// The peak resident memory, in MB, of the command or of its largest child.
@@ -48,6 +56,12 @@ impl Bench<'_> {
         shell::run(timed.args(command.get_args()).stdin(Stdio::null()).stdout(Stdio::null()))?;
         Ok(std::fs::read_to_string(report)?.trim().parse::<f64>()? * 1024.0 / 1e6)
     }
+}
+
+fn time(mut command: Command) -> Result<f64> {
+    let start = Instant::now();
+    shell::run(command.stdin(Stdio::null()).stdout(Stdio::null()))?;
+    Ok(start.elapsed().as_secs_f64())
 }
 
 /// Runs `cli/benches/<name>.rs`, which prints a JSON object on each line.
