@@ -42,7 +42,7 @@ fn each_filter_selects_its_accesses_and_hides_none() {
         (Filter { region: text("work"), ..all() }, &[1]),
         (Filter { during: text("work"), ..all() }, &[1, 2, 3]),
         (Filter { processes: vec!["b".into()], ..all() }, &[3]),
-        (Filter { site: text("list"), ..all() }, &[2, 4, 5]),
+        (Filter { site: text("list"), ..all() }, &[2, 4]),
         (Filter { object: text("tail"), ..all() }, &[5]),
         (Filter { during: text("work"), site: text("table"), ..all() }, &[1]),
     ];

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use hmtt_annotate::synthetic::Synthetic;
-use hmtt_annotate::{Batch, Filter, Key, Live, Needs, Options, Shard, Trace};
+use hmtt_annotate::{Batch, Filter, Key, Live, Needs, Options, Shard, Tenure, Trace};
 use hmtt_capture::Capture;
 use hmtt_protocol::PhysAddr;
 use tempfile::TempDir;
@@ -110,9 +110,14 @@ fn an_address_has_a_history_of_owners_and_an_owner_at_each_moment() {
     assert_eq!(history[0].to.unwrap().0, moments[1] - Synthetic::QUIET);
     let objects = moments.iter().map(|&moment| {
         let owners = trace.owners_at(address, Duration::from_nanos(moment)).unwrap().tenures;
-        owners.iter().map(|it| trace.catalogue().object_name(it.object.unwrap())).collect()
+        let name = |tenure: &Tenure| match tenure.is_former {
+            true => format!("formerly {}", tenure.vaddr),
+            false => trace.catalogue().object_name(tenure.object.unwrap()),
+        };
+        owners.iter().map(name).collect::<Vec<_>>().join(", ")
     });
-    assert_eq!(objects.collect::<Vec<String>>(), ["table 10", "", "table 11", ""]);
+    let (first, both) = ("formerly 0x1008", "formerly 0x1008, formerly 0x5008");
+    assert_eq!(objects.collect::<Vec<_>>(), ["table 10", first, "table 11, formerly 0x1008", both]);
 }
 
 #[test]
