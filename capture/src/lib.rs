@@ -20,7 +20,7 @@ mod segment;
 pub mod set;
 mod writer;
 
-pub use codec::BusEncoder;
+pub use codec::{BusEncoder, PackedEncoder};
 pub use details::{AccessKind, Detail, Details, RecordDetails};
 pub use error::{Damage, Error, Result};
 pub use frame::{BLOCK_RECORDS, Stream};

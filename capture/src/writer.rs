@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use hmtt_protocol::BusRecord;
 use hmtt_protocol::event::Event;
 
-use crate::codec::{BusEncoder, DetailEncoder, EventEncoder};
+use crate::codec::{BusEncoder, DetailEncoder, EventEncoder, PackedEncoder};
 use crate::details::RecordDetails;
 use crate::error::{At, Result};
-use crate::frame::{BLOCK_RECORDS, Stream};
+use crate::frame::{BLOCK_RECORDS, Encoded, Stream};
 use crate::manifest::{Lifetime, Manifest, Stored};
 use crate::segment::SegmentWriter;
 
@@ -167,11 +167,16 @@ impl BusWriter {
 
     /// Stores the block that another thread has prepared.
     pub fn append(&mut self, encoder: &BusEncoder) -> Result<()> {
+        self.append_block(encoder.block())
+    }
+
+    pub fn append_packed(&mut self, encoder: &PackedEncoder) -> Result<()> {
+        self.append_block(encoder.block())
+    }
+
+    fn append_block(&mut self, block: &Encoded) -> Result<()> {
         self.flush()?;
-        match encoder.block() {
-            block if block.count == 0 => Ok(()),
-            block => self.segments.append(block),
-        }
+        if block.count == 0 { Ok(()) } else { self.segments.append(block) }
     }
 
     /// Ends the block, so that readers see its records.

@@ -143,3 +143,56 @@ impl core::fmt::Display for OutOfReach {
 }
 
 impl core::error::Error for OutOfReach {}
+
+/// Records that the card numbered without a break.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PackedRun<'a> {
+    pub records: &'a [[u8; Packed::SIZE]],
+    pub hole: Hole,
+    /// The time before the first record, and that of the last.
+    pub before: Cycles,
+    pub after: Cycles,
+    /// How many of the records are not idle.
+    pub accesses: usize,
+}
+
+impl<'a> PackedRun<'a> {
+    /// The longest that `records` begin with.
+    pub fn starting(records: &'a [[u8; Packed::SIZE]], hole: Hole, before: Cycles) -> Self {
+        let mut sequence = records.first().map_or(0, |&raw| Packed::from_bytes(raw).sequence());
+        let (mut length, mut idle, mut gaps) = (0, 0, 0);
+        for &[a, b, c, d, gap, number] in records {
+            if number != sequence {
+                break;
+            }
+            idle += usize::from(Packed::from_bytes([a, b, c, d, gap, 0]).is_idle());
+            gaps += u64::from(gap);
+            sequence = sequence.wrapping_add(1);
+            length += 1;
+        }
+        let after = Cycles(before.0 + gaps + idle as u64 * IDLE_CYCLES);
+        Self { records: &records[..length], hole, before, after, accesses: length - idle }
+    }
+}
+
+/// Puts the accesses among `packed` at the start of `records`, and returns their number. The time
+/// before the first is `before`.
+///
+/// # Panics
+/// If `records` is shorter than `packed`.
+#[inline]
+pub fn unpack_all(
+    packed: impl Iterator<Item = Packed>,
+    hole: Hole,
+    before: Cycles,
+    records: &mut [BusRecord],
+) -> usize {
+    let (mut cycle, mut kept) = (before.0, 0);
+    for packed in packed {
+        cycle = cycle.wrapping_add(packed.cycles());
+        // An idle record is overwritten by the next, which is quicker than a branch.
+        records[kept] = packed.unpack(Cycles(cycle), hole);
+        kept += usize::from(!packed.is_idle());
+    }
+    kept
+}

@@ -5,7 +5,9 @@
 
 mod drain;
 mod error;
+mod intake;
 mod listener;
+mod pace;
 mod receiver;
 mod session;
 mod sink;

@@ -11,6 +11,7 @@ use std::io;
 use hmtt_protocol::{BusRecord, Cycles, LINE_SHIFT};
 
 use super::columns::{Packer, Unpacker, malformed};
+use super::packed;
 use crate::frame::{BLOCK_RECORDS, Encoded};
 
 const REACH: u8 = 16;
@@ -86,31 +87,24 @@ impl BusEncoder {
     /// # Panics
     /// If there are more than `BLOCK_RECORDS`.
     pub fn encode(&mut self, records: &[BusRecord]) {
-        self.encode_with(records, true);
-    }
-
-    /// Like `encode`, in a third of the time and more space, for a writer that is falling behind.
-    pub fn encode_quickly(&mut self, records: &[BusRecord]) {
-        self.encode_with(records, false);
-    }
-
-    fn encode_with(&mut self, records: &[BusRecord], thorough: bool) {
         assert!(records.len() <= BLOCK_RECORDS);
         self.block.count = records.len() as u32;
         self.split_times(records);
         let Columns { controls, differences, .. } = &mut self.columns;
         controls.resize(records.len(), 0);
         differences.resize(differences.len().max(records.len() * WORD), 0);
-        let split = if thorough { Self::split_addresses } else { Self::split_addresses_quickly };
-        let used = split(self, records);
+        let used = self.split_addresses(records);
         let Columns { gap_low, gap_high, long_gaps, controls, differences } = &self.columns;
         let payload = &mut self.block.payload;
         payload.clear();
-        self.packer.pack(gap_low, thorough, payload);
-        self.packer.pack(gap_high, true, payload);
-        self.packer.pack(long_gaps, true, payload);
-        self.packer.pack(controls, thorough, payload);
-        self.packer.pack(&differences[..used], thorough, payload);
+        for column in [gap_low, gap_high, long_gaps, controls, &differences[..used]] {
+            self.packer.pack(column, payload);
+        }
+    }
+
+    /// The bytes that the block takes.
+    pub fn size(&self) -> u64 {
+        self.block.payload.len() as u64
     }
 
     fn split_times(&mut self, records: &[BusRecord]) {
@@ -129,7 +123,8 @@ impl BusEncoder {
             [*low, *high] = (gap as u16).to_le_bytes();
             (previous, start, end) = (cycle, start.min(cycle), end.max(cycle));
         }
-        (self.block.start, self.block.end) = (start, end);
+        self.block.start = start;
+        self.block.end = end;
     }
 
     /// Returns how many bytes of differences it wrote.
@@ -176,33 +171,6 @@ impl BusEncoder {
         used
     }
 
-    /// The base is simply the last record of the same kind, if that is in reach.
-    fn split_addresses_quickly(&mut self, records: &[BusRecord]) -> usize {
-        let Columns { controls, differences, .. } = &mut self.columns;
-        // The last record's line and kind, and the line and distance of the last of the other kind.
-        let (mut previous, mut kind, mut other, mut back) = (0, 0, 0, 0_u32);
-        let mut used = 0;
-        for (record, control) in records.iter().zip(controls) {
-            let (line, write) = (record.word >> LINE_SHIFT, record.word as u8 & 1);
-            let is_change = write != kind;
-            let is_in_reach = is_change & (back < REACH.into());
-            let (base, distance) =
-                select_unpredictable(is_in_reach, (other, back as u8), (previous, 0));
-            (other, back) = select_unpredictable(is_change, (previous, 1), (other, back + 1));
-            (previous, kind) = (line, write);
-
-            let difference = line.wrapping_sub(base);
-            let form = FORM_BY_ZEROS[magnitude(difference).leading_zeros() as usize];
-            let form = select_unpredictable(difference == 1, NEXT, form);
-            let Form { bytes, lowest, .. } = FORMS[usize::from(form % 8)];
-            differences[used..used + WORD]
-                .copy_from_slice(&difference.wrapping_sub(lowest).to_le_bytes());
-            used += usize::from(bytes);
-            *control = write | form << 1 | distance << 4;
-        }
-        used
-    }
-
     pub(crate) fn block(&self) -> &Encoded {
         &self.block
     }
@@ -221,6 +189,9 @@ impl BusDecoder {
         count: usize,
         records: &mut Vec<BusRecord>,
     ) -> io::Result<()> {
+        if payload.starts_with(&packed::MARK) {
+            return packed::decode(payload, count, records);
+        }
         let Columns { gap_low, gap_high, long_gaps, controls, differences } = &mut self.columns;
         for column in [&mut *gap_low, gap_high, long_gaps, controls, differences] {
             self.unpacker.unpack(&mut payload, (count + 1) * WORD, column)?;

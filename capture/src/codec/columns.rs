@@ -21,16 +21,16 @@ impl Default for Packer {
 }
 
 impl Packer {
-    pub fn pack(&mut self, column: &[u8], compress: bool, payload: &mut Vec<u8>) {
+    pub fn pack(&mut self, column: &[u8], payload: &mut Vec<u8>) {
         let start = payload.len() + size_of::<u32>();
         payload.resize(start + column.len(), 0);
         let room = &mut payload[start..][..column.len() - column.len() / 32];
-        let length = match compress.then(|| self.0.compress2(room, column)) {
-            Some(Ok(length)) => {
+        let length = match self.0.compress2(room, column) {
+            Ok(length) => {
                 payload.truncate(start + length);
                 length as u32 | COMPRESSED
             }
-            _ => {
+            Err(_) => {
                 payload[start..].copy_from_slice(column);
                 column.len() as u32
             }

@@ -66,8 +66,8 @@ impl DetailEncoder {
             }
             known.resize(count, 0);
             payload.push(number);
-            self.packer.pack(if known.contains(&0) { known } else { &[] }, true, payload);
-            self.packer.pack(values, true, payload);
+            self.packer.pack(if known.contains(&0) { known } else { &[] }, payload);
+            self.packer.pack(values, payload);
             known.clear();
             values.clear();
             *previous = 0;

@@ -4,8 +4,10 @@ mod bus;
 mod columns;
 mod details;
 mod events;
+mod packed;
 
 pub(crate) use bus::BusDecoder;
 pub use bus::BusEncoder;
 pub(crate) use details::{DetailDecoder, DetailEncoder};
 pub(crate) use events::{EventDecoder, EventEncoder};
+pub use packed::PackedEncoder;

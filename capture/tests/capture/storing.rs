@@ -2,8 +2,9 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use hmtt_capture::{BLOCK_RECORDS, BusEncoder, Capture, CardKind, Manifest, Writer};
+use hmtt_capture::{BLOCK_RECORDS, BusEncoder, Capture, CardKind, Manifest, PackedEncoder, Writer};
 use hmtt_protocol::event::{Body, Event, ProgramEvent};
+use hmtt_protocol::packed::{Hole, PackedRun, Packer};
 use hmtt_protocol::{BusRecord, Cycles, Nanos, Op, PhysAddr};
 use tempfile::tempdir;
 
@@ -45,14 +46,49 @@ fn any_records_come_back_as_they_were_written() {
         let (folder, mut written) = (tempdir().unwrap(), records(seed as u64, count));
         let writer = create(folder.path());
         writer.bus().write(&written).unwrap();
-        let (mut encoder, hurried) = (BusEncoder::default(), records(99, 5000));
-        encoder.encode_quickly(&hurried);
+        let (mut encoder, prepared) = (BusEncoder::default(), records(99, 5000));
+        encoder.encode(&prepared);
         writer.bus().append(&encoder).unwrap();
-        written.extend(hurried);
+        written.extend(prepared);
         writer.finish().unwrap();
 
         let contents = Contents::of(&Capture::open(folder.path()).unwrap());
         assert!(contents.plain_records() == written && contents.damage.is_empty(), "{count}");
+    }
+}
+
+#[test]
+fn records_that_stay_packed_come_back_with_their_times() {
+    for seed in 0..20 {
+        let (folder, mut random) = (tempdir().unwrap(), fastrand::Rng::with_seed(seed));
+        let (hole, mut cycle) = (Hole::CLASSIC, 0);
+        let mut record = |_| {
+            cycle += [1, 3, 255, 256, 3000][random.usize(..5)];
+            let address = PhysAddr(random.u64(64..2 << 30) + random.u64(..32) * (4 << 30));
+            BusRecord::new(Cycles(cycle), address, if random.bool() { Op::Read } else { Op::Write })
+        };
+        let written: Vec<_> = (0..500).map(&mut record).collect();
+        let (mut packer, mut packed) = (Packer::new(hole), Vec::new());
+        written.iter().for_each(|&it| packer.pack(it, |it| packed.push(it.to_bytes())).unwrap());
+
+        let (writer, mut encoder) = (create(folder.path()), PackedEncoder::default());
+        let mut before = Cycles(0);
+        for block in packed.chunks(random.usize(1..200)) {
+            encoder.clear();
+            for records in block.chunks(random.usize(1..30)) {
+                let run = PackedRun::starting(records, hole, before);
+                encoder.push(&run);
+                before = run.after;
+            }
+            writer.bus().append_packed(&encoder).unwrap();
+        }
+        writer.finish().unwrap();
+        let capture = Capture::open(folder.path()).unwrap();
+        assert!(Contents::of(&capture).plain_records() == written, "{seed}");
+        for block in capture.bus_blocks() {
+            let own = &written[block.first as usize..][..block.count as usize];
+            assert_eq!((block.start, block.end), (own[0].cycle.0, own[own.len() - 1].cycle.0));
+        }
     }
 }
 

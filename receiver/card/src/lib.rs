@@ -25,5 +25,5 @@ pub use registers::Registers;
 pub use replay::Replay;
 pub use ring::{Overruns, Ring};
 pub use simulator::{Ending, Simulator};
-pub use source::{Card, Poll};
+pub use source::{Card, PackedCard, Poll};
 pub use status::Status;

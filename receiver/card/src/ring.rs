@@ -12,13 +12,13 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use hmtt_protocol::packed::Packed;
+use hmtt_protocol::packed::{self, Packed, PackedRun};
 use hmtt_protocol::{BusRecord, Cycles};
 
 use crate::config::RING_OFFSET;
 use crate::mapping::Mapping;
 use crate::status::{FINAL_WORD, WORD, map_memory};
-use crate::{Card, Config, Error, Poll, Result, Status};
+use crate::{Card, Config, Error, PackedCard, Poll, Result, Status};
 
 const RECORD: u64 = Packed::SIZE as u64;
 /// A copy of this many records stays in the second-level cache.
@@ -82,7 +82,8 @@ pub struct Ring {
     /// The last copy, and how many of its records have been delivered.
     chunk: Vec<u8>,
     delivered: usize,
-    cycle: u64,
+    cycle: Cycles,
+    /// The number that the next record should have.
     sequence: Option<u8>,
 }
 
@@ -103,9 +104,17 @@ impl Ring {
                 thread::sleep(WATCH_PERIOD);
             }
         });
-        let (overruns, position, backlog, chunk, delivered, cycle, sequence) = Default::default();
-        let witness = vec![0; WITNESS_SIZE];
-        Ok(Self { shared, overruns, position, witness, backlog, chunk, delivered, cycle, sequence })
+        Ok(Self {
+            shared,
+            overruns: Overruns::default(),
+            position: 0,
+            witness: vec![0; WITNESS_SIZE],
+            backlog: 0,
+            chunk: Vec::new(),
+            delivered: 0,
+            cycle: Cycles(0),
+            sequence: None,
+        })
     }
 
     pub fn overruns(&self) -> Overruns {
@@ -159,7 +168,8 @@ impl Ring {
         self.shared.head(laps)?;
         let lost = (position - self.position) / RECORD;
         self.witness = self.bytes_before(position).into();
-        (self.position, self.sequence) = (position, None);
+        self.position = position;
+        self.sequence = None;
         self.overruns.0.fetch_add(1, Relaxed);
         Ok(lost)
     }
@@ -171,33 +181,6 @@ impl Ring {
         let sequences = records.map(|record| Packed::from_bytes(record).sequence());
         sequences.windows(2).filter(|pair| pair[0].wrapping_add(1) == pair[1]).count()
     }
-
-    /// Delivers the chunk up to its next break in sequence, and returns the loss just before.
-    fn deliver(&mut self, records: &mut Vec<BusRecord>) -> u64 {
-        let rest = &self.chunk.as_chunks().0[self.delivered..];
-        let Some(first) = rest.first().map(|&raw| Packed::from_bytes(raw).sequence()) else {
-            return 0;
-        };
-        let lost = first.wrapping_sub(self.sequence.unwrap_or(first));
-        let (hole, had) = (self.shared.config.hole(), records.len());
-        let (mut cycle, mut sequence, mut taken, mut kept) = (self.cycle, first, 0, 0);
-        records.reserve(rest.len());
-        let slots = &mut records.spare_capacity_mut()[..rest.len()];
-        for packed in rest.iter().copied().map(Packed::from_bytes) {
-            if packed.sequence() != sequence {
-                break;
-            }
-            cycle += packed.cycles();
-            slots[kept].write(packed.unpack(Cycles(cycle), hole));
-            kept += usize::from(!packed.is_idle());
-            (sequence, taken) = (sequence.wrapping_add(1), taken + 1);
-        }
-        // SAFETY: the loop wrote the first `kept` spare slots.
-        unsafe { records.set_len(had + kept) };
-        (self.cycle, self.sequence) = (cycle, Some(sequence));
-        self.delivered += taken;
-        lost.into()
-    }
 }
 
 impl Card for Ring {
@@ -205,18 +188,43 @@ impl Card for Ring {
         let had = records.len();
         // A chunk of idle records must not look like an idle card, or the caller would sleep.
         loop {
-            if self.delivered * Packed::SIZE == self.chunk.len() {
-                let failure = |cause| io::Error::other(format!("cannot read the card: {cause}"));
-                let fetched = self.fetch().map_err(failure)?;
-                if self.chunk.is_empty() {
-                    return Ok(fetched);
-                }
-            }
-            let lost = self.deliver(records);
-            if lost > 0 || records.len() > had {
-                return Ok(Poll::Open { lost });
+            let (poll, run) = self.poll_packed(usize::MAX)?;
+            records.resize(had + run.records.len(), BusRecord::default());
+            let packed = run.records.iter().copied().map(Packed::from_bytes);
+            packed::unpack_all(packed, run.hole, run.before, &mut records[had..]);
+            records.truncate(had + run.accesses);
+            if run.accesses > 0 || run.records.is_empty() {
+                return Ok(poll);
             }
         }
+    }
+
+    fn packed(&mut self) -> Option<&mut dyn PackedCard> {
+        Some(self)
+    }
+}
+
+impl PackedCard for Ring {
+    fn poll_packed(&mut self, limit: usize) -> io::Result<(Poll, PackedRun<'_>)> {
+        if self.delivered * Packed::SIZE == self.chunk.len() {
+            let failure = |cause| io::Error::other(format!("cannot read the card: {cause}"));
+            let fetched = self.fetch().map_err(failure)?;
+            if self.chunk.is_empty() {
+                return Ok((fetched, PackedRun::default()));
+            }
+        }
+        let rest = &self.chunk.as_chunks().0[self.delivered..];
+        let first = Packed::from_bytes(rest[0]).sequence();
+        let lost = first.wrapping_sub(self.sequence.replace(first).unwrap_or(first));
+        if lost > 0 {
+            return Ok((Poll::Open { lost: lost.into() }, PackedRun::default()));
+        }
+        let hole = self.shared.config.hole();
+        let run = PackedRun::starting(&rest[..rest.len().min(limit)], hole, self.cycle);
+        self.cycle = run.after;
+        self.sequence = Some(first.wrapping_add(run.records.len() as u8));
+        self.delivered += run.records.len();
+        Ok((Poll::Open { lost: 0 }, run))
     }
 
     fn backlog(&self) -> f64 {

@@ -3,6 +3,7 @@
 use std::io;
 
 use hmtt_protocol::BusRecord;
+use hmtt_protocol::packed::PackedRun;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Poll {
@@ -16,8 +17,17 @@ pub trait Card: Send {
     /// Appends the records that have arrived, in order, without waiting for more.
     fn poll(&mut self, records: &mut Vec<BusRecord>) -> io::Result<Poll>;
 
-    /// The share of its buffer that is unread, for a card that loses records when it is full.
-    fn backlog(&self) -> f64 {
-        0.0
+    /// The real card, which never waits, has a quicker way to be read.
+    fn packed(&mut self) -> Option<&mut dyn PackedCard> {
+        None
     }
+}
+
+/// Calls of `poll_packed` and of [`Card::poll`] may be mixed: each goes on where the last ended.
+pub trait PackedCard {
+    /// Takes up to `limit` records as the card wrote them. With a loss there come none.
+    fn poll_packed(&mut self, limit: usize) -> io::Result<(Poll, PackedRun<'_>)>;
+
+    /// The share of its buffer that is unread. It loses records when that is full.
+    fn backlog(&self) -> f64;
 }

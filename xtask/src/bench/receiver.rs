@@ -43,9 +43,12 @@ pub fn run(bench: &Bench) -> Result<()> {
     export.arg("export").arg(bench.scratch.join("sort")).args(["--format=classic", "-o"]);
     shell::run(export.arg(&trace))?;
     remove_idle_records(&trace)?;
-    for gigabytes in [1, 10] {
-        replay(bench, &trace, gigabytes * 1_000_000_000)?;
-    }
+    let memory = tempfile::tempdir_in("/dev/shm")?;
+    let cases = [
+        Replay { name: "one core, tmpfs", folder: memory.path(), gigabytes: 4, on_one_core: true },
+        Replay { name: "disk", folder: bench.scratch, gigabytes: 10, on_one_core: false },
+    ];
+    cases.iter().try_for_each(|case| replay(bench, &trace, case))?;
 
     let copied = fs::metadata(&trace)?.len() * 20;
     let seconds = bench.seconds(1, |_| {
@@ -72,11 +75,28 @@ fn remove_idle_records(trace: &Path) -> Result<()> {
     Ok(fs::write(trace, busy.collect::<Vec<_>>())?)
 }
 
+struct Replay<'a> {
+    name: &'a str,
+    /// Where the capture goes.
+    folder: &'a Path,
+    gigabytes: u64,
+    /// Whether the receiver is held to one core, and the simulated card to another.
+    on_one_core: bool,
+}
+
 /// The card never waits, so a receiver that is slower than the link loses records.
-fn replay(bench: &Bench, trace: &Path, total: u64) -> Result<()> {
+fn replay(bench: &Bench, trace: &Path, case: &Replay) -> Result<()> {
+    let total = case.gigabytes * 1_000_000_000;
+    let on_core = |core: &str, program: &Path| {
+        let mut command = Command::new(if case.on_one_core { "taskset".as_ref() } else { program });
+        if case.on_one_core {
+            command.args(["--cpu-list", core]).arg(program);
+        }
+        command
+    };
     let devices = tempfile::tempdir_in("/dev/shm")?;
-    let (card, capture) = (devices.path().join("card.toml"), bench.scratch.join("received"));
-    let mut simulate = bench.hmtt();
+    let (card, capture) = (devices.path().join("card.toml"), case.folder.join("received"));
+    let mut simulate = on_core("0", bench.hmtt);
     simulate.env("HMTT_LOG", "error").args(["card", "simulate", "--card"]).args([&card, trace]);
     let mut simulator =
         simulate.args([format!("--rate={LINK_RATE}"), format!("--total={total}")]).spawn()?;
@@ -86,7 +106,7 @@ fn replay(bench: &Bench, trace: &Path, total: u64) -> Result<()> {
     }
 
     let usage = bench.scratch.join("usage");
-    let mut receive = Command::new("/usr/bin/time");
+    let mut receive = on_core("1", "/usr/bin/time".as_ref());
     receive.args(["--format=%U %S %M", "--output"]).args([&usage, bench.hmtt]);
     receive.args(["receive", "--listen=0", "--card"]).arg(&card).arg("-o").arg(&capture);
     receive.env("HMTT_LOG", "error").env("XDG_CONFIG_HOME", devices.path()).stdin(Stdio::null());
@@ -100,8 +120,8 @@ fn replay(bench: &Bench, trace: &Path, total: u64) -> Result<()> {
         fs::read_to_string(usage)?.split_whitespace().map(str::parse).collect();
     let [user, system, kibibytes] = usage?[..].try_into()?;
     let Stored { records, lost, bytes } = Stored::read(&capture)?;
-    let (what, megabytes) =
-        (format!("{} GB at 800 MB/s", total / 1_000_000_000), (records * RECORD_SIZE) as f64 / 1e6);
+    let what = format!("{} GB at 800 MB/s, {}", case.gigabytes, case.name);
+    let megabytes = (records * RECORD_SIZE) as f64 / 1e6;
     show(&format!("{what}: records lost"), &format!("{lost}"), "0");
     show(
         &format!("{what}: from start to synced disk"),

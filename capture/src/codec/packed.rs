@@ -1,0 +1,115 @@
+//! Bus records as the real card packed them, less their sequence numbers. That takes five bytes a
+//! record and next to no time, for a writer that has none.
+
+use std::io;
+
+use hmtt_protocol::packed::{self, Hole, Packed, PackedRun};
+use hmtt_protocol::{BusRecord, Cycles};
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::frame::{BLOCK_RECORDS, Encoded};
+
+/// No column is this long, so it tells such a payload from one of columns.
+pub(super) const MARK: [u8; 4] = [0xff; 4];
+const SIZE: usize = Packed::SIZE - 1;
+/// Bounds the PCI hole, so that adding its size cannot overflow.
+const MAX_HOLE: u64 = 1 << 52;
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Prefix {
+    mark: [u8; 4],
+    hole_start: U64,
+    hole_size: U64,
+    /// The time before the first record.
+    before: U64,
+}
+
+/// Gathers one block at a time, for `BusWriter::append_packed`.
+#[derive(Default)]
+pub struct PackedEncoder {
+    block: Encoded,
+    /// Idle records count too.
+    taken: usize,
+}
+
+impl PackedEncoder {
+    /// Starts the next block.
+    pub fn clear(&mut self) {
+        self.block.payload.clear();
+        self.block.count = 0;
+        self.taken = 0;
+    }
+
+    /// How many more records the block takes, idle or not.
+    pub fn room(&self) -> usize {
+        BLOCK_RECORDS - self.taken
+    }
+
+    /// How many of its records are not idle.
+    pub fn accesses(&self) -> usize {
+        self.block.count as usize
+    }
+
+    /// Adds a run that begins where the last one ended.
+    ///
+    /// # Panics
+    /// If there is no room for it.
+    pub fn push(&mut self, run: &PackedRun) {
+        assert!(run.records.len() <= self.room());
+        let Encoded { payload, count, start, end } = &mut self.block;
+        if payload.is_empty() && !run.records.is_empty() {
+            let (hole_start, hole_size) = (run.hole.start.into(), run.hole.size.into());
+            let prefix = Prefix { mark: MARK, hole_start, hole_size, before: run.before.0.into() };
+            payload.extend(prefix.as_bytes());
+        }
+        if run.accesses > 0 {
+            let records = run.records.iter().copied().map(Packed::from_bytes);
+            if *count == 0 {
+                *start = run.before.0 + cycles_to_first_access(records.clone());
+            }
+            let trailing = records.rev().take_while(|record| record.is_idle());
+            *end = run.after.0 - trailing.map(Packed::cycles).sum::<u64>();
+        }
+        *count += run.accesses as u32;
+        self.taken += run.records.len();
+
+        let had = payload.len();
+        payload.resize(had + run.records.len() * SIZE, 0);
+        for (stored, record) in payload[had..].as_chunks_mut::<SIZE>().0.iter_mut().zip(run.records)
+        {
+            stored.copy_from_slice(&record[..SIZE]);
+        }
+    }
+
+    pub(crate) fn block(&self) -> &Encoded {
+        &self.block
+    }
+}
+
+fn cycles_to_first_access(records: impl Iterator<Item = Packed>) -> u64 {
+    let mut cycles = 0;
+    for record in records {
+        cycles += record.cycles();
+        if !record.is_idle() {
+            break;
+        }
+    }
+    cycles
+}
+
+pub(super) fn decode(payload: &[u8], count: usize, records: &mut Vec<BusRecord>) -> io::Result<()> {
+    let malformed = || io::Error::other("its packed records do not fit its header");
+    let (prefix, stored) = Prefix::ref_from_prefix(payload).map_err(|_| malformed())?;
+    let hole = Hole { start: prefix.hole_start.get(), size: prefix.hole_size.get() };
+    let (stored, rest) = stored.as_chunks::<SIZE>();
+    if !rest.is_empty() || stored.len() > BLOCK_RECORDS || hole.size > MAX_HOLE {
+        return Err(malformed());
+    }
+    records.resize(stored.len(), BusRecord::default());
+    let packed = stored.iter().map(|&[a, b, c, d, gap]| Packed::from_bytes([a, b, c, d, gap, 0]));
+    let kept = packed::unpack_all(packed, hole, Cycles(prefix.before.get()), records);
+    records.truncate(kept);
+    if kept == count { Ok(()) } else { Err(malformed()) }
+}
