@@ -63,7 +63,11 @@ fn an_event_is_its_length_and_its_fields() {
 #[test]
 fn fields_of_a_later_release_are_skipped() {
     let later = [&ALLOC[..], &[1, 0xff, 0xff, 3]].concat();
-    assert_eq!(decode_all(&stored(&[&later, &ALLOC])), Some(vec![alloc(), alloc()]));
+    let bytes = stored(&[&later, &ALLOC]);
+    assert_eq!(decode_all(&bytes), Some(vec![alloc(), alloc()]));
+    let mut rest = &bytes[..];
+    assert_eq!(Event::decode_heap(&mut rest, Nanos(100)), Some(alloc()));
+    assert_eq!(rest, stored(&[&ALLOC]));
 }
 
 #[test]
@@ -117,6 +121,37 @@ proptest! {
         rng_seed: proptest::test_runner::RngSeed::Fixed(13),
         ..ProptestConfig::default()
     })]
+
+    #[test]
+    fn the_quick_way_reads_allocs_and_frees_as_the_general_one_does(
+        words in any::<[(u64, u8); 8]>(),
+        allocator in prop::sample::select(&[Allocator::Heap, Allocator::Mmap, Allocator::Pool]),
+        is_marked: bool,
+        is_free: bool,
+    ) {
+        let [time, span, pid, tid, sequence, vaddr, size, stack] =
+            words.map(|(word, shift)| word >> 1 >> (shift % 63));
+        let (vaddr, stack) = (VirtAddr(vaddr), StackId(stack as u32));
+        let event = Event {
+            time: Nanos(time + 100),
+            span: Nanos(span),
+            pid: pid as u32,
+            tid: tid as u32,
+            mark: is_marked.then_some(Mark { stream: span as u16, sequence }),
+            body: Body::Program(match is_free {
+                true => ProgramEvent::Free { vaddr, size, allocator },
+                false => ProgramEvent::Alloc { vaddr, size, stack, allocator },
+            }),
+        };
+        let mut bytes = Vec::new();
+        for event in [&event, &loss(None)] {
+            event.encode(Nanos(100), &mut bytes).unwrap();
+        }
+        let mut rest = &bytes[..];
+        prop_assert_eq!(Event::decode_heap(&mut rest, Nanos(100)), Some(event));
+        prop_assert_eq!(Event::decode_heap(&mut rest, Nanos(100)), None);
+        prop_assert_eq!(decode_all(rest), Some(vec![loss(None)]));
+    }
 
     #[test]
     fn events_of_any_length_come_back(

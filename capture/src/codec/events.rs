@@ -71,8 +71,14 @@ impl EventDecoder {
         self.context.decompress(&mut self.plain, payload).map_err(name)?;
         events.clear();
         let decoded = match version {
-            ..=1 => take(&self.plain, count, Event::decode_format_1, events),
-            _ => take(&self.plain, count, Event::decode, events),
+            ..=1 => take(
+                &self.plain,
+                count,
+                Event::decode_heap_format_1,
+                Event::decode_format_1,
+                events,
+            ),
+            _ => take(&self.plain, count, Event::decode_heap, Event::decode, events),
         };
         decoded.map_err(|cause| {
             io::Error::other(format!("an event is unknown to this hmtt, or malformed ({cause})"))
@@ -83,14 +89,16 @@ impl EventDecoder {
 fn take<E>(
     mut bytes: &[u8],
     count: u32,
+    decode_heap: impl Fn(&mut &[u8], Nanos) -> Option<Event>,
     decode: impl Fn(&mut &[u8], Nanos) -> Result<Event, E>,
     events: &mut Vec<Event>,
 ) -> Result<(), E> {
     let mut previous = Nanos(0);
     for _ in 0..count {
-        let event = decode(&mut bytes, previous)?;
-        previous = event.time;
-        events.push(event);
+        previous = match decode_heap(&mut bytes, previous) {
+            Some(event) => events.push_mut(event).time,
+            None => events.push_mut(decode(&mut bytes, previous)?).time,
+        };
     }
     Ok(())
 }

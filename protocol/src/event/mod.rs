@@ -12,6 +12,7 @@
 
 mod encoding;
 mod envelope;
+mod heap;
 mod kernel;
 mod measurement;
 mod program;
