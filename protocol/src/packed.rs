@@ -159,20 +159,54 @@ pub struct PackedRun<'a> {
 impl<'a> PackedRun<'a> {
     /// The longest that `records` begin with.
     pub fn starting(records: &'a [[u8; Packed::SIZE]], hole: Hole, before: Cycles) -> Self {
-        let mut sequence = records.first().map_or(0, |&raw| Packed::from_bytes(raw).sequence());
-        let (mut length, mut idle, mut gaps) = (0, 0, 0);
-        for &[a, b, c, d, gap, number] in records {
-            if number != sequence {
-                break;
+        let first = records.first().map_or(0, |&raw| Packed::from_bytes(raw).sequence());
+        let (mut length, mut accesses, mut after) = (0, 0, before.0);
+        'run: for lap in records.chunks(LAP) {
+            if let Some(cycles) = lap.try_into().ok().and_then(|lap| busy_lap(lap, first)) {
+                length += LAP;
+                accesses += LAP;
+                after += cycles;
+                continue;
             }
-            idle += usize::from(Packed::from_bytes([a, b, c, d, gap, 0]).is_idle());
-            gaps += u64::from(gap);
-            sequence = sequence.wrapping_add(1);
-            length += 1;
+            for packed in lap.iter().copied().map(Packed::from_bytes) {
+                if packed.sequence() != first.wrapping_add(length as u8) {
+                    break 'run;
+                }
+                length += 1;
+                accesses += usize::from(!packed.is_idle());
+                after += packed.cycles();
+            }
         }
-        let after = Cycles(before.0 + gaps + idle as u64 * IDLE_CYCLES);
-        Self { records: &records[..length], hole, before, after, accesses: length - idle }
+        Self { records: &records[..length], hole, before, after: Cycles(after), accesses }
     }
+}
+
+/// After so many records the sequence numbers repeat.
+const LAP: usize = 256;
+
+/// The cycles that the records take, if they are numbered from `first` on and none may be idle.
+///
+/// A record is three 16-bit words: the line's low bits, its high bits, and the gap below the
+/// sequence number. The loop treats all words alike, so that the compiler can use vectors, and only
+/// the results for the right words are looked at afterwards.
+#[inline(never)]
+fn busy_lap(records: &[[u8; Packed::SIZE]; LAP], first: u8) -> Option<u64> {
+    const AT_ONCE: usize = 8;
+    const WORDS: usize = 3 * AT_ONCE;
+    let mut expected: [u16; WORDS] =
+        core::array::from_fn(|word| (u16::from(first) + word as u16 / 3) << 8);
+    let [mut unexpected, mut gaps, mut zeros] = [[0_u16; WORDS]; 3];
+    for words in records.as_flattened().as_chunks::<2>().0.as_chunks::<WORDS>().0 {
+        for (at, word) in words.map(u16::from_le_bytes).into_iter().enumerate() {
+            unexpected[at] |= word ^ expected[at];
+            expected[at] = expected[at].wrapping_add((AT_ONCE as u16) << 8);
+            gaps[at] += word & 0xff;
+            zeros[at] += u16::from(word == 0);
+        }
+    }
+    let is_plain = |record: usize| zeros[3 * record] == 0 && unexpected[3 * record + 2] >> 8 == 0;
+    let cycles = (0..AT_ONCE).map(|record| u64::from(gaps[3 * record + 2])).sum();
+    (0..AT_ONCE).all(is_plain).then_some(cycles)
 }
 
 /// Puts the accesses among `packed` at the start of `records`, and returns their number. The time

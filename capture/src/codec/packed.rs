@@ -77,14 +77,27 @@ impl PackedEncoder {
 
         let had = payload.len();
         payload.resize(had + run.records.len() * SIZE, 0);
-        for (stored, record) in payload[had..].as_chunks_mut::<SIZE>().0.iter_mut().zip(run.records)
-        {
-            stored.copy_from_slice(&record[..SIZE]);
-        }
+        drop_sequences(run.records, payload[had..].as_chunks_mut().0);
     }
 
     pub(crate) fn block(&self) -> &Encoded {
         &self.block
+    }
+}
+
+fn drop_sequences(records: &[[u8; Packed::SIZE]], stored: &mut [[u8; SIZE]]) {
+    let ((groups, rest), (stored_groups, stored_rest)) =
+        (records.as_chunks::<16>(), stored.as_chunks_mut::<16>());
+    for (group, stored) in groups.iter().zip(stored_groups) {
+        // Eight bytes are one move, and the next record overwrites the three too many.
+        let (from, to) = (group.as_flattened(), stored.as_flattened_mut());
+        for number in 0..15 {
+            to[number * SIZE..][..8].copy_from_slice(&from[number * Packed::SIZE..][..8]);
+        }
+        stored[15].copy_from_slice(&group[15][..SIZE]);
+    }
+    for (record, stored) in rest.iter().zip(stored_rest) {
+        stored.copy_from_slice(&record[..SIZE]);
     }
 }
 

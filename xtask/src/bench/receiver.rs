@@ -48,21 +48,25 @@ pub fn run(bench: &Bench) -> Result<()> {
         Replay { name: "one core, tmpfs", folder: memory.path(), gigabytes: 4, on_one_core: true },
         Replay { name: "disk", folder: bench.scratch, gigabytes: 10, on_one_core: false },
     ];
-    cases.iter().try_for_each(|case| replay(bench, &trace, case))?;
+    for case in &cases {
+        replay(bench, &trace, case)?;
+        copy(bench, &trace, case)?;
+    }
+    Ok(())
+}
 
-    let copied = fs::metadata(&trace)?.len() * 20;
+/// What the file system takes from a program that does nothing else.
+fn copy(bench: &Bench, trace: &Path, case: &Replay) -> Result<()> {
+    let copied = fs::metadata(trace)?.len() * 20;
     let seconds = bench.seconds(1, |_| {
         let mut copy = Command::new("sh");
-        let script = "for _ in $(seq 20); do cat busy.trace; done >copy && sync copy";
-        copy.current_dir(bench.scratch).args(["-c", script]);
+        let script = r#"for _ in $(seq 20); do cat "$0"; done >copy && sync copy"#;
+        copy.current_dir(case.folder).args(["-c", script]).arg(trace);
         copy
     })?;
-    show(
-        "a plain copy to the same disk",
-        &format!("{:.0} MB/s", copied as f64 / 1e6 / seconds),
-        "",
-    );
-    Ok(())
+    let figure = format!("{:.0} MB/s", copied as f64 / 1e6 / seconds);
+    show(&format!("a plain copy, {}", case.name), &figure, "");
+    Ok(fs::remove_file(case.folder.join("copy"))?)
 }
 
 /// A link at its full rate has none, and they cost the receiver next to nothing.
