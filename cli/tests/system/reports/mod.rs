@@ -11,13 +11,11 @@ use hmtt_annotate::synthetic::Synthetic;
 use hmtt_protocol::event::ProgramEvent;
 use serde_json::{Value, json};
 
-use self::released::a_capture_of_format_1_opens_whole;
 use crate::exports::scene;
 use crate::support::{Case, cases, fails, hmtt, json, succeeds};
 
 pub fn cases() -> Vec<Case> {
     let mut cases = cases![
-        a_capture_of_format_1_opens_whole,
         a_report_has_the_documented_fields,
         the_rows_add_up_by_every_key_and_for_any_number_of_threads,
         filters_select_by_process_region_and_time,
@@ -28,6 +26,7 @@ pub fn cases() -> Vec<Case> {
         bad_input_names_what_would_do,
         a_closed_pipe_ends_a_command_quietly,
     ];
+    cases.extend(released::cases());
     cases.extend(shared_flags::cases());
     cases
 }
