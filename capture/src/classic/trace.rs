@@ -19,6 +19,8 @@ use crate::error::At;
 use crate::{BLOCK_RECORDS, Block, BusEncoder, Damage, Error, Result, Stream, Writer};
 
 const CHUNK_BYTES: usize = BLOCK_RECORDS * Packed::SIZE;
+/// For each thread.
+const BATCH_CHUNKS: usize = 32;
 /// Bounds the index of a trace that is all breaks. Further ones count as before their block.
 const MAX_PIECES: usize = 16;
 
@@ -111,33 +113,40 @@ impl<'a> Pass<'a> {
     fn index(&mut self) -> Result<InPlace> {
         let (path, layout) = (self.path, self.layout);
         let file = File::open(path).at(path)?;
-        self.bytes = file.metadata().at(path)?.len();
-        let size = self.bytes;
-        let survey_at = |bytes: &mut Vec<u8>, offset: u64| {
-            bytes.resize(CHUNK_BYTES.min((size - offset) as usize), 0);
-            file.read_exact_at(bytes, offset)?;
-            io::Result::Ok(survey(bytes.as_chunks().0, layout))
-        };
-        let (mut blocks, mut lost, mut lost_before) = (Vec::new(), 0, 0);
-        let batch_bytes = CHUNK_BYTES * 32 * rayon::current_num_threads();
-        for batch in (0..size).step_by(batch_bytes) {
-            let offsets: Vec<u64> =
-                (batch..size.min(batch + batch_bytes as u64)).step_by(CHUNK_BYTES).collect();
-            let surveys = offsets
-                .par_iter()
-                .with_min_len(8)
-                .map_init(Vec::new, |bytes, &at| survey_at(bytes, at));
-            for (survey, offset) in surveys.collect::<Vec<_>>().into_iter().zip(offsets) {
-                for piece in self.take(survey.at(path)?)? {
-                    lost += piece.lost_before;
-                    lost_before += piece.lost_before;
-                    if piece.places.end.access > piece.places.start.access {
-                        blocks.push(block(&piece, offset, std::mem::take(&mut lost_before)));
+        let size = file.metadata().at(path)?.len();
+        self.bytes = size;
+        let mut trace =
+            InPlace { path: path.into(), file, layout: *layout, blocks: Vec::new(), lost: 0 };
+        let mut offsets = (0..size).step_by(CHUNK_BYTES);
+        let (mut surveyed, mut lost_before) = (Vec::new(), 0);
+        // Putting one batch's findings together takes one thread, so the others survey the next.
+        loop {
+            let batch: Vec<u64> =
+                offsets.by_ref().take(BATCH_CHUNKS * rayon::current_num_threads()).collect();
+            if batch.is_empty() && surveyed.is_empty() {
+                return Ok(trace);
+            }
+            let put_together = || {
+                for (offset, survey) in surveyed {
+                    for piece in self.take(survey)? {
+                        trace.lost += piece.lost_before;
+                        lost_before += piece.lost_before;
+                        if piece.places.end.access > piece.places.start.access {
+                            trace.blocks.push(block(
+                                &piece,
+                                offset,
+                                std::mem::take(&mut lost_before),
+                            ));
+                        }
                     }
                 }
-            }
+                Result::<()>::Ok(())
+            };
+            let (next, taken) =
+                rayon::join(|| survey_chunks(&trace.file, size, &batch, layout), put_together);
+            taken?;
+            surveyed = next.at(path)?;
         }
-        Ok(InPlace { path: path.into(), file, layout: *layout, blocks, lost })
     }
 
     fn copy(&mut self, contents: &mut dyn Read, writer: &Writer) -> Result<()> {
@@ -219,6 +228,21 @@ impl<'a> Pass<'a> {
         ];
         notes.into_iter().flatten().collect()
     }
+}
+
+/// Surveys the chunks at `offsets` of a file that has `size` bytes.
+fn survey_chunks(
+    file: &File,
+    size: u64,
+    offsets: &[u64],
+    layout: &Layout,
+) -> io::Result<Vec<(u64, Survey)>> {
+    let survey_at = |bytes: &mut Vec<u8>, &offset: &u64| {
+        bytes.resize(CHUNK_BYTES.min((size - offset) as usize), 0);
+        file.read_exact_at(bytes, offset)?;
+        Ok((offset, survey(bytes.as_chunks().0, layout)))
+    };
+    offsets.par_iter().with_min_len(8).map_init(Vec::new, survey_at).collect()
 }
 
 /// Consecutive records of a chunk that become one block.

@@ -143,10 +143,12 @@ pub(super) fn decode(
     progress: &mut Progress,
     out: &mut [BusRecord],
 ) {
-    let (window, mut now) = (bounds(window), *progress);
+    let window = bounds(window);
+    let (mut records, mut accesses) = (progress.records, progress.accesses);
+    let mut start = _mm256_set1_epi64x(progress.cycle as i64);
     let below_hole = _mm256_set1_epi64x(line_below(hole.start).into());
     let hole_size = _mm256_set1_epi64x(hole.size as i64);
-    for raw in chunk[now.records..].as_chunks().0 {
+    for raw in chunk[records..].as_chunks().0 {
         let group = Group::of(raw, window);
         if any(group.may_be_tag) {
             break;
@@ -158,16 +160,16 @@ pub(super) fn decode(
         let times = widen(_mm256_permutevar8x32_epi32(elapsed, lanes));
         let requests = widen(_mm256_permutevar8x32_epi32(group.request, lanes));
 
-        let start = _mm256_set1_epi64x(now.cycle as i64);
-        let fours = out[now.accesses..][..GROUP].as_chunks_mut::<4>().0;
+        let fours = out[accesses..][..GROUP].as_chunks_mut::<4>().0;
         for ((four, times), requests) in fours.iter_mut().zip(times).zip(requests) {
             store(four, _mm256_add_epi64(start, times), words(requests, below_hole, hole_size));
         }
-        now.records += GROUP;
-        now.accesses += idle.count_zeros() as usize;
-        now.cycle += u64::from(last(elapsed));
+        records += GROUP;
+        accesses += idle.count_zeros() as usize;
+        let total = _mm256_srli_epi64::<32>(_mm256_permute4x64_epi64::<0xff>(elapsed));
+        start = _mm256_add_epi64(start, total);
     }
-    *progress = now;
+    *progress = Progress { records, accesses, cycle: _mm256_extract_epi64::<0>(start) as u64 };
 }
 
 /// Makes 64-bit lanes of 32-bit ones.
