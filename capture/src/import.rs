@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use hmtt_files::Folder;
 
 use crate::classic::{self, InPlace, Options};
-use crate::error::At;
-use crate::manifest::Lifetime;
-use crate::{CardKind, Error, Manifest, Result, Writer, perf};
+use crate::error::{At, Error, Result};
+use crate::manifest::{CardKind, Lifetime, Manifest};
+use crate::perf;
+use crate::signature::is_perf_data;
+use crate::writer::Writer;
 
 /// Makes a capture of a classic trace, with its `.kt` named or beside it; or of `perf.data`, with
 /// or without a capture of the same run. `progress` is told how many bytes of a trace each step has
@@ -44,7 +46,7 @@ impl Inputs {
             let slot = if kind.is_dir() {
                 perf::refuse_directory(path)?;
                 &mut capture
-            } else if perf::is_perf_data(path) {
+            } else if is_perf_data(path) {
                 &mut samples
             } else if classic::is_named(path, "trace") {
                 &mut trace

@@ -18,6 +18,7 @@ mod perf;
 mod reader;
 mod segment;
 pub mod set;
+mod signature;
 mod writer;
 
 pub use codec::{BusEncoder, PackedEncoder};

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::compressed;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Where a tar file's first header has its signature.
 const TAR_SIGNATURE: usize = 257;

@@ -3,7 +3,7 @@
 use super::place::{Interval, Place};
 use super::spool::Spool;
 use super::tag_order::{KernelTag, MAX_OVERTAKERS};
-use crate::Result;
+use crate::error::Result;
 
 pub(super) struct Bounds {
     pub own: Interval,

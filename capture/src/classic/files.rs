@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use super::layout::Layout;
 use super::trace::{self, InPlace};
 use super::{archive, compressed, kernel_log, output};
-use crate::error::At;
-use crate::{CardKind, Error, Manifest, Result, perf};
+use crate::error::{At, Error, Result};
+use crate::manifest::{CardKind, Manifest};
+use crate::signature::is_perf_data;
+use crate::writer::Writer;
 
 /// What a classic trace does not say about itself.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +39,7 @@ impl Files {
         &self,
         options: &Options,
         may_stay: bool,
-        writer: &crate::Writer,
+        writer: &Writer,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Option<InPlace>> {
         let layout = &options.layout;
@@ -83,7 +85,7 @@ impl Files {
 /// Opens a trace whose bytes are taken as the card's own. Any bytes would pass for records, so
 /// what is known to be something else is refused.
 pub fn open_plain(path: &Path) -> Result<File> {
-    if !path.metadata().at(path)?.is_file() || perf::is_perf_data(path) {
+    if !path.metadata().at(path)?.is_file() || is_perf_data(path) {
         let problem = "is not a classic trace; `hmtt export --format classic` writes one";
         return Err(Error::invalid(path, problem));
     }

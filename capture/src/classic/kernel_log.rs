@@ -7,8 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::spool::Spool;
 use super::{compressed, tag};
-use crate::error::At;
-use crate::{Error, Result};
+use crate::error::{At, Error, Result};
 
 pub(super) const ENTRY_SIZE: usize = 13;
 /// In variant A. In variant B a marker is as long as an entry.

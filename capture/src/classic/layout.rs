@@ -7,9 +7,8 @@ use hmtt_files::quantity;
 use hmtt_protocol::PhysAddr;
 use hmtt_protocol::packed::Hole;
 
-use crate::error::At;
+use crate::error::{At, Error, Result};
 use crate::manifest::CYCLE_NS;
-use crate::{Error, Result};
 
 const KEYS: &str =
     "kernel_tags, user_tags, log_buffer, log_size, hole_start, hole_size and cycle_ns";

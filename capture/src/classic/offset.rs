@@ -8,7 +8,7 @@ use super::kernel_log::{Entry, KernelLog};
 use super::spool::Spool;
 use super::tag::{END, SEQUENCES};
 use super::tag_order::KernelTag;
-use crate::Result;
+use crate::error::Result;
 
 /// Pairs that must agree for an offset to be taken without looking further.
 const CONVINCING: usize = 48;

@@ -11,7 +11,8 @@ use super::place::Place;
 use super::spool::Spool;
 use super::tag_list::{TagList, UserTag};
 use super::timeline::PlacedEvent;
-use crate::{EventWriter, Result, Writer};
+use crate::error::Result;
+use crate::writer::{EventWriter, Writer};
 
 const BATCH_EVENTS: usize = 1 << 13;
 

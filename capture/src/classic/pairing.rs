@@ -21,7 +21,7 @@ use super::place::{Interval, Place};
 use super::spool::Spool;
 use super::tag::{DUMP, END, PAGE_FREED};
 use super::tag_order::KernelTag;
-use crate::Result;
+use crate::error::Result;
 
 pub(super) enum Change {
     Logged(Entry, Interval),

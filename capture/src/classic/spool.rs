@@ -5,8 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::Result;
-use crate::error::At;
+use crate::error::{At, Result};
 
 const PAGE_ITEMS: usize = 1 << 12;
 

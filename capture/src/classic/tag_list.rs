@@ -6,7 +6,7 @@ use super::place::{Interval, Place};
 use super::spool::Spool;
 use super::tag::{DUMP, END, PAGE_SET, SEQUENCES, TABLE_FREED, TABLE_SET, Tag};
 use super::tag_order::{Arrival, KernelTag, Slot, TagOrder};
-use crate::Result;
+use crate::error::Result;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

@@ -15,8 +15,11 @@ use super::layout::Layout;
 use super::place::Place;
 use super::survey::{Finding, Survey, decode, survey};
 use super::tag_list::TagList;
-use crate::error::At;
-use crate::{BLOCK_RECORDS, Block, BusEncoder, Damage, Error, Result, Stream, Writer};
+use crate::codec::BusEncoder;
+use crate::error::{At, Damage, Error, Result};
+use crate::frame::{BLOCK_RECORDS, Stream};
+use crate::index::Block;
+use crate::writer::Writer;
 
 const CHUNK_BYTES: usize = BLOCK_RECORDS * Packed::SIZE;
 /// For each thread.

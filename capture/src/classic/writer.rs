@@ -10,7 +10,7 @@ use hmtt_protocol::{BusRecord, Cycles, Op, PAGE_SHIFT, PAGE_SIZE, PhysAddr, Virt
 use super::kernel_log::{FRAME_BITS, MARKER_SIZE, PAGE_CLEARED, PAGE_SET};
 use super::layout::Layout;
 use super::tag::{self, Tag};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const BUFFER_SIZE: usize = 1 << 18;
 

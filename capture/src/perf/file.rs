@@ -17,8 +17,8 @@ use super::format::{Formats, MAX_EVENTS, MAX_IDS, too_many};
 use super::frames::{Frames, Header, cut_short};
 use super::order::Order;
 use super::record::Record;
+use crate::signature::PERF_MAGIC;
 
-const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 const PIPE_HEADER_SIZE: u64 = 16;
 /// An offset and a size.
 const SECTION_SIZE: u64 = 16;
@@ -34,11 +34,6 @@ const OS_RELEASE: u64 = 4;
 const CPU_COUNTS: u64 = 7;
 const CLOCK_DATA: u64 = 29;
 
-pub(crate) fn is_perf_data(path: &Path) -> bool {
-    let is_magic = |[word]: [u64; 1]| word == MAGIC || word == MAGIC.swap_bytes();
-    path.is_file() && File::open(path).and_then(|file| words(&file, 0)).is_ok_and(is_magic)
-}
-
 pub(super) struct PerfFile {
     pub formats: Formats,
     pub session: Session,
@@ -53,7 +48,7 @@ pub(super) struct PerfFile {
 impl PerfFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         let mut file = File::open(path)?;
-        if words(&file, 0)? != [MAGIC] {
+        if words(&file, 0)? != [PERF_MAGIC] {
             return Err(io::Error::other("it is from a big-endian machine"));
         }
         let mut session = Session { tier: "perf".into(), ..Session::default() };
@@ -65,8 +60,15 @@ impl PerfFile {
         file.seek(SeekFrom::Start(start))?;
         // perf fills the size in last, so a file that it did not finish is read to its end.
         let frames = Frames::new(file.take(if size == 0 { u64::MAX } else { size }))?;
-        let (damage, body, order, has_ended) = Default::default();
-        let mut opened = Self { formats, session, damage, frames, body, order, has_ended };
+        let mut opened = Self {
+            formats,
+            session,
+            damage: None,
+            frames,
+            body: Vec::new(),
+            order: Order::default(),
+            has_ended: false,
+        };
         // In a pipe, what the sections would say comes before the first of the kernel's records.
         while opened.order.is_empty() && !opened.has_ended {
             opened.read_record();

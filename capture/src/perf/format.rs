@@ -35,6 +35,7 @@ pub(super) mod has {
 const HARDWARE: u32 = 0;
 const DUMMY: (u32, u64) = (1, 9);
 const SAMPLE_ID_ALL: u64 = 1 << 18;
+const FREQUENCY: u64 = 1 << 10;
 const USE_CLOCKID: u64 = 1 << 25;
 const CLOCK_MONOTONIC: u64 = 1;
 pub(super) const MAX_EVENTS: u64 = 1 << 12;
@@ -44,6 +45,8 @@ pub(super) const MAX_IDS: u64 = 1 << 20;
 #[derive(Clone, Copy)]
 pub(super) struct Format {
     pub sample: u64,
+    /// The events from one sample to the next, unless the kernel keeps adjusting that.
+    pub fixed_period: Option<u64>,
     pub counters: u64,
     pub branches: u64,
     pub user_registers: u32,
@@ -61,6 +64,7 @@ impl Format {
         let word = |index| Fields(attributes).word_at(index).unwrap_or(0);
         Self {
             sample: word(3),
+            fixed_period: (word(5) & FREQUENCY == 0).then_some(word(2)),
             counters: word(4),
             branches: word(9),
             user_registers: word(10).count_ones(),

@@ -36,8 +36,13 @@ pub(super) struct Frames {
 
 impl Frames {
     pub fn new(data: Take<File>) -> io::Result<Self> {
-        let (packed, packed_used, plain, plain_used) = Default::default();
-        let unpacker = Unpacker { stream: Decoder::new()?, packed, packed_used, plain, plain_used };
+        let unpacker = Unpacker {
+            stream: Decoder::new()?,
+            packed: Vec::new(),
+            packed_used: 0,
+            plain: Vec::new(),
+            plain_used: 0,
+        };
         Ok(Self { data: BufReader::new(data), unpacker })
     }
 

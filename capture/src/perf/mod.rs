@@ -1,8 +1,9 @@
 //! `perf.data` from `perf mem record`, alone or joined with a capture of the same run.
 //!
-//! Each sample becomes a bus record. A sample names its own thread and virtual address, so the
+//! Each sample becomes a bus record with details. A sample names its own thread and virtual address, so the
 //! events around it say just that: this thread ran, and this page was on this frame.
 
+mod convert;
 mod fields;
 mod file;
 mod format;
@@ -14,101 +15,4 @@ mod record;
 mod sample;
 mod tasks;
 
-use std::io;
-use std::path::{Path, PathBuf};
-
-use file::PerfFile;
-pub(crate) use file::is_perf_data;
-use format::has;
-use output::Output;
-use tasks::MAX_AREAS;
-
-use crate::{Capture, CardKind, Error, Manifest, Result, Writer};
-
-const COMMAND: &str = "perf mem record --phys-data -k CLOCK_MONOTONIC -- CMD";
-
-pub(crate) struct Files {
-    pub samples: PathBuf,
-    /// What `hmtt record` made of the same run.
-    pub capture: Option<PathBuf>,
-}
-
-impl Files {
-    pub fn convert(&self, writer: &Writer) -> Result<()> {
-        let path = &self.samples;
-        let mut file = PerfFile::open(path).map_err(|cause| damaged(path, &cause))?;
-        if !file.formats.have(has::ADDR | has::TID) {
-            return Err(without_samples(&file, path));
-        }
-        if !file.formats.have(has::ADDR | has::TID | has::TIME) {
-            let problem = "has memory samples without times, as `--per-thread` leaves them; \
-                           record again with --timestamp";
-            return Err(Error::invalid(path, problem));
-        }
-        let capture =
-            self.capture.as_deref().map(|other| open_joined(other, &file, path)).transpose()?;
-        let mut output = Output::new(writer, file.session.clone(), capture.as_ref());
-        while let Some(record) = file.next() {
-            output.take(record)?;
-            if output.tasks.areas > MAX_AREAS {
-                let problem = format!("has more than {MAX_AREAS} mappings at once");
-                return Err(Error::invalid(path, problem));
-            }
-        }
-        let counts = output.finish()?;
-        if counts.samples == 0 {
-            return Err(without_samples(&file, path));
-        }
-        if let (Some(other), 0) = (&self.capture, counts.joined) {
-            let problem = format!(
-                "has no sample of a process in {}; are they of the same run?",
-                other.display()
-            );
-            return Err(Error::invalid(path, problem));
-        }
-        let mut manifest = capture.map_or(Manifest::new(CardKind::None), |c| c.manifest().clone());
-        manifest.cpus = Some(file.session.cpus).filter(|&cpus| cpus > 0);
-        if self.capture.is_some() && !manifest.finished {
-            manifest.notes.push("The joined capture is unfinished.".into());
-        }
-        manifest.notes.extend(counts.notes());
-        manifest.notes.extend(
-            file.damage.map(|cause| format!("The end of perf's file is unreadable ({cause}).")),
-        );
-        writer.amend(|own| *own = Manifest { card: CardKind::Samples, finished: false, ..manifest })
-    }
-}
-
-/// `perf record --threads` makes a directory, which would pass for a capture without a manifest.
-pub(crate) fn refuse_directory(path: &Path) -> Result<()> {
-    if is_perf_data(&path.join("data")) && path.join("data.0").exists() {
-        let problem = "is from `perf record --threads`; record again without that option";
-        return Err(Error::invalid(path, problem));
-    }
-    Ok(())
-}
-
-fn damaged(path: &Path, cause: &io::Error) -> Error {
-    Error::invalid(path, format!("cannot be read as perf.data: {cause}"))
-}
-
-fn without_samples(file: &PerfFile, path: &Path) -> Error {
-    let problem =
-        format!("has no memory samples: it was not recorded with `perf mem`; use `{COMMAND}`");
-    file.damage.as_ref().map_or_else(|| Error::invalid(path, problem), |cause| damaged(path, cause))
-}
-
-fn open_joined(directory: &Path, file: &PerfFile, path: &Path) -> Result<Capture> {
-    if !file.formats.are_monotonic() {
-        let problem = format!(
-            "is not on the capture's clock; record it with `{COMMAND}`, or import it alone"
-        );
-        return Err(Error::invalid(path, problem));
-    }
-    let capture = Capture::open(directory)?;
-    if capture.manifest().card != CardKind::None {
-        let problem = "has accesses of its own; samples join a capture from `hmtt record -o`";
-        return Err(Error::invalid(directory, problem));
-    }
-    Ok(capture)
-}
+pub(crate) use convert::{Files, refuse_directory};

@@ -6,13 +6,15 @@ use hmtt_protocol::event::{
 use hmtt_protocol::{
     BusRecord, Cycles, Frame, Mark, Nanos, PAGE_SHIFT, PAGE_SIZE, PhysAddr, SpaceId, VirtAddr,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::join::{Joined, Next};
 use super::record::Record;
 use super::sample::Sample;
 use super::tasks::Tasks;
-use crate::{Capture, Result, Writer};
+use crate::error::Result;
+use crate::reader::Capture;
+use crate::writer::Writer;
 
 /// Pages whose frame is not known are numbered from here on, far above any machine's memory.
 const STAND_INS: PhysAddr = PhysAddr(1 << 51);
@@ -63,14 +65,25 @@ pub(super) struct Output<'a> {
     now: u64,
     running: Option<(Option<SpaceId>, u32)>,
     stand_ins: FxHashMap<(Option<SpaceId>, u64), Frame>,
+    /// Those that an event has given to the kernel, which holds for the whole trace.
+    kernel_frames: FxHashSet<Frame>,
     counts: Counts,
 }
 
 impl<'a> Output<'a> {
     pub fn new(writer: &'a Writer, session: Session, capture: Option<&'a Capture>) -> Self {
-        let (tasks, origin, now, running, stand_ins, counts) = Default::default();
-        let (joined, session) = (capture.map(Joined::new), Some(session));
-        Self { writer, tasks, joined, session, origin, now, running, stand_ins, counts }
+        Self {
+            writer,
+            tasks: Tasks::default(),
+            joined: capture.map(Joined::new),
+            session: Some(session),
+            origin: 0,
+            now: 0,
+            running: None,
+            stand_ins: FxHashMap::default(),
+            kernel_frames: FxHashSet::default(),
+            counts: Counts::default(),
+        }
     }
 
     pub fn take(&mut self, record: Record) -> Result<()> {
@@ -95,7 +108,7 @@ impl<'a> Output<'a> {
     }
 
     fn sample(&mut self, sample: Sample) -> Result<()> {
-        let Sample { pid, tid, ip, vaddr, op, weight, level, .. } = sample;
+        let Sample { pid, tid, ip, vaddr, op, latency, level, .. } = sample;
         self.catch_up(sample.time)?;
         self.advance(sample.time)?;
 
@@ -107,19 +120,26 @@ impl<'a> Output<'a> {
         if self.running.replace((space, tid)) != Some((space, tid)) {
             before.push(KernelEvent::Switch { cpu: 0, space });
         }
-        let recorded =
-            self.joined.as_ref().zip(followed).and_then(|(j, space)| j.frame(space, vaddr));
-        let known = sample.paddr.map(PhysAddr::frame).or(recorded);
+        let joined = self.joined.as_ref().zip(followed);
+        let recorded = joined.and_then(|(joined, space)| joined.frame(space, vaddr));
+        let is_current = joined.is_some_and(|(joined, space)| joined.is_current(space));
+        let known = sample.paddr.map(PhysAddr::frame).or(recorded.filter(|_| is_current));
         let owner = space.filter(|_| is_user);
         let frame = known.unwrap_or_else(|| self.stand_in(owner, vaddr));
-        let after = own_page(owner, vaddr, frame, &mut before, recorded);
+        let mut after = Vec::new();
+        match owner {
+            Some(space) => after = own_page(space, vaddr, frame, &mut before, recorded),
+            None if self.kernel_frames.insert(frame) => before.push(kernel_data(frame)),
+            None => {}
+        }
 
         let address = PhysAddr(frame.start().0 + vaddr.0 % PAGE_SIZE);
         let paddr = known.map(|_| address);
         before.into_iter().try_for_each(|event| self.write(pid, tid, Body::Kernel(event)))?;
-        let event = MeasurementEvent::Sample { ip, vaddr, paddr, op, weight, level };
+        let event = MeasurementEvent::Sample { ip, vaddr, paddr, op, weight: latency, level };
         self.write(pid, tid, Body::Measurement(event))?;
-        self.writer.bus().write(&[BusRecord::new(Cycles(self.now), address, op)])?;
+        let record = BusRecord::new(Cycles(self.now), address, op);
+        self.writer.bus().write_detailed(record, &sample.details())?;
         self.counts.samples += 1;
         self.counts.joined += u64::from(followed.is_some());
         self.counts.from_memory += u64::from(level == MemoryLevel::Memory);
@@ -186,21 +206,21 @@ impl<'a> Output<'a> {
     }
 }
 
+fn kernel_data(frame: Frame) -> KernelEvent {
+    let purpose = Purpose::Named("kernel data".into());
+    KernelEvent::KernelMemory { paddr: frame.start(), size: PAGE_SIZE, purpose }
+}
+
 /// Gives the frame to its owner for one sample, and returns the events that undo that.
 /// `recorded` is the page's frame in the joined capture, which can lag behind the sample.
 fn own_page(
-    owner: Option<SpaceId>,
+    space: SpaceId,
     vaddr: VirtAddr,
     frame: Frame,
     before: &mut Vec<KernelEvent>,
     recorded: Option<Frame>,
 ) -> Vec<KernelEvent> {
     let (vaddr, size) = (VirtAddr(vaddr.0 & !(PAGE_SIZE - 1)), PAGE_SIZE);
-    let Some(space) = owner else {
-        let purpose = Purpose::Named("kernel data".into());
-        before.push(KernelEvent::KernelMemory { paddr: frame.start(), size, purpose });
-        return Vec::new();
-    };
     if recorded == Some(frame) {
         return Vec::new();
     }

@@ -20,6 +20,8 @@ const LOST_SAMPLES: u32 = 13;
 
 /// This bit of `misc` marks the name that `exec` gave, and a mapping of data.
 const EXEC_OR_DATA: u16 = 1 << 13;
+/// With this one, a mapping has its file's build id in place of device and inode.
+const HAS_BUILD_ID: u16 = 1 << 14;
 const PROT_WRITE: u32 = 2;
 const PROT_EXEC: u32 = 4;
 const MAP_SHARED: u32 = 1;
@@ -51,7 +53,7 @@ impl Record {
         let mut time = format.trailing_time(fields);
         let record = match header.kind {
             SAMPLE => {
-                let sample = Sample::parse(fields, format);
+                let sample = Sample::parse(fields, header.misc, format);
                 time = sample.as_ref().map(|sample| sample.time);
                 sample.map(Self::Sample)
             }
@@ -73,6 +75,8 @@ fn task(header: Header, mut fields: Fields) -> Option<Task> {
         EXIT => Task::Exit { pid },
         _ => {
             let (start, length, file_offset) = (fields.word()?, fields.word()?, fields.word()?);
+            let has_build_id = header.kind == MMAP2 && header.misc & HAS_BUILD_ID != 0;
+            let build_id = build_id(fields).filter(|_| has_build_id);
             let (protection, flags) = if header.kind == MMAP2 {
                 fields.skip(3, 8)?;
                 (fields.half()?, fields.half()?)
@@ -86,9 +90,15 @@ fn task(header: Header, mut fields: Fields) -> Option<Task> {
                 writable: protection & PROT_WRITE != 0,
                 executable: protection & PROT_EXEC != 0,
                 shared: flags & MAP_SHARED != 0,
-                build_id: None,
+                build_id,
             };
             Task::Map { pid, addresses: start..start.saturating_add(length), mapping }
         }
     })
+}
+
+/// A length, three unused bytes, and up to 20 bytes.
+fn build_id(fields: Fields) -> Option<Vec<u8>> {
+    let [length, _, _, _, bytes @ ..] = fields.0.first_chunk::<24>()?;
+    bytes.get(..usize::from(*length)).filter(|id| !id.is_empty()).map(Vec::from)
 }

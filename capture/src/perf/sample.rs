@@ -1,10 +1,16 @@
 //! A `PERF_RECORD_SAMPLE`, in the order that the kernel writes it.
 
 use hmtt_protocol::event::MemoryLevel;
-use hmtt_protocol::{Op, PhysAddr, VirtAddr};
+use hmtt_protocol::{LINE_SIZE, Op, PhysAddr, VirtAddr};
 
 use super::fields::Fields;
 use super::format::{Format, has};
+use crate::details::RecordDetails;
+
+/// The bits of `misc` that say who ran: the kernel or a program, of the host or of a guest.
+const MODE: u16 = 0b111;
+const KERNEL_MODES: [u16; 2] = [1, 4];
+const USER_MODES: [u16; 2] = [2, 5];
 
 const STORE: u64 = 1 << 2;
 const LEVEL_SHIFT: u32 = 5;
@@ -23,27 +29,34 @@ pub(super) struct Sample {
     pub time: u64,
     pub pid: u32,
     pub tid: u32,
+    pub cpu: Option<u16>,
+    /// 0 if the samples have none.
     pub ip: VirtAddr,
+    pub in_kernel: Option<bool>,
     /// 0 if the hardware gave none.
     pub vaddr: VirtAddr,
     pub paddr: Option<PhysAddr>,
     pub op: Op,
-    pub weight: u64,
+    /// What perf calls the weight. 0 if the hardware gave none, as for most stores.
+    pub latency: u64,
+    pub period: Option<u64>,
     pub level: MemoryLevel,
 }
 
 impl Sample {
-    pub fn parse(fields: Fields, format: &Format) -> Option<Self> {
+    pub fn parse(fields: Fields, misc: u16, format: &Format) -> Option<Self> {
         let mut parts = Parts { fields, format };
         parts.word(has::IDENTIFIER)?;
         let [ip, task, time, vaddr] =
             [has::IP, has::TID, has::TIME, has::ADDR].map(|f| parts.word(f));
-        for field in [has::ID, has::STREAM_ID, has::CPU, has::PERIOD] {
-            parts.word(field)?;
-        }
+        parts.word(has::ID)?;
+        parts.word(has::STREAM_ID)?;
+        let cpu = parts.word(has::CPU)? as u32;
+        let period = parts.word(has::PERIOD)?;
+        let period = if parts.has(has::PERIOD) { Some(period) } else { format.fixed_period };
         parts.skip_counters()?;
         parts.skip_stacks()?;
-        let weight = parts.word(has::WEIGHT)? | parts.word(has::WEIGHT_STRUCT)? & 0xffff_ffff;
+        let latency = parts.word(has::WEIGHT)? | parts.word(has::WEIGHT_STRUCT)? & 0xffff_ffff;
         let source = parts.word(has::DATA_SRC)?;
         parts.word(has::TRANSACTION)?;
         parts.skip_registers(has::REGS_INTR, format.interrupt_registers)?;
@@ -52,13 +65,28 @@ impl Sample {
             time: time?,
             pid: task? as u32,
             tid: (task? >> 32) as u32,
+            cpu: cpu.try_into().ok().filter(|_| parts.has(has::CPU)),
             ip: VirtAddr(ip?),
+            in_kernel: in_kernel(misc & MODE),
             vaddr: VirtAddr(vaddr?),
             paddr: (1..1 << 52).contains(&paddr).then_some(PhysAddr(paddr)),
             op: if source & STORE == 0 { Op::Read } else { Op::Write },
-            weight,
+            latency,
+            period: period.filter(|&period| period > 0),
             level: level(source),
         })
+    }
+
+    pub fn details(&self) -> RecordDetails {
+        RecordDetails {
+            cpu: self.cpu,
+            instruction: Some(self.ip).filter(|ip| ip.0 != 0),
+            in_kernel: self.in_kernel,
+            byte: Some((self.vaddr.0 % LINE_SIZE) as u8),
+            latency: self.latency.try_into().ok().filter(|&latency| latency > 0),
+            weight: self.period,
+            ..RecordDetails::default()
+        }
     }
 }
 
@@ -110,6 +138,11 @@ impl Parts<'_> {
         let abi = self.word(field)?;
         self.fields.skip(if abi == 0 { 0 } else { count.into() }, 8)
     }
+}
+
+fn in_kernel(mode: u16) -> Option<bool> {
+    let is_kernel = KERNEL_MODES.contains(&mode);
+    (is_kernel || USER_MODES.contains(&mode)).then_some(is_kernel)
 }
 
 /// Newer kernels number the level, and older ones set a bit for it.

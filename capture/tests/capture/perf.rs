@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 
-use hmtt_capture::{Capture, CardKind, Manifest, Writer, import};
+use hmtt_capture::{Capture, CardKind, Detail, Details, Manifest, Writer, import};
 use hmtt_protocol::event::{
-    Birth, Body, Event, KernelEvent, MeasurementEvent, MemoryLevel, Origin,
+    Birth, Body, Event, KernelEvent, LossCause, LossScope, MeasurementEvent, MemoryLevel, Origin,
 };
 use hmtt_protocol::{Nanos, Op, PhysAddr, SpaceId, VirtAddr};
 use tempfile::tempdir;
@@ -45,6 +45,76 @@ fn samples_keep_their_owner_address_weight_and_level() {
     assert!(notes[0].contains("3 samples") && notes[1].contains("left out: 1"), "{notes:?}");
 }
 
+fn details(file: &PerfFile) -> Details {
+    let folder = tempdir().unwrap();
+    let capture = Capture::open(file.save(folder.path())).unwrap();
+    let (mut all, mut block) = (Details::default(), Details::default());
+    for number in 0..capture.bus_blocks().len() {
+        capture.reader().details(number, Detail::ALL, &mut block).unwrap();
+        all.cpu.append(&mut block.cpu);
+        all.instruction.append(&mut block.instruction);
+        all.in_kernel.append(&mut block.in_kernel);
+        all.byte.append(&mut block.byte);
+        all.latency.append(&mut block.latency);
+        all.weight.append(&mut block.weight);
+    }
+    all
+}
+
+#[test]
+fn what_a_sample_knows_is_stored_as_details() {
+    let expected = Details {
+        cpu: vec![Some(2), Some(3), Some(2)],
+        instruction: vec![Some(VirtAddr(0x40_1000)); 3],
+        in_kernel: vec![Some(false), Some(false), Some(true)],
+        byte: vec![Some(8), Some(0), Some(0)],
+        latency: vec![Some(225), Some(400), None],
+        weight: vec![Some(1007), Some(1507), Some(1707)],
+        ..Details::default()
+    };
+    assert_eq!(details(&family(MEM | CPU | PERIOD | CALLCHAIN)), expected);
+}
+
+#[test]
+fn a_sample_without_a_period_has_its_events_unless_that_is_a_frequency() {
+    let mut file = family(MEM);
+    let fixed = details(&file);
+    assert_eq!((fixed.weight, fixed.cpu), (vec![Some(1000); 3], vec![]));
+    // The event's `freq` flag.
+    file.bytes[65] |= 1 << 2;
+    assert_eq!(details(&file).weight, []);
+}
+
+#[test]
+fn a_mapping_keeps_its_build_id() {
+    let (folder, mut file) = (tempdir().unwrap(), PerfFile::new(MEM, false));
+    file.mmap_with_build_id(10, 0x1000, [1, 2, 3, 4], "/bin/a");
+    file.mmap(10, 0x2000, 0x1000, "/bin/b");
+    file.sample(1000, 10, [0x1000, 0], L3_LOAD, 1);
+    file.sample(1100, 10, [0x2000, 0], L3_LOAD, 1);
+    let events = Contents::of(&Capture::open(file.save(folder.path())).unwrap()).plain_events();
+    let ids = events.into_iter().filter_map(|event| match event.body {
+        Body::Kernel(KernelEvent::Mapping { mapping, .. }) => Some(mapping.build_id),
+        _ => None,
+    });
+    assert_eq!(ids.collect::<Vec<_>>(), [Some(vec![1, 2, 3, 4]), None]);
+}
+
+#[test]
+fn a_frame_is_given_to_the_kernel_once_however_many_samples_it_has() {
+    let (folder, mut file) = (tempdir().unwrap(), PerfFile::new(MEM | PHYS_ADDR, false));
+    for time in 0..100 {
+        let paddr = 0x1000 + time % 2 * 0x1000 + time;
+        file.sample(1000 + time, 10, [0xffff_8880_0000_0000 + paddr, paddr], L3_LOAD, 1);
+    }
+    let events = Contents::of(&Capture::open(file.save(folder.path())).unwrap()).plain_events();
+    let given = events.into_iter().filter_map(|event| match event.body {
+        Body::Kernel(KernelEvent::KernelMemory { paddr, .. }) => Some(paddr.0),
+        _ => None,
+    });
+    assert_eq!(given.collect::<Vec<_>>(), [0x1000, 0x2000]);
+}
+
 #[test]
 fn samples_without_physical_addresses_keep_their_owners_and_say_so() {
     let folder = tempdir().unwrap();
@@ -69,6 +139,10 @@ fn another_kind_of_recording_names_the_command_that_would_do() {
 
 /// Process 10 maps one page at time 900, and another in its place at 2000.
 fn recorded(folder: &Path) -> PathBuf {
+    recorded_with(folder, Vec::new())
+}
+
+fn recorded_with(folder: &Path, later: Vec<(u64, KernelEvent)>) -> PathBuf {
     let (space, vaddr, size) = (SpaceId(1), VirtAddr(0x12_000), 4096);
     let map = |frame| KernelEvent::Map {
         space,
@@ -94,7 +168,7 @@ fn recorded(folder: &Path) -> PathBuf {
         (2000, map(0x6000)),
     ];
     let writer = Writer::create(folder.join("recorded"), Manifest::new(CardKind::None)).unwrap();
-    for (time, event) in events {
+    for (time, event) in events.into_iter().chain(later) {
         let (time, body) = (Nanos(time), Body::Kernel(event));
         writer
             .events()
@@ -125,6 +199,30 @@ fn a_joined_capture_gives_samples_their_frames() {
         contents.plain_records().iter().map(|r| (r.cycle.0, r.address().0)).collect();
     assert_eq!(records, [(200, 0x5040), (1300, 0x6040), (1400, 1 << 51 | 0x40)]);
     assert_eq!(contents.owners(), [10, 10, 99].map(|pid| Some((pid, 0x12_040))));
+}
+
+#[test]
+fn a_joined_capture_gives_no_frames_between_a_loss_and_the_next_snapshot() {
+    let stand_in = 1 << 51 | 0x40;
+    for (space, scope, during) in [
+        (None, LossScope::Memory, stand_in),
+        (Some(SpaceId(1)), LossScope::Memory, stand_in),
+        (Some(SpaceId(2)), LossScope::Memory, 0x6040),
+        (None, LossScope::Switches, 0x6040),
+    ] {
+        let (folder, mut file) = (tempdir().unwrap(), PerfFile::new(MEM, true));
+        for time in [2500, 3500, 4500] {
+            file.sample(time, 10, [0x12_040, 0], L3_LOAD, 1);
+        }
+        let loss = KernelEvent::Loss { space, cause: LossCause::RingFull, count: 1, scope };
+        let later = vec![(3000, loss), (4000, KernelEvent::Snapshot { space: SpaceId(1) })];
+        let files = [file.save(folder.path()), recorded_with(folder.path(), later)];
+        let output = folder.path().join("joined");
+        import(&files, &output, &Default::default(), &|_| ()).unwrap();
+        let records = Contents::of(&Capture::open(output).unwrap()).plain_records();
+        let addresses: Vec<_> = records.iter().map(|record| record.address().0).collect();
+        assert_eq!(addresses, [0x6040, during, 0x6040]);
+    }
 }
 
 #[test]

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 pub const PHYS_ADDR: u64 = 1 << 19;
 pub const CALLCHAIN: u64 = 1 << 5;
 pub const ADDR: u64 = 1 << 3;
+pub const CPU: u64 = 1 << 7;
+pub const PERIOD: u64 = 1 << 8;
 /// `IP`, `TID`, `TIME`, `ADDR`, `DATA_SRC` and `WEIGHT_STRUCT`.
 pub const MEM: u64 = 0b1111 | 1 << 15 | 1 << 24;
 /// Data sources: a load that hit the third level, a load from DRAM, and a store.
@@ -62,7 +64,9 @@ impl PerfFile {
         text.resize(text.len().next_multiple_of(8), 0);
         let text = text.as_chunks().0.iter().map(|&bytes| u64::from_le_bytes(bytes));
         self.time += 1;
-        let words: Vec<u64> = words.iter().copied().chain(text).chain([0, self.time]).collect();
+        let cpu = (self.format & CPU != 0).then_some(0);
+        let words: Vec<u64> =
+            words.iter().copied().chain(text).chain([0, self.time]).chain(cpu).collect();
         self.record(kind, misc, &words);
     }
 
@@ -79,10 +83,18 @@ impl PerfFile {
         self.side_record(10, 2, &[pid | pid << 32, start, size, 0, 0, 0, 0, 3], Some(name));
     }
 
+    /// As `--buildid-mmap` has it.
+    pub fn mmap_with_build_id(&mut self, pid: u64, start: u64, id: [u8; 4], name: &str) {
+        let id = 4 | u64::from(u32::from_le_bytes(id)) << 32;
+        let words = [pid | pid << 32, start, 0x1000, 0, id, 0, 0, 3];
+        self.side_record(10, 2 | 1 << 14, &words, Some(name));
+    }
+
     pub fn lost(&mut self, count: u64) {
         self.side_record(2, 0, &[0, count], None);
     }
 
+    /// Its CPU is `pid` modulo 4, and its period `time` plus 7. The kernel runs for its own addresses.
     pub fn sample(
         &mut self,
         time: u64,
@@ -94,10 +106,12 @@ impl PerfFile {
         self.time = time;
         let mut words = vec![0x40_1000, pid | pid << 32, time];
         words.extend((self.format & ADDR != 0).then_some(vaddr));
+        words.extend((self.format & CPU != 0).then_some(pid % 4));
+        words.extend((self.format & PERIOD != 0).then_some(time + 7));
         words.extend([2, 0x40_1000, 0x40_2000].iter().filter(|_| self.format & CALLCHAIN != 0));
         words.extend([weight | 77 << 32, source]);
         words.extend((self.format & PHYS_ADDR != 0).then_some(paddr));
-        self.record(9, 2, &words);
+        self.record(9, if vaddr >> 63 == 1 { 1 } else { 2 }, &words);
     }
 
     /// The same as a file with sections: one event without ids, the records, and no features.

@@ -2,6 +2,7 @@ use std::path::Path;
 use std::process::Command;
 
 use hmtt_capture::classic::{Layout, Writer};
+use hmtt_capture::{Capture, Detail, Details, RecordDetails};
 use hmtt_protocol::event::{Body, Event, MeasurementEvent};
 use hmtt_protocol::{PhysAddr, VirtAddr};
 
@@ -12,6 +13,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         a_classic_trace_is_imported_once_its_layout_is_named,
         samples_are_those_that_perf_script_lists: [Need::Custom(perf_samples_faults)],
+        details_are_those_that_perf_script_lists: [Need::Custom(perf_samples_faults)],
         perfs_header_gives_the_cpus: [Need::Custom(perf_samples_faults)],
         samples_have_no_use_for_a_cycles_length: [Need::Custom(perf_samples_faults)],
         a_recording_that_cannot_be_read_names_what_would_do: [Need::Custom(perf_samples_faults)],
@@ -83,6 +85,36 @@ fn samples_are_those_that_perf_script_lists(folder: &Path) {
         assert!(found.len() > 50, "{form}");
         assert_eq!(found.iter().map(|sample| &sample[..]).collect::<Vec<_>>(), expected, "{form}");
     }
+}
+
+fn details_are_those_that_perf_script_lists(folder: &Path) {
+    // Reading into fresh memory makes the kernel fault too.
+    let program = "dd if=/dev/zero of=/dev/null bs=1M count=1";
+    let record = RECORD.replace("-c 1", "-c 3 --sample-cpu");
+    succeeds(&mut shell(folder, &format!("{record} -e minor-faults -o data -- {program}")));
+    let listed = succeeds(&mut shell(folder, "perf script -i data -F cpu,misc,period,addr,ip"));
+    let mut expected = Vec::new();
+    for line in listed.lines() {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let [cpu, mode, period, address, ip] = words[..] else { panic!("{line}") };
+        let hex = |word| u64::from_str_radix(word, 16).unwrap();
+        expected.push(RecordDetails {
+            cpu: cpu.trim_matches(['[', ']']).parse().ok(),
+            instruction: Some(VirtAddr(hex(ip))),
+            in_kernel: Some(mode == "K"),
+            byte: Some((hex(address) % 64) as u8),
+            weight: period.parse().ok(),
+            ..RecordDetails::default()
+        });
+    }
+    assert!(expected.iter().any(|details| details.in_kernel == Some(true)));
+
+    succeeds(hmtt().current_dir(folder).args(["import", "data", "-o", "capture"]));
+    let (capture, mut details) =
+        (Capture::open(folder.join("capture")).unwrap(), Details::default());
+    capture.reader().details(0, Detail::ALL, &mut details).unwrap();
+    let found: Vec<_> = (0..details.byte.len()).map(|position| details.get(position)).collect();
+    assert_eq!(found, expected);
 }
 
 fn perfs_header_gives_the_cpus(folder: &Path) {
