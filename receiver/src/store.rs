@@ -35,9 +35,16 @@ pub(crate) struct Store {
 
 impl Store {
     pub fn new(writer: Writer) -> Self {
-        let (followed, closing, failure) = Default::default();
-        let [records, lost_records, events, lost_events] = Default::default();
-        Self { writer, followed, closing, records, lost_records, events, lost_events, failure }
+        Self {
+            writer,
+            followed: AtomicBool::new(false),
+            closing: AtomicBool::new(false),
+            records: AtomicU64::new(0),
+            lost_records: AtomicU64::new(0),
+            events: AtomicU64::new(0),
+            lost_events: AtomicU64::new(0),
+            failure: OnceLock::new(),
+        }
     }
 
     /// How long a record may wait for others to fill its block.

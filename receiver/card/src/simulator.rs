@@ -92,9 +92,16 @@ impl Simulator {
         let Registers(registers) = Registers::open(&placed)?;
         registers.store(CONTROL, UNCONFIGURED);
         settings.publish()?;
-        let (memory, hole) = (map_memory(&placed)?, config.hole());
-        let (packer, (origin, packed, written, replayed)) = (Packer::new(hole), Default::default());
-        Ok(Self { registers, memory, hole, packer, origin, packed, written, replayed })
+        Ok(Self {
+            registers,
+            memory: map_memory(&placed)?,
+            hole: config.hole(),
+            packer: Packer::new(config.hole()),
+            origin: None,
+            packed: Vec::new(),
+            written: 0,
+            replayed: Replayed::default(),
+        })
     }
 
     /// Waits for a receiver to set the card up, and says whether one has. Nothing may be fed before.
