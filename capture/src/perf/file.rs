@@ -1,7 +1,7 @@
 //! Reads `perf.data` in either of its two forms: a file with sections, or what went to a pipe.
 //!
-//! No length in the file is trusted with an allocation. The `linux-perf-data` crate trusts
-//! several, and so is not used.
+//! No length in the file is trusted with an allocation, and a file without its end keeps the records
+//! that it has. `tests/capture/perf_framing.rs` shows that `linux-perf-data` does neither.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};

@@ -1,7 +1,7 @@
 //! `perf.data` from `perf mem record`, alone or joined with a capture of the same run.
 //!
-//! Each sample becomes a bus record with details. A sample names its own thread and virtual address, so the
-//! events around it say just that: this thread ran, and this page was on this frame.
+//! Each sample becomes a bus record with details. A sample names its own thread and virtual address,
+//! so the events around it say just that: this thread ran, and this page was on this frame.
 
 mod convert;
 mod fields;

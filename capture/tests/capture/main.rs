@@ -8,4 +8,5 @@ mod details;
 mod faults;
 mod perf;
 mod perf_file;
+mod perf_framing;
 mod storing;
