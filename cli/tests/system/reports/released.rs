@@ -23,12 +23,11 @@ fn copy(name: &str, folder: &Path) -> (PathBuf, PathBuf) {
     (fixture, capture)
 }
 
-/// Each of the JSON values in `printed` is as in `known`, but for fields that were added.
-fn assert_same(printed: &str, known: &str, what: &str) {
-    let values = |text| Deserializer::from_str(text).into_iter().map(Result::unwrap).collect();
-    assert_contains(&Value::Array(values(printed)), &Value::Array(values(known)), what);
+fn values(text: &str) -> Value {
+    Deserializer::from_str(text).into_iter::<Value>().map(Result::unwrap).collect()
 }
 
+/// `printed` is as `known`, but for fields that were added.
 fn assert_contains(printed: &Value, known: &Value, place: &str) {
     match (printed, known) {
         (Value::Object(printed), Value::Object(known)) => {
@@ -47,25 +46,59 @@ fn assert_contains(printed: &Value, known: &Value, place: &str) {
     }
 }
 
-/// Asks what `fixtures/print.sh` asked of the release that made the capture.
-fn assert_answers_are_kept(name: &str, folder: &Path) {
+/// Asks what `fixtures/print.sh` asked when the capture was made. `correct` gets each answer of
+/// that time, with the key of its report, and puts right what has been put right since.
+fn assert_answers_are_kept(name: &str, folder: &Path, correct: impl Fn(&mut Value, Option<&str>)) {
     let (fixture, capture) = copy(name, folder);
-    let check = |file: &str, words: &[&str]| {
+    let check = |file: &str, words: &[&str], key| {
         let known = fs::read(fixture.join(format!("printed/{file}.zst"))).unwrap();
-        let known = String::from_utf8(zstd::decode_all(&known[..]).unwrap()).unwrap();
-        assert_same(&succeeds(hmtt().args(words).arg(&capture)), &known, file);
+        let mut known = values(str::from_utf8(&zstd::decode_all(&known[..]).unwrap()).unwrap());
+        correct(&mut known[0], key);
+        assert_contains(&values(&succeeds(hmtt().args(words).arg(&capture))), &known, file);
     };
     for key in "process thread mapping object site region function page source".split(' ') {
-        check(&format!("report-{key}.json"), &["report", "--by", key, "--json"]);
+        check(&format!("report-{key}.json"), &["report", "--by", key, "--json"], Some(key));
     }
-    check("info.json", &["info", "--json"]);
-    check("locks.json", &["analyze", "locks", "--json"]);
-    check("events.jsonl", &["events"]);
+    check("info.json", &["info", "--json"], None);
+    check("locks.json", &["analyze", "locks", "--json"], None);
+    check("events.jsonl", &["events"], None);
 }
 
 /// `fixtures/bank.c` under `hmtt run --truth --llc 512K`, with the index of that release.
 fn a_real_capture_of_format_1_gives_the_answers_that_it_gave(folder: &Path) {
-    assert_answers_are_kept("format-1-bank", folder);
+    assert_answers_are_kept("format-1-bank", folder, give_bank_its_ambiguous_reads);
+}
+
+/// Four reads went to one of several anonymous pages of `bank`. The release called them ambiguous,
+/// though only their address is in doubt.
+fn give_bank_its_ambiguous_reads(known: &mut Value, key: Option<&str>) {
+    const READS: u64 = 4;
+    const PID: u32 = 123;
+
+    let add = |count: &mut Value| *count = (count.as_u64().unwrap() + READS).into();
+    if let Some(trust) = known.get_mut("trust").filter(|trust| trust["ambiguous"] == READS) {
+        trust["ambiguous"] = 0.into();
+        add(&mut trust["attributed"]);
+    }
+    let Some(key) = key else { return };
+    let rows = known["rows"].as_array_mut().unwrap();
+    let ambiguous = rows.iter().position(|row| row["name"] == "[ambiguous]").unwrap();
+    let name = match key {
+        "process" => "bank",
+        "thread" => "bank (thread 123)",
+        "mapping" | "object" | "site" => "[anon]",
+        "region" | "function" => "[none]",
+        "source" => "cpu",
+        _ => {
+            rows[ambiguous]["name"] = "[one of several]".into();
+            rows[ambiguous]["pid"] = PID.into();
+            return;
+        }
+    };
+    rows.remove(ambiguous);
+    add(
+        &mut rows.iter_mut().find(|row| row["name"] == name && row["pid"] == PID).unwrap()["reads"],
+    );
 }
 
 /// It is made up, and has every kind of event.
@@ -73,7 +106,8 @@ fn a_capture_of_format_1_opens_whole(folder: &Path) {
     let (fixture, capture) = copy("format-1", folder);
     let expected = |name| fs::read_to_string(fixture.join(name)).unwrap();
 
-    assert_same(&succeeds(&mut ask("events", &capture, &[])), &expected("events.jsonl"), "events");
+    let events = succeeds(&mut ask("events", &capture, &[]));
+    assert_contains(&values(&events), &values(&expected("events.jsonl")), "events");
     let accesses = expected("accesses.csv");
     let columns = accesses.lines().next().unwrap();
     assert_eq!(
