@@ -103,6 +103,11 @@ pub(crate) enum Change {
         thread: ThreadId,
     },
     ProcessEnd(ProcessId),
+    /// A sample shows that the kernel uses the frame. Any purpose that it has says more, and stays.
+    SampledByKernel {
+        frame: Frame,
+        kind: MappingId,
+    },
 }
 
 /// What a range of a process's addresses maps.

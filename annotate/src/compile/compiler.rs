@@ -5,9 +5,10 @@ use std::mem;
 use std::ops::Range;
 
 use hmtt_protocol::event::{
-    Allocator, Birth, Body, CardRequest, Event, KernelEvent, LossScope, Lost, ProgramEvent, Session,
+    Allocator, Birth, Body, CardRequest, Event, KernelEvent, LossScope, Lost, ProgramEvent,
+    Purpose, Session,
 };
-use hmtt_protocol::{Cycles, VirtAddr};
+use hmtt_protocol::{Cycles, PAGE_SIZE, VirtAddr};
 use rangemap::RangeSet;
 
 use super::change::{Change, Layer, ObjectChange, Runner, Scope, Timed};
@@ -238,6 +239,14 @@ impl Compiler {
                 let is_counted = process
                     .is_some_and(|id| mem::replace(&mut tasks.process(id).is_unfollowed, true));
                 self.unfollowed_processes += u64::from(!is_counted);
+            }
+            // The import of samples names single frames, and would fill memory with changes at time 0.
+            (
+                KernelEvent::KernelMemory { paddr, size: PAGE_SIZE, purpose: Purpose::Named(name) },
+                _,
+            ) if self.alignment == Alignment::ByIndices => {
+                let kind = self.numbering.kernel_kind(&mut out.catalogue, name);
+                out.at_earliest(Change::SampledByKernel { frame: paddr.frame(), kind });
             }
             _ => memory::kernel_frames(kernel, &mut self.numbering, out),
         }

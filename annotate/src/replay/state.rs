@@ -113,6 +113,12 @@ impl State {
             Change::Purpose { frame, end, purpose } => {
                 self.give_purpose(frame, end, purpose, stale)
             }
+            Change::SampledByKernel { frame, kind } => {
+                if !self.frames.purposes.contains_key(&frame) {
+                    let purpose = Some(KernelUse::Kind(kind));
+                    self.give_purpose(frame, Frame(frame.0 + 1), purpose, stale);
+                }
+            }
             Change::TableFreed { frame } => {
                 if self.frames.purposes.get(&frame) == Some(&KernelUse::Kind(kernel::TABLES)) {
                     self.give_purpose(frame, Frame(frame.0 + 1), None, stale);

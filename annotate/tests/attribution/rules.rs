@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use hmtt_annotate::synthetic::{Synthetic, Task};
 use hmtt_annotate::{Filter, Key, Options, Trace};
-use hmtt_capture::classic;
+use hmtt_capture::{CardKind, Manifest, Writer, classic};
 use hmtt_protocol::event::{
-    Allocator, Birth, Body, DmaAction, DmaDirection, KernelEvent, Origin, ProgramEvent, Purpose,
+    Allocator, Birth, Body, DmaAction, DmaDirection, Event, KernelEvent, Origin, ProgramEvent,
+    Purpose,
 };
-use hmtt_protocol::{BusRecord, Cycles, Nanos, Op, PhysAddr, SpaceId, VirtAddr};
+use hmtt_protocol::{BusRecord, Cycles, Mark, Nanos, Op, PhysAddr, SpaceId, VirtAddr};
 
 use crate::support::{FRAME, LINE, OTHER, PAGE, collect, one_process, open, owner, owners, rows};
 
@@ -297,6 +298,33 @@ fn the_kernels_memory_has_rows_of_its_own() {
     machine.read(paddr.0);
     let (tables, other) = ("[page tables] (page walk)", "[kernel other]");
     assert_eq!(owners(&machine), ["[kernel text]", "[page cache]", tables, other, other]);
+}
+
+#[test]
+fn a_sampled_frame_is_the_kernels_from_its_sample_on_unless_more_is_known() {
+    let folder = tempfile::tempdir().unwrap();
+    let writer = Writer::create(folder.path(), Manifest::new(CardKind::Samples)).unwrap();
+    let sampled = || Purpose::Named("kernel data".into());
+    for (sequence, paddr, purpose) in
+        [(0, OTHER, Purpose::PageCache), (1, FRAME, sampled()), (2, OTHER, sampled())]
+    {
+        let (paddr, mark) = (PhysAddr(paddr), Some(Mark { stream: 0, sequence }));
+        let body = Body::Kernel(KernelEvent::KernelMemory { paddr, size: PAGE, purpose });
+        let event = Event { time: Nanos(sequence), span: Nanos(0), pid: 0, tid: 0, mark, body };
+        writer.events().write(&[event]).unwrap();
+    }
+    for (cycle, paddr) in (0..).zip([FRAME, FRAME, OTHER]) {
+        writer.bus().write(&[BusRecord::new(Cycles(cycle), PhysAddr(paddr), Op::Read)]).unwrap();
+    }
+    writer.finish().unwrap();
+    let trace = Trace::open(folder.path(), &Options::default()).unwrap();
+    let purpose = |paddr, nanos| {
+        let found = trace.owners_at(PhysAddr(paddr), Duration::from_nanos(nanos)).unwrap();
+        found.kernel.map(|group| trace.catalogue().label(group).name)
+    };
+    assert_eq!(purpose(FRAME, 0), None);
+    assert_eq!(purpose(OTHER, 2).unwrap(), "[page cache]");
+    assert_eq!(collect(&trace, owner)[1], "[kernel data]");
 }
 
 #[test]

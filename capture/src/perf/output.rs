@@ -65,7 +65,7 @@ pub(super) struct Output<'a> {
     now: u64,
     running: Option<(Option<SpaceId>, u32)>,
     stand_ins: FxHashMap<(Option<SpaceId>, u64), Frame>,
-    /// Those that an event has given to the kernel, which holds for the whole trace.
+    /// Those that an event has given to the kernel, which holds from then on.
     kernel_frames: FxHashSet<Frame>,
     counts: Counts,
 }
