@@ -126,3 +126,30 @@ pub(super) fn decode(payload: &[u8], count: usize, records: &mut Vec<BusRecord>)
     records.truncate(kept);
     if kept == count { Ok(()) } else { Err(malformed()) }
 }
+
+#[cfg(test)]
+mod tests {
+    use hmtt_protocol::{Op, PhysAddr};
+
+    use super::*;
+
+    /// No fixture has such a block, so these bytes hold the format still.
+    #[test]
+    fn a_hurried_block_is_laid_out_as_the_manual_says() {
+        // A read of line 1 after 3 cycles, an idle record, and a write of line 64 after 7 more.
+        let card = [[1, 0, 0, 0x80, 3, 9], [0, 0, 0, 0, 0, 10], [64, 0, 0, 0, 7, 11]];
+        let prefix = [4096_u64, 8192, 100].map(u64::to_le_bytes);
+        let stored = [1, 0, 0, 0x80, 3, 0, 0, 0, 0, 0, 64, 0, 0, 0, 7];
+        let payload = [&[0xff; 4], prefix.as_flattened(), &stored].concat();
+
+        let mut encoder = PackedEncoder::default();
+        encoder.push(&PackedRun::starting(&card, Hole { start: 4096, size: 8192 }, Cycles(100)));
+        let block = encoder.block();
+        assert_eq!((&block.payload, block.count, block.start, block.end), (&payload, 2, 103, 366));
+
+        let mut records = Vec::new();
+        decode(&payload, 2, &mut records).unwrap();
+        let read = BusRecord::new(Cycles(103), PhysAddr(64), Op::Read);
+        assert_eq!(records, [read, BusRecord::new(Cycles(366), PhysAddr(12288), Op::Write)]);
+    }
+}
