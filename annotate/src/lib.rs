@@ -41,5 +41,5 @@ pub use names::{
     ProcessId, RegionId, SiteId, Stack, Thread, ThreadId, UnfollowedGroup, UnfollowedGroups,
 };
 pub use query::{Live, Options, Ownership, Progress, Report, Round, Row, Tenure, Timing, Trace};
-pub use replay::{Buffer, FrameUse, Holding, ObjectAnswer, Unsure, View};
+pub use replay::{Buffer, FrameUse, Holding, ObjectAnswer, ObjectPart, Unsure, View};
 pub use trust::{LeftOut, Trust};

@@ -18,6 +18,17 @@ pub enum Party {
     Unknown,
 }
 
+impl Party {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Process => "process",
+            Self::Kernel => "kernel",
+            Self::Device => "device",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
 /// `None` means absent, unless `unsure` has that field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Actor {

@@ -21,4 +21,3 @@ pub use filter::{Filter, Shard};
 pub use group::{Group, Key, Label};
 pub use owner::{Class, Owner, Source};
 pub use rows::Rows;
-pub(crate) use selector::is_anyone_in;

@@ -10,15 +10,11 @@ use super::owner::Class;
 use super::rows::Rows;
 use crate::compile::Placed;
 use crate::names::{Catalogue, NestId, ProcessId};
-use crate::replay::{Activity, ObjectAnswer, View};
+use crate::replay::{ObjectAnswer, View};
 use crate::trust::LeftOut;
 
 /// A live pass meets objects without end, so what it knows of them is dropped now and then.
 const MOST_ROWS: usize = 1 << 22;
-
-pub(crate) fn is_anyone_in(region: &str, activity: &Activity, catalogue: &Catalogue) -> bool {
-    activity.open_nests().any(|nest| catalogue.is_within(nest, region))
-}
 
 /// Keeps the rows whose name holds a text.
 struct RowFilter {
@@ -128,7 +124,7 @@ impl Selector {
 
     fn open_regions(&mut self, view: View, catalogue: &Catalogue) -> (bool, bool) {
         let is_open = |region: &Option<String>| {
-            region.as_ref().is_none_or(|name| is_anyone_in(name, &view.0.activity, catalogue))
+            region.as_ref().is_none_or(|name| view.has_thread_in(name, catalogue))
         };
         let known = self.open.filter(|open| open.0 == view.0.epoch);
         let now = || (view.0.epoch, is_open(&self.filter.during), is_open(&self.filter.region));

@@ -6,10 +6,11 @@
 use std::collections::VecDeque;
 use std::io;
 use std::mem;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use hmtt_capture::Capture;
-use hmtt_protocol::BusRecord;
+use hmtt_protocol::{BusRecord, Cycles};
 
 use crate::align::{Alignment, Supply, Want};
 use crate::attribute::{Annotator, Batch, Filter, Needs, Stretch, Timeline};
@@ -238,6 +239,11 @@ impl Live {
 
     pub fn catalogue(&self) -> &Catalogue {
         self.intake.compiler.catalogue()
+    }
+
+    /// When the card was paused, as far as the events have been read.
+    pub fn pauses(&self) -> Vec<Range<Cycles>> {
+        self.intake.pauses(&self.capture)
     }
 
     pub fn trust(&self) -> Trust {

@@ -6,10 +6,9 @@ use hmtt_protocol::Cycles;
 use rangemap::RangeSet;
 
 use super::trace::Trace;
-use crate::attribute::is_anyone_in;
 use crate::compile::{Change, Changes};
 use crate::error::Error;
-use crate::replay::State;
+use crate::replay::{State, View};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Timing {
@@ -51,7 +50,7 @@ impl Trace {
                 continue;
             }
             state.apply_to_activity(timed.change, &mut |_| {});
-            let has_thread = |region| is_anyone_in(region, &state.activity, self.catalogue());
+            let has_thread = |region| View(&state).has_thread_in(region, self.catalogue());
             if self.filter.regions().all(has_thread) {
                 since.get_or_insert(Cycles(timed.at));
             } else if let Some(start) = since.take() {

@@ -14,6 +14,7 @@ pub use activity::Unsure;
 pub(crate) use activity::{Activity, Moment};
 pub use devices::Buffer;
 pub(crate) use frames::Holder;
+pub use objects::ObjectPart;
 pub(crate) use objects::{Objects, PageObjects};
 pub use pieces::ObjectAnswer;
 pub(crate) use stale::Stale;

@@ -14,7 +14,7 @@ use super::pieces::{ObjectAnswer, Piece, Pieces};
 use super::stale::Stale;
 use crate::compile::{Identity, MappedPage, ObjectChange};
 use crate::lines::{Line, Lines, offsets_in, page_start};
-use crate::names::{ObjectId, ProcessId};
+use crate::names::{ObjectId, ProcessId, SiteId};
 
 /// A larger object is listed only on the pages that are in use, as it may span terabytes.
 const SMALL: u64 = 4 * PAGE_SIZE;
@@ -158,6 +158,16 @@ impl ProcessObjects {
     }
 }
 
+/// What an object has of one page.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ObjectPart {
+    pub object: ObjectId,
+    pub site: Option<SiteId>,
+    pub bytes: Range<VirtAddr>,
+    /// False if the event of its end may have been lost.
+    pub is_sure: bool,
+}
+
 /// One page's live objects.
 #[derive(Clone, Copy)]
 pub(crate) struct PageObjects<'a> {
@@ -166,7 +176,7 @@ pub(crate) struct PageObjects<'a> {
     doubts: &'a Doubts,
 }
 
-impl PageObjects<'_> {
+impl<'a> PageObjects<'a> {
     #[inline]
     pub fn prefetch(&self, line: Line) {
         self.page.pieces.prefetch(line.offsets().start);
@@ -176,6 +186,15 @@ impl PageObjects<'_> {
     pub fn answer(&self, offsets: Range<u16>) -> ObjectAnswer {
         let first_sure = self.doubts.first_sure(self.start, &offsets);
         self.page.pieces.answer(offsets, first_sure)
+    }
+
+    pub fn parts(self, offsets: Range<u16>) -> impl Iterator<Item = ObjectPart> + use<'a> {
+        let first_sure = self.doubts.first_sure(self.start, &offsets).unwrap_or(0);
+        let address = move |offset: u16| VirtAddr(self.start.saturating_add(offset.into()));
+        self.page.pieces.touching(offsets).map(move |(own, Identity { object, site, .. })| {
+            let is_sure = object.index() as u64 >= first_sure;
+            ObjectPart { object, site, bytes: address(own.start)..address(own.end), is_sure }
+        })
     }
 
     fn is_in_doubt(&self) -> bool {
@@ -225,6 +244,11 @@ impl LiveObjects {
             }
             (None, None) => ObjectAnswer::NONE,
         }
+    }
+
+    pub fn has_lost_events(&self, process: ProcessId, address: VirtAddr) -> bool {
+        let (page, offsets) = (page_start(address.0), Line::at(address.0).offsets());
+        self.0.get(&process).is_some_and(|all| all.doubts.first_sure(page, &offsets).is_some())
     }
 
     pub fn frames_of(&self, process: ProcessId, range: &Range<u64>) -> Vec<(VirtAddr, Frame)> {

@@ -175,6 +175,11 @@ impl Pieces {
         whole.iter().chain(near.filter(move |piece| piece.end() > start))
     }
 
+    /// The objects that have any of `bytes`, each with all that it has of the page.
+    pub fn touching(&self, bytes: Range<u16>) -> impl Iterator<Item = (Range<u16>, Identity)> {
+        self.overlapping(&bytes).map(|piece| (piece.start()..piece.end(), piece.identity()))
+    }
+
     /// The answer for `bytes`. With `first_sure`, events about them were lost, and only objects from
     /// that index on are known to be there.
     #[inline]

@@ -5,12 +5,12 @@ use std::ops::Range;
 use hmtt_protocol::{Cycles, Frame, PhysAddr, VirtAddr};
 
 use super::devices::Buffer;
-use super::objects::Objects;
+use super::objects::{ObjectPart, Objects};
 use super::pieces::ObjectAnswer;
 use super::state::State;
 use crate::compile::{Area, MappedPage, Runner};
-use crate::lines::Line;
-use crate::names::{MappingId, ProcessId};
+use crate::lines::{Line, offsets_in, page_start};
+use crate::names::{Catalogue, MappingId, ProcessId};
 
 /// A page that has a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +93,23 @@ impl<'a> View<'a> {
         objects.map(|it| it.live.at(process, address, offsets)).unwrap_or_default()
     }
 
+    /// Every object, inner or outer, that has any of `bytes`, which lie in one mapped page.
+    pub fn objects_in(
+        &self,
+        process: ProcessId,
+        bytes: Range<VirtAddr>,
+    ) -> impl Iterator<Item = ObjectPart> + use<'a> {
+        let start = page_start(bytes.start.0);
+        let page = self.0.objects.as_ref().and_then(|it| it.live.on_page(process, VirtAddr(start)));
+        let offsets = offsets_in(start, &(bytes.start.0..bytes.end.0));
+        page.map(|page| page.parts(offsets)).into_iter().flatten()
+    }
+
+    /// Whether an object in the address's line may have begun or ended unseen.
+    pub fn has_lost_objects(&self, process: ProcessId, address: VirtAddr) -> bool {
+        self.0.objects.as_ref().is_some_and(|it| it.live.has_lost_events(process, address))
+    }
+
     /// The object that has gone from the frame, and may have left the address's line dirty.
     pub fn former_object(&self, address: PhysAddr) -> ObjectAnswer {
         let (objects, line) = (self.0.objects.as_ref(), Line::at(address.0));
@@ -108,6 +125,11 @@ impl<'a> View<'a> {
     /// middle of a switch has two.
     pub fn running(&self) -> impl Iterator<Item = (u16, Runner)> + use<'a> {
         self.0.activity.runners()
+    }
+
+    /// Whether any thread is in the region of this name, or in one nested in it.
+    pub fn has_thread_in(&self, region: &str, catalogue: &Catalogue) -> bool {
+        self.0.activity.open_nests().any(|nest| catalogue.is_within(nest, region))
     }
 
     /// The mapped DMA buffers that hold any of the address's line, the newest first.

@@ -65,3 +65,21 @@ fn the_view_is_that_of_the_access_s_moment() {
     ];
     assert_eq!(collect(&open(&machine), ask), expected);
 }
+
+#[test]
+fn the_view_lists_outer_objects_beside_inner_ones() {
+    let (mut machine, a) = one_process(1);
+    let stack = machine.stack(&["table"]);
+    machine.map(a, 0x2000, OTHER, PAGE);
+    machine.alloc(a, 0x2020, 2 * PAGE, stack);
+    machine.name_range(a, 0x2048, 8, "cell");
+    machine.read(FRAME);
+    let ask = |batch: &Batch, access: &Access| {
+        let parts =
+            batch.view.objects_in(access.process.unwrap(), VirtAddr(0x2040)..VirtAddr(0x2080));
+        let mut bytes: Vec<_> = parts.map(|part| (part.bytes.start.0, part.bytes.end.0)).collect();
+        bytes.sort_unstable();
+        bytes
+    };
+    assert_eq!(collect(&open(&machine), ask), [[(0x2020, 0x3000), (0x2048, 0x2050)]]);
+}

@@ -57,6 +57,12 @@ impl Banks {
         (outcome, place.bank)
     }
 
+    /// The row of the bank's last access.
+    #[inline]
+    pub fn last_row(&self, bank: u32) -> u64 {
+        self.banks[bank as usize].row
+    }
+
     /// When the bank's row will close if nothing else needs the bank.
     #[inline]
     pub fn closes_at(&self, bank: u32) -> u64 {
