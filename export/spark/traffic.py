@@ -109,7 +109,7 @@ def by_site(accesses: DataFrame) -> list[object]:
         sql.when(preparation, "[preparation]")
         .when(sql.col("site").isNotNull(), sql.col("site"))
         .when(sql.col("unsure").contains("object"), "[one of several]")
-        .otherwise(sql.col("mapping"))
+        .otherwise(sql.coalesce("mapping", sql.lit("[one of several]")))
     )
     return traffic(accesses, name, sql.when(~preparation, sql.col("site_id")))
 

@@ -6,13 +6,15 @@
 
 use std::path::{Path, PathBuf};
 
-use hmtt_annotate::{Needs, Trust};
+use hmtt_annotate::{Batch, Needs, Trust};
 use hmtt_capture::classic::Writer;
 use hmtt_files::Output;
-use hmtt_protocol::{Frame, PAGE_SIZE, VirtAddr};
+use hmtt_protocol::{BusRecord, Frame, PAGE_SIZE, VirtAddr};
 use rustc_hash::FxHashMap;
 
-use crate::{Error, Job, Result};
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::pipeline::{self, Chunk};
 
 /// `-o X` and `-o X.trace` both mean `X.trace` and `X.kt`.
 pub fn open(path: &Path, inputs: &[PathBuf]) -> Result<[Output; 2]> {
@@ -28,20 +30,48 @@ pub fn open(path: &Path, inputs: &[PathBuf]) -> Result<[Output; 2]> {
 
 pub fn write(job: &Job, outputs: [Output; 2]) -> Result<Trust> {
     let mut writer = Writer::new(outputs, job.options.layout)?;
-    let mut owners = Owners::default();
-    let trust = job.visit(Needs::default(), |batch| {
-        for access in batch.accesses() {
-            let page = access.process.zip(access.vaddr()).map(|(process, vaddr)| Page {
-                pid: batch.catalogue.process(process).pid,
-                start: VirtAddr(vaddr.0 & !(PAGE_SIZE - 1)),
-            });
-            owners.give(access.paddr().frame(), page, &mut writer)?;
-            writer.access(access.record)?;
-        }
-        Ok(())
+    let (mut owners, mut without_address) = (Owners::default(), 0);
+    let trust = pipeline::run(job.trace, Needs::default(), Accesses::default, |chunk| {
+        without_address += std::mem::take(&mut chunk.without_address);
+        chunk.list.drain(..).try_for_each(|(record, page)| {
+            owners.give(record.address().frame(), page, &mut writer)?;
+            Ok(writer.access(record)?)
+        })
     })?;
     writer.finish()?;
+    if without_address > 0 {
+        job.advise(format!(
+            "classic files give a process only with an address, so these have none for the \
+             accesses whose address is in doubt: {without_address}"
+        ));
+    }
     Ok(trust)
+}
+
+#[derive(Default)]
+struct Accesses {
+    list: Vec<(BusRecord, Option<Page>)>,
+    /// How many of them have a process, but no page.
+    without_address: u64,
+}
+
+impl Chunk for Accesses {
+    const SIZE: usize = 1 << 15;
+
+    fn add(&mut self, batch: &Batch, positions: &[usize]) {
+        self.list.extend(positions.iter().map(|&at| {
+            let owner = batch.owner(batch.owners[at]);
+            self.without_address += u64::from(owner.process.is_some() && !owner.has_address());
+            let pid = owner.process.map(|process| batch.catalogue.process(process).pid);
+            let page = pid.map(|pid| Page { pid, start: batch.pages[at] });
+            (batch.records[at], page.filter(|_| owner.has_address()))
+        }));
+    }
+
+    /// Each record depends on those before it, so all is left to the writer.
+    fn encode(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -1,22 +1,55 @@
 //! The columns of the tabular formats.
 
+use std::ops::Range;
 use std::str::FromStr;
 
 use hmtt_annotate::{
-    Access, Catalogue, Class, FunctionId, MappingId, Needs, ObjectId, ProcessId, RegionId, SiteId,
-    Source, ThreadId, Trace,
+    Access, Actor, Batch, Catalogue, Class, FunctionId, MappingId, Needs, ObjectId, Party,
+    ProcessId, RegionId, SiteId, Source, ThreadId, Trace,
 };
+use hmtt_capture::{Detail, RecordDetails};
 use hmtt_protocol::Op;
 use rustc_hash::FxHashMap;
 
 /// Stands for a cell with no value. No address, time or id is this large.
 pub const EMPTY: u64 = u64::MAX;
 
+/// Consecutive accesses, with what the chosen columns need besides.
+#[derive(Default)]
+pub struct Rows {
+    accesses: Vec<Access>,
+    actors: Vec<Actor>,
+    details: Vec<RecordDetails>,
+}
+
+impl Rows {
+    pub fn add(&mut self, batch: &Batch, positions: &[usize], columns: &Columns) {
+        let positions = || positions.iter().copied();
+        self.accesses.extend(positions().map(|at| batch.access(at)));
+        if columns.has_actors {
+            self.actors.extend(positions().map(|at| batch.actor(at)));
+        }
+        if columns.has_details {
+            self.details.extend(positions().map(|at| batch.details(at)));
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.accesses.len()
+    }
+
+    pub fn clear(&mut self) {
+        self.accesses.clear();
+        self.actors.clear();
+        self.details.clear();
+    }
+}
+
 pub struct Column {
     pub name: &'static str,
     pub kind: Kind,
-    /// Appends one cell an access.
-    pub cells: fn(&Trace, &[Access], &mut Vec<u64>),
+    /// Appends a cell for each of these rows.
+    pub cells: fn(&Trace, &Rows, Range<usize>, &mut Vec<u64>),
 }
 
 #[derive(Clone, Copy)]
@@ -29,14 +62,16 @@ pub enum Kind {
 
 pub type Namer = fn(&Catalogue, usize) -> String;
 
+/// Columns whose cells come from one list of [`Rows`].
 macro_rules! columns {
-    (|$trace:ident, $access:ident| $($name:ident: $kind:expr => $cell:expr,)*) => {
+    (|$trace:ident, $item:ident in $list:ident| $($name:ident: $kind:expr => $cell:expr,)*) => {
         &[$(Column {
             name: stringify!($name),
             kind: $kind,
-            cells: |$trace, accesses, cells| {
+            cells: |$trace, rows, part, cells| {
                 let _ = $trace;
-                cells.extend(accesses.iter().map(|$access| $cell.map_or(EMPTY, |cell| cell as u64)));
+                let items = rows.$list[part].iter();
+                cells.extend(items.map(|$item| $cell.map_or(EMPTY, |cell| cell as u64)));
             },
         }),*]
     };
@@ -46,11 +81,14 @@ const CLASSES: [Class; 5] =
     [Class::Attributed, Class::Ambiguous, Class::Kernel, Class::Tracer, Class::Unknown];
 const SOURCES: [Source; 5] =
     [Source::Cpu, Source::Preparation, Source::PageWalk, Source::Dma, Source::CpuOrDevice];
+const PARTIES: [Party; 4] = [Party::Process, Party::Kernel, Party::Device, Party::Unknown];
+/// By their numbers in a capture.
+const KINDS: [&str; 5] = ["demand", "prefetch", "walk", "write-back", "device"];
 
 use Kind::{Address, Number, Text};
 
 #[allow(clippy::unnecessary_cast, reason = "cells come as several types")]
-const ALL: &[Column] = columns! { |trace, access|
+const DEFAULT: &[Column] = columns! { |trace, access in accesses|
     cycle: Number => Some(access.cycle().0),
     time_ns: Number => Some(trace.nanos(access.cycle())),
     op: Text(|_, write| ["R", "W"][write].into()) => Some(access.op() == Op::Write),
@@ -61,11 +99,9 @@ const ALL: &[Column] = columns! { |trace, access|
         => SOURCES.iter().position(|source| *source == access.source),
     process_id: Number => access.process.map(ProcessId::index),
     pid: Number => access.process.map(|id| trace.catalogue().process(id).pid),
-    process: Text(|names, key| names.process(ProcessId::from_index(key)).name.clone())
-        => access.process.map(ProcessId::index),
+    process: Text(process_name) => access.process.map(ProcessId::index),
     tid: Number => access.thread.map(|id| trace.catalogue().thread(id).tid),
-    thread: Text(|names, key| names.thread(ThreadId::from_index(key)).name.clone())
-        => access.thread.map(ThreadId::index),
+    thread: Text(thread_name) => access.thread.map(ThreadId::index),
     vaddr: Address => access.vaddr().map(|vaddr| vaddr.0),
     mapping: Text(|names, key| names.mapping(MappingId::from_index(key)).name.clone())
         => access.mapping.map(MappingId::index),
@@ -81,38 +117,92 @@ const ALL: &[Column] = columns! { |trace, access|
     unsure: Text(unsure_fields) => unsure_bits(access),
 };
 
+const OF_ACTORS: &[Column] = columns! { |trace, actor in actors|
+    actor: Text(|_, key| PARTIES[key].name().into())
+        => PARTIES.iter().position(|party| *party == actor.party),
+    actor_pid: Number => actor.pid,
+    actor_process: Text(process_name) => actor.process.map(ProcessId::index),
+    actor_tid: Number => actor.thread.map(|id| trace.catalogue().thread(id).tid),
+    actor_thread: Text(thread_name) => actor.thread.map(ThreadId::index),
+    actor_device: Text(|names, key| names.device(key as u32).unwrap_or("unnamed device").into())
+        => actor.device,
+};
+
+/// Each has the name of its [`Detail`].
+#[allow(clippy::unnecessary_cast, reason = "cells come as several types")]
+const OF_DETAILS: &[Column] = columns! { |trace, known in details|
+    cpu: Number => known.cpu,
+    instruction: Address => known.instruction.map(|address| address.0),
+    in_kernel: Number => known.in_kernel,
+    byte: Number => known.byte,
+    kind: Text(|_, key| KINDS[key].into()) => known.kind,
+    bytes_used: Number => known.bytes_used,
+    latency: Number => known.latency,
+    weight: Number => known.weight,
+};
+
+fn process_name(names: &Catalogue, key: usize) -> String {
+    names.process(ProcessId::from_index(key)).name.clone()
+}
+
+fn thread_name(names: &Catalogue, key: usize) -> String {
+    names.thread(ThreadId::from_index(key)).name.clone()
+}
+
 fn unsure_bits(access: &Access) -> Option<usize> {
     let unsure = access.unsure;
-    let fields = [unsure.thread(), unsure.object(), unsure.region(), unsure.function()];
+    let fields =
+        [unsure.thread(), unsure.object(), unsure.region(), unsure.function(), unsure.address()];
     let bits = fields.iter().rfold(0, |bits, field| bits << 1 | usize::from(*field));
     (bits != 0).then_some(bits)
 }
 
 fn unsure_fields(_: &Catalogue, bits: usize) -> String {
-    let fields = ["thread", "object", "region", "function"].into_iter().enumerate();
+    let fields = ["thread", "object", "region", "function", "vaddr"].into_iter().enumerate();
     let set = fields.filter_map(|(bit, field)| (bits >> bit & 1 == 1).then_some(field));
     set.collect::<Vec<_>>().join(" ")
 }
 
-/// A choice of columns, in order. All by default.
+/// A choice of columns, in order.
 #[derive(Clone)]
-pub struct Columns(Vec<&'static Column>);
+pub struct Columns {
+    list: Vec<&'static Column>,
+    has_actors: bool,
+    has_details: bool,
+}
 
 impl Default for Columns {
     fn default() -> Self {
-        Self(ALL.iter().collect())
+        Self::new(DEFAULT.iter().collect())
     }
 }
 
 impl Columns {
+    fn new(list: Vec<&'static Column>) -> Self {
+        let has_any =
+            |of: &[Column]| list.iter().any(|own| of.iter().any(|it| it.name == own.name));
+        Self { has_actors: has_any(OF_ACTORS), has_details: has_any(OF_DETAILS), list }
+    }
+
+    /// Those that are not in the default: the actor's, and the details.
+    pub fn optional() -> Self {
+        Self::new(OF_ACTORS.iter().chain(OF_DETAILS).collect())
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = &'static Column> {
-        self.0.iter().copied()
+        self.list.iter().copied()
+    }
+
+    pub(crate) fn details(&self) -> impl Iterator<Item = Detail> {
+        let is_chosen = |detail: &Detail| self.iter().any(|column| column.name == detail.name());
+        Detail::ALL.iter().copied().filter(is_chosen)
     }
 
     pub(crate) fn needs(&self) -> Needs {
         let of_objects = ["object_id", "object", "site_id", "site", "unsure"];
         Needs {
             objects: self.iter().any(|column| of_objects.contains(&column.name)),
+            details: self.has_details,
             ..Needs::default()
         }
     }
@@ -125,21 +215,31 @@ impl Columns {
 impl FromStr for Columns {
     type Err = String;
 
+    /// The word `default` stands for all of the default's.
     fn from_str(text: &str) -> Result<Self, String> {
-        let refuse =
-            |why: String| format!("{why}; the columns are {}", Self::default().names().join(", "));
-        let mut chosen = Self(Vec::new());
+        let all = Self::new(Self::default().iter().chain(Self::optional().iter()).collect());
+        let refuse = |why: String| format!("{why}; the columns are {}", all.names().join(", "));
+        let mut chosen: Vec<&Column> = Vec::new();
         let separates = |character: char| character.is_whitespace() || ",;".contains(character);
         for name in text.split(separates).filter(|name| !name.is_empty()) {
             let plain = name.to_lowercase().replace('-', "_");
-            let column = ALL.iter().find(|column| column.name == plain);
-            let column = column.ok_or_else(|| refuse(format!("there is no column {name:?}")))?;
-            if chosen.names().contains(&column.name) {
-                return Err(format!("the column {} is named twice", column.name));
+            let meant = match all.iter().find(|column| column.name == plain) {
+                Some(column) => std::slice::from_ref(column),
+                None if plain == "default" => DEFAULT,
+                None => return Err(refuse(format!("there is no column {name:?}"))),
+            };
+            for column in meant {
+                if chosen.iter().any(|earlier| earlier.name == column.name) {
+                    return Err(format!("the column {} is named twice", column.name));
+                }
+                chosen.push(column);
             }
-            chosen.0.push(column);
         }
-        if chosen.0.is_empty() { Err(refuse("no column is named".into())) } else { Ok(chosen) }
+        if chosen.is_empty() {
+            Err(refuse("no column is named".into()))
+        } else {
+            Ok(Self::new(chosen))
+        }
     }
 }
 
@@ -165,5 +265,15 @@ impl<T> Texts<T> {
         self.known
             .entry(key)
             .or_insert_with(|| (self.encode)((self.namer)(catalogue, key as usize)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_detail_has_a_column() {
+        assert_eq!(Vec::from_iter(Columns::optional().details()), Detail::ALL);
     }
 }

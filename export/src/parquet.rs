@@ -2,53 +2,47 @@
 
 use std::sync::Arc;
 
-use hmtt_annotate::{Catalogue, Trust};
+use bytes::Bytes;
+use hmtt_annotate::{Batch, Trace, Trust};
 use parquet::basic::{Compression, Encoding, LogicalType, Repetition, Type as Physical, ZstdLevel};
+use parquet::column::writer::{ColumnCloseResult, get_column_writer, get_typed_column_writer_mut};
 use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
-use parquet::schema::types::Type;
+use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
+use parquet::schema::types::{SchemaDescriptor, Type};
 
-use crate::column::{Column, EMPTY, Kind, Texts};
-use crate::{Columns, Job, Result, Stream};
-
-const ROWS_A_GROUP: usize = 1 << 17;
+use crate::column::{Column, Columns, EMPTY, Kind, Rows, Texts};
+use crate::error::Result;
+use crate::job::{Job, Stream, trust_json};
+use crate::pipeline::{self, Chunk};
 
 pub fn write(job: &Job, out: &mut Stream) -> Result<Trust> {
-    let columns = job.options.columns.clone().unwrap_or_default();
-    let mut file = SerializedFileWriter::new(out, schema(&columns)?, properties(&columns))?;
-    let mut buffers: Vec<_> = columns.iter().map(Buffer::new).collect();
-    let mut flush = |buffers: &mut [Buffer]| -> Result<()> {
-        let mut group = file.next_row_group()?;
-        for buffer in buffers {
-            let mut chunk = group.next_column()?.expect("the schema has a field for each buffer");
-            buffer.drain(job.trace.catalogue(), &mut chunk)?;
-            chunk.close()?;
-        }
-        group.close()?;
-        Ok(())
+    let (trace, columns) = (job.trace, &job.columns());
+    let mut file = SerializedFileWriter::new(out, schema(columns)?, properties(columns))?;
+    let (schema, properties) = (&file.schema_descr().clone(), &file.properties().clone());
+    let texts = |column: &Column| match column.kind {
+        Kind::Text(namer) => Some(Texts::new(namer, |text| ByteArray::from(text.into_bytes()))),
+        Kind::Number | Kind::Address => None,
     };
-    let mut rows = Vec::new();
-    let trust = job.visit(columns.needs(), |batch| {
-        let mut rest = crate::spell(batch, &mut rows);
-        while !rest.is_empty() {
-            let (fitting, later) =
-                rest.split_at(rest.len().min(ROWS_A_GROUP - buffers[0].cells.len()));
-            for buffer in &mut buffers {
-                (buffer.column.cells)(job.trace, fitting, &mut buffer.cells);
-            }
-            if buffers[0].cells.len() == ROWS_A_GROUP {
-                flush(&mut buffers)?;
-            }
-            rest = later;
+    let new = || RowGroup {
+        trace,
+        columns,
+        schema,
+        properties,
+        rows: Rows::default(),
+        texts: columns.iter().map(texts).collect(),
+        encoded: Vec::new(),
+    };
+    let trust = pipeline::run(trace, columns.needs(), new, |group| {
+        let mut writer = file.next_row_group()?;
+        for (bytes, description) in group.encoded.drain(..) {
+            writer.append_column(&bytes, description)?;
         }
+        writer.close()?;
         Ok(())
     })?;
-    if !buffers[0].cells.is_empty() {
-        flush(&mut buffers)?;
-    }
-    file.append_key_value_metadata(KeyValue::new("hmtt.trust".into(), crate::trust_json(&trust)));
+    file.append_key_value_metadata(KeyValue::new("hmtt.trust".into(), trust_json(&trust)));
     file.close()?;
     Ok(trust)
 }
@@ -84,32 +78,47 @@ fn properties(columns: &Columns) -> Arc<WriterProperties> {
     Arc::new(properties.build())
 }
 
-/// One column of the row group being gathered.
-struct Buffer {
-    column: &'static Column,
-    cells: Vec<u64>,
-    texts: Option<Texts<ByteArray>>,
+struct RowGroup<'a> {
+    trace: &'a Trace,
+    columns: &'a Columns,
+    schema: &'a SchemaDescriptor,
+    properties: &'a Arc<WriterProperties>,
+    rows: Rows,
+    /// Both by column.
+    texts: Vec<Option<Texts<ByteArray>>>,
+    encoded: Vec<(Bytes, ColumnCloseResult)>,
 }
 
-impl Buffer {
-    fn new(column: &'static Column) -> Self {
-        let texts = match column.kind {
-            Kind::Text(namer) => Some(Texts::new(namer, |text| text.into_bytes().into())),
-            Kind::Number | Kind::Address => None,
-        };
-        Self { column, cells: Vec::new(), texts }
+impl Chunk for RowGroup<'_> {
+    const SIZE: usize = 1 << 17;
+
+    fn add(&mut self, batch: &Batch, positions: &[usize]) {
+        self.rows.add(batch, positions, self.columns);
     }
 
-    fn drain(&mut self, catalogue: &Catalogue, chunk: &mut SerializedColumnWriter) -> Result<()> {
-        let present: Vec<i16> = self.cells.iter().map(|cell| i16::from(*cell != EMPTY)).collect();
-        let cells = self.cells.drain(..).filter(|cell| *cell != EMPTY);
-        if let Some(texts) = &mut self.texts {
-            let values: Vec<_> = cells.map(|key| texts.get(catalogue, key).clone()).collect();
-            chunk.typed::<ByteArrayType>().write_batch(&values, Some(&present), None)?;
-        } else {
-            let values: Vec<_> = cells.map(u64::cast_signed).collect();
-            chunk.typed::<Int64Type>().write_batch(&values, Some(&present), None)?;
+    fn encode(&mut self) -> Result<()> {
+        let (mut cells, catalogue) = (Vec::new(), self.trace.catalogue());
+        for (number, (column, texts)) in self.columns.iter().zip(&mut self.texts).enumerate() {
+            (column.cells)(self.trace, &self.rows, 0..self.rows.count(), &mut cells);
+            let present: Vec<i16> = cells.iter().map(|cell| i16::from(*cell != EMPTY)).collect();
+            let cells = cells.drain(..).filter(|cell| *cell != EMPTY);
+            let mut bytes = TrackedWrite::new(Vec::new());
+            let pages = Box::new(SerializedPageWriter::new(&mut bytes));
+            let mut writer =
+                get_column_writer(self.schema.column(number), self.properties.clone(), pages);
+            if let Some(texts) = texts {
+                let values: Vec<_> = cells.map(|key| texts.get(catalogue, key).clone()).collect();
+                let typed = get_typed_column_writer_mut::<ByteArrayType>(&mut writer);
+                typed.write_batch(&values, Some(&present), None)?;
+            } else {
+                let values: Vec<_> = cells.map(u64::cast_signed).collect();
+                let typed = get_typed_column_writer_mut::<Int64Type>(&mut writer);
+                typed.write_batch(&values, Some(&present), None)?;
+            }
+            let description = writer.close()?;
+            self.encoded.push((bytes.into_inner()?.into(), description));
         }
+        self.rows.clear();
         Ok(())
     }
 }

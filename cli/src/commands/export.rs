@@ -19,7 +19,7 @@ pub struct Args {
     /// The file to write [default for text formats: standard output]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    #[arg(long, value_name = "LIST", help = one_of("For csv and parquet, some of", Columns::default().names()))]
+    #[arg(long, value_name = "LIST", help = columns_help())]
     columns: Option<Columns>,
     /// For perfetto, the time that a point of a bandwidth curve covers [default: by the length]
     #[arg(long, value_name = "TIME", value_parser = interval)]
@@ -33,6 +33,14 @@ pub struct Args {
 
 fn one_of<'a>(lead: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     format!("{lead}: {}", names.into_iter().collect::<Vec<_>>().join(", "))
+}
+
+fn columns_help() -> String {
+    let default = one_of("For csv and parquet, some of", Columns::default().names());
+    format!(
+        "{default} (together: default). {}",
+        one_of("Only if named", Columns::optional().names())
+    )
 }
 
 fn interval(text: &str) -> anyhow::Result<Duration> {
@@ -57,8 +65,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let [all, attributed] = [trust.accesses, trust.attributed].map(count);
         log::info!("exported {all} accesses, {attributed} of them attributed");
     }
-    if let Some(advice) = advice {
-        log::info!("{advice}");
+    advice.iter().for_each(|advice| log::info!("{advice}"));
+    if trust.paused_ns > 0 {
+        let paused = Duration::from_nanos(trust.paused_ns);
+        log::info!(
+            "the card was paused for {paused:.3?}, and the export's times run on through that"
+        );
+    }
+    if let Some(left_out) = input::left_out(&trust) {
+        log::warn!("{left_out}");
     }
     if let Some(flaw) = input::incompleteness(&trust) {
         log::warn!("the export is incomplete: {flaw}");

@@ -11,7 +11,7 @@ use super::schema::{
     CounterDescriptor, PACKET_FIELD, ProcessDescriptor, ThreadDescriptor, TracePacket,
     TrackDescriptor, TrackEvent,
 };
-use crate::Stream;
+use crate::job::Stream;
 
 /// Slices of one track must nest, so those that need not have a track each.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +32,8 @@ pub enum Track {
     /// Regions, tags, sends and receives.
     Thread(ThreadId),
     Beside(ThreadId, &'static str),
+    /// When the program had the card paused.
+    Pauses,
 }
 
 pub struct Tracks<'a, 'b> {
@@ -82,6 +84,7 @@ impl<'a, 'b> Tracks<'a, 'b> {
         match *track {
             Track::Machine => (None, named("Memory bus")),
             Track::Trust => (machine, named("Trust")),
+            Track::Pauses => (machine, named("Card")),
             Track::Power(ref domain) => (machine, counter(&format!("Power {domain}"), "W")),
             Track::Dma { device, .. } => {
                 let name = self.catalogue.device(device).unwrap_or("unnamed device");

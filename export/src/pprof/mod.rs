@@ -7,19 +7,21 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use hmtt_annotate::{Catalogue, Group, Key, Needs, ProcessId, Trust};
+use hmtt_annotate::{Batch, Catalogue, Group, Key, Needs, ProcessId, Rows, Trust};
 use hmtt_protocol::LINE_SIZE;
 use hmtt_protocol::event::{NameId, StackFrame, StackId};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::{Job, Result, Stream};
+use crate::error::Result;
+use crate::job::{Job, Stream, trust_json};
 use schema::{Function, Label, Line, Location, Mapping, Profile, Sample, ValueType};
 
 /// Everything lies in one mapping that says it has names, so that pprof looks for no binaries.
 const MAPPING: u64 = 1;
+const MOST_ROWS: usize = 1 << 22;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Origin {
     Object(ProcessId, Option<NameId>, Option<StackId>),
     /// What lies in no one object goes by its row in a report.
@@ -34,18 +36,61 @@ impl Origin {
     }
 }
 
-pub fn write(job: &Job, out: &mut Stream) -> Result<Trust> {
-    let mut traffic: BTreeMap<Origin, [i64; 2]> = BTreeMap::new();
-    let trust = job.visit(Needs::OBJECTS, |batch| {
-        for access in batch.accesses() {
-            let origin = Origin::of(access.group(Key::Object), batch.catalogue);
-            traffic.entry(origin).or_default()[access.op() as usize] += 1;
+fn add(sum: &mut [i64; 2], [reads, writes]: [i64; 2]) {
+    *sum = [sum[0] + reads, sum[1] + writes];
+}
+
+/// The reads and writes of one part of the trace.
+struct Traffic {
+    /// By object, until there are [`MOST_ROWS`].
+    rows: Rows,
+    counts: Vec<[i64; 2]>,
+    sums: FxHashMap<Origin, [i64; 2]>,
+    /// For each access of a batch.
+    numbers: Vec<u32>,
+}
+
+impl Traffic {
+    fn new() -> Self {
+        let rows = Rows::new(Key::Object);
+        Self { rows, counts: Vec::new(), sums: FxHashMap::default(), numbers: Vec::new() }
+    }
+
+    fn add(&mut self, batch: &Batch) {
+        self.rows.number(batch, &mut self.numbers);
+        self.counts.resize(self.rows.groups().len(), [0; 2]);
+        for ((record, &row), &selected) in
+            batch.records.iter().zip(&self.numbers).zip(batch.selected)
+        {
+            self.counts[row as usize][record.op() as usize] += i64::from(selected);
         }
-        Ok(())
-    })?;
+        if self.counts.len() >= MOST_ROWS {
+            self.sum_up(batch.catalogue);
+        }
+    }
+
+    fn sum_up(&mut self, catalogue: &Catalogue) {
+        let rows = std::mem::replace(&mut self.rows, Rows::new(Key::Object));
+        let rows = rows.groups().iter().zip(self.counts.drain(..));
+        for (&group, counts) in rows.filter(|(_, counts)| *counts != [0; 2]) {
+            add(self.sums.entry(Origin::of(group, catalogue)).or_default(), counts);
+        }
+    }
+}
+
+pub fn write(job: &Job, out: &mut Stream) -> Result<Trust> {
+    let catalogue = job.trace.catalogue();
+    let (parts, trust) = job.trace.fold(Needs::OBJECTS, Traffic::new, Traffic::add)?;
+    let mut traffic: BTreeMap<Origin, [i64; 2]> = BTreeMap::new();
+    for mut part in parts {
+        part.sum_up(catalogue);
+        part.sums
+            .into_iter()
+            .for_each(|(origin, counts)| add(traffic.entry(origin).or_default(), counts));
+    }
     let mut builder = Builder::new(&trust);
     for (origin, counts) in traffic {
-        builder.sample(job.trace.catalogue(), origin, counts);
+        builder.sample(catalogue, origin, counts);
     }
     let mut compressed = GzEncoder::new(out, Compression::default());
     compressed.write_all(&builder.profile.encode_to_vec())?;
@@ -71,7 +116,7 @@ impl Builder {
             let value_type = ValueType { r#type: this.string(name), unit: this.string(unit) };
             this.profile.sample_type.push(value_type);
         }
-        let comment = this.string(&format!("trust: {}", crate::trust_json(trust)));
+        let comment = this.string(&format!("trust: {}", trust_json(trust)));
         this.profile.comment.push(comment);
         this
     }

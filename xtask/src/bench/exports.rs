@@ -2,13 +2,12 @@
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::annotator::make_up;
-use super::{Bench, show};
-use crate::shell;
+use super::real_captures;
+use super::tools::{Bench, show};
 
-const ACCESSES: u64 = 20_000_000;
+const CAPTURE: &str = "python";
 const EXPORTS: [&[&str]; 6] = [
     &["csv", "--columns", "cycle,op,paddr,pid,vaddr"],
     &["parquet"],
@@ -20,20 +19,24 @@ const EXPORTS: [&[&str]; 6] = [
 ];
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let (capture, file) = (make_up(bench, ACCESSES, "pages")?, bench.scratch.join("exported"));
-    shell::output(bench.hmtt().arg("info").arg(&capture))?;
+    let capture = real_captures::all(bench)?.into_iter().find(|capture| capture.name == CAPTURE);
+    let (capture, file) = (capture.context("no such capture")?, bench.scratch.join("exported"));
     for words in EXPORTS {
-        let seconds = bench.seconds(2, |_| {
-            let mut command = bench.hmtt();
-            command.env("HMTT_LOG", "warn").arg("export").arg(&capture).arg("-o").arg(&file);
-            command.args(["--threads", "1", "--format"]).args(words);
-            command
-        })?;
-        let [rate, size] = [ACCESSES as f64 / 1e6 / seconds, fs::metadata(&file)?.len() as f64];
-        let figure = format!("{rate:.1} M/s, {:.2} bytes each", size / ACCESSES as f64);
+        let rate = |threads: &[&str]| {
+            let seconds = bench.seconds(2, |_| {
+                let mut command = bench.hmtt();
+                command.env("HMTT_LOG", "warn").arg("export").arg(&capture.path).args(threads);
+                command.arg("-o").arg(&file).arg("--format").args(words);
+                command
+            })?;
+            anyhow::Ok(capture.accesses as f64 / 1e6 / seconds)
+        };
+        let (one, all) = (rate(&["--threads", "1"])?, rate(&[])?);
+        let size = fs::metadata(&file)?.len() as f64 / capture.accesses as f64;
         let columns =
             words.get(2).map_or(String::new(), |it| format!(", {} columns", it.split(',').count()));
-        show(&format!("{}{columns}", words[0]), &figure, "");
+        let what = format!("{}{columns}: one thread, all cores", words[0]);
+        show(&what, &format!("{one:.1} and {all:.1} M/s, {size:.2} B each"), "");
     }
     Ok(())
 }

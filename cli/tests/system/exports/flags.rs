@@ -15,6 +15,8 @@ pub fn cases() -> Vec<Case> {
         a_layout_moves_what_classic_files_cannot_hold,
         the_length_of_a_classic_cycle_sets_the_times,
         threads_are_as_many_as_asked_for,
+        every_format_has_the_same_bytes_for_any_number_of_threads,
+        a_full_disk_ends_all_threads,
         an_interval_sets_the_points_of_a_curve: [Need::PythonModule("perfetto")],
     ]
 }
@@ -84,6 +86,40 @@ fn threads_are_as_many_as_asked_for(folder: &Path) {
     let [one, five] = ["1", "5"].map(run);
     assert_eq!(five.0, one.0 + 4);
     assert!(five.1 == one.1);
+}
+
+fn every_format_has_the_same_bytes_for_any_number_of_threads(folder: &Path) {
+    // Several blocks, and several of Parquet's row groups.
+    let capture = scene::busy(folder, 280);
+    for words in [
+        "csv --columns default,actor,actor_pid",
+        "parquet --columns cycle,op,object",
+        "perfetto",
+        "perfetto --interval 1ns --pid 100 --object 0x10001000",
+        "pprof",
+        "dramsim3 --process sort",
+        "ramulator",
+        "ramulator2",
+        "classic",
+    ] {
+        let (format, more) = words.split_once(' ').unwrap_or((words, ""));
+        let [one, two, five] = ["1", "2", "5"].map(|threads| {
+            let out = tempfile::tempdir_in(folder).unwrap();
+            let mut export = export(&capture, format);
+            export.args(more.split_whitespace()).args(["--threads", threads, "-o", "out"]);
+            succeeds(export.current_dir(&out));
+            succeeds(&mut shell(out.path(), "cksum *"))
+        });
+        assert!(one == two && one == five, "{words}: {one}{two}{five}");
+    }
+}
+
+fn a_full_disk_ends_all_threads(folder: &Path) {
+    let capture = scene::busy(folder, 150);
+    for format in ["csv", "parquet", "ramulator"] {
+        let said = fails(export(&capture, format).args(["--threads", "3", "-o", "/dev/full"]));
+        assert_says(&said, "No space left");
+    }
 }
 
 fn an_interval_sets_the_points_of_a_curve(folder: &Path) {

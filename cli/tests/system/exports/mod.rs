@@ -1,6 +1,8 @@
 //! `hmtt export`, checked by the tools that its files are for.
 
 mod bad_input;
+mod columns;
+mod filters;
 mod flags;
 pub mod scene;
 
@@ -19,7 +21,6 @@ pub fn cases() -> Vec<Case> {
     let mut cases = cases![
         csv_has_a_header_and_a_row_an_access,
         csv_keeps_names_as_text: [Need::Program("python3")],
-        filters_choose_the_rows,
         duckdb_reads_parquet_with_names_beside_ids: [Need::PythonModule("duckdb")],
         simulator_traces_have_each_simulators_syntax,
         classic_files_read_back_the_same,
@@ -30,7 +31,11 @@ pub fn cases() -> Vec<Case> {
         shards_together_equal_the_whole,
         spark_equals_the_report: [Need::PythonModule("pyspark"), Need::Program("java"), Need::Seconds(60)],
     ];
-    cases.extend(bad_input::cases().into_iter().chain(flags::cases()));
+    cases.extend(
+        [bad_input::cases(), columns::cases(), filters::cases(), flags::cases()]
+            .into_iter()
+            .flatten(),
+    );
     cases
 }
 
@@ -70,17 +75,6 @@ fn csv_keeps_names_as_text(folder: &Path) {
     assert_eq!(table["rows"].as_array().unwrap().len(), 5);
     assert_eq!(table["rows"][0]["object"], "grow (grow.c:1), 4096 bytes at 0x7f0000000000");
     assert_eq!(table["rows"][3]["process"], format!("'{AWKWARD_NAME}"));
-}
-
-fn filters_choose_the_rows(folder: &Path) {
-    let (capture, [_, b, _, d, _]) = scene::small(folder);
-    let rows = |filter: &[&str]| {
-        succeeds(export(&capture, "csv").args(["--columns", "op,paddr"]).args(filter))
-    };
-    assert_eq!(rows(&["--pid", "200"]), "op,paddr\nR,0x120000fc0\n");
-    assert_eq!(rows(&["--region", "merge"]), "op,paddr\nR,0x100040\nR,0x100080\n");
-    let window = rows(&["--from", &format!("{b}ns"), "--to", &format!("{d}ns")]);
-    assert_eq!(window, "op,paddr\nR,0x100080\nW,0x100040\n");
 }
 
 fn duckdb_reads_parquet_with_names_beside_ids(folder: &Path) {
