@@ -1,5 +1,6 @@
 //! Plays a card and a daemon to `hmtt receive` in real time, while `hmtt watch` follows the capture.
-//! Prints one JSON object for each rate, for `cargo xtask bench watch`.
+//! Prints one JSON object for each rate, for `cargo xtask bench watch`. With `CAPTURE` set, it times
+//! `hmtt watch` on copies of that capture that still have their writer.
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hmtt_annotate::synthetic::Synthetic;
+use hmtt_capture::{Capture, Manifest, Writer};
 use hmtt_card::{Config, Ending, Simulator};
 use hmtt_protocol::VirtAddr;
 use hmtt_protocol::event::{Event, EventSink, ProgramEvent};
@@ -29,6 +31,7 @@ const HEAP: u64 = 1 << 30;
 const OBJECT: u64 = 4 << 20;
 const OBJECTS: u64 = 64;
 const KEY: u64 = 1 << 20;
+const RUNS: usize = 3;
 
 /// What the card and the daemon deliver in a millisecond.
 struct Tick {
@@ -138,12 +141,48 @@ fn measure(folder: &Path, rate: u64) -> Result<Value> {
         "p99_ms": milliseconds(99),
         "watcher_per_cpu_second": accesses / watcher_s,
         "receiver_per_cpu_second": accesses / receiver_s,
-        "lost_records": hmtt_capture::Capture::open(folder.join("capture"))?.lost_records(),
+        "lost_records": Capture::open(folder.join("capture"))?.lost_records(),
     }))
 }
 
+/// The watcher finds all of the capture waiting, so its time says how much it could keep up with.
+fn catch_up(folder: &Path, original: &Capture) -> Result<Value> {
+    let manifest = Manifest { finished: false, ..original.manifest().clone() };
+    let writer = Writer::create(folder.join("capture"), manifest)?;
+    let (mut reader, mut records, mut events) = (original.reader(), Vec::new(), Vec::new());
+    for number in 0..original.bus_blocks().len() {
+        reader.bus(number, &mut records).map_err(|damage| anyhow!("{damage}"))?;
+        writer.bus().write(&records)?;
+    }
+    for number in 0..original.event_blocks().len() {
+        reader.events(number, &mut events).map_err(|damage| anyhow!("{damage}"))?;
+        writer.events().write(&events)?;
+    }
+    writer.bus().flush()?;
+    writer.events().flush()?;
+
+    let (began, mut watcher) = (Instant::now(), hmtt(folder, "watch capture")?);
+    let mut alerts = watcher.stdout.take().context("no pipe")?;
+    thread::spawn(move || std::io::copy(&mut alerts, &mut std::io::sink()));
+    // It has now chosen to follow the capture, and goes on so to the end.
+    while !writer.is_followed() {
+        ensure!(watcher.try_wait()?.is_none(), "the watcher did not follow the capture");
+        thread::sleep(Duration::from_millis(5));
+    }
+    writer.finish()?;
+    let cpu_seconds = reap(watcher)?;
+    Ok(json!({ "seconds": began.elapsed().as_secs_f64(), "cpu_seconds": cpu_seconds }))
+}
+
 fn main() -> Result<()> {
-    for millions in [10, 25, 50] {
+    if let Some(path) = std::env::var_os("CAPTURE") {
+        let original = Capture::open(Path::new(&path))?;
+        for _ in 0..RUNS {
+            println!("{}", catch_up(tempfile::tempdir_in("/dev/shm")?.path(), &original)?);
+        }
+        return Ok(());
+    }
+    for millions in [10, 30, 50] {
         // The ring is a file here, which must not be written back to a disk.
         let folder = tempfile::tempdir_in("/dev/shm")?;
         println!("{}", measure(folder.path(), millions * 1_000_000)?);

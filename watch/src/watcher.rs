@@ -1,87 +1,144 @@
-//! Passes each annotated batch to the rules, the detectors and the tally.
+//! Passes each annotated batch to the rules, the detectors and the tally, and tells the news.
 
-use std::time::Duration;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
-use hmtt_annotate::{Access, Batch, Catalogue};
-use hmtt_protocol::Op;
+use hmtt_annotate::{Batch, Catalogue, ObjectId};
+use hmtt_protocol::Cycles;
+use hmtt_protocol::event::{Body, ProgramEvent};
 
-use crate::actors::Cpus;
-use crate::alert::{Alerts, Clock};
+use crate::alert::Alert;
+use crate::alerter::Alerter;
+use crate::clock::{Clock, Stopwatch};
 use crate::detectors::Detectors;
 use crate::guard::Guard;
-use crate::status::Tally;
-use crate::{Alert, Settings, Status};
+use crate::scope::Scope;
+use crate::settings::Settings;
+use crate::status::Status;
+use crate::tally::Tally;
 
-pub(crate) struct Watcher {
-    guard: Guard,
-    detectors: Detectors,
-    cpus: Cpus,
-    alerts: Alerts,
-    tally: Option<Tally>,
-    cycle: u64,
-    reported_ns: u64,
+const STATUS_EVERY: Duration = Duration::from_millis(500);
+
+pub enum News {
+    Alert(Box<Alert>),
+    /// The last one has `ended` set.
+    Status(Box<Status>),
+    Warning(String),
 }
 
-impl Watcher {
-    pub fn new(Settings { rules, dram, scope, tally, .. }: &Settings, clock: Clock) -> Self {
+pub(crate) struct Watcher<'a> {
+    guard: Guard,
+    detectors: Detectors,
+    alerter: Alerter,
+    tally: Option<Tally>,
+    tell: &'a mut dyn FnMut(News),
+    status_due: Instant,
+    /// How much of the trace has been seen.
+    now: Cycles,
+    stopwatch: Stopwatch,
+    counted: Cycles,
+    /// Whether the last batch lay in the region of `--during`.
+    was_during: bool,
+    has_selected: bool,
+}
+
+impl<'a> Watcher<'a> {
+    pub fn new(settings: &Settings, clock: Clock, tell: &'a mut dyn FnMut(News)) -> Self {
+        let Settings { rules, dram, tally, options, .. } = settings;
         Self {
             guard: Guard::new(rules.rules.clone()),
             detectors: Detectors::new(rules, dram, clock),
-            cpus: Cpus::default(),
-            alerts: Alerts::new(clock, scope.clone(), clock.cycles(rules.repeat_after.as_nanos())),
-            tally: tally.then(Tally::default),
-            cycle: 0,
-            reported_ns: 0,
+            alerter: Alerter::new(clock, Scope::new(&options.filter, clock), rules.repeat_after),
+            tally: tally.then(Tally::new),
+            tell,
+            status_due: Instant::now() + STATUS_EVERY,
+            now: Cycles(0),
+            stopwatch: Stopwatch::default(),
+            counted: Cycles(0),
+            was_during: options.filter.during.is_none(),
+            has_selected: false,
         }
     }
 
-    /// How much of the trace has been seen.
-    pub fn time(&self) -> Duration {
-        self.alerts.clock.time(self.cycle)
+    /// How much of the time range has been seen.
+    pub fn watched(&self) -> Duration {
+        let Range { start, end } = self.alerter.scope.cycles;
+        self.alerter.clock.time(Cycles(self.now.min(end).0.saturating_sub(start.0)))
     }
 
-    pub fn see(&mut self, batch: &Batch) -> impl Iterator<Item = Alert> {
-        batch.every_access().for_each(|access| self.access(&access, batch));
+    pub fn has_ended(&self) -> bool {
+        self.now >= self.alerter.scope.cycles.end
+    }
+
+    /// Those that the catalogue must go on naming.
+    pub fn objects(&self) -> impl Iterator<Item = ObjectId> {
+        self.tally.iter().flat_map(Tally::objects)
+    }
+
+    pub fn see(&mut self, batch: &Batch) {
         for placed in batch.events {
-            self.cycle = placed.cycle.0;
-            self.cpus.event(placed);
-            self.guard.event(placed, batch.catalogue);
-            self.detectors.event(placed);
+            self.guard.event(placed, batch);
+            self.move_on(placed.cycle, Some(&placed.event.body), batch);
         }
-        self.alerts.pending.sort_by_key(|alert| alert.time_ns);
-        self.alerts.pending.drain(..)
-    }
-
-    #[inline]
-    fn access(&mut self, access: &Access, batch: &Batch) {
-        self.detectors.access(access, batch, &self.cpus, &mut self.alerts);
-        if self.guard.may_watch(access.paddr().frame()) {
-            self.guard.judge(access, batch, &self.cpus, &mut self.alerts);
+        let Some(last) = batch.records.last() else { return };
+        self.move_on(last.cycle, None, batch);
+        self.has_selected = self.has_selected || batch.selected.contains(&true);
+        self.detectors.see(batch, &mut self.alerter);
+        self.guard.see(batch, &mut self.alerter);
+        if let Some(tally) = &mut self.tally {
+            tally.add(batch, &self.alerter.scope);
         }
-        self.cycle = access.cycle().0;
-        let Some(tally) = &mut self.tally else { return };
-        let Alerts { clock, scope, .. } = &self.alerts;
-        if scope.has_time(clock.time(self.cycle)) && scope.has_owner(access, batch.catalogue) {
-            tally.add(access, if access.op() == Op::Read { [1, 0] } else { [0, 1] });
+        if !self.alerter.pending.is_empty() {
+            self.alerter.pending.sort_by_key(|alert| alert.time_ns);
+            let alerts = self.alerter.pending.drain(..);
+            alerts.for_each(|alert| (self.tell)(News::Alert(Box::new(alert))));
         }
     }
 
-    /// Adds what the watcher knows to `status`, and starts a new interval.
-    pub fn complete(&mut self, status: Status, catalogue: &Catalogue) -> Box<Status> {
-        let time_ns = self.alerts.clock.nanos(self.cycle);
+    /// The time before a batch lay in the same regions as the batch, unless that begins or ends one.
+    fn move_on(&mut self, to: Cycles, event: Option<&Body>, batch: &Batch) {
+        let scope = &self.alerter.scope;
+        let is_during = scope.is_during(batch);
+        let counts = match event {
+            Some(Body::Program(ProgramEvent::RegionBegin { .. })) => self.was_during,
+            Some(Body::Program(ProgramEvent::RegionEnd)) => self.was_during || is_during,
+            _ => is_during,
+        };
+        if counts {
+            self.stopwatch.add(self.now.max(scope.cycles.start)..to.min(scope.cycles.end));
+        }
+        self.was_during = is_during;
+        self.now = self.now.max(to);
+    }
+
+    pub fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
+        warnings.into_iter().for_each(|warning| (self.tell)(News::Warning(warning)));
+    }
+
+    pub fn is_status_due(&self) -> bool {
+        Instant::now() >= self.status_due
+    }
+
+    /// Adds what the watcher knows to `status`, tells it, and starts a new interval.
+    pub fn report(&mut self, status: Status, pauses: &[Range<Cycles>], catalogue: &Catalogue) {
+        let Alerter { clock, ref scope, raised, silenced, .. } = self.alerter;
+        let interval = self.stopwatch.read(pauses);
+        self.counted.0 += interval.0;
         let mut status = Box::new(Status {
-            time_ns,
-            watched_ns: time_ns.saturating_sub(self.alerts.scope.from.as_nanos() as u64),
-            interval_ns: time_ns.saturating_sub(std::mem::replace(&mut self.reported_ns, time_ns)),
-            alerts: self.alerts.raised,
-            silenced: self.alerts.silenced,
+            time_ns: clock.nanos(self.now),
+            watched_ns: self.watched().as_nanos() as u64,
+            counted_ns: clock.nanos(self.counted),
+            interval_ns: clock.nanos(interval),
+            alerts: raised,
+            silenced,
             idle_rules: self.guard.idle_rules(),
-            idle_filters: self.alerts.scope.idle_filters(self.time(), catalogue),
+            idle_filters: scope.idle_filters(self.now, self.has_selected || raised > 0, catalogue),
             ..status
         });
         if let Some(tally) = &mut self.tally {
             tally.report(&mut status, catalogue);
         }
-        status
+        (self.tell)(News::Status(status));
+        self.status_due = Instant::now() + STATUS_EVERY;
     }
 }

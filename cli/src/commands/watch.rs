@@ -8,12 +8,12 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::ensure;
-use hmtt_annotate::Options;
+use hmtt_annotate::{Filter, Options};
 use hmtt_capture::Capture;
 use hmtt_files::Output;
 use hmtt_files::quantity;
 use hmtt_machine::dram::{DEFAULT_PRESET, Dram};
-use hmtt_watch::{News, Rules, Scope, Settings};
+use hmtt_watch::{News, Rules, Settings};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::live::{self, Log, Runner, View};
@@ -67,9 +67,21 @@ pub struct Args {
     /// Only the accesses that these processes could have made
     #[arg(long, value_name = "PID", value_delimiter = ',')]
     pid: Vec<u32>,
+    /// Only the accesses that a process of this name could have made; may be repeated
+    #[arg(long, value_name = "NAME")]
+    process: Vec<String>,
     /// Only the reads whose innermost region could be this one
     #[arg(long, value_name = "NAME")]
     region: Option<String>,
+    /// Every access, of any thread and writes too, while any thread is in this region
+    #[arg(long, value_name = "REGION")]
+    during: Option<String>,
+    /// Only the accesses to objects from the allocation sites whose name holds this text
+    #[arg(long, value_name = "TEXT")]
+    site: Option<String>,
+    /// Only the accesses to objects whose name holds this text
+    #[arg(long, value_name = "TEXT")]
+    object: Option<String>,
 }
 
 fn speed(text: &str) -> Result<f64, &'static str> {
@@ -83,8 +95,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         rules.describe().iter().try_for_each(|line| terminal::print_line(line))?;
         return Ok(ExitCode::SUCCESS);
     };
-    let (from, to) = (args.from.unwrap_or_default(), args.to);
-    ensure!(to.is_none_or(|to| to > from), "--to must be later than --from");
+    let Args { from, to, pid: pids, process: processes, region, during, site, object, .. } = args;
+    ensure!(to.is_none_or(|to| to > from.unwrap_or_default()), "--to must be later than --from");
+    let filter = Filter { from, to, pids, processes, region, during, site, object, shard: None };
     let shows_view = !args.json && io::stdout().is_terminal();
     let mut inputs = input::files(capture, args.layout.as_deref());
     inputs.extend(args.rules.into_iter().chain([PathBuf::from(&args.dram)]));
@@ -92,9 +105,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let settings = Settings {
         rules,
         dram: Dram::load(&args.dram)?,
-        scope: Scope { from, to, pids: args.pid, region: args.region },
         tally: shows_view,
-        options: Options { layout: args.layout, cycle_ns: args.cycle_ns, ..Options::default() },
+        options: Options {
+            layout: args.layout,
+            cycle_ns: args.cycle_ns,
+            filter,
+            ..Options::default()
+        },
         speed: args.speed,
     };
     let mut outputs: Vec<Box<dyn Write>> = Vec::new();

@@ -51,6 +51,9 @@ impl Log {
         if let Some(losses) = losses(&self.status) {
             log::warn!("{losses}, so alerts may be missing");
         }
+        if let Some(pauses) = pauses(&self.status) {
+            log::info!("{pauses}, and saw no access then");
+        }
         let accesses = Some(trust.accesses).filter(|accesses| *accesses > 0);
         log::info!(
             "watched {:.3?}{}; alerts: {}; repeats silenced: {}",
@@ -67,6 +70,11 @@ fn losses(Status { trust, .. }: &Status) -> Option<String> {
     (records + events > 0).then(|| {
         format!("the capture lost {} records and {} events", count(records), count(events))
     })
+}
+
+fn pauses(Status { trust, .. }: &Status) -> Option<String> {
+    let paused = Duration::from_nanos(trust.paused_ns);
+    (!paused.is_zero()).then(|| format!("the card was paused for {paused:.3?}"))
 }
 
 fn backlog(records: u64) -> String {

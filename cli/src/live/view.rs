@@ -15,7 +15,7 @@ use ratatui::prelude::{Layout, Line, Stylize, Text};
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Sparkline, Table};
 use ratatui::{DefaultTerminal, Frame};
 
-use super::{Log, backlog, losses};
+use super::{Log, backlog, losses, pauses};
 use crate::terminal::{count, percent, printable};
 
 const FRAME_EVERY: Duration = Duration::from_millis(100);
@@ -114,12 +114,14 @@ impl View {
         let ([reads, writes], interval) = period(&status.total, status);
         let [read, written] = [reads, writes].map(|lines| rate([lines, 0], interval) / 1e6);
         let accesses = count(status.total.all.iter().sum());
+        let paused = pauses(status).map_or(String::new(), |text| format!("; {text}"));
         let troubles: Vec<_> =
             status.behind.map(backlog).into_iter().chain(losses(status)).collect();
         Text::from_iter([
             Line::from(format!("hmtt watch {}: {state}, at {time:.3} s (q quits)", self.title))
                 .bold(),
-            format!("read {read:.1} MB/s, written {written:.1} MB/s, {accesses} accesses").into(),
+            format!("read {read:.1} MB/s, written {written:.1} MB/s, {accesses} accesses{paused}")
+                .into(),
             if troubles.is_empty() {
                 "nothing lost".into()
             } else {
@@ -146,7 +148,7 @@ fn wants_to_quit() -> io::Result<bool> {
 /// The counts and length of the latest interval, or at the end of the whole trace.
 fn period(traffic: &Traffic, status: &Status) -> ([u64; 2], u64) {
     if status.ended {
-        (traffic.all, status.watched_ns)
+        (traffic.all, status.counted_ns)
     } else {
         (traffic.recent, status.interval_ns)
     }

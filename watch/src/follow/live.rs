@@ -3,12 +3,15 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use hmtt_annotate::{Filter, Live, Needs};
+use hmtt_annotate::{Live, Needs};
 use hmtt_capture::Capture;
 
-use super::{Desk, News, Settings};
-use crate::alert::Clock;
-use crate::{Error, Status};
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::scope::Scope;
+use crate::settings::Settings;
+use crate::status::Status;
+use crate::watcher::{News, Watcher};
 
 /// How long an access waits for events that may explain it. Every alert is this late.
 const LOOK_AHEAD: Duration = Duration::from_millis(1);
@@ -22,28 +25,31 @@ pub(super) fn follow(
     tell: &mut dyn FnMut(News),
 ) -> Result<(), Error> {
     let clock = Clock { ns_per_cycle: capture.manifest().cycle_ns };
-    let mut desk = Desk::new(settings, clock, tell);
-    let mut live = Live::new(capture, Needs::OBJECTS_AND_EVENTS, &Filter::default(), LOOK_AHEAD)?;
+    let mut watcher = Watcher::new(settings, clock, tell);
+    let filter = Scope::for_annotator(&settings.options.filter);
+    let mut live = Live::new(capture, Needs::OBJECTS_AND_EVENTS, &filter, LOOK_AHEAD)?;
     let mut caught_up = Instant::now();
-    while !stop.load(Ordering::Relaxed) && !settings.scope.has_ended(desk.watcher.time()) {
-        let round = live.advance(&mut |batch| desk.see(batch))?;
-        round.warnings.into_iter().for_each(|warning| (desk.tell)(News::Warning(warning)));
+    while !stop.load(Ordering::Relaxed) && !watcher.has_ended() {
+        let round = live.advance(&mut |batch| watcher.see(batch))?;
+        watcher.warn(round.warnings);
         if round.has_ended {
             break;
         }
         if round.unread == 0 {
             caught_up = Instant::now();
         }
-        if desk.status_is_due() {
+        if watcher.is_status_due() {
             let behind = (caught_up.elapsed() > BEHIND_AFTER).then_some(round.unread);
             let status = Status { trust: live.trust(), live: true, behind, ..Status::default() };
-            desk.report(status, live.catalogue());
+            watcher.report(status, &live.pauses(), live.catalogue());
         }
+        live.forget_objects(|| watcher.objects());
         if !round.has_read {
             std::thread::sleep(POLL_EVERY);
         }
     }
+    watcher.warn(live.catalogue().unfollowed().iter().map(ToString::to_string));
     let status = Status { trust: live.trust(), live: true, ended: true, ..Status::default() };
-    desk.report(status, live.catalogue());
+    watcher.report(status, &live.pauses(), live.catalogue());
     Ok(())
 }

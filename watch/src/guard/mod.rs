@@ -1,183 +1,169 @@
-//! Applies the rules: finds their memory in the events, and judges each access to it.
+//! Applies the rules: finds their memory, and judges each access to it.
+//!
+//! A rule's memory is a range of physical addresses, the objects of a site, or a range of one
+//! process's addresses. For each access to a frame that may hold any, the annotator's view says
+//! which pages have the frame and which objects lie there.
 
-mod frames;
+mod cover;
+mod finder;
 mod judge;
+mod ranges;
 
 use std::ops::Range;
 
-use hmtt_annotate::{Catalogue, Placed, ProcessId};
-use hmtt_protocol::event::{Allocator, Body, KernelEvent, Origin, ProgramEvent, StackId};
-use hmtt_protocol::{Frame, VirtAddr};
+use hmtt_annotate::{Actor, Batch, Placed, Source};
+use hmtt_protocol::event::{Body, KernelEvent, Origin};
+use hmtt_protocol::{Frame, LINE_SIZE, Op, PAGE_SIZE, VirtAddr};
 use rustc_hash::FxHashMap;
 
-use crate::actors::Actor;
+use crate::alerter::Alerter;
 use crate::rules::{Memory, Rule};
-use frames::{Frames, Target};
+use cover::{Cover, Evidence, Fetches, meet, span};
+use finder::Finder;
+use judge::Case;
 
 pub(crate) struct Guard {
-    rules: Vec<Rule>,
-    /// Whether each rule has found any memory.
-    found: Vec<bool>,
+    finder: Finder,
+    /// Each physical rule's number and addresses.
     physical: Vec<(usize, Range<u64>)>,
-    /// The rules for sensitive ranges that the file does not cover, by the range's name.
-    implied: FxHashMap<String, usize>,
-    /// The `site` rules that each stack matches.
-    by_stack: FxHashMap<StackId, Vec<usize>>,
-    /// How many of the rules come from the file.
-    written: usize,
-    frames: Frames,
+    /// The addresses of their lines, joined and in order.
+    physical_lines: Vec<Range<u64>>,
+    /// The frames that have held a rule's memory since they last got new contents.
+    frames: FxHashMap<Frame, Fetches>,
+    /// For one access.
     actors: Vec<Actor>,
-}
-
-pub(crate) fn span(start: u64, size: u64) -> Range<u64> {
-    start..start.saturating_add(size)
+    covers: Vec<(Cover, Evidence)>,
 }
 
 impl Guard {
     pub fn new(rules: Vec<Rule>) -> Self {
-        let (mut frames, mut physical) = (Frames::default(), Vec::new());
-        let mut found = vec![false; rules.len()];
-        for (index, rule) in rules.iter().enumerate() {
-            if let Memory::Physical(start, size) = rule.memory {
-                frames.admit(&span(start.0, size));
-                physical.push((index, span(start.0, size)));
-                found[index] = true;
-            }
+        let physical = rules.iter().enumerate().filter_map(|(number, rule)| match rule.memory {
+            Memory::Physical(start, size) => Some((number, span(start.0, size))),
+            _ => None,
+        });
+        let physical: Vec<_> = physical.filter(|(_, range)| !range.is_empty()).collect();
+        let lines = physical.iter().map(|(_, range)| range.start & !(LINE_SIZE - 1)..range.end);
+        Self {
+            finder: Finder::new(rules),
+            physical_lines: rangemap::RangeSet::from_iter(lines).into_iter().collect(),
+            physical,
+            frames: FxHashMap::default(),
+            actors: Vec::new(),
+            covers: Vec::new(),
         }
-        let (implied, by_stack, actors) = Default::default();
-        Self { written: rules.len(), rules, found, physical, implied, by_stack, frames, actors }
-    }
-
-    #[inline]
-    pub fn may_watch(&self, frame: Frame) -> bool {
-        self.frames.may_be_watched(frame)
     }
 
     /// The names of the rules whose memory has not appeared.
     pub fn idle_rules(&self) -> Vec<String> {
-        let idle = self.rules.iter().zip(&self.found).filter(|(_, found)| !**found);
-        idle.map(|(rule, _)| rule.name.clone()).collect()
+        self.finder.idle_rules()
     }
 
-    pub fn event(&mut self, placed: &Placed, catalogue: &Catalogue) {
-        let Some(owner) = placed.process else { return };
-        match &placed.event.body {
-            Body::Kernel(event) => self.kernel_event(owner, event, catalogue),
-            Body::Program(event) => self.program_event(owner, event, placed, catalogue),
-            Body::Measurement(_) | Body::Unknown { .. } => {}
-        }
-    }
-
-    fn kernel_event(&mut self, owner: ProcessId, event: &KernelEvent, catalogue: &Catalogue) {
-        let run = |vaddr: VirtAddr, size| Some(span(vaddr.0, size)).filter(|run| !run.is_empty());
-        match *event {
-            KernelEvent::Map { vaddr, paddr, size, origin, .. } => {
-                if let Some(run) = run(vaddr, size) {
-                    self.frames.map(owner, run, paddr, origin == Origin::Existing);
-                }
+    pub fn event(&mut self, placed: &Placed, batch: &Batch) {
+        let Some(process) = placed.process else { return };
+        self.finder.event(placed, process, batch, &mut |range| {
+            let range = VirtAddr(range.start)..VirtAddr(range.end);
+            for (_, frame) in batch.view.frames_of(process, range) {
+                self.frames.entry(frame).or_default();
             }
-            KernelEvent::Unmap { vaddr, size, .. } => {
-                run(vaddr, size).into_iter().for_each(|run| self.frames.unmap(owner, run));
-            }
-            KernelEvent::ProcessEnd { .. } => self.frames.end_process(owner),
-            KernelEvent::ProcessStart { .. } | KernelEvent::Name { .. } => {
-                self.begin(owner, catalogue, |_, memory| match *memory {
-                    Memory::Virtual(start, size) => Some(span(start.0, size)),
-                    _ => None,
-                });
-            }
-            KernelEvent::Mapping { vaddr, ref mapping, .. } => {
-                self.begin(owner, catalogue, |_, memory| match memory {
-                    Memory::Symbol(symbol) if symbol.starts_at(mapping) => {
-                        Some(span(vaddr.0.saturating_add(symbol.offset), symbol.size))
-                    }
-                    _ => None,
-                });
-            }
-            _ => {}
-        }
-    }
-
-    fn program_event(
-        &mut self,
-        owner: ProcessId,
-        event: &ProgramEvent,
-        placed: &Placed,
-        catalogue: &Catalogue,
-    ) {
-        match *event {
-            ProgramEvent::Alloc { vaddr, size, stack, .. } => {
-                let matching = self.site_rules(stack, catalogue);
-                if !matching.is_empty() {
-                    self.begin(owner, catalogue, |rule, _| {
-                        matching.contains(&rule).then(|| span(vaddr.0, size))
-                    });
-                }
-            }
-            ProgramEvent::Free { vaddr, size, allocator } => {
-                let whole = placed.object.map_or(1, |object| catalogue.object(object).size);
-                let freed = span(vaddr.0, if size > 0 { size } else { whole });
-                if allocator == Allocator::Mmap {
-                    self.frames.release(owner, &freed);
-                }
-                self.frames.end(owner, &freed, |rule| self.rules[rule].memory.can_be_freed());
-            }
-            ProgramEvent::NameRange { vaddr, size, name } => {
-                let (range, name) = (span(vaddr.0, size), catalogue.name(name));
-                self.begin(owner, catalogue, |_, memory| {
-                    matches!(memory, Memory::Object(wanted) if wanted == name)
-                        .then(|| range.clone())
-                });
-            }
-            ProgramEvent::Sensitive { vaddr, size, name } => {
-                let (range, name) = (span(vaddr.0, size), catalogue.name(name));
-                let covered = self.begin(owner, catalogue, |_, memory| {
-                    matches!(memory, Memory::Sensitive(wanted) if wanted == name)
-                        .then(|| range.clone())
-                });
-                if !covered {
-                    let rule = *self.implied.entry(name.into()).or_insert_with(|| {
-                        self.rules.push(Rule::for_sensitive(name));
-                        self.rules.len() - 1
-                    });
-                    self.frames.begin(Target { rule, owner, range });
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn site_rules(&mut self, stack: StackId, catalogue: &Catalogue) -> Vec<usize> {
-        let matching = self.by_stack.entry(stack).or_insert_with(|| {
-            let site = catalogue.stack(stack).and_then(|stack| stack.site);
-            let matches = |rule: &usize| {
-                site.is_some_and(|site| self.rules[*rule].memory.is_site(catalogue.site(site)))
-            };
-            (0..self.written).filter(matches).collect()
         });
-        matching.clone()
-    }
-
-    /// Begins each of the file's rules for which `find` gives a range, and says if there was one.
-    fn begin(
-        &mut self,
-        owner: ProcessId,
-        catalogue: &Catalogue,
-        find: impl Fn(usize, &Memory) -> Option<Range<u64>>,
-    ) -> bool {
-        let process = catalogue.process(owner);
-        let mut any = false;
-        for (index, rule) in self.rules[..self.written].iter().enumerate() {
-            if let Some(range) = find(index, &rule.memory)
-                && rule
-                    .process
-                    .as_ref()
-                    .is_none_or(|who| who.is_process(process.pid, &process.name))
-            {
-                self.frames.begin(Target { rule: index, owner, range });
-                (self.found[index], any) = (true, true);
+        let Body::Kernel(KernelEvent::Map { vaddr, size, origin, .. }) = placed.event.body else {
+            return;
+        };
+        if self.frames.is_empty() && !self.finder.has_memory_in(process) {
+            return;
+        }
+        let pages = VirtAddr(vaddr.0)..VirtAddr(vaddr.0.saturating_add(size));
+        for (page, frame) in batch.view.frames_of(process, pages) {
+            let is_alone = || batch.view.holders(frame).nth(1).is_none();
+            if origin == Origin::Fresh && self.frames.contains_key(&frame) && is_alone() {
+                self.frames.remove(&frame);
+            }
+            let mut is_covered = false;
+            self.finder.covers(process, span(page.0, PAGE_SIZE), batch, |_, _| is_covered = true);
+            if is_covered {
+                self.frames.entry(frame).or_default();
             }
         }
-        any
+    }
+
+    pub fn see(&mut self, batch: &Batch, alerter: &mut Alerter) {
+        if !self.physical.is_empty() {
+            for (position, record) in batch.records.iter().enumerate() {
+                let (all, address) = (&self.physical_lines, record.address().0);
+                let next = all.get(all.partition_point(|range| range.end <= address));
+                if next.is_some_and(|range| range.start <= address) {
+                    self.judge_physical(batch, position, alerter);
+                }
+            }
+        }
+        if !self.frames.is_empty() {
+            for (position, record) in batch.records.iter().enumerate() {
+                if self.frames.contains_key(&record.address().frame()) {
+                    self.judge_virtual(batch, position, alerter);
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn judge_physical(&mut self, batch: &Batch, position: usize, alerter: &mut Alerter) {
+        let access = &batch.access(position);
+        let line = span(access.paddr().0, LINE_SIZE);
+        batch.actors(position, &mut self.actors);
+        for (rule, memory) in self.physical.iter().filter(|(_, memory)| meet(memory, &line)) {
+            let case = Case {
+                rule: self.finder.rule(*rule),
+                access,
+                actors: &self.actors,
+                vaddr: None,
+                is_partial: line.start < memory.start || line.end > memory.end,
+                is_timely: true,
+                evidence: Evidence::Sure,
+            };
+            case.judge(|_| false, batch, alerter);
+        }
+    }
+
+    /// A write is an eviction. Its store is known to lie within a rule's time only if the line was
+    /// fetched in that time. And the owner's last stores may show after the memory has gone.
+    #[inline(never)]
+    fn judge_virtual(&mut self, batch: &Batch, position: usize, alerter: &mut Alerter) {
+        let Self { finder, frames, actors, covers, .. } = self;
+        let (access, address) = (&batch.access(position), batch.records[position].address());
+        let Some(fetches) = frames.get_mut(&address.frame()) else { return };
+        covers.clear();
+        for holding in batch.view.holders(address.frame()) {
+            let line = span(holding.page.0 | address.page_offset(), LINE_SIZE);
+            finder.covers(holding.process, line, batch, |cover, is_sure| {
+                covers.push((cover, Evidence::of(holding, is_sure, batch.view)));
+            });
+        }
+        let (present, is_write) = (covers.len(), access.op() == Op::Write);
+        if present > 0 || is_write && fetches.of(address).next().is_some() {
+            batch.actors(position, actors);
+        }
+        for cover in fetches.of(address).filter(|_| is_write) {
+            let is_by_owner = actors.iter().all(|actor| actor.process == Some(cover.owner));
+            if is_by_owner && !covers.iter().any(|(it, _)| it.is_of(cover.rule, cover.owner)) {
+                covers.push((*cover, Evidence::Sure));
+            }
+        }
+
+        let is_judged = access.source != Source::Preparation;
+        for (number, (cover, evidence)) in covers.iter().enumerate().filter(|_| is_judged) {
+            let was_fetched = || number < present && fetches.of(address).any(|it| it == cover);
+            let case = Case {
+                rule: finder.rule(cover.rule),
+                access,
+                actors,
+                vaddr: Some(VirtAddr(cover.page.0 | address.page_offset())),
+                is_partial: cover.is_partial,
+                is_timely: !is_write || access.source == Source::Dma || was_fetched(),
+                evidence: *evidence,
+            };
+            let is_owner = |process| covers.iter().any(|(it, _)| it.is_of(cover.rule, process));
+            case.judge(is_owner, batch, alerter);
+        }
+        fetches.replace(address, covers.iter().filter(|_| !is_write).map(|(cover, _)| *cover));
     }
 }

@@ -8,20 +8,38 @@ use hmtt_protocol::{PhysAddr, VirtAddr};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Limit, Memory, Rule, Rules, Symbol, Who};
+use super::rule::{Memory, Rule};
+use super::set::{Limit, Rules};
+use super::symbol::Symbol;
+use super::who::Who;
+use crate::error::Error;
 
+const LARGEST_FILE: u64 = 1 << 20;
 const MOST_RULES: usize = 1000;
 const MEMORY_KEYS: [&str; 6] = ["physical", "virtual", "symbol", "object", "site", "sensitive"];
 
-pub(super) struct Problem {
+struct Problem {
     /// A byte offset.
-    pub at: usize,
-    pub cause: String,
+    at: usize,
+    cause: String,
 }
 
-type Result<T> = std::result::Result<T, Problem>;
+type Result<T, E = Problem> = std::result::Result<T, E>;
 
-pub(super) fn parse(text: &str, folder: &Path) -> Result<Rules> {
+impl Rules {
+    /// A symbol's `file` is found from the folder of `path`.
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        let text = hmtt_files::read_text(path, LARGEST_FILE)
+            .map_err(|cause| Error::File { path: path.into(), cause })?;
+        parse(&text, path.parent().unwrap_or(Path::new(""))).map_err(|problem| {
+            let before = text.get(..problem.at).unwrap_or(&text);
+            let line = 1 + before.matches('\n').count();
+            Error::Rules { path: path.into(), line, cause: problem.cause }
+        })
+    }
+}
+
+fn parse(text: &str, folder: &Path) -> Result<Rules> {
     let document = DeTable::parse(text).map_err(|error| Problem {
         at: error.span().map_or(0, |span| span.start),
         cause: format!("{}{}", error.message(), hmtt_files::typographic_hint(text, &error)),

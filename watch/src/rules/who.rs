@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use hmtt_annotate::{Actor, Catalogue, Party};
+
 /// The kernel keeps this many bytes of a process's or thread's name.
 const NAME_BYTES: usize = 15;
 
@@ -19,7 +21,29 @@ pub(crate) enum Who {
     Function(String),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Answer {
+    No,
+    Maybe,
+    Yes,
+}
+
+impl Answer {
+    /// `known` is the answer, where the actor has the field that is asked about.
+    fn of(known: Option<bool>, is_unsure: bool) -> Self {
+        match known {
+            Some(true) => Self::Yes,
+            None if is_unsure => Self::Maybe,
+            _ => Self::No,
+        }
+    }
+}
+
 impl Who {
+    pub fn process(name: &str) -> Self {
+        Self::Process(task_name(name))
+    }
+
     /// Words of ours are read in any letter case; names are the program's, and kept as they are.
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
@@ -35,13 +59,13 @@ impl Who {
                     "{text:?} looks like several names: write a list, as in [\"one\", \"other\"], \
                      or put \"process:\" before a single name"
                 )),
-                _ => Ok(pid(text).unwrap_or_else(|_| Self::Process(task_name(text)))),
+                _ => Ok(pid(text).unwrap_or_else(|_| Self::process(text))),
             };
         };
         let name = name.trim();
         match kind.trim().to_lowercase().as_str() {
             _ if name.is_empty() => Err(format!("{text:?} lacks a name after the colon")),
-            "process" => Ok(Self::Process(task_name(name))),
+            "process" => Ok(Self::process(name)),
             "pid" => pid(name).map_err(|_| format!("{name:?} is not a process id")),
             "thread" => Ok(Self::Thread(task_name(name))),
             "region" => Ok(Self::Region(name.into())),
@@ -55,6 +79,32 @@ impl Who {
     /// Whether this depends on the moment of an access, which a write does not show.
     pub fn is_momentary(&self) -> bool {
         matches!(self, Self::Thread(_) | Self::Region(_) | Self::Function(_))
+    }
+
+    /// `is_owner` says whether the actor's process is one in which the rule found the memory.
+    pub fn includes(&self, actor: &Actor, is_owner: bool, names: &Catalogue) -> Answer {
+        let Actor { party, pid, process, thread, region, function, unsure, .. } = *actor;
+        // The kernel was at work, and it is not known for whom.
+        let is_pid_unsure = pid.is_none() && unsure.thread();
+        let (known, is_unsure) = match self {
+            Self::Anyone => (Some(true), false),
+            _ if party == Party::Unknown => (None, true),
+            Self::Owner => (pid.and(Some(is_owner)), is_pid_unsure),
+            Self::Kernel => (Some(party == Party::Kernel), false),
+            Self::Device => (Some(party == Party::Device), false),
+            Self::Pid(wanted) => (pid.map(|pid| pid == *wanted), is_pid_unsure),
+            Self::Process(name) => {
+                (process.map(|id| names.process(id).name == *name), pid.is_some() || is_pid_unsure)
+            }
+            Self::Thread(name) => {
+                (thread.map(|id| names.thread(id).name == *name), unsure.thread())
+            }
+            Self::Region(name) => (region.map(|id| names.region(id) == name), unsure.region()),
+            Self::Function(name) => {
+                (function.map(|id| names.function(id) == name), unsure.function())
+            }
+        };
+        Answer::of(known, is_unsure)
     }
 
     pub fn is_process(&self, pid: u32, name: &str) -> bool {

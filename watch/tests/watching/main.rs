@@ -2,18 +2,20 @@
 
 mod detectors;
 mod file;
+mod filters;
 mod live;
+mod losses;
 mod rules;
 
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use hmtt_annotate::Options;
 use hmtt_annotate::synthetic::{Synthetic, Task};
+use hmtt_annotate::{Filter, Options};
 use hmtt_machine::dram::{DEFAULT_PRESET, Dram};
 use hmtt_protocol::VirtAddr;
 use hmtt_protocol::event::ProgramEvent;
-use hmtt_watch::{Alert, Error, News, Rules, Scope, Settings};
+use hmtt_watch::{Alert, Error, News, Rules, Settings, Status};
 
 const PAGE: u64 = 0x1000;
 const KEY: u64 = 0x5000_0000;
@@ -25,23 +27,28 @@ fn load(text: &str) -> Result<Rules, Error> {
     Rules::load(file.path())
 }
 
-fn watch(capture: &Path, rules: &str, tell: &mut dyn FnMut(News)) {
+fn watch(capture: &Path, rules: &str, filter: Filter, tell: &mut dyn FnMut(News)) {
     let (rules, dram) = (load(rules).unwrap(), Dram::load(DEFAULT_PRESET).unwrap());
-    let (scope, options) = (Scope::default(), Options::default());
-    let settings = Settings { rules, dram, scope, tally: true, options, speed: None };
+    let options = Options { filter, ..Options::default() };
+    let settings = Settings { rules, dram, tally: true, options, speed: None };
     hmtt_watch::watch(capture, &settings, &AtomicBool::new(false), tell).unwrap();
 }
 
-fn alerts(mut machine: Synthetic, rules: &str) -> Vec<Alert> {
-    let (folder, mut alerts) = (tempfile::tempdir().unwrap(), Vec::new());
+/// The alerts, and the last status.
+fn replay(mut machine: Synthetic, rules: &str, filter: Filter) -> (Vec<Alert>, Box<Status>) {
+    let (folder, mut alerts, mut last) = (tempfile::tempdir().unwrap(), Vec::new(), Box::default());
     machine.clock();
     machine.save(folder.path()).unwrap();
-    watch(folder.path(), rules, &mut |news| {
-        if let News::Alert(alert) = news {
-            alerts.push(*alert);
-        }
+    watch(folder.path(), rules, filter, &mut |news| match news {
+        News::Alert(alert) => alerts.push(*alert),
+        News::Status(status) => last = status,
+        News::Warning(_) => {}
     });
-    alerts
+    (alerts, last)
+}
+
+fn alerts(machine: Synthetic, rules: &str) -> Vec<Alert> {
+    replay(machine, rules, Filter::default()).0
 }
 
 /// With every repeat, and a question mark after an uncertain one.

@@ -1,6 +1,8 @@
-use hmtt_annotate::synthetic::Synthetic;
-use hmtt_protocol::event::{DmaAction, KernelEvent, Mapping};
-use hmtt_protocol::{Op, VirtAddr};
+use hmtt_annotate::synthetic::{Synthetic, Task};
+use hmtt_protocol::event::{
+    Allocator, Birth, DmaAction, KernelEvent, Mapping, Origin, ProgramEvent,
+};
+use hmtt_protocol::{Op, SpaceId, VirtAddr};
 
 use crate::detectors::dma;
 use crate::{FRAME, KEY, PAGE, alerts, told, vault};
@@ -77,6 +79,50 @@ fn a_rule_follows_its_page_to_another_frame_and_address() {
         alerts(machine, "repeat_after = 0\n[[rule]]\nname = 'key'\nsensitive = 'key'\nread = []");
     let places: Vec<_> = found.iter().map(|alert| (alert.paddr.0, alert.vaddr)).collect();
     assert_eq!(places, [(FRAME, Some(VirtAddr(moved))), (copied, Some(VirtAddr(moved)))]);
+}
+
+#[test]
+fn a_rule_survives_the_free_that_the_shim_reports_for_mremap() {
+    for (origin, expected) in [(Origin::Existing, 1), (Origin::Fresh, 0)] {
+        let (mut machine, vault) = vault(1);
+        let (vaddr, allocator) = (VirtAddr(KEY), Allocator::Mmap);
+        machine.program(vault, ProgramEvent::Free { vaddr, size: PAGE, allocator });
+        machine.unmap(vault, KEY, FRAME, PAGE);
+        machine.map_from(vault, KEY + 16 * PAGE, FRAME, PAGE, origin);
+        machine.process(20, "spy");
+        machine.read(FRAME);
+        assert_eq!(told(machine, "").len(), expected, "{origin:?}");
+    }
+}
+
+#[test]
+fn a_rule_stays_with_a_page_that_has_got_a_copy() {
+    let (mut machine, vault) = vault(1);
+    machine.unmap(vault, KEY, FRAME, PAGE);
+    machine.map(vault, KEY, FRAME + PAGE, PAGE);
+    machine.map(vault, KEY + 16 * PAGE, FRAME, PAGE);
+    machine.process(20, "spy");
+    [FRAME, FRAME + PAGE].into_iter().for_each(|address| machine.read(address));
+    assert_eq!(told(machine, ""), ["the kernel, for spy (20) read key at 0x101000"]);
+}
+
+#[test]
+fn a_sites_rule_covers_inner_objects_and_later_pages_but_no_forked_child() {
+    let mut machine = Synthetic::default();
+    let (task, stack) = (machine.process(10, "vault"), machine.stack(&["make_key"]));
+    machine.alloc(task, KEY, 8 * PAGE, stack);
+    machine.name_range(task, KEY + 7 * PAGE, 64, "inner");
+    machine.map_from(task, KEY + 7 * PAGE, FRAME, PAGE, Origin::Fresh);
+    let child = Task { space: SpaceId(99), pid: 11, tid: 11 };
+    let (space, name, cause) = (child.space, "child".into(), Birth::Fork);
+    machine
+        .kernel(child, KernelEvent::ProcessStart { space, parent: 10, name, cause, tracer: false });
+    machine.map(child, KEY + 7 * PAGE, FRAME, PAGE);
+    machine.read(FRAME);
+    machine.run(0, child);
+    machine.read(FRAME);
+    let rule = "[[rule]]\nname = 'it'\nsite = 'make_key'";
+    assert_eq!(told(machine, rule), ["child (11) read it at 0x100000"]);
 }
 
 #[test]

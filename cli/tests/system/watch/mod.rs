@@ -1,6 +1,7 @@
 //! `hmtt watch`: its outputs on made-up captures, and the examples under the virtual card.
 
 mod examples;
+mod live;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -25,6 +26,7 @@ pub fn cases() -> Vec<Case> {
         a_rule_that_guards_nothing_and_a_failing_command_are_reported,
         a_bad_rules_file_is_refused_with_its_line,
         the_filters_choose_among_the_alerts,
+        the_filters_of_memory_go_by_the_owners_names,
         a_filter_that_matches_nothing_is_reported,
         a_replay_tells_of_the_captures_flaws,
         the_view_shows_traffic_loss_and_alerts_as_text,
@@ -33,7 +35,7 @@ pub fn cases() -> Vec<Case> {
         a_replay_is_no_faster_than_its_speed,
         the_memory_system_says_what_an_activation_is,
     ];
-    cases.extend(examples::cases());
+    cases.extend(examples::cases().into_iter().chain(live::cases()));
     cases
 }
 
@@ -92,12 +94,49 @@ fn the_filters_choose_among_the_alerts(folder: &Path) {
     };
     let time = watch(&[])[0]["time_ns"].as_u64().unwrap();
     let (at, after) = (format!("{time}ns"), format!("{}ns", time + 1));
-    for (flag, keeps, drops) in
-        [("--pid", "20", "10"), ("--from", &at, &after), ("--to", &after, &at)]
-    {
+    for (flag, keeps, drops) in [
+        ("--pid", "20", "10"),
+        ("--process", SPY, "vault"),
+        ("--from", &at, &after),
+        ("--to", &after, &at),
+    ] {
         assert_eq!((watch(&[flag, keeps]).len(), watch(&[flag, drops]).len()), (1, 0), "{flag}");
     }
     assert!(watch(&["--region", "sign"]).is_empty());
+}
+
+/// The spy reads through a mapping of its own, in which it has no object.
+fn the_filters_of_memory_go_by_the_owners_names(folder: &Path) {
+    let mut machine = Synthetic::default();
+    let (vault, spy) = (machine.process(10, "vault"), machine.process(20, "spy"));
+    machine.map(vault, 0x1_0000, 0x10_0000, 0x1000);
+    machine.map(spy, 0x9000, 0x10_0000, 0x1000);
+    for (offset, function, text) in [(0, "make_key", "key"), (64, "make_salt", "salt")] {
+        let (vaddr, stack) = (VirtAddr(0x1_0000 + offset), machine.stack(&[function]));
+        machine.alloc(vault, vaddr.0, 64, stack);
+        machine.name_range(vault, vaddr.0, 64, text);
+        let name = machine.name(text);
+        machine.program(vault, ProgramEvent::Sensitive { vaddr, size: 64, name });
+    }
+    machine.read(0x10_0000);
+    machine.begin_region(vault, "hash");
+    machine.read(0x10_0040);
+    machine.save(&folder.join("capture")).unwrap();
+    for (filter, expected) in [
+        ("--site make_", &["key", "salt"][..]),
+        ("--site make_key", &["key"]),
+        ("--object salt", &["salt"]),
+        ("--during hash", &["salt"]),
+        ("--during hash --object key", &[]),
+    ] {
+        let alerts = parse(&succeeds(&mut shell(folder, &format!("hmtt watch capture {filter}"))));
+        assert_eq!(
+            Vec::from_iter(alerts.iter().map(|alert| alert["rule"].clone())),
+            expected,
+            "{filter}"
+        );
+    }
+    assert_says(&fails(&mut shell(folder, "hmtt watch capture --during hsah")), "\"hash\"");
 }
 
 fn warnings(folder: &Path, arguments: &str) -> String {
@@ -109,12 +148,19 @@ fn warnings(folder: &Path, arguments: &str) -> String {
 
 fn a_filter_that_matches_nothing_is_reported(folder: &Path) {
     scene::small(folder);
-    let said = warnings(folder, "capture --pid 100,101 --region mrege --from 9s");
+    let said = warnings(
+        folder,
+        "capture --pid 100,101 --process srot --region mrege --site gorw --from 9s",
+    );
     let idle = said.lines().filter_map(|line| line.split_once(" matched nothing"));
     let idle: Vec<_> =
         idle.map(|(filter, _)| filter.trim_start_matches("hmtt: warning: ")).collect();
-    assert_eq!(idle, ["--pid 101", "--region \"mrege\"", "--from 9s"]);
-    assert!(!warnings(folder, "capture --pid 100 --region merge --from 1ns").contains("warning"));
+    assert_eq!(
+        idle,
+        ["--pid 101", "--process \"srot\"", "--region \"mrege\"", "--site \"gorw\"", "--from 9s"]
+    );
+    let fitting = "capture --pid 100 --process sort --region merge --site grow --from 1ns";
+    assert!(!warnings(folder, fitting).contains("warning"));
 }
 
 fn a_replay_tells_of_the_captures_flaws(folder: &Path) {
