@@ -2,12 +2,11 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use hmtt_hook_abi::activity::{self, CodeRecord};
-use hmtt_hook_abi::{Area, Config, PathPart, kind};
+use hmtt_hook_abi::{Area, FileVersion, PathPart, kind};
 
 use crate::kernel::{self, AGAIN, DONE, field, read};
-use crate::record;
-use crate::shared::{enabled, layout, machine};
+use crate::shared::{layout, machine};
+use crate::{record, task};
 
 const GROWS_DOWN: u64 = 0x100;
 const TREE_HEIGHT: u32 = 12;
@@ -88,38 +87,30 @@ pub extern "C" fn hmtt_first_pivot(pivots: u64, address: u64) -> u64 {
 }
 
 /// A value for [`Area::name`], which is first spelled out if the daemon does not know it.
+///
+/// It lies on the deepest chain of calls, for all of which Linux 6.1 allows 512 bytes of stack. So
+/// what it does before the path is in functions whose frames have gone by then.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hmtt_area_name(vma: u64) -> u64 {
-    let file = field!(vma, vma_file);
-    let (mount, dentry) = (field!(file, file_mount), field!(file, file_dentry));
-    let special = field!(vma, vma_private);
-    // The kernel reuses these objects, so their addresses alone do not tell files apart.
-    let mut identity = special;
-    let mut code = 0;
-    if file != 0 {
-        let inode = field!(file, file_inode);
-        let place = mix(mix(mount, dentry), field!(dentry, dentry_hash));
-        identity = mix(place, field!(inode, inode_number));
-        if enabled(Config::IDENTIFY_CODE) && field!(vma, vma_flags) & Area::EXECUTE != 0 {
-            code = inode;
-            identity = mix(mix(identity, field!(inode, inode_size)), field!(inode, inode_seconds));
-            identity = mix(identity, field!(inode, inode_nanos as u32).into());
-        }
-    }
-    let key = mix(identity, machine!(name_epoch)) | Area::NAMED;
+    let key = hmtt_name_key(vma);
     let Some(spelled) = SPELLED.get_ptr_mut((key >> 32) as u32 % SPELLED_SLOTS) else { return key };
     // SAFETY: the slot belongs to an array map, and a race only spells a name twice.
     let spelled = unsafe { &mut *spelled };
     if *spelled == key {
         return key;
     }
-    if code != 0 {
-        hmtt_identify_code(key, code);
+    let space = hmtt_area_space(vma);
+    if hmtt_file_version(key, vma, space) == 0 {
+        return key;
     }
-    let mut path = Path { key, mount, dentry, depth: kernel::unknown(0), complete: 0 };
+    let file = field!(vma, vma_file);
+    let (mount, dentry) = (field!(file, file_mount), field!(file, file_dentry));
+    let mut path =
+        Path { key, mount, dentry, space: space.into(), depth: kernel::unknown(0), complete: 0 };
     if file == 0 {
-        path.complete = hmtt_path_part(key, 0, PathPart::SPECIAL, field!(special, special_name));
+        let name = field!(field!(vma, vma_private), special_name);
+        path.complete = hmtt_path_part(key, 0, PathPart::SPECIAL, name, space);
     } else {
         kernel::repeat(2 * PathPart::MAX_DEPTH, &mut path, climb);
     }
@@ -131,13 +122,49 @@ pub extern "C" fn hmtt_area_name(vma: u64) -> u64 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn hmtt_identify_code(name: u64, inode: u64) -> u64 {
-    record::send(activity::kind::CODE, 0, 0, false, |code: &mut CodeRecord| {
-        code.name = name;
-        code.inode = field!(inode, inode_number);
-        code.size = field!(inode, inode_size);
-        code.modified_seconds = field!(inode, inode_seconds);
-        code.modified_nanos = field!(inode, inode_nanos as u32).into();
+pub extern "C" fn hmtt_name_key(vma: u64) -> u64 {
+    let file = field!(vma, vma_file);
+    // The kernel reuses these objects, so their addresses alone do not tell files apart.
+    let mut identity = field!(vma, vma_private);
+    if file != 0 {
+        let (dentry, inode) = (field!(file, file_dentry), field!(file, file_inode));
+        let place = mix(mix(field!(file, file_mount), dentry), field!(dentry, dentry_hash));
+        identity = mix(place, field!(inode, inode_number));
+        if has_versions(vma) {
+            identity = mix(mix(identity, field!(inode, inode_size)), field!(inode, inode_seconds));
+            identity = mix(identity, field!(inode, inode_nanos as u32).into());
+        }
+    }
+    mix(identity, machine!(name_epoch)) | Area::NAMED
+}
+
+/// Shared data changes all the time, and each version would be a new name.
+#[inline(always)]
+fn has_versions(vma: u64) -> bool {
+    field!(vma, vma_flags) & (Area::EXECUTE | Area::MAY_SHARE) != Area::MAY_SHARE
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_area_space(vma: u64) -> u32 {
+    task::space_id(field!(vma, vma_mm))
+}
+
+/// Sends the version of the area's file, if it has one. Returns 0 if that record is lost.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_file_version(key: u64, vma: u64, space: u32) -> u64 {
+    let file = field!(vma, vma_file);
+    if file == 0 || !has_versions(vma) {
+        return 1;
+    }
+    let inode = field!(file, file_inode);
+    record::send(kind::FILE, space, 0, false, |file: &mut FileVersion| {
+        file.key = key;
+        file.inode = field!(inode, inode_number);
+        file.size = field!(inode, inode_size);
+        file.modified_seconds = field!(inode, inode_seconds);
+        file.modified_nanos = field!(inode, inode_nanos as u32).into();
     })
     .into()
 }
@@ -151,6 +178,8 @@ struct Path {
     key: u64,
     mount: u64,
     dentry: u64,
+    /// The one that is in doubt if a part is lost.
+    space: u64,
     depth: u64,
     complete: u64,
 }
@@ -174,7 +203,7 @@ extern "C" fn climb(_: u32, path: &mut Path) -> u64 {
     let parent = field!(path.dentry, dentry_parent);
     let last = at_root || parent == path.dentry;
     let role = if last { PathPart::ROOT } else { PathPart::INNER };
-    let sent = hmtt_path_part(path.key, path.depth as u32, role, name);
+    let sent = hmtt_path_part(path.key, path.depth as u32, role, name, path.space as u32);
     if last || sent == 0 {
         path.complete = sent;
         return DONE;
@@ -187,8 +216,8 @@ extern "C" fn climb(_: u32, path: &mut Path) -> u64 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn hmtt_path_part(key: u64, depth: u32, role: u32, name: u64) -> u64 {
-    record::send(kind::PATH_PART, 0, 0, false, |part: &mut PathPart| {
+pub extern "C" fn hmtt_path_part(key: u64, depth: u32, role: u32, name: u64, space: u32) -> u64 {
+    record::send(kind::PATH_PART, space, 0, false, |part: &mut PathPart| {
         (part.key, part.depth, part.role) = (key, depth, role);
         kernel::copy_text(&mut part.name, name);
     })

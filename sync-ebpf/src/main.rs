@@ -18,6 +18,7 @@ mod activity;
 mod area;
 mod fentry;
 mod kernel;
+mod loss;
 mod page_cache;
 mod process;
 mod record;

@@ -1,19 +1,20 @@
-//! The births and deaths of address spaces, and what each CPU runs. Both tiers use these hooks.
+//! The starts and ends of address spaces and threads, and what each CPU runs, in both tiers.
 
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
-use hmtt_hook_abi::{Cause, Config, Space, Start, kind};
+use hmtt_hook_abi::{Cause, Config, Space, Start, concern, kind};
 
 use crate::kernel::{self, field};
 use crate::record::{self, hmtt_signal};
 use crate::shared::{self, config, enabled, layout, machine, outbox};
 use crate::task::{self, SPACES};
-use crate::walk;
+use crate::{loss, walk};
 
 const FAMILY_ROW: usize = 4096;
 const CGROUP_DEPTH: i32 = 32;
+const EXITING: u32 = 0x4;
 
 /// By pid, 1 for a process whose next program and children are followed. Every birth sets its byte,
 /// so a reused pid inherits nothing. Unused when the whole system is followed.
@@ -62,7 +63,7 @@ pub extern "C" fn hmtt_follow(task: u64, mm: u64) -> u32 {
     if SPACES.insert(mm, space, 0).is_ok() {
         return id;
     }
-    shared::count_loss();
+    loss::count(concern::ANYTHING);
     0
 }
 
@@ -89,8 +90,8 @@ fn born(task: u64, mm: u64, birth: u64, name: u64) {
 }
 
 #[inline(always)]
-fn named(task: u64, space: u32, name: u64) {
-    record::send(kind::NAME, space, task::tid(task), false, |text: &mut [u8; 16]| {
+fn named(kind: u16, task: u64, space: u32, name: u64) {
+    record::send(kind, space, task::tid(task), false, |text: &mut [u8; 16]| {
         kernel::copy_text(text, name);
     });
 }
@@ -117,7 +118,11 @@ pub fn end_if_unused(mm: u64) -> bool {
 #[inline(never)]
 pub extern "C" fn hmtt_running(task: u64, always: u64) -> u64 {
     let Some(running) = RUNNING.get_ptr_mut(0) else { return 0 };
-    let space = task::space_id(field!(task, task_mm));
+    let mut space = task::space_id(field!(task, task_mm));
+    // Some kernels report a thread's end before it has let go of its space.
+    if space != 0 && field!(task, task_flags as u32) & EXITING != 0 {
+        space = 0;
+    }
     // SAFETY: the slot belongs to this CPU.
     let before = unsafe { running.replace(space) };
     if space != 0 || before != 0 || always != 0 {
@@ -146,7 +151,7 @@ pub fn cloned(context: RawTracePointContext) -> u32 {
     let space = task::space_id(task::current_mm());
     if mm == task::current_mm() {
         if space != 0 {
-            named(child, space, name);
+            named(kind::THREAD_START, child, space, name);
         }
     } else if mm != 0 && is_wanted && (space != 0 || !enabled(Config::SPAWNED)) {
         born(child, mm, Start::FORK, name);
@@ -163,12 +168,22 @@ pub fn renamed(context: RawTracePointContext) -> u32 {
     if !is_exec {
         let space = task::space_id(mm);
         if space != 0 {
-            named(task, space, name);
+            named(kind::NAME, task, space, name);
         }
     } else if is_wanted(task) || is_in_cgroup() {
         set_wanted(task, true);
         born(task, mm, Start::EXEC, name);
         hmtt_running(task, 1);
+    }
+    0
+}
+
+/// Runs in each thread that ends, however it does, while it still has its id.
+#[raw_tracepoint]
+pub fn exited(_: RawTracePointContext) -> u32 {
+    let task = task::current();
+    if is_wanted(task) || u64::from(field!(task, task_tgid as u32)) == machine!(tracer_pid) {
+        record::send(kind::THREAD_END, 0, task::tid(task), false, |(): &mut ()| {});
     }
     0
 }

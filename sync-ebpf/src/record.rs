@@ -7,6 +7,7 @@ use hmtt_hook_abi::Header;
 use hmtt_protocol::Mark;
 
 use crate::kernel;
+use crate::loss::hmtt_lose;
 use crate::shared::{self, config, machine, outbox};
 
 #[map]
@@ -31,10 +32,23 @@ pub fn send<T: 'static>(
     marked: bool,
     fill: impl FnOnce(&mut T),
 ) -> bool {
-    let Some(mut slot) = RING.reserve::<Record<T>>(0) else {
-        shared::count_loss();
-        return false;
-    };
+    let is_sent = try_send(kind, space, tid, marked, fill);
+    if !is_sent {
+        hmtt_lose(kind, space);
+    }
+    is_sent
+}
+
+/// The same, for a caller that counts the loss itself.
+#[inline(always)]
+pub fn try_send<T: 'static>(
+    kind: u16,
+    space: u32,
+    tid: u32,
+    marked: bool,
+    fill: impl FnOnce(&mut T),
+) -> bool {
+    let Some(mut slot) = RING.reserve::<Record<T>>(0) else { return false };
     // SAFETY: records are plain integers, and the ring's memory is initialised.
     let record = unsafe { slot.assume_init_mut() };
     let header = &mut record.header;

@@ -38,12 +38,6 @@ pub fn enabled(flag: u64) -> bool {
     config!(flags) & flag != 0
 }
 
-/// Counts something that the daemon should have been told, which makes it take new snapshots.
-#[inline(always)]
-pub fn count_loss() {
-    increment(outbox!(lost));
-}
-
 macro_rules! layout {
     ($field:ident) => {
         u64::from($crate::shared::load(&raw const $crate::shared::LAYOUT.$field))

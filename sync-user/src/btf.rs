@@ -5,10 +5,10 @@ use std::ffi::OsStr;
 use libbpf_rs::btf::types::{Composite, Enum, Func, FuncProto, MemberAttr, Ptr};
 use libbpf_rs::btf::{Btf, BtfKind, BtfType, HasSize, ReferencesType, TypeId};
 use rustc_hash::FxHashMap;
+use zerocopy::IntoBytes;
 
 use crate::Error;
-
-pub(crate) const PATH: &str = "/sys/kernel/btf/vmlinux";
+use crate::prerequisites::BTF_PATH;
 
 /// The kernel's BTF, indexed once: libbpf would search all of it for each name.
 pub struct KernelTypes<'a> {
@@ -18,8 +18,8 @@ pub struct KernelTypes<'a> {
 }
 
 pub(crate) fn read() -> Result<Btf<'static>, Error> {
-    std::fs::metadata(PATH).map_err(|cause| Error::NoBtf(cause.into()))?;
-    Btf::from_path(PATH).map_err(|cause| Error::NoBtf(cause.into()))
+    std::fs::metadata(BTF_PATH).map_err(|cause| Error::NoBtf(cause.into()))?;
+    Btf::from_path(BTF_PATH).map_err(|cause| Error::NoBtf(cause.into()))
 }
 
 impl<'a> KernelTypes<'a> {
@@ -83,6 +83,31 @@ impl<'a> KernelTypes<'a> {
                 (_, Err(_)) => expected == "n",
             })
         })
+    }
+
+    /// aya takes a function to hook from a `Btf` of its own, and only to learn its id. This one has
+    /// nothing but these functions, at the kernel's ids, which spares parsing the kernel's again.
+    pub(crate) fn ids_for_aya<'n>(
+        &self,
+        names: impl IntoIterator<Item = &'n str>,
+    ) -> Result<aya::Btf, Error> {
+        const MAGIC_AND_VERSION: u32 = 0x0001_eb9f;
+        const HEADER_SIZE: u32 = 24;
+        let nameless_pointer = [0, (BtfKind::Ptr as u32) << 24, 0];
+        let (mut types, mut texts) = (Vec::new(), vec![0]);
+        for name in names {
+            let Some(&id) = self.functions.get(OsStr::new(name)) else { continue };
+            // The first type has the id 1.
+            let count = u32::from(id) as usize;
+            types.resize(types.len().max(count), nameless_pointer);
+            types[count - 1] = [texts.len() as u32, (BtfKind::Func as u32) << 24, 0];
+            texts.extend(name.bytes().chain([0]));
+        }
+        let types = types.as_bytes();
+        let size = types.len() as u32;
+        let header = [MAGIC_AND_VERSION, HEADER_SIZE, 0, size, size, texts.len() as u32];
+        let file = [header.as_bytes(), types, &texts].concat();
+        aya::Btf::parse(&file, aya::Endianness::Little).map_err(|cause| Error::NoBtf(cause.into()))
     }
 
     fn named<T: TryFrom<BtfType<'a>>>(&self, name: &str) -> Option<T> {

@@ -6,18 +6,20 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use aya::maps::{MapData, RingBuf};
-use hmtt_hook_abi::{Header, Request, kind};
+use hmtt_hook_abi::{Header, Request, concern, kind};
+use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{Event, EventSink, KernelEvent, LossCause};
-use hmtt_protocol::{Nanos, SpaceId};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 use crate::activity::Activity;
 use crate::delivery::Delivery;
 use crate::error::cannot;
-use crate::hooks::{self, Hooks};
-use crate::mirror::{self, Mirror, Stamp};
-use crate::session::{self, cpu_time, now};
-use crate::{Error, KernelTypes, Options, Summary, Target, btf, target};
+use crate::hooks::{Doubts, Hooks, Losses, split};
+use crate::mirror::Mirror;
+use crate::options::CGROUP_PERIOD;
+use crate::stamp::Stamp;
+use crate::time::{cpu_time, now};
+use crate::{Error, KernelTypes, Options, Target, btf, session, target};
 
 /// No step of a sweep writes more than a table's entries and a path.
 const STEP_BYTES: u64 = 8192;
@@ -26,7 +28,29 @@ const MAX_STEPS: u64 = 256;
 /// After sweeping, the daemon does not sweep for this many times the CPU time that it took. Waiting
 /// for the receiver does not count, or a stall would leave a far longer stretch unknown.
 const SWEEP_REST: u32 = 8;
-pub const CGROUP_PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Summary {
+    pub events: u64,
+    pub lost_events: u64,
+}
+
+/// What is due after losses, besides the sweeps of the spaces that they concern.
+#[derive(Default)]
+struct Repairs {
+    /// A process may have started unseen.
+    processes: bool,
+    switches: bool,
+    threads: bool,
+}
+
+impl Repairs {
+    fn add(&mut self, doubts: &Doubts) {
+        self.processes |= doubts.has(concern::ANYTHING);
+        self.switches |= doubts.has(concern::SWITCHES);
+        self.threads |= doubts.has(concern::THREADS);
+    }
+}
 
 pub struct Daemon {
     hooks: Hooks,
@@ -41,12 +65,11 @@ pub struct Daemon {
     latest: Nanos,
     /// The last clock record.
     clock: Stamp,
-    /// How many of the hooks' lost records and skipped runs have been reported.
-    lost: u32,
+    losses: Losses,
+    /// How many of the hooks' skipped runs have been reported.
     skipped: u64,
     lost_events: u64,
-    /// [`Mirror::losses`] when the last recovery began.
-    recovered: u64,
+    repairs: Repairs,
     next_sweep: Instant,
     next_cgroup_look: Instant,
 }
@@ -61,17 +84,17 @@ impl Daemon {
         let began = Instant::now();
         let types = btf::read()?;
         let types = KernelTypes::index(&types);
-        let functions = hooks::functions()?;
         log::debug!("read the kernel's types after {:.1?}", began.elapsed());
-        let mut hooks = Hooks::load(&options, &types, &functions)?;
-        let mut activity = Activity::load(&mut hooks, &options, &types, &functions)?;
+        let mut hooks = Hooks::load(&options, &types)?;
+        let mut activity = Activity::load(&mut hooks, &options, &types)?;
         let ring = hooks.take_ring()?;
+        let losses = hooks.take_losses()?;
         log::debug!("loaded the hooks after {:.1?}", began.elapsed());
         if let Some(callback) = options.before_attach.take() {
             callback(&types).map_err(cannot("prepare for attaching"))?;
         }
         let start = Stamp::at(now());
-        hooks.attach(&options, &types, &functions)?;
+        hooks.attach(&options, &types)?;
         activity.attach(&mut hooks);
         log::debug!("attached the hooks after {:.1?}", began.elapsed());
 
@@ -95,15 +118,15 @@ impl Daemon {
             period: options.period,
             latest: start.time,
             clock: start,
-            lost: 0,
+            losses,
             skipped: 0,
             lost_events: 0,
-            recovered: 0,
+            repairs: Repairs::default(),
             next_sweep: began,
             next_cgroup_look: began,
         };
         daemon.adopt_target(options.window.is_some())?;
-        daemon.mend()?;
+        daemon.repair()?;
         daemon.name_threads();
         daemon.tick()?;
         log::debug!("took the first snapshots after {:.1?}", began.elapsed());
@@ -124,22 +147,25 @@ impl Daemon {
         if Instant::now() >= self.next_cgroup_look {
             self.adopt_cgroup()?;
         }
+        if self.repairs.switches && !self.repairs.processes {
+            self.report_running();
+        }
         if Instant::now() >= self.next_sweep {
-            self.mend()?;
+            self.repair()?;
         }
         Ok(!self.delivery.has_failed())
     }
 
     pub fn is_idle(&self) -> bool {
-        let is_whole = self.recovered == self.mirror.losses;
-        is_whole && self.mirror.spaces.values().all(|space| space.pid == std::process::id())
+        let is_alone = self.mirror.spaces.values().all(|space| space.pid == std::process::id());
+        is_alone && !self.repairs.processes
     }
 
     pub fn finish(mut self) -> Result<Summary, Error> {
         self.tick()?;
-        self.mend()?;
+        self.repair()?;
         self.tick()?;
-        self.activity.poll(&self.mirror, now(), true, |event| self.delivery.push(event));
+        self.activity.poll(now(), true, |event| self.delivery.push(event));
         let events = self.delivery.finish(now())?;
         Ok(Summary { events, lost_events: self.lost_events })
     }
@@ -148,7 +174,7 @@ impl Daemon {
     fn tick(&mut self) -> Result<(), Error> {
         let now = self.catch_up()?;
         self.hooks.flush_log();
-        self.activity.poll(&self.mirror, now, false, |event| self.delivery.push(event));
+        self.activity.poll(now, false, |event| self.delivery.push(event));
         self.delivery.deliver(now);
         Ok(())
     }
@@ -161,7 +187,7 @@ impl Daemon {
             let skipped = self.hooks.skipped();
             if skipped > self.skipped {
                 let count = skipped - std::mem::replace(&mut self.skipped, skipped);
-                self.lose(self.clock.time, LossCause::HookSkipped, count);
+                self.report_skipped(count);
             }
             if self.hooks.ask(Request::Clock, &[])? != 0 {
                 while !self.drain() {
@@ -181,14 +207,16 @@ impl Daemon {
             && let Some(record) = self.ring.next()
         {
             bytes += record.len() as u64;
-            let (header, body) = mirror::split::<Header>(&record);
-            let lost = header.lost.wrapping_sub(self.lost) as i32;
-            if lost > 0 {
+            let (header, body) = split::<Header>(&record);
+            if self.losses.are_before(header.lost) {
                 let is_slow = self.delivery.has_waited;
                 let cause = if is_slow { LossCause::SlowReceiver } else { LossCause::RingFull };
-                self.delivery.push(self.mirror.lose(self.latest, cause, lost as u64));
-                self.lost_events += lost as u64;
-                self.lost = header.lost;
+                let (count, doubts) = self.losses.place(header.lost, || self.hooks.outbox().ok());
+                let emit = &mut |event| self.delivery.push(event);
+                self.mirror.lose(self.latest, cause, count, doubts, emit);
+                self.activity.lose(self.latest, doubts);
+                self.repairs.add(doubts);
+                self.lost_events += count;
             }
             self.latest = Nanos(header.time);
             let mut is_unexplained = header.sequence != Header::UNMARKED;
@@ -208,9 +236,19 @@ impl Daemon {
         false
     }
 
-    fn lose(&mut self, since: Nanos, cause: LossCause, count: u64) {
-        self.delivery.push(self.mirror.lose(since, cause, count));
+    /// The kernel tells neither when it skipped a hook, nor in which task.
+    fn report_skipped(&mut self, count: u64) {
+        let (since, doubts) = (self.clock.time, Doubts::anything());
+        let emit = &mut |event| self.delivery.push(event);
+        self.mirror.lose(since, LossCause::HookSkipped, count, &doubts, emit);
+        self.activity.lose(since, &doubts);
+        self.repairs.add(&doubts);
         self.lost_events += count;
+    }
+
+    fn report_running(&mut self) {
+        self.repairs.switches = false;
+        self.hooks.report_running();
     }
 
     /// Returns whether the process is followed.
@@ -285,28 +323,29 @@ impl Daemon {
         if !target::proc_is_ours() {
             return;
         }
-        let stamp = Stamp::at(self.clock.time);
-        for (&id, space) in &self.mirror.spaces {
-            for (tid, name) in target::threads(space.pid) {
-                let name = KernelEvent::Name { space: SpaceId(id), name };
-                self.delivery.push(Stamp { pid: space.pid, tid, ..stamp }.event(name));
+        let spaces = self.mirror.spaces.iter().map(|(id, space)| (*id, space.pid));
+        for (id, pid) in spaces.collect::<Vec<_>>() {
+            for (tid, name) in target::threads(pid) {
+                let stamp = Stamp { pid, tid, ..Stamp::at(self.clock.time) };
+                self.mirror.name_thread(id, stamp, name, &mut |event| self.delivery.push(event));
             }
         }
     }
 
     /// Recovers from losses, and sweeps the spaces whose copies may be wrong.
-    fn mend(&mut self) -> Result<(), Error> {
+    fn repair(&mut self) -> Result<(), Error> {
         let began = cpu_time();
-        let has_lost = self.recovered != self.mirror.losses;
-        if has_lost || self.mirror.names.are_many() {
+        if self.mirror.files.are_many() {
             self.hooks.forget_names()?;
-            self.mirror.names.retire();
+            self.mirror.files.retire();
         }
-        if has_lost {
-            self.recovered = self.mirror.losses;
+        if std::mem::take(&mut self.repairs.processes) {
             self.adopt(0)?;
-            self.hooks.report_running();
+            self.report_running();
             self.catch_up()?;
+        }
+        if std::mem::take(&mut self.repairs.threads) {
+            self.end_gone_threads()?;
         }
         let suspects = self.mirror.spaces.iter().filter(|(_, space)| space.suspect_since.is_some());
         for id in suspects.map(|(id, _)| *id).collect::<BTreeSet<_>>() {
@@ -316,33 +355,46 @@ impl Daemon {
         Ok(())
     }
 
+    /// Ends the threads whose own records of that were lost.
+    fn end_gone_threads(&mut self) -> Result<(), Error> {
+        let before = self.clock.time;
+        let gone = self.mirror.threads.known_by(before).filter(|tid| !target::exists(*tid));
+        let gone: BTreeSet<u32> = gone.collect();
+        // The records of some are only under way, and their ids may have been reused by then.
+        self.catch_up()?;
+        for &tid in gone.intersection(&self.mirror.threads.known_by(before).collect()) {
+            let stamp = Stamp { tid, ..Stamp::at(self.clock.time) };
+            self.mirror.threads.end(stamp, &mut |event| self.delivery.push(event));
+        }
+        Ok(())
+    }
+
     fn sweep(&mut self, id: u32) -> Result<(), Error> {
         const END: u64 = 1 << 63;
         let Some(space) = self.mirror.spaces.get_mut(&id) else { return Ok(()) };
         space.sweeping_since = space.suspect_since.take();
-        if space.is_unknown && self.recovered != 0 {
+        if space.is_blind {
             space.forget_areas();
         }
-        let (mm, losses) = (space.mm, self.mirror.losses);
+        let (mm, losses) = (space.mm, space.losses);
+        let has_lost =
+            |mirror: &Mirror| mirror.spaces.get(&id).is_none_or(|it| it.losses != losses);
         let steps = (self.hooks.ring_size / 2 / STEP_BYTES).clamp(1, MAX_STEPS);
         let mut next = 0;
-        while next < END && self.mirror.losses == losses {
+        while next < END && !has_lost(&self.mirror) {
             next = self.hooks.ask(Request::Sweep, &[mm, id.into(), next, END, steps])?;
             self.tick()?;
         }
+        let is_whole = !has_lost(&self.mirror) && !self.repairs.processes;
         if next == Request::GONE {
             // Unless the record of its end has been lost, the mirror knows already.
             self.mirror.end(id, self.clock, &mut |event| self.delivery.push(event));
-        } else if self.mirror.losses == losses
-            && self.recovered == losses
-            && let Some(space) = self.mirror.spaces.get_mut(&id)
-            && std::mem::take(&mut space.is_unknown)
-        {
-            let snapshot = KernelEvent::Snapshot { space: SpaceId(id) };
-            self.delivery.push(Stamp { pid: space.pid, ..self.clock }.event(snapshot));
-        } else if let Some(space) = self.mirror.spaces.get_mut(&id).filter(|space| space.is_unknown)
-        {
-            space.suspect_since.get_or_insert(self.clock.time);
+        } else if let Some(space) = self.mirror.spaces.get_mut(&id).filter(|it| it.is_unknown) {
+            if is_whole {
+                self.delivery.push(space.snapshot(self.clock));
+            } else {
+                space.suspect_since.get_or_insert(self.clock.time);
+            }
         }
         Ok(())
     }

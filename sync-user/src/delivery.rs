@@ -71,8 +71,10 @@ impl Delivery {
     /// Takes an event of the hooks, which come nearly in order.
     #[inline]
     pub fn push(&mut self, event: Event) {
-        use KernelEvent::{Loss, ProcessEnd, ProcessStart};
-        if matches!(event.body, Body::Kernel(ProcessStart { .. } | ProcessEnd { .. } | Loss { .. }))
+        use KernelEvent::{Loss, ProcessEnd, ProcessStart, ThreadEnd};
+        if let Body::Kernel(
+            ProcessStart { .. } | ProcessEnd { .. } | ThreadEnd { .. } | Loss { .. },
+        ) = event.body
         {
             self.sources.iter_mut().for_each(|source| source.observe(&event));
         }

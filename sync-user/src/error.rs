@@ -15,7 +15,7 @@ pub enum Error {
     NoPrivileges,
     #[error(
         "cannot read the kernel's types from {}: boot a kernel built with CONFIG_DEBUG_INFO_BTF",
-        crate::btf::PATH
+        crate::prerequisites::BTF_PATH
     )]
     NoBtf(#[source] Cause),
     #[error("this kernel has no {0}: the hooks need Linux 6.1 or later on x86-64")]

@@ -4,6 +4,7 @@
 //! sorted by time, goes out to a sink. Whatever is lost on the way is counted in that stream.
 
 mod activity;
+mod addresses;
 mod btf;
 mod daemon;
 mod delivery;
@@ -22,14 +23,17 @@ mod session;
 mod setup;
 pub mod ship;
 mod source;
+mod stamp;
 mod target;
+mod time;
 
 pub use btf::KernelTypes;
+pub use daemon::Summary;
 pub use detail::{Detail, ExactKind, Heap};
 pub use error::Error;
 pub use hooks::best_tier;
 pub use options::{Options, Target, Tier, Window};
 pub use rapl::Rapl;
-pub use recorder::{Recorder, Summary};
+pub use recorder::Recorder;
 pub use setup::Setup;
 pub use source::Source;

@@ -7,9 +7,11 @@ use std::time::Duration;
 use hmtt_protocol::MarkerWindow;
 use hmtt_protocol::event::SinkError;
 
-use crate::daemon::CGROUP_PERIOD;
 use crate::program::Clients;
 use crate::{KernelTypes, Source};
+
+/// How often a cgroup's members are listed.
+pub(crate) const CGROUP_PERIOD: Duration = Duration::from_millis(100);
 
 /// Whom to follow. Children are always followed too.
 #[derive(Clone, Debug, PartialEq, Eq)]

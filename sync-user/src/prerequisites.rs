@@ -2,6 +2,7 @@
 
 use std::{fs, io};
 
+pub(crate) const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 const OLDEST_KERNEL: [u32; 2] = [6, 1];
 
 /// `release` is as `uname -r` prints it.
@@ -12,9 +13,8 @@ pub fn is_new_enough(release: &str) -> bool {
 
 /// The error names the file.
 pub fn check_btf() -> io::Result<()> {
-    let named =
-        |cause: io::Error| io::Error::new(cause.kind(), format!("{}: {cause}", crate::btf::PATH));
-    fs::File::open(crate::btf::PATH).map(drop).map_err(named)
+    let named = |cause: io::Error| io::Error::new(cause.kind(), format!("{}: {cause}", BTF_PATH));
+    fs::File::open(BTF_PATH).map(drop).map_err(named)
 }
 
 /// Such a kernel lets not even root read its memory.

@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use hmtt_protocol::event::EventSink;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, Summary};
 use crate::error::cannot;
 use crate::{Error, Options};
 
@@ -27,12 +27,6 @@ struct Shared {
     /// Wakes the daemon.
     bell: EventFd,
     is_idle: AtomicBool,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Summary {
-    pub events: u64,
-    pub lost_events: u64,
 }
 
 impl Recorder {

@@ -13,7 +13,7 @@ pub trait Source: Send {
     /// after this call, so one that is older and comes later has its time raised.
     fn poll(&mut self, now: Nanos, events: &mut Vec<Event>);
 
-    /// Hears of each start and end of a process and of each loss, before a poll up to that time.
+    /// Hears of each start, end and loss of the hooks' events, before a poll up to that time.
     fn observe(&mut self, _event: &Event) {}
 
     /// Asked after each poll: holds back delivery, if events older than `now` may still come.

@@ -5,6 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
 
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use procfs::process::Process;
 
 use crate::Error;
@@ -46,4 +49,9 @@ pub fn threads(pid: u32) -> Vec<(u32, String)> {
     let tasks = Process::new(pid as i32).and_then(|process| process.tasks());
     let others = tasks.into_iter().flatten().flatten().filter(|task| task.tid != task.pid);
     others.filter_map(|task| Some((task.tid as u32, task.stat().ok()?.comm))).collect()
+}
+
+/// Whether some thread has this id.
+pub fn exists(tid: u32) -> bool {
+    kill(Pid::from_raw(tid as i32), None) != Err(Errno::ESRCH)
 }

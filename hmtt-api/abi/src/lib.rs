@@ -6,7 +6,9 @@
 extern crate alloc;
 
 pub mod counter;
+mod cover;
 mod ring;
 
+pub use cover::Cover;
 pub use hmtt_protocol::{RING_FILE, SHIM_FILE};
 pub use ring::*;

@@ -6,10 +6,13 @@
 //! is a [`Tag`], a time and the words of its [`Kind`].
 
 use core::ffi::CStr;
+use core::mem::offset_of;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 #[cfg(feature = "daemon")]
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::cover::Cover;
 
 /// Programs carry `hmtt-api` for years: a daemon must go on serving every version that was released.
 pub const VERSION: u64 = u64::from_le_bytes(*b"hmtt\0\0\0\x01");
@@ -100,7 +103,9 @@ pub struct Apart<T>(pub T);
 /// `head` and `tail` count words, and wrap.
 #[repr(C)]
 pub struct Header {
-    pub head: Apart<AtomicU32>,
+    pub head: AtomicU32,
+    /// Covers the objects and names of the events that [`Self::note`] is about.
+    pub dropped_ranges: Cover,
     pub tail: Apart<AtomicU32>,
     /// Events of the process that found no room, or no ring.
     pub dropped: AtomicU64,
@@ -108,6 +113,35 @@ pub struct Header {
     pub closed: AtomicU32,
     /// On a hybrid CPU, the `perf_event_open` type of each kind of core. The rest are 0.
     pub core_kinds: [AtomicU32; MAX_CORE_KINDS],
+    pub note: DropNote,
+}
+
+// Released programs know these places, and leave what has been added since at zero.
+const _: () = assert!(offset_of!(Header, tail) == 128 && offset_of!(Header, dropped) == 256);
+const _: () = assert!(size_of::<Header>() == 384);
+
+/// What a ring's thread has dropped. It adds to the note before it counts the event as dropped, and
+/// starts a new one once the daemon has reported all.
+#[repr(C)]
+pub struct DropNote {
+    /// The daemon's: the last [`Header::dropped`] whose note it has read.
+    pub reported: AtomicU64,
+    /// Counts the dropped events of which nothing is noted, since their threads had no ring.
+    pub unexplained: AtomicU32,
+    /// The constants of this type that apply.
+    pub flags: AtomicU32,
+    /// 0 if the events were of several threads.
+    pub tid: AtomicU32,
+    /// The time stamps of the first and the last.
+    pub since: AtomicU64,
+    pub until: AtomicU64,
+}
+
+impl DropNote {
+    /// Always set by a program that keeps notes.
+    pub const KEPT: u32 = 1 << 0;
+    pub const REGIONS: u32 = 1 << 1;
+    pub const FUNCTIONS: u32 = 1 << 2;
 }
 
 /// What the shim tells the daemon when it has no ring, or may make no system call. It writes to

@@ -10,7 +10,12 @@ use libc::{
     timespec,
 };
 
-use crate::{libraries, start};
+use crate::libraries;
+
+unsafe extern "C" {
+    /// The shim's start-up, which sets up every hook and so lies above this file.
+    safe fn hmtt_start_shim();
+}
 
 pub type Pointer = *mut c_void;
 
@@ -135,7 +140,7 @@ fn look_up_late(slot: &AtomicUsize) -> usize {
     extern "C" fn succeed() -> usize {
         0
     }
-    start::start();
+    hmtt_start_shim();
     if slot.load(Ordering::Relaxed) == 0 {
         let address = libraries::while_unchanged(|| {
             let (_, name) = SYMBOLS.iter().find(|(known, _)| ptr::eq(*known, slot))?;

@@ -30,7 +30,7 @@ static CONSTRUCTOR: unsafe extern "C" fn(c_int, Strings, Strings) = {
             if is_recent_glibc() && environ.is_null() {
                 environ = environment;
             }
-            start();
+            hmtt_start_shim();
             if let Some(at_fork) = mem::transmute::<usize, Option<AtFork>>(at_fork) {
                 at_fork(None, None, Some(note_process), 0);
             }
@@ -45,7 +45,8 @@ fn is_recent_glibc() -> bool {
 
 /// Called by the constructor, or by a hook that comes before it.
 #[cold]
-pub fn start() {
+#[unsafe(no_mangle)]
+extern "C" fn hmtt_start_shim() {
     static HAS_STARTED: AtomicBool = AtomicBool::new(false);
     if HAS_STARTED.swap(true, Ordering::AcqRel) {
         return;

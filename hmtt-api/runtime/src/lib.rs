@@ -7,17 +7,20 @@
 
 mod counters;
 mod daemon;
+mod drops;
 mod process;
 mod recorder;
 mod ring;
+mod switch;
 pub mod system;
 mod thread;
 mod unwind;
 
 pub use daemon::variable;
 pub use hmtt_ring_abi::{Grant, Kind, detail};
-pub use process::{give_up, is_off, note_process, on_failure, reserve_rings, turn_off};
+pub use process::{give_up, note_process, on_failure, reserve_rings};
 pub use recorder::Recorder;
+pub use switch::{is_off, turn_off};
 pub use thread::record;
 pub use unwind::{Caller, Object, file_name, forget_code, note_code_may_go};
 

@@ -4,13 +4,14 @@
 //! takes over the recorder of one that it finds to be gone, with all the stacks that it has learnt.
 
 use core::cell::UnsafeCell;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering};
 use core::{iter, mem, ptr};
 
 use hmtt_ring_abi::{self as abi, Grant, Header, Request};
 
 use crate::ring::Ring;
-use crate::{Recorder, daemon, system};
+use crate::switch::{is_off, turn_off};
+use crate::{Recorder, daemon, drops, system};
 
 /// How many owners a new thread checks for life before it asks for a new ring.
 const PROBES: usize = 8;
@@ -20,7 +21,6 @@ const TID_BITS: u32 = 22;
 /// The owner of a ring that was asked for ahead of need.
 const NOBODY: u64 = 0;
 
-static OFF: AtomicBool = AtomicBool::new(false);
 static GENERATIONS: AtomicU32 = AtomicU32::new(0);
 static ON_FAILURE: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 
@@ -54,16 +54,6 @@ struct Slot {
 }
 
 const _: () = assert!(size_of::<Slot>() <= abi::SCRATCH_SIZE);
-
-/// Whether there has turned out to be no daemon, or it has gone.
-#[inline(always)]
-pub fn is_off() -> bool {
-    OFF.load(Ordering::Relaxed)
-}
-
-pub fn turn_off() {
-    OFF.store(true, Ordering::Relaxed);
-}
 
 /// Has `report` called whenever a thread cannot get a ring, which no ring can tell the daemon.
 pub fn on_failure(report: fn()) {
@@ -121,7 +111,7 @@ fn slots(first: &AtomicPtr<Slot>) -> impl Iterator<Item = &'static Slot> {
 pub fn count_dropped() {
     if let Some(slot) = slots(&PROCESS.slots).next() {
         // SAFETY: the header lies in the same mapping as the slot.
-        unsafe { &*slot.header }.dropped.fetch_add(1, Ordering::Relaxed);
+        drops::count_unexplained(unsafe { &*slot.header });
     }
 }
 

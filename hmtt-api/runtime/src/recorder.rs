@@ -14,8 +14,7 @@ const ALWAYS: Option<u32> = Some(0);
 #[repr(C)]
 pub struct Recorder {
     ring: Ring,
-    tid: u32,
-    /// Whether the daemon has yet to hear of `tid`, because the ring was full.
+    /// Whether the daemon has yet to hear of the thread, because the ring was full.
     is_unannounced: bool,
     stacks: Stacks,
     counters: Counters,
@@ -37,14 +36,15 @@ impl Recorder {
         if self.has_counters() {
             self.counters.close();
         }
-        self.tid = tid;
+        self.ring.tid = tid;
         self.announce_thread();
     }
 
     #[cold]
     fn announce_thread(&mut self) {
-        let tag = Tag::new(Kind::Thread, 0, self.tid);
-        self.is_unannounced = !self.ring.write(tag, None, &[], &[]);
+        let tag = Tag::new(Kind::Thread, 0, self.ring.tid);
+        // It is tried again with each event, so it never counts as dropped itself.
+        self.is_unannounced = !self.ring.has_room(2) || !self.ring.write(tag, None, &[], &[]);
     }
 
     #[inline(always)]
@@ -52,7 +52,7 @@ impl Recorder {
         if self.is_unannounced {
             self.announce_thread();
             if self.is_unannounced {
-                return;
+                return self.ring.drop_event(tag, words);
             }
         }
         self.ring.write(tag, exact, words, text);
@@ -60,7 +60,7 @@ impl Recorder {
 
     #[inline(always)]
     pub fn tid(&self) -> u32 {
-        self.tid
+        self.ring.tid
     }
 
     /// In the unit that [`Self::lock`] takes.

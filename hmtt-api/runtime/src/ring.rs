@@ -5,10 +5,11 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 use hmtt_protocol::{Mark, MarkerWindow};
 use hmtt_ring_abi::counter::CounterSet;
-use hmtt_ring_abi::{Grant, Header, MAX_CORE_KINDS, MAX_TEXT, PATIENCE_US, Request, Tag};
+use hmtt_ring_abi::{Grant, Header, Kind, MAX_CORE_KINDS, MAX_TEXT, PATIENCE_US, Request, Tag};
 
 use crate::daemon::{self, NAP_US};
-use crate::{process, system};
+use crate::drops::{self, Dropped};
+use crate::{switch, system};
 
 /// How long to wait for a daemon that cannot be woken. It has ended, or the process has left its
 /// namespaces, and then it still comes by itself.
@@ -21,6 +22,8 @@ pub struct Ring {
     /// How many words can be written before the daemon's progress needs another look.
     room: u32,
     flags: u32,
+    /// The thread that has it now.
+    pub tid: u32,
     /// Where the daemon stood when waiting for it was given up.
     stalled_at: Option<u32>,
     number: u64,
@@ -46,7 +49,17 @@ impl Ring {
             // SAFETY: the contents stay as they are.
             unsafe { system::advise(memory.addr(), size, libc::MADV_POPULATE_WRITE) };
         }
-        Self { header, mask, head: 0, room: 0, flags, stalled_at: None, number, stream: None }
+        Self {
+            header,
+            mask,
+            head: 0,
+            room: 0,
+            flags,
+            tid: 0,
+            stalled_at: None,
+            number,
+            stream: None,
+        }
     }
 
     #[inline(always)]
@@ -87,7 +100,8 @@ impl Ring {
         let text = &text[..text.len().min(MAX_TEXT)];
         let count = words.len() + text.len().div_ceil(8);
         let length = 2 + count as u32;
-        if self.room < length && !self.make_room(length) {
+        if !self.has_room(length) {
+            self.drop_event(tag, words);
             return false;
         }
         let marked =
@@ -109,11 +123,31 @@ impl Ring {
         self.room -= length;
         self.head = head.wrapping_add(length);
         // Before the marker: a kill in between then loses a marker, and repeats no number.
-        self.header().head.0.store(self.head, Ordering::Release);
+        self.header().head.store(self.head, Ordering::Release);
         if marked && let Some(stream) = &mut self.stream {
             stream.mark();
         }
         true
+    }
+
+    /// Waits for it if need be. `length` is in words.
+    #[inline(always)]
+    pub fn has_room(&mut self, length: u32) -> bool {
+        self.room >= length || self.make_room(length)
+    }
+
+    /// Passes the words by value, so that the usual path need not store them.
+    #[inline(always)]
+    pub fn drop_event(&self, tag: Tag, words: &[u64]) {
+        let word = |index: usize| words.get(index).copied().unwrap_or(0);
+        self.count_drop(tag.kind, word(0), word(1));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn count_drop(&self, kind: Kind, address: u64, size: u64) {
+        let dropped = Dropped { kind, address, size, tid: self.tid, time: self.now() };
+        drops::count(self.header(), dropped);
     }
 
     fn capacity(&self) -> u32 {
@@ -129,8 +163,6 @@ impl Ring {
         let has_room = self.wait_for_room(length);
         if has_room {
             self.room = self.free_words().min(self.capacity() / 4 + length);
-        } else {
-            self.header().dropped.fetch_add(1, Ordering::Relaxed);
         }
         has_room
     }
@@ -150,7 +182,7 @@ impl Ring {
         let (mut naps, mut most_naps) = (0, PATIENCE_US / NAP_US);
         while naps < most_naps {
             if self.header().closed.load(Ordering::Relaxed) != 0 {
-                process::turn_off();
+                switch::turn_off();
                 return false;
             }
             if needs_daemon && naps % 256 == 0 && !daemon::wake() {
@@ -171,7 +203,7 @@ impl Ring {
     fn has_stream(&mut self) -> bool {
         // The stream may be another thread's by now, in another recording.
         if self.header().closed.load(Ordering::Relaxed) != 0 {
-            process::turn_off();
+            switch::turn_off();
             return false;
         }
         if self.stream.is_none() {

@@ -5,7 +5,7 @@ use core::cell::Cell;
 use core::ptr;
 use core::sync::atomic::{Ordering, compiler_fence};
 
-use crate::{Recorder, process};
+use crate::{Recorder, process, switch};
 
 #[repr(C)]
 struct Thread {
@@ -46,7 +46,7 @@ fn current() -> &'static Thread {
 /// Runs `write` with this thread's recorder, if a daemon is listening.
 #[inline(always)]
 pub fn record<T>(write: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
-    if process::is_off() {
+    if switch::is_off() {
         return None;
     }
     let thread = current();

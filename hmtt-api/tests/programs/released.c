@@ -1,12 +1,14 @@
 // Speaks to the daemon as the first release of hmtt-api does, which programs have linked in. It
-// writes a region and a command for the card, and prints whether it was given a ring.
+// writes a region and a command for the card, and prints whether it was given a ring. With an
+// argument, it also counts three events as dropped.
 #include "common.h"
 
 #include <stddef.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
-enum { HEAD = 0, FIRST_WORD = 384 / 8, THREAD = 0, REGION_BEGIN = 10, REGION_END = 11, CARD_PAUSE = 18 };
+enum { HEAD = 0, DROPPED = 256 / 8, FIRST_WORD = 384 / 8 };
+enum { THREAD = 0, REGION_BEGIN = 10, REGION_END = 11, CARD_PAUSE = 18 };
 
 static int ask_for_ring(uint32_t *ring_words) {
     struct {
@@ -31,7 +33,7 @@ static int ask_for_ring(uint32_t *ring_words) {
     return rights ? *(int *)CMSG_DATA(rights) : -1;
 }
 
-int main(void) {
+int main(int count, char **arguments) {
     uint32_t words;
     int file = ask_for_ring(&words);
     puts(file < 0 ? "refused" : "served");
@@ -41,6 +43,7 @@ int main(void) {
         THREAD | (uint64_t)getpid() << 32, 0, REGION_BEGIN | 1 << 24, 0, 'o' | 'l' << 8 | 'd' << 16,
         REGION_END, 0, CARD_PAUSE, 0,
     };
+    if (count > 1) ring[DROPPED] = 3;
     memcpy(ring + FIRST_WORD, records, sizeof records);
     __atomic_store_n((uint32_t *)ring + HEAD, sizeof records / 8, __ATOMIC_RELEASE);
 }

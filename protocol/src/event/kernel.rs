@@ -210,7 +210,7 @@ pub enum LossScope {
     Memory,
     /// What each CPU runs, until its next `Switch`.
     Switches,
-    /// Only what the lost events said themselves, as of futexes.
+    /// Nothing new: the lost events were of futexes or the like, or of what is unknown already.
     Nothing,
 }
 

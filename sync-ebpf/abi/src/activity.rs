@@ -14,8 +14,6 @@ pub mod kind {
     pub const HEAP: u16 = FIRST + 2;
     /// The `u64` that a driver has passed to `hmtt_mark`.
     pub const DRIVER: u16 = FIRST + 3;
-    /// [`super::CodeRecord`]
-    pub const CODE: u16 = FIRST + 4;
 }
 
 /// A `futex` call that waited, or woke somebody.
@@ -62,20 +60,6 @@ pub mod dma_step {
     pub const SYNC_FOR_DEVICE: u16 = 3;
     pub const ALLOC: u16 = 4;
     pub const FREE: u16 = 5;
-}
-
-/// Tells which file lies behind the name of an executable area, for a process that may be gone
-/// before the daemon can look. Comes before the first area with that name.
-#[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
-#[repr(C)]
-pub struct CodeRecord {
-    /// A [`crate::Area::name`].
-    pub name: u64,
-    pub inode: u64,
-    pub size: u64,
-    pub modified_seconds: u64,
-    pub modified_nanos: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -5,9 +5,11 @@
 
 pub mod activity;
 mod layout;
+mod loss;
 mod record;
 mod settings;
 
 pub use layout::Layout;
+pub use loss::*;
 pub use record::*;
 pub use settings::*;

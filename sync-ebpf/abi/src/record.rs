@@ -45,6 +45,12 @@ pub mod kind {
     pub const BORN: u16 = 8;
     /// [`super::CachedFolio`]
     pub const PAGE_CACHE: u16 = 9;
+    /// [`super::FileVersion`]
+    pub const FILE: u16 = 10;
+    /// A new thread of the space. The body is that of [`NAME`].
+    pub const THREAD_START: u16 = 11;
+    /// Names no space, since the thread may have let go of it.
+    pub const THREAD_END: u16 = 12;
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -134,6 +140,20 @@ impl Area {
     pub const WRITE: u64 = 0x2;
     pub const EXECUTE: u64 = 0x4;
     pub const MAY_SHARE: u64 = 0x80;
+}
+
+/// Tells which file lies behind the name of a private or executable area, for a process that may be
+/// gone before the daemon can look. Comes before the parts of its path.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
+#[repr(C)]
+pub struct FileVersion {
+    /// An [`Area::name`].
+    pub key: u64,
+    pub inode: u64,
+    pub size: u64,
+    pub modified_seconds: u64,
+    pub modified_nanos: u64,
 }
 
 /// One name of a path, which is spelled from the file up to the root.

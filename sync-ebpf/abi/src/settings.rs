@@ -24,10 +24,8 @@ impl Config {
     /// Follow the daemon's children.
     pub const SPAWNED: u64 = 1 << 1;
     pub const CGROUP: u64 = 1 << 2;
-    /// Send a [`crate::activity::CodeRecord`] for each file that is mapped as code.
-    pub const IDENTIFY_CODE: u64 = 1 << 3;
-    pub const EXACT_FUTEXES: u64 = 1 << 4;
-    pub const EXACT_HEAP: u64 = 1 << 5;
+    pub const EXACT_FUTEXES: u64 = 1 << 3;
+    pub const EXACT_HEAP: u64 = 1 << 4;
 
     pub const UNSET: Self = Self {
         window: MarkerWindow { base: PhysAddr(0), size: 0, channel_mask: 0 },

@@ -9,7 +9,7 @@ use hmtt_hook_abi::activity::{DmaRecord, kind};
 use hmtt_hook_abi::entry;
 use hmtt_protocol::PAGE_SIZE;
 
-use super::followed_space;
+use super::caller::followed_space;
 use crate::kernel::{self, AGAIN, DONE, field, read};
 use crate::shared::{layout, machine};
 use crate::{record, task};

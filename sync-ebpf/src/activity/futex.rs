@@ -4,11 +4,11 @@ use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::RawTracePointContext;
-use hmtt_hook_abi::Config;
 use hmtt_hook_abi::activity::{FutexRecord, kind};
+use hmtt_hook_abi::{Config, concern};
 
-use super::{SYS_EXIT, followed_space, read_user, register, word};
-use crate::{kernel, record, shared, task};
+use super::caller::{SYS_EXIT, followed_space, read_user, register, word};
+use crate::{kernel, loss, record, shared, task};
 
 const SYS_FUTEX: u64 = 202;
 const SYS_FUTEX_WAITV: u64 = 449;
@@ -81,7 +81,7 @@ pub fn futex_enter(context: RawTracePointContext) -> u32 {
     if space != 0 && is_64_bit(registers) && waits(number, registers) {
         let wait = Wait { since: kernel::now(), space, waker: 0 };
         if WAITING.insert(current, wait, 0).is_err() {
-            shared::count_loss();
+            loss::count(concern::NOTHING);
         }
     }
     0

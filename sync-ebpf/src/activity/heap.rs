@@ -5,14 +5,14 @@ use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::{map, raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
-use hmtt_hook_abi::Config;
 use hmtt_hook_abi::activity::{HeapCall, HeapRecord, heap_role as role, heap_step as step, kind};
+use hmtt_hook_abi::{Config, LostObject, concern};
 use hmtt_protocol::PAGE_SIZE;
 
-use super::{SYS_EXIT, followed_space, read_user, register, word};
+use super::caller::{SYS_EXIT, followed_space, read_user, register, word};
 use crate::kernel::{self, field};
 use crate::shared::{self, layout};
-use crate::{record, task};
+use crate::{loss, record, task};
 
 const SYS_EXECVE: u64 = 59;
 const SYS_EXECVEAT: u64 = 322;
@@ -86,7 +86,7 @@ fn followed_thread() -> Option<&'static mut Thread> {
     }
     let thread = Thread { space, tid: task::tid(current), ..Thread::default() };
     if HEAP_THREADS.insert(key(), thread, 0).is_err() {
-        shared::count_loss();
+        loss::count(concern::OBJECTS);
         return None;
     }
     known_thread()
@@ -229,7 +229,7 @@ pub fn heap_leaving(context: RawTracePointContext) -> u32 {
         return 0;
     }
     let current = task::current();
-    // A lone thread has the list's head on both sides.
+    // An only thread has the list's head on both sides.
     let [next, previous] = kernel::read::<[u64; 2]>(current + layout!(task_thread_node));
     // An `exec` by any other thread ends the first.
     let first = field!(current, task_group_leader);
@@ -246,5 +246,15 @@ pub fn heap_leaving(context: RawTracePointContext) -> u32 {
 fn send(thread: &Thread, heap: HeapRecord) {
     // The start of a `realloc` becomes no event, so it gets no marker.
     let marked = heap.step != step::RESIZING && shared::enabled(Config::EXACT_HEAP);
-    record::send(kind::HEAP, thread.space, thread.tid, marked, |body| *body = heap);
+    if !record::try_send(kind::HEAP, thread.space, thread.tid, marked, |body| *body = heap) {
+        // A `realloc` that has failed names no object.
+        hmtt_lose_object(thread.space, heap.address, if heap.address == 0 { 0 } else { heap.size });
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_lose_object(space: u32, address: u64, size: u64) -> u64 {
+    loss::count_object(&LostObject::around(space, address, size));
+    0
 }

@@ -3,8 +3,8 @@
 use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf};
 
-use super::program;
 use crate::KernelTypes;
+use crate::hooks::program;
 
 /// A wait's end is hooked before its start, so that none is left open.
 const FUTEX: [(&str, &str); 3] =
@@ -68,6 +68,10 @@ impl Family {
 
     pub fn dma_functions() -> Self {
         Self { covers: "DMA", points: DMA_FUNCTIONS.into() }
+    }
+
+    pub fn points(&self) -> impl Iterator<Item = &'static str> {
+        self.points.iter().map(|(_, point)| *point)
     }
 
     pub fn load(&self, ebpf: &mut Ebpf, btf: &Btf) -> Result<(), ProgramError> {

@@ -7,18 +7,18 @@ mod hooks;
 
 use std::process::Command;
 
-use aya::Ebpf;
-use aya::programs::{Program, ProgramError};
+use aya::programs::ProgramError;
 use hmtt_hook_abi::activity::{FutexRecord, kind};
-use hmtt_hook_abi::{Header, Observation};
+use hmtt_hook_abi::{Header, Observation, concern};
 use hmtt_protocol::event::{Body, Event, KernelEvent, ProgramEvent};
 use hmtt_protocol::{Nanos, VirtAddr};
 
 use self::dma::Devices;
 use self::heap::{Caller, Heap};
 use self::hooks::Family;
-use crate::hooks::Hooks;
-use crate::mirror::{Mirror, Stamp, split};
+use crate::hooks::{Doubts, Hooks, split};
+use crate::mirror::Mirror;
+use crate::stamp::Stamp;
 use crate::{Error, KernelTypes, Options, Tier};
 
 pub struct Activity {
@@ -26,18 +26,11 @@ pub struct Activity {
     families: Vec<Family>,
     devices: Devices,
     heap: Option<Heap>,
-    /// [`Mirror::losses`] when it was last looked at.
-    losses: u64,
 }
 
 impl Activity {
     /// Comes before any hook is attached, since it may run a program that must not be followed.
-    pub fn load(
-        hooks: &mut Hooks,
-        options: &Options,
-        types: &KernelTypes,
-        btf: &aya::Btf,
-    ) -> Result<Self, Error> {
+    pub fn load(hooks: &mut Hooks, options: &Options, types: &KernelTypes) -> Result<Self, Error> {
         let has_module = options.window.is_some_and(|window| window.kernel_address.is_some());
         let mut families = Vec::new();
         families.extend(options.futexes.then(Family::futexes));
@@ -51,13 +44,14 @@ impl Activity {
                 None => hooks.blind_spots.push(blind_spot("DMA")),
             }
         }
-        families.retain(|family| succeeded(family.load(&mut hooks.ebpf, btf), family, hooks));
+        let ids = types.ids_for_aya(families.iter().flat_map(Family::points))?;
+        families.retain(|family| succeeded(family.load(&mut hooks.ebpf, &ids), family, hooks));
         let heap = options.heap_uprobes.then(|| Heap::attach(&mut hooks.ebpf, options));
         let heap = heap.transpose().map_err(|cause| Error::Hook {
             point: "the allocator's functions",
             source: cause.into(),
         })?;
-        Ok(Self { families, devices: Devices::default(), heap, losses: 0 })
+        Ok(Self { families, devices: Devices::default(), heap })
     }
 
     pub fn attach(&mut self, hooks: &mut Hooks) {
@@ -82,11 +76,13 @@ impl Activity {
         if header.kind >= kind::FIRST {
             return self.decode_own(mirror, header, body, emit);
         }
+        let Some(heap) = &mut self.heap else { return mirror.decode(header, body, emit) };
+        // A mapping is news from an observation.
+        let seen =
+            (header.kind == hmtt_hook_abi::kind::OBSERVATION).then(|| split::<Observation>(body).0);
+        let version = seen.and_then(|seen| mirror.files.version(seen.area.name));
         mirror.decode(header, body, &mut |event| {
-            if let Some(heap) = &mut self.heap {
-                // A mapping is news from an observation.
-                heap.observe(&event, || split::<Observation>(body).0.area.name);
-            }
+            heap.observe(&event, version);
             emit(event);
         });
     }
@@ -98,7 +94,6 @@ impl Activity {
         body: &[u8],
         emit: &mut impl FnMut(Event),
     ) {
-        self.note_losses(mirror, Nanos(header.time));
         let pid = mirror.spaces.get(&header.space).map_or(0, |space| space.pid);
         let stamp = Stamp { pid, ..Stamp::of(header) };
         let Stamp { time, tid, mark, .. } = stamp;
@@ -109,7 +104,6 @@ impl Activity {
             (kind::DRIVER, _) => {
                 emit(of_program(Nanos(0), ProgramEvent::Tag { value: *split(body).0 }));
             }
-            (kind::CODE, Some(heap)) => heap.identify(split(body).0),
             // The start of its space was lost, which has been counted.
             _ if pid == 0 => {}
             (kind::FUTEX, _) => emit(stamp.event(futex(split(body).0))),
@@ -121,17 +115,16 @@ impl Activity {
         }
     }
 
-    fn note_losses(&mut self, mirror: &Mirror, now: Nanos) {
-        if std::mem::replace(&mut self.losses, mirror.losses) != mirror.losses {
+    /// Records have been lost, none before `since`.
+    pub fn lose(&mut self, since: Nanos, doubts: &Doubts) {
+        if doubts.has(concern::ANYTHING) {
             self.devices.forget_translations();
-            self.heap.iter_mut().for_each(Heap::lose);
         }
-        self.heap.iter_mut().for_each(|heap| heap.complete_until = now);
+        self.heap.iter_mut().for_each(|heap| heap.lose(since, doubts));
     }
 
     /// Reports what the heap probes have missed. With `is_last`, waits until that is known.
-    pub fn poll(&mut self, mirror: &Mirror, now: Nanos, is_last: bool, emit: impl FnMut(Event)) {
-        self.note_losses(mirror, now);
+    pub fn poll(&mut self, now: Nanos, is_last: bool, emit: impl FnMut(Event)) {
         if let Some(heap) = &mut self.heap {
             heap.poll(now, is_last, emit);
         }
@@ -158,8 +151,4 @@ fn succeeded(result: Result<(), ProgramError>, family: &Family, hooks: &mut Hook
 fn blind_spot(what: &str) -> String {
     log::warn!("this kernel offers no hook for {what}");
     format!("This kernel offers no hook for {what}.")
-}
-
-fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut Program {
-    ebpf.program_mut(name).expect("the object that is built in has this program")
 }

@@ -7,7 +7,6 @@ use std::hint::black_box;
 use hmtt_hook_abi::{Machine, Request, entry};
 use hmtt_protocol::PAGE_SHIFT;
 
-use super::Hooks;
 use crate::{Error, KernelTypes, Window};
 
 /// The direct map starts at a multiple of this.
@@ -16,19 +15,17 @@ const MAX_GIGABYTES: u64 = 1 << 16;
 
 /// Reads a word of the kernel's memory.
 type Peek<'a> = &'a dyn Fn(u64) -> Option<u64>;
+/// Runs a request in the kernel.
+type Ask<'a> = &'a dyn Fn(Request, &[u64]) -> Result<u64, Error>;
 
 struct Kernel<'a> {
-    hooks: &'a Hooks,
+    ask: Ask<'a>,
     types: &'a KernelTypes<'a>,
 }
 
-pub fn survey(
-    hooks: &Hooks,
-    types: &KernelTypes,
-    window: Option<Window>,
-) -> Result<Machine, Error> {
-    let kernel = Kernel { hooks, types };
-    let task = hooks.ask(Request::Task, &[])?;
+pub fn survey(ask: Ask, types: &KernelTypes, window: Option<Window>) -> Result<Machine, Error> {
+    let kernel = Kernel { ask, types };
+    let task = ask(Request::Task, &[])?;
     let root = kernel.field(kernel.field(task, "task_struct.mm")?, "mm_struct.pgd")?;
     let word = RandomState::new().hash_one(root);
     let sample = (black_box(&raw const word) as u64, word);
@@ -53,7 +50,7 @@ pub fn survey(
 
 impl Kernel<'_> {
     fn peek(&self, address: u64) -> Result<u64, Error> {
-        self.hooks.ask(Request::Peek, &[address])
+        (self.ask)(Request::Peek, &[address])
     }
 
     fn field(&self, base: u64, path: &'static str) -> Result<u64, Error> {

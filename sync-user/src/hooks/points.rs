@@ -36,6 +36,7 @@ impl Point {
 /// Attached last, since they start to follow address spaces.
 pub const PROCESSES: &[Point] = &[
     tracepoint("torn_down", "exit_mmap"),
+    tracepoint("exited", "sched_process_exit"),
     tracepoint("switched", "sched_switch"),
     tracepoint("renamed", "task_rename"),
     tracepoint("cloned", "task_newtask"),

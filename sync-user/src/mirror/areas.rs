@@ -1,41 +1,33 @@
-//! The mappings that have been reported, and the names of their files.
+//! The mappings of one address space that have been reported.
 
-use std::collections::BTreeMap;
-
-use hmtt_hook_abi::{Area, Cause, PathPart, entry};
+use hmtt_hook_abi::{Area, Cause, entry};
 use hmtt_protocol::PAGE_SIZE;
-use hmtt_protocol::event::{Mapping, Origin};
-use rustc_hash::FxHashMap;
+use hmtt_protocol::event::Origin;
+use rangemap::RangeMap;
 
-use super::text;
-
-/// The mappings of one address space, by their start.
+/// Each area as it was reported, under the part of it that no later one has replaced.
 #[derive(Default)]
-pub struct Areas(BTreeMap<u64, Area>);
+pub struct Areas(RangeMap<u64, Area>);
 
 impl Areas {
     /// Returns whether the area is news.
+    #[inline]
     pub fn note(&mut self, area: &Area) -> bool {
-        if area.end == 0 || self.0.get(&area.start) == Some(area) {
+        if area.end <= area.start {
             return false;
         }
-        let before = self.at(area.start).map_or(area.start, |before| before.start);
-        let overlapped: Vec<_> = self.0.extract_if(before..area.end, |_, _| true).collect();
-        for (_, old) in overlapped {
-            if old.start < area.start {
-                self.0.insert(old.start, Area { end: area.start, ..old });
-            }
-            if old.end > area.end {
-                let page_offset = old.page_offset + (area.end - old.start) / PAGE_SIZE;
-                self.0.insert(area.end, Area { start: area.end, page_offset, ..old });
-            }
+        let is_known = self.0.get_key_value(&area.start).is_some_and(|(left, old)| {
+            let page_offset = old.page_offset.wrapping_add((left.start - old.start) / PAGE_SIZE);
+            *area == Area { start: left.start, end: left.end, page_offset, ..*old }
+        });
+        if !is_known {
+            self.0.insert(area.start..area.end, *area);
         }
-        self.0.insert(area.start, *area);
-        true
+        !is_known
     }
 
     pub fn at(&self, vaddr: u64) -> Option<&Area> {
-        self.0.range(..=vaddr).next_back().map(|(_, area)| area).filter(|area| area.end > vaddr)
+        self.0.get(&vaddr)
     }
 }
 
@@ -50,67 +42,5 @@ pub fn origin(area: &Area, cause: u8, value: u64) -> Origin {
         Origin::Fresh
     } else {
         Origin::Existing
-    }
-}
-
-/// Paths by the key that the hooks gave them.
-#[derive(Default)]
-pub struct Names {
-    known: FxHashMap<u64, String>,
-    /// From before the last [`Self::retire`]: records in the ring may still use these keys.
-    retired: FxHashMap<u64, String>,
-    /// By key and CPU, the end of a path and how many names it has.
-    partial: FxHashMap<(u64, u16), (String, u32)>,
-}
-
-impl Names {
-    const LIMIT: usize = 1 << 15;
-
-    pub fn add(&mut self, cpu: u16, part: &PathPart) {
-        let (rest, depth) = match self.partial.remove(&(part.key, cpu)) {
-            Some(partial) if part.depth != 0 => partial,
-            _ => (String::new(), 0),
-        };
-        if depth != part.depth {
-            return;
-        }
-        let name = text(&part.name);
-        let path = match part.role {
-            PathPart::SPECIAL => name,
-            PathPart::ROOT if name.is_empty() || name == "/" => rest,
-            _ => format!("/{name}{rest}"),
-        };
-        if part.role == PathPart::INNER {
-            self.partial.insert((part.key, cpu), (path, depth + 1));
-        } else if !path.is_empty() {
-            self.known.insert(part.key, path);
-        }
-    }
-
-    pub fn are_many(&self) -> bool {
-        self.known.len() + self.partial.len() > Self::LIMIT
-    }
-
-    pub fn retire(&mut self) {
-        self.retired = std::mem::take(&mut self.known);
-        self.partial.clear();
-    }
-
-    pub fn describe(&self, area: &Area) -> Mapping {
-        let name = match area.name {
-            Area::ANONYMOUS => "[anon]",
-            Area::HEAP => "[heap]",
-            Area::STACK => "[stack]",
-            key => self.known.get(&key).or(self.retired.get(&key)).map_or("[unnamed]", |name| name),
-        };
-        let is_file = area.name & Area::NAMED != 0;
-        Mapping {
-            name: name.into(),
-            file_offset: if is_file { area.page_offset.wrapping_mul(PAGE_SIZE) } else { 0 },
-            writable: area.flags & Area::WRITE != 0,
-            executable: area.flags & Area::EXECUTE != 0,
-            shared: area.flags & Area::MAY_SHARE != 0,
-            build_id: None,
-        }
     }
 }

@@ -1,6 +1,5 @@
 //! Learns from the kernel which files a process has mapped as code.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::Read;
@@ -11,13 +10,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use hmtt_ring_abi::SHIM_FILE;
+use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use super::{Module, Version, open_regular};
+use super::contents::{Contents, Version, open_regular};
+use super::elf;
+use super::module::Module;
 use crate::target::proc_is_ours;
 
-/// An executable mapping of a file.
-#[derive(Clone)]
+/// A mapping of a file.
+#[derive(Clone, PartialEq)]
 pub struct Area {
     pub start: u64,
     pub end: u64,
@@ -26,6 +28,7 @@ pub struct Area {
 }
 
 /// What /proc tells of an area besides.
+#[derive(Clone, PartialEq)]
 pub struct Listed {
     pub area: Area,
     inode: u64,
@@ -43,6 +46,14 @@ impl Area {
     pub fn open(&self, process: Option<&Path>, version: Version) -> Option<File> {
         let open = |path: &Path| open_regular(path, |it| Version::from(it) == version);
         process.and_then(|process| open(&self.link(process))).or_else(|| open(&self.path))
+    }
+
+    /// The build id, if any, of that version of the file. `None` if that version is out of reach.
+    pub fn build_id(&self, pid: u32, version: Version) -> Option<Option<Vec<u8>>> {
+        let file = Arc::new(self.open(live_folder(pid).as_deref(), version)?);
+        let id = elf::build_id_of_any_class(&Contents::Open(file.clone()));
+        // It may have been written to while it was read.
+        (Version::from(&file.metadata().ok()?) == version).then(|| id.map(|id| id.bytes))
     }
 }
 
@@ -134,13 +145,13 @@ pub struct Code(Arc<Mutex<Image>>);
 
 struct Image {
     key: Option<Key>,
-    /// By their ends.
-    areas: BTreeMap<u64, Held>,
+    areas: RangeMap<u64, Held>,
 }
 
 /// The pid, and what an `exec` changes: the auxiliary vector and the program's device and inode.
 type Key = (u32, Vec<u8>, u64, u64);
 
+#[derive(Clone, PartialEq)]
 struct Held {
     listed: Listed,
     module: Arc<Module>,
@@ -163,7 +174,7 @@ impl Code {
         if let Some(image) = key.as_ref().and_then(|key| images.get(key)?.upgrade()) {
             return Self(image);
         }
-        let mut image = Image { key: key.clone(), areas: BTreeMap::new() };
+        let mut image = Image { key: key.clone(), areas: RangeMap::new() };
         image.read(None);
         let image = Arc::new(Mutex::new(image));
         if images.len() == images.capacity() {
@@ -196,8 +207,7 @@ impl Code {
 
 impl Image {
     fn at(&self, address: u64) -> Option<&Held> {
-        let (_, held) = self.areas.range(address.checked_add(1)?..).next()?;
-        (held.listed.area.start <= address).then_some(held)
+        self.areas.get(&address)
     }
 
     fn folder(&self) -> Option<PathBuf> {
@@ -233,11 +243,11 @@ impl Image {
         let modules: Vec<_> = modules.collect();
         (!areas.is_empty() && key(self.key.as_ref()?.0, &process) == self.key).then_some(())?;
         for (listed, module) in areas.into_iter().zip(modules) {
-            let Area { start, end, .. } = listed.area;
-            self.areas
-                .retain(|_, old| old.listed.area.end <= start || old.listed.area.start >= end);
-            let held = module.map(|module| Held { listed, module, is_original: address.is_none() });
-            self.areas.extend(held.map(|held| (end, held)));
+            let (range, is_original) = (listed.area.start..listed.area.end, address.is_none());
+            match module {
+                Some(module) => self.areas.insert(range, Held { listed, module, is_original }),
+                None => self.areas.remove(range),
+            }
         }
         Some(())
     }

@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use hmtt_hook_abi::activity::CodeRecord;
+use hmtt_hook_abi::FileVersion;
 use serde::{Deserialize, Serialize};
 
 /// Tells a file from those that have lain at its path before or since.
@@ -27,8 +27,8 @@ impl From<&Metadata> for Version {
     }
 }
 
-impl From<&CodeRecord> for Version {
-    fn from(file: &CodeRecord) -> Self {
+impl From<&FileVersion> for Version {
+    fn from(file: &FileVersion) -> Self {
         let modified = (file.modified_seconds as i64, file.modified_nanos as i64);
         Self { inode: file.inode as u32, size: file.size, modified }
     }

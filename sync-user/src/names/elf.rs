@@ -4,8 +4,8 @@ use std::io::Read;
 use std::ops::Range;
 
 use object::elf::{
-    DF_1_PIE, DT_FLAGS_1, ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID, PT_INTERP, Rela64, STT_FUNC,
-    Sym64,
+    DF_1_PIE, DT_FLAGS_1, ELF_NOTE_GNU, FileHeader32, FileHeader64, NT_GNU_BUILD_ID, PT_INTERP,
+    Rela64, STT_FUNC, Sym64,
 };
 use object::pod::slice_from_all_bytes;
 use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader, Sym};
@@ -31,8 +31,19 @@ pub struct BuildId {
 
 /// Reads only the first page. An error if the file is not 64-bit ELF.
 pub fn early_build_id(contents: &Contents) -> object::Result<Option<BuildId>> {
-    let page = &contents.read(0, FIRST_PAGE)[..];
-    let header = FileHeader64::<LittleEndian>::parse(page)?;
+    build_id_in::<FileHeader64<_>>(&contents.read(0, FIRST_PAGE))
+}
+
+/// The same for a 32-bit file too. `None` if it is not ELF.
+pub fn build_id_of_any_class(contents: &Contents) -> Option<BuildId> {
+    let page = contents.read(0, FIRST_PAGE);
+    build_id_in::<FileHeader64<_>>(&page).or_else(|_| build_id_in::<FileHeader32<_>>(&page)).ok()?
+}
+
+fn build_id_in<H: FileHeader<Endian = LittleEndian>>(
+    page: &[u8],
+) -> object::Result<Option<BuildId>> {
+    let header = H::parse(page)?;
     let segments = header.program_headers(LittleEndian, page).unwrap_or_default();
     let notes = segments.iter().filter_map(|it| it.notes(LittleEndian, page).ok()?);
     let mut notes = notes.flat_map(|notes| notes.map_while(Result::ok));

@@ -38,6 +38,12 @@ pub struct Module {
     contents: Option<Contents>,
 }
 
+impl PartialEq for Module {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity == other.identity
+    }
+}
+
 impl Module {
     /// `None` if the file is not ELF.
     pub fn hold(file: File, path: PathBuf, process: Option<PathBuf>) -> Option<Arc<Self>> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hmtt_protocol::Nanos;
-use hmtt_protocol::event::{Body, Event, KernelEvent};
+use hmtt_protocol::event::{Body, Event, KernelEvent, LossScope};
 use rustc_hash::FxHashMap;
 
 /// The start of a process may be among lost records, and is then found by the next sweep.
@@ -49,8 +49,8 @@ impl Gate {
                     self.spaces.insert(event.pid, count - 1);
                 }
             }
-            Body::Kernel(KernelEvent::Loss { .. }) => {
-                self.recovered_at = Nanos(crate::session::now().0 + RECOVERY_NS);
+            Body::Kernel(KernelEvent::Loss { space: None, scope: LossScope::Memory, .. }) => {
+                self.recovered_at = Nanos(crate::time::now().0 + RECOVERY_NS);
             }
             _ => {}
         }

@@ -7,7 +7,7 @@ use std::fs;
 
 use hmtt_protocol::Nanos;
 
-use crate::session::{now, read_together};
+use crate::time::{now, read_together};
 
 const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
 /// The rate is measured over at least this long, once the clock is that old.

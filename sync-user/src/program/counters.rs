@@ -32,6 +32,11 @@ pub struct Readings {
 }
 
 impl Readings {
+    /// For when the open regions will not end, or a lost reading would pair the wrong two.
+    pub fn forget_open(&mut self) {
+        self.open.iter_mut().for_each(VecDeque::clear);
+    }
+
     pub fn take(
         &mut self,
         tag: Tag,

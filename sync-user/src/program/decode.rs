@@ -6,16 +6,14 @@ use std::sync::Arc;
 use hmtt_protocol::event::{Allocator, Body, CardRequest, Event, LockKind, ProgramEvent, StackId};
 use hmtt_protocol::{Mark, Nanos, VirtAddr};
 use hmtt_ring_abi::{Kind, MAX_FRAMES, MAX_MODULES, MAX_STACKS, MODULE_SHIFT, Tag, detail};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::Clock;
 use super::counters::Readings;
-use super::definitions::{Definitions, Frame};
-use super::ring::{Corrupt, Ring};
-use crate::names::{Code, Module};
-
-/// No address space is larger, so ranges are cut here and their ends cannot overflow.
-const ADDRESS_LIMIT: u64 = 1 << 57;
+use super::definitions::{Definitions, Frame, NamedModule};
+use super::ring::{Corrupt, Drops, Note, Ring};
+use crate::addresses::clipped;
+use crate::names::Code;
 
 pub struct Decoder {
     pid: u32,
@@ -36,8 +34,8 @@ struct Segment {
     path: String,
     /// An address less its file offset.
     bias: u64,
-    /// From its first frame on: its number in the definitions, and the file that is really there.
-    module: Option<(usize, Option<Arc<Module>>)>,
+    /// From its first frame on, with the file that is really there.
+    module: Option<Arc<NamedModule>>,
 }
 
 struct Context<'a> {
@@ -87,6 +85,32 @@ impl Decoder {
         outcome.is_ok()
     }
 
+    /// To be called after a drain. No drop was earlier than `since`.
+    pub fn loss(&mut self, drops: Drops, clock: &Clock, since: Nanos) -> Event {
+        if drops.note.as_ref().is_none_or(|note| note.lost.regions) {
+            self.readings.forget_open();
+        }
+        let Some(Note { lost, tid, stamps }) = drops.note else {
+            return unexplained_loss(self.pid, drops.count, since, clock.latest());
+        };
+        let [first, last] = stamps.map(|stamp| clock.time(stamp).max(since));
+        Event {
+            time: last,
+            span: Nanos(last.0.saturating_sub(first.0)),
+            pid: self.pid,
+            tid: self.thread(tid).unwrap_or(0),
+            mark: None,
+            body: Body::Program(ProgramEvent::Loss { count: drops.count, lost: Some(lost.into()) }),
+        }
+    }
+
+    /// The process may give their numbers to new threads.
+    pub fn forget_threads(&mut self, ended: &FxHashSet<u32>) {
+        if let Some(threads) = &mut self.threads {
+            threads.retain(|_, tid| *tid != 0 && !ended.contains(tid));
+        }
+    }
+
     fn read(&mut self, ring: &mut Ring, context: &mut Context) -> Result<(), Corrupt> {
         let mut words = [0; _];
         while let Some((tag, stamp)) = ring.next(&mut words)? {
@@ -107,12 +131,12 @@ impl Decoder {
     ) -> Result<(), Corrupt> {
         match (tag.kind, words) {
             (Kind::Alloc | Kind::Restore, &[address, size]) => {
-                let ((vaddr, size), stack) = (range(address, size), self.stack(tag, context)?);
+                let ((vaddr, size), stack) = (clipped(address, size), self.stack(tag, context)?);
                 let event = ProgramEvent::Alloc { vaddr, size, stack, allocator: allocator(tag)? };
                 self.add(tag, stamp, event, context)
             }
             (Kind::Free, &[address, ref size @ ..]) => {
-                let (vaddr, size) = range(address, size.first().copied().unwrap_or(0));
+                let (vaddr, size) = clipped(address, size.first().copied().unwrap_or(0));
                 let event = ProgramEvent::Free { vaddr, size, allocator: allocator(tag)? };
                 self.add(tag, stamp, event, context)
             }
@@ -182,11 +206,11 @@ impl Decoder {
         let mut name = |words| context.definitions.name(&text(words), context.events);
         Ok(Some(match (tag.kind, words) {
             (Kind::NameRange, &[address, size, ref text @ ..]) => {
-                let (vaddr, size) = range(address, size);
+                let (vaddr, size) = clipped(address, size);
                 ProgramEvent::NameRange { vaddr, size, name: name(text) }
             }
             (Kind::Sensitive, &[address, size, ref text @ ..]) => {
-                let (vaddr, size) = range(address, size);
+                let (vaddr, size) = clipped(address, size);
                 ProgramEvent::Sensitive { vaddr, size, name: name(text) }
             }
             (Kind::RegionBegin, text) => {
@@ -210,7 +234,10 @@ impl Decoder {
 
     fn define(&mut self, tag: Tag, words: &[u64], context: &mut Context) -> Result<(), Corrupt> {
         match (tag.kind, words) {
-            (Kind::Thread, []) => self.tid = self.thread(tag.number).unwrap_or(0),
+            (Kind::Thread, []) => {
+                self.tid = self.thread(tag.number).unwrap_or(0);
+                self.readings.forget_open();
+            }
             (Kind::Module, &[bias, ref path @ ..]) if tag.number as usize <= MAX_MODULES => {
                 let path = String::from_utf8_lossy(&text(path)).into_owned();
                 renumber(&mut self.modules, tag.number, Segment { path, bias, module: None })?;
@@ -243,11 +270,11 @@ impl Decoder {
         };
         // The call is the instruction before the one that it returns to.
         let call = address.wrapping_sub(1);
-        let (number, _) = module.get_or_insert_with(|| {
+        let module = module.get_or_insert_with(|| {
             let file = self.code.find(call, *bias, Path::new(path), context.is_last);
-            (context.definitions.module(path.clone(), file.as_ref()), file)
+            context.definitions.module(path.clone(), file)
         });
-        Frame { address, module: Some(*number), file_offset: call.wrapping_sub(*bias) }
+        Frame { address, module: Some(module.clone()), file_offset: call.wrapping_sub(*bias) }
     }
 
     #[inline]
@@ -275,10 +302,11 @@ impl Decoder {
     }
 }
 
-pub fn loss(pid: u32, count: u64, since: Nanos, time: Nanos) -> Event {
-    let (span, body) =
-        (Nanos(time.0.saturating_sub(since.0)), ProgramEvent::Loss { count, lost: None });
-    Event { time, span, pid, tid: pid, mark: None, body: Body::Program(body) }
+/// Events that may have changed anything, in any thread.
+pub fn unexplained_loss(pid: u32, count: u64, since: Nanos, time: Nanos) -> Event {
+    let span = Nanos(time.0.saturating_sub(since.0));
+    let body = Body::Program(ProgramEvent::Loss { count, lost: None });
+    Event { time, span, pid, tid: 0, mark: None, body }
 }
 
 /// A ring numbers its definitions from 1, and starts again when it forgets them.
@@ -291,11 +319,6 @@ fn renumber<T>(table: &mut Vec<T>, number: u32, value: T) -> Result<(), Corrupt>
 
 fn text(words: &[u64]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).take_while(|byte| *byte != 0).collect()
-}
-
-fn range(address: u64, size: u64) -> (VirtAddr, u64) {
-    let address = address.min(ADDRESS_LIMIT);
-    (VirtAddr(address), size.min(ADDRESS_LIMIT - address))
 }
 
 fn allocator(tag: Tag) -> Result<Allocator, Corrupt> {

@@ -1,7 +1,7 @@
 //! Numbers stacks and names across the capture, and defines each just before its first use.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Weak};
 
 use hmtt_protocol::event::{Body, Event, NameId, ProgramEvent, StackFrame, StackId};
 use hmtt_protocol::{Nanos, VirtAddr};
@@ -13,6 +13,8 @@ use crate::names::{self, Identity, Module};
 const MOST_REMEMBERED: usize = 1 << 18;
 /// The same once a thread has ended, as each new process has its code at new addresses.
 const MOST_AFTER_AN_END: usize = 1 << 13;
+/// Past this many, modules get new numbers, which only has some stacks defined twice.
+const MOST_MODULES: usize = 1 << 12;
 
 pub fn next_stack_id() -> StackId {
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -24,20 +26,27 @@ pub fn next_name_id() -> NameId {
     NameId(NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// A module by what programs call it. Equal numbers mean the same path and file.
+pub struct NamedModule {
+    number: u64,
+    path: String,
+    file: Option<Arc<Module>>,
+}
+
 pub struct Frame {
     pub address: u64,
-    /// From [`Definitions::module`].
-    pub module: Option<usize>,
+    pub module: Option<Arc<NamedModule>>,
     pub file_offset: u64,
 }
 
+/// Address, module's number and file offset. Unlike a frame, it keeps no file open.
+type FrameKey = (u64, Option<u64>, u64);
+
 #[derive(Default)]
 pub struct Definitions {
-    /// What programs call each module, and its file while a decoder holds that.
-    files: Vec<(String, Weak<Module>)>,
-    modules: FxHashMap<(String, Option<Identity>), usize>,
-    stacks: FxHashMap<Box<[Frame]>, StackId>,
+    modules: FxHashMap<(String, Option<Identity>), u64>,
+    last_module: u64,
+    stacks: FxHashMap<Box<[FrameKey]>, StackId>,
     names: FxHashMap<Box<[u8]>, NameId>,
     /// Rings are drained one after another, so a later one may hold an earlier use. All that a poll
     /// defines is therefore dated to when the poll's records begin.
@@ -45,29 +54,35 @@ pub struct Definitions {
 }
 
 impl Definitions {
-    pub fn module(&mut self, path: String, file: Option<&Arc<Module>>) -> usize {
-        let key = (path, file.map(|file| file.identity.clone()));
-        let number = *self.modules.entry(key).or_insert_with_key(|(path, _)| {
-            self.files.push((path.clone(), Weak::new()));
-            self.files.len() - 1
+    pub fn module(&mut self, path: String, file: Option<Arc<Module>>) -> Arc<NamedModule> {
+        if self.modules.len() == MOST_MODULES {
+            self.modules.clear();
+        }
+        let key = (path.clone(), file.as_ref().map(|file| file.identity.clone()));
+        let number = *self.modules.entry(key).or_insert_with(|| {
+            self.last_module += 1;
+            self.last_module
         });
-        self.files[number].1 = file.map_or_else(Weak::new, Arc::downgrade);
-        number
+        Arc::new(NamedModule { number, path, file })
     }
 
     pub fn stack(&mut self, frames: &[Frame], events: &mut Vec<Event>) -> StackId {
-        if let Some(stack) = self.stacks.get(frames) {
+        let key = frames.iter().map(|frame| {
+            (frame.address, frame.module.as_ref().map(|module| module.number), frame.file_offset)
+        });
+        let key: Box<[FrameKey]> = key.collect();
+        if let Some(stack) = self.stacks.get(&key) {
             return *stack;
         }
         if self.stacks.len() == MOST_REMEMBERED {
             self.stacks.clear();
         }
         let stack = next_stack_id();
-        self.stacks.insert(frames.into(), stack);
-        names::attach(stack, frames.iter().map(|it| self.files[it.module?].1.upgrade()).collect());
+        self.stacks.insert(key, stack);
+        names::attach(stack, frames.iter().map(|it| it.module.as_ref()?.file.clone()).collect());
         let frames = frames.iter().map(|frame| StackFrame {
             address: VirtAddr(frame.address),
-            module: frame.module.map_or_else(String::new, |module| self.files[module].0.clone()),
+            module: frame.module.as_ref().map_or_else(String::new, |module| module.path.clone()),
             file_offset: frame.file_offset,
             ..StackFrame::default()
         });

@@ -9,9 +9,15 @@ use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd};
 
 use nix::errno::Errno;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-/// An event about a watched file has no name after it.
-const EVENT_SIZE: usize = size_of::<libc::inotify_event>();
+/// `inotify_event`. One about a watched file has no name after it.
+#[derive(FromBytes, IntoBytes)]
+#[repr(C)]
+struct Notification {
+    watch: i32,
+    rest: [u32; 3],
+}
 
 pub struct Departures(File);
 
@@ -35,10 +41,10 @@ impl Departures {
 
     pub fn take(&mut self) -> Vec<i32> {
         let mut numbers = Vec::new();
-        let mut events = [0; 16 * EVENT_SIZE];
-        while let Ok(length @ 1..) = self.0.read(&mut events) {
-            let (events, _) = events[..length].as_chunks::<EVENT_SIZE>();
-            numbers.extend(events.iter().map(|&[a, b, c, d, ..]| i32::from_ne_bytes([a, b, c, d])));
+        let mut buffer = <[Notification; 16]>::new_zeroed();
+        while let Ok(length @ 1..) = self.0.read(buffer.as_mut_bytes()) {
+            let read = &buffer[..length / size_of::<Notification>()];
+            numbers.extend(read.iter().map(|notification| notification.watch));
         }
         numbers
     }

@@ -19,16 +19,16 @@ mod streams;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{Body, Event, KernelEvent};
-use hmtt_protocol::{MarkerWindow, Nanos};
 use hmtt_ring_abi::{self as abi, Grant, Request};
+use rustc_hash::FxHashSet;
 
 pub use crate::names::Symbolizer;
 pub use clients::Clients;
@@ -36,15 +36,16 @@ pub use coverage::Coverage;
 pub use definitions::{next_name_id, next_stack_id};
 pub use hmtt_ring_abi::counter::CounterSet;
 pub use shim::install_shim;
+pub use streams::ThreadMarkers;
 
-use crate::{Source, session};
+use crate::{Source, time};
 use client::Client;
 use clients::{Admission, Gate};
 use clock::Clock;
 use decode::Decoder;
 use definitions::Definitions;
 use departures::Departures;
-use ring::Ring;
+use ring::{Drops, Ring};
 use socket::{Call, Caller, Socket};
 use streams::Streams;
 
@@ -97,14 +98,6 @@ pub struct Exact {
     pub functions: bool,
 }
 
-pub struct ThreadMarkers {
-    pub window: MarkerWindow,
-    /// Open for reading only, since traced programs get it.
-    pub file: File,
-    /// Where the threads' half of the window starts in `file`.
-    pub offset: u64,
-}
-
 pub struct Programs {
     socket: Socket,
     gate: Gate,
@@ -118,6 +111,8 @@ pub struct Programs {
     /// By the number under which `departures` knows them.
     rings: BTreeMap<i32, Client>,
     departures: Departures,
+    /// Since the last drain.
+    ended_threads: FxHashSet<u32>,
     clock: Clock,
     definitions: Definitions,
     notices: Vec<String>,
@@ -163,6 +158,7 @@ impl Programs {
             streams: markers.map(Streams::new),
             rings: BTreeMap::new(),
             departures: Departures::new()?,
+            ended_threads: FxHashSet::default(),
             last_poll: clock.latest(),
             answered_until: clock.latest(),
             clock,
@@ -174,7 +170,7 @@ impl Programs {
     /// The hooks' records have been read up to `known_until`.
     fn answer_requests(&mut self, known_until: Nanos, events: &mut Vec<Event>) {
         let mut calls = std::mem::take(&mut self.undecided);
-        let new = std::iter::from_fn(|| Some((self.socket.receive()?, session::now())));
+        let new = std::iter::from_fn(|| Some((self.socket.receive()?, time::now())));
         let earlier = calls.len();
         calls.extend(new.take(REQUESTS_PER_POLL));
         let has_all = calls.len() - earlier < REQUESTS_PER_POLL;
@@ -217,7 +213,7 @@ impl Programs {
         caller.answer(&Grant::default(), None).ok();
         self.notices.push(format!("process {} is not fully traced: {cause}", caller.pid));
         if request.is_none_or(|request| request.wish == Request::RING) {
-            events.push(decode::loss(caller.pid, 1, since, now));
+            events.push(decode::unexplained_loss(caller.pid, 1, since, now));
         }
     }
 
@@ -254,12 +250,17 @@ impl Programs {
         self.rings.values_mut().for_each(|client| client.ring.look());
         self.clock.calibrate();
         self.definitions.since = self.last_poll;
+        let ended = std::mem::take(&mut self.ended_threads);
         for (number, client) in &mut self.rings {
             let (Client { ring, decoder, .. }, first) = (&mut *client, events.len());
             let intact = decoder.drain(ring, &self.clock, &mut self.definitions, events);
-            let lost = ring.take_dropped().saturating_add(u64::from(!intact));
-            if lost > 0 {
-                events.push(decode::loss(decoder.pid(), lost, self.last_poll, self.clock.latest()));
+            let mut drops = ring.take_drops();
+            if !intact {
+                drops = Some(Drops { count: drops.map_or(0, |it| it.count) + 1, note: None });
+            }
+            events.extend(drops.map(|drops| decoder.loss(drops, &self.clock, self.last_poll)));
+            if !ended.is_empty() {
+                decoder.forget_threads(&ended);
             }
             if !intact {
                 let pid = decoder.pid();
@@ -298,6 +299,9 @@ impl Source for Programs {
 
     fn observe(&mut self, event: &Event) {
         self.gate.observe(event);
+        if let Body::Kernel(KernelEvent::ThreadEnd { .. }) = event.body {
+            self.ended_threads.insert(event.tid);
+        }
     }
 
     fn finish(&mut self, now: Nanos, events: &mut Vec<Event>) {

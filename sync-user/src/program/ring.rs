@@ -2,15 +2,18 @@
 //! read once, atomically, and no position is taken from it unchecked.
 
 use std::fs::{File, Permissions};
-use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{io, mem};
 
-use hmtt_ring_abi::{self as abi, Header, Tag};
+use hmtt_protocol::event::Lost;
+use hmtt_ring_abi::{self as abi, DropNote, Header, Tag};
 use memmap2::{MmapOptions, MmapRaw};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::addresses;
 
 /// Room for the words of any record.
 pub type Words = [u64; u8::MAX as usize];
@@ -21,6 +24,21 @@ pub struct Ring {
     head: u32,
     tail: u32,
     dropped: u64,
+    unexplained: u32,
+}
+
+pub struct Drops {
+    pub count: u64,
+    /// `None` if the program is too old to tell what they were, or could not.
+    pub note: Option<Note>,
+}
+
+pub struct Note {
+    pub lost: Lost,
+    /// As the process numbers it, or 0 for several.
+    pub tid: u32,
+    /// Of the first and the last.
+    pub stamps: [u64; 2],
 }
 
 pub struct Corrupt;
@@ -41,7 +59,7 @@ impl Ring {
         memory.advise(memmap2::Advice::DontFork)?;
         let path = format!("/proc/self/fd/{}", own.as_raw_fd());
         let theirs = File::options().read(true).write(true).open(path)?;
-        Ok((Self { memory, capacity, head: 0, tail: 0, dropped: 0 }, theirs))
+        Ok((Self { memory, capacity, head: 0, tail: 0, dropped: 0, unexplained: 0 }, theirs))
     }
 
     fn header(&self) -> &Header {
@@ -66,7 +84,7 @@ impl Ring {
 
     /// Takes in the records that have been written so far.
     pub fn look(&mut self) {
-        self.head = self.header().head.0.load(Ordering::Acquire);
+        self.head = self.header().head.load(Ordering::Acquire);
     }
 
     /// The next record's tag and time stamp, with its words in `words`.
@@ -98,10 +116,34 @@ impl Ring {
         self.header().tail.0.store(self.tail, Ordering::Release);
     }
 
-    pub fn take_dropped(&mut self) -> u64 {
-        let total = self.header().dropped.load(Ordering::Relaxed);
+    /// What the program has dropped since the last call.
+    pub fn take_drops(&mut self) -> Option<Drops> {
+        let total = self.header().dropped.load(Ordering::Acquire);
+        let count = total.wrapping_sub(mem::replace(&mut self.dropped, total));
+        if count == 0 {
+            return None;
+        }
+        let unexplained = self.header().note.unexplained.load(Ordering::Relaxed);
+        let is_explained = mem::replace(&mut self.unexplained, unexplained) == unexplained;
+        let note = self.note().filter(|_| is_explained);
+        self.header().note.reported.store(total, Ordering::Release);
         // The bound keeps a wild count from overflowing a capture's sum.
-        total.wrapping_sub(std::mem::replace(&mut self.dropped, total)).min(u32::MAX.into())
+        Some(Drops { count: count.min(u32::MAX.into()), note })
+    }
+
+    fn note(&self) -> Option<Note> {
+        let Header { note, dropped_ranges, .. } = self.header();
+        let flags = note.flags.load(Ordering::Relaxed);
+        let ranges = dropped_ranges.read().filter(|_| flags & DropNote::KEPT != 0)?;
+        Some(Note {
+            lost: Lost {
+                ranges: addresses::sorted(ranges),
+                regions: flags & DropNote::REGIONS != 0,
+                functions: flags & DropNote::FUNCTIONS != 0,
+            },
+            tid: note.tid.load(Ordering::Relaxed),
+            stamps: [&note.since, &note.until].map(|stamp| stamp.load(Ordering::Relaxed)),
+        })
     }
 }
 

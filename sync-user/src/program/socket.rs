@@ -11,13 +11,13 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 use std::path::Path;
-use std::{mem, ptr, slice};
 
 use hmtt_ring_abi::{DEFAULT_SOCKET, Grant, Request};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::socket::{
     self, ControlMessage, ControlMessageOwned, MsgFlags, UnixAddr, UnixCredentials, sockopt,
 };
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::shim::create_folder_for_all;
 
@@ -122,7 +122,7 @@ impl Socket {
             _ => None,
         })?;
         let (way_back, length) = (WayBack::Address(message.address), message.bytes);
-        Some(call(credentials, way_back, bytes, length))
+        Some(call(credentials, way_back, &bytes[..length]))
     }
 
     fn receive_on_connection(&mut self) -> Option<Call> {
@@ -147,7 +147,7 @@ impl Socket {
         match connection.read(&mut bytes) {
             Ok(length @ 1..) => {
                 let credentials = socket::getsockopt(&connection, sockopt::PeerCredentials).ok()?;
-                return Some(call(credentials, WayBack::Connection(connection), bytes, length));
+                return Some(call(credentials, WayBack::Connection(connection), &bytes[..length]));
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 if self.connections.len() == MAX_CONNECTIONS {
@@ -161,16 +161,9 @@ impl Socket {
     }
 }
 
-fn call(
-    credentials: UnixCredentials,
-    way_back: WayBack,
-    bytes: RequestBytes,
-    length: usize,
-) -> Call {
+fn call(credentials: UnixCredentials, way_back: WayBack, bytes: &[u8]) -> Call {
     let caller = Caller { pid: credentials.pid() as u32, user: credentials.uid(), way_back };
-    // SAFETY: a request is made of integers, so any bytes are one.
-    let request = unsafe { mem::transmute::<RequestBytes, Request>(bytes) };
-    (caller, (length == bytes.len()).then_some(request))
+    (caller, Request::read_from_bytes(bytes).ok())
 }
 
 /// The files of daemons that were killed.
@@ -202,14 +195,11 @@ impl AsFd for Socket {
 impl Caller {
     /// Fails with `ConnectionRefused` if the caller has left.
     pub fn answer(&self, grant: &Grant, file: Option<BorrowedFd>) -> io::Result<()> {
-        // SAFETY: a grant is made of integers, with no padding between them.
-        let bytes =
-            unsafe { slice::from_raw_parts(ptr::from_ref(grant).cast(), size_of::<Grant>()) };
         let file = file.map(|file| [file.as_raw_fd()]);
         let rights = file.as_ref().map(|file| ControlMessage::ScmRights(file));
         let send = |socket: BorrowedFd, address: Option<&UnixAddr>| {
             let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-            let parts = [IoSlice::new(bytes)];
+            let parts = [IoSlice::new(grant.as_bytes())];
             match socket::sendmsg(socket.as_raw_fd(), &parts, rights.as_slice(), flags, address) {
                 Err(nix::Error::EPIPE) => Err(io::ErrorKind::ConnectionRefused.into()),
                 outcome => Ok(outcome.map(drop)?),

@@ -1,12 +1,19 @@
 //! Lends the threads' marker streams.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use hmtt_protocol::{Mark, MarkerWindow};
 use hmtt_ring_abi::Grant;
 
-use super::ThreadMarkers;
+pub struct ThreadMarkers {
+    pub window: MarkerWindow,
+    /// Open for reading only, since traced programs get it.
+    pub file: File,
+    /// Where the threads' half of the window starts in `file`.
+    pub offset: u64,
+}
 
 pub struct Streams {
     markers: ThreadMarkers,

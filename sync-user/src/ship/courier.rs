@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 use hmtt_link::{Connection, DaemonKeys, TIMEOUT};
 use hmtt_protocol::wire::{Answer, Request};
 
-use super::{Error, Options, Shared};
+use super::error::Error;
+use super::options::Options;
+use super::shared::Shared;
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(10);

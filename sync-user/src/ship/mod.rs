@@ -5,105 +5,23 @@
 //! before it then overflow, and they count their losses and recover from them.
 
 mod courier;
+mod error;
+mod options;
+mod shared;
 mod spool;
 
-use std::io;
-use std::path::PathBuf;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use hmtt_protocol::Nanos;
-use hmtt_protocol::event::{Body, CardRequest, Event, EventSink, ProgramEvent, SinkError};
+use hmtt_protocol::event::{Body, Event, EventSink, ProgramEvent, SinkError};
 
 use courier::Courier;
+pub use error::Error;
+pub use options::{CardControl, Options};
+use shared::{Shared, State, UNPOISONED};
 use spool::{BATCH_BYTES, Batch, Spool};
-
-const UNPOISONED: &str = "neither side of the spool panics";
-
-/// Passes a request on to the card's command window.
-pub type CardControl = Arc<dyn Fn(CardRequest) + Send + Sync>;
-
-pub struct Options {
-    /// `HOST:PORT`, or a host alone for the default port.
-    pub to: String,
-    /// `daemon.pem`, or the folder that holds it.
-    pub keys: PathBuf,
-    /// The traced command, for the capture's manifest.
-    pub command: Vec<String>,
-    pub spool_folder: PathBuf,
-    pub spool_size: u64,
-    /// How long a full spool, or the end of the run, waits for a receiver that takes nothing.
-    pub patience: Duration,
-    pub card: Option<CardControl>,
-}
-
-impl Options {
-    pub fn new(to: impl Into<String>, keys: impl Into<PathBuf>) -> Self {
-        Self {
-            to: to.into(),
-            keys: keys.into(),
-            command: Vec::new(),
-            // Unlike /tmp, it is seldom held in the memory that is being traced.
-            spool_folder: "/var/tmp".into(),
-            spool_size: 1 << 30,
-            patience: Duration::from_secs(60),
-            card: None,
-        }
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot reach a receiver at {to}: {cause}; start `hmtt receive` there first")]
-    Unreachable { to: String, cause: io::Error },
-    #[error("{to}: {cause}")]
-    Link { to: String, cause: hmtt_link::Error },
-    #[error(transparent)]
-    Keys(hmtt_link::Error),
-    #[error("the receiver at {to} refuses: {reason}")]
-    Refused { to: String, reason: String },
-    #[error("cannot spool events in {folder}: {cause}")]
-    Spool { folder: PathBuf, cause: io::Error },
-    #[error("the receiver has taken nothing for {0:?}")]
-    Silent(Duration),
-    #[error("{cause}; {count} events were not delivered, and the capture is unfinished")]
-    Undelivered { cause: Arc<Error>, count: u64 },
-    #[error("{0}; all events were delivered, but the capture may be unfinished")]
-    Unconfirmed(Arc<Error>),
-}
-
-/// What the sink and the courier's thread share.
-struct Shared {
-    state: Mutex<State>,
-    changed: Condvar,
-}
-
-struct State {
-    spool: Spool,
-    sent: u64,
-    delivered: u64,
-    ending: bool,
-    /// Set once, by whichever side ends the shipping.
-    outcome: Option<Result<(), Arc<Error>>>,
-}
-
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect(UNPOISONED)
-    }
-
-    fn change(&self, change: impl FnOnce(&mut State)) {
-        change(&mut self.lock());
-        self.changed.notify_all();
-    }
-
-    /// Waits until `ready` or an outcome, for at most `limit`.
-    fn wait(&self, limit: Duration, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let waiting = |state: &mut State| state.outcome.is_none() && !ready(state);
-        self.changed.wait_timeout_while(self.lock(), limit, waiting).expect(UNPOISONED).0
-    }
-}
 
 pub struct Shipper {
     shared: Arc<Shared>,

@@ -7,14 +7,14 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::Error;
+use zerocopy::IntoBytes;
+
+use super::error::Error;
 
 /// A batch ends with the event that takes it past this size.
 pub(super) const BATCH_BYTES: usize = 256 << 10;
 /// Enough that a healthy link never makes the machine under test write to disk.
 const MEMORY_BYTES: usize = 4 << 20;
-/// A stored batch's count and length.
-const HEADER_SIZE: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Batch {
@@ -83,8 +83,8 @@ impl Spool {
     }
 
     fn store(&mut self, batch: &Batch) -> io::Result<()> {
-        let header = [batch.count, batch.encoded.len() as u32].map(u32::to_le_bytes);
-        let bytes = [header.as_flattened(), &batch.encoded].concat();
+        let header = [batch.count, batch.encoded.len() as u32];
+        let bytes = [header.as_bytes(), &batch.encoded].concat();
         if self.stored.end - self.stored.start + bytes.len() as u64 > self.size {
             return Err(io::ErrorKind::StorageFull.into());
         }
@@ -98,9 +98,9 @@ impl Spool {
     fn load(&mut self) -> io::Result<Batch> {
         let mut batch = Batch::default();
         while !self.stored.is_empty() && batch.encoded.len() < BATCH_BYTES {
-            let mut header = [[0; HEADER_SIZE / 2]; 2];
-            self.read(header.as_flattened_mut())?;
-            let [count, length] = header.map(u32::from_le_bytes);
+            let mut header = [0u32; 2];
+            self.read(header.as_mut_bytes())?;
+            let [count, length] = header;
             let mut next = Batch { count, encoded: vec![0; length as usize] };
             self.read(&mut next.encoded)?;
             batch.join(&mut next);

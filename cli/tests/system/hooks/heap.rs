@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use hmtt_protocol::event::{Body, Event, KernelEvent, ProgramEvent};
+use hmtt_protocol::event::{Body, Event, KernelEvent, LossScope, ProgramEvent};
 
 use super::{HERE, events, facts};
 use crate::support::{Case, Need, cases, compile, hmtt, source, succeeds, wait_until};
@@ -30,6 +30,7 @@ pub fn cases() -> Vec<Case> {
         uprobes_outlast_the_first_thread: [Need::Root],
         uprobes_outlast_a_change_of_user_by_exec: [Need::Root],
         uprobes_count_the_start_of_a_child_as_lost: [Need::Root],
+        a_full_ring_casts_doubt_only_on_the_objects_of_its_lost_calls: [Need::Root],
         a_child_whose_probes_come_late_is_named: [Need::Root],
     ]
 }
@@ -231,4 +232,34 @@ fn uprobes_count_the_start_of_a_child_as_lost(folder: &Path) {
     let output = succeeds(recorder(folder).args(["--", "sh", "-c", "\"$0\"; true"]).arg(program));
     let child = facts(&output)["main"][0][0] as u32;
     assert_eq!(losses(&events(&folder.join("capture"))), [child].into());
+}
+
+fn a_full_ring_casts_doubt_only_on_the_objects_of_its_lost_calls(folder: &Path) {
+    let program = compile(folder, "hmtt-api/tests/programs/stall.c", &["-DWITHOUT_REGIONS"]);
+    let capture = folder.join("capture");
+    // What else the kernel does meanwhile can cost a record that concerns everybody.
+    wait_until("a run that lost only its own records", || {
+        let output = succeeds(recorder(folder).args(["--ring", "1M", "--"]).arg(&program));
+        let (mut ranges, mut is_wide) = (Vec::new(), false);
+        for event in events(&capture) {
+            match event.body {
+                Body::Kernel(KernelEvent::Loss { space, scope, .. }) => {
+                    is_wide |= space.is_none() && scope == LossScope::Memory;
+                }
+                Body::Program(ProgramEvent::Loss { count, lost }) => {
+                    assert_eq!(count, 0, "the ring's own loss counts these records");
+                    ranges.extend(lost.unwrap().ranges.iter().map(|(at, size)| at.0..at.0 + size));
+                }
+                _ => {}
+            }
+        }
+        fs::remove_dir_all(&capture).unwrap();
+        let [kept, replaced] = ["kept", "replaced"].map(|name| {
+            let object = &facts(&output)[name][0];
+            object[0]..object[0] + object[1]
+        });
+        assert!(ranges.iter().any(|it| it.start <= replaced.start && replaced.end <= it.end));
+        assert!(is_wide || ranges.iter().all(|it| it.end <= kept.start || kept.end <= it.start));
+        !is_wide
+    });
 }

@@ -1,6 +1,7 @@
 //! The names of sites. Each program allocates an object of its own size, in a function that was
 //! named when it was compiled.
 
+mod build_ids;
 mod debug_files;
 mod files;
 
@@ -18,7 +19,10 @@ const HERE: &str = "cli/tests/system/names";
 const SIZES: Range<u64> = 77_001..77_100;
 
 pub fn cases() -> Vec<Case> {
-    [debug_files::cases, files::cases].into_iter().flat_map(|cases| cases()).collect()
+    [build_ids::cases, debug_files::cases, files::cases]
+        .into_iter()
+        .flat_map(|cases| cases())
+        .collect()
 }
 
 /// Builds `site.c` as `file`.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use hmtt_protocol::event::LossCause;
-use hmtt_sync_user::{Options, Target};
+use hmtt_sync_user::{Options, Target, Tier};
 
 use super::rig::{Rig, churn, in_guest, shell, wait_until};
 
@@ -28,6 +28,39 @@ fn small_ring() -> Options {
 pub fn a_full_ring_is_counted_and_mended(folder: &Path) {
     let rig = Rig::attach(small_ring(), 1 << 16);
     recovers_from(LossCause::RingFull, rig, &churn(folder), folder, Duration::ZERO);
+}
+
+/// One process overflows the ring, while another one and its child sleep.
+pub fn spares_the_bystanders(program: &Path, folder: &Path, tier: Option<Tier>) {
+    let mut rig = Rig::attach(Options { tier, ..small_ring() }, 1 << 16);
+    let mut calm = rig.spawn(program, 1, folder);
+    let mut busy = rig.spawn(program, 2, folder);
+    calm.ask("change");
+    busy.ask("storm");
+    rig.compare(3, "the start");
+    let (calm_pid, busy_pid) = (calm.0.id(), busy.0.id());
+    let losses = |rig: &Rig, pid| rig.model.with_pid(pid).losses;
+    // The kernel may skip a hook at any time, which does concern everybody.
+    wait_until("a loss spared the sleeping process", || {
+        let before = [calm_pid, busy_pid].map(|pid| losses(&rig, pid));
+        busy.ask("storm");
+        rig.compare(3, "a storm");
+        losses(&rig, calm_pid) == before[0] && losses(&rig, busy_pid) > before[1]
+    });
+
+    // Whoever does lose records must be swept, or its pages would stay wrong.
+    std::thread::scope(|scope| {
+        scope.spawn(|| busy.ask("storm"));
+        calm.ask("storm");
+        calm.ask("change");
+    });
+    rig.compare(3, "two storms");
+    let (summary, model) = rig.finish();
+    assert_eq!(model.lost_events, summary.lost_events);
+}
+
+pub fn a_loss_blinds_only_the_process_that_it_concerns(folder: &Path) {
+    spares_the_bystanders(&churn(folder), folder, None);
 }
 
 pub fn a_slow_receiver_is_counted_and_mended(folder: &Path) {

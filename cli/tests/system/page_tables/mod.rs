@@ -20,6 +20,7 @@ pub fn cases() -> Vec<Case> {
         a_running_process_and_its_child_are_snapshotted: [Root],
         the_comparison_notices_a_wrong_frame: [Root],
         a_full_ring_is_counted_and_mended: [Root],
+        a_loss_blinds_only_the_process_that_it_concerns: [Root],
         a_slow_receiver_is_counted_and_mended: [Root],
         a_receiver_that_stalls_a_snapshot_does_not_put_off_the_next: [Root],
         a_skipped_hook_is_counted_and_mended: [Guest("6.1")],

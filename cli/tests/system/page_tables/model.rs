@@ -1,9 +1,9 @@
 //! The state that a stream of events adds up to. It shares no code with the daemon, and checks each
 //! promise that the events' documentation makes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use hmtt_protocol::event::{Body, Event, KernelEvent, LossCause, Mapping};
+use hmtt_protocol::event::{Body, Event, KernelEvent, LossCause, LossScope, Mapping};
 use hmtt_protocol::{Nanos, PAGE_SIZE, SpaceId};
 
 #[derive(Default)]
@@ -16,7 +16,10 @@ pub struct Process {
     pub tables: BTreeMap<u64, (u8, u64)>,
     /// Start and size. Later ones hide earlier ones.
     pub mappings: Vec<(u64, u64, Mapping)>,
+    pub threads: BTreeSet<u32>,
     pub is_known: bool,
+    /// How many losses have made it unknown.
+    pub losses: u64,
 }
 
 #[derive(Default)]
@@ -26,6 +29,7 @@ pub struct Model {
     pub processes: BTreeMap<SpaceId, Process>,
     pub ended: Vec<Process>,
     pub losses: Vec<LossCause>,
+    pub lost_events: u64,
     pub huge_pages: u64,
 }
 
@@ -40,10 +44,18 @@ impl Model {
             KernelEvent::ProcessStart { space, name, .. } => {
                 let process = Process { pid: event.pid, name: name.clone(), ..Process::default() };
                 assert!(self.processes.insert(*space, process).is_none(), "{event:?}");
+                self.of(space).threads.insert(event.tid);
+            }
+            KernelEvent::Switch { space: Some(space), .. } | KernelEvent::Name { space, .. } => {
+                self.of(space).threads.insert(event.tid);
+            }
+            KernelEvent::ThreadEnd { space } => {
+                assert!(self.of(space).threads.remove(&event.tid), "{event:?}");
             }
             KernelEvent::ProcessEnd { space } => {
                 let process = self.processes.remove(space).unwrap();
                 assert!(process.pages.is_empty() && process.tables.is_empty(), "{event:?}");
+                assert!(process.threads.is_empty(), "{event:?}");
                 self.ended.push(process);
             }
             KernelEvent::Mapping { space, vaddr, size, mapping } => {
@@ -69,13 +81,23 @@ impl Model {
             KernelEvent::PageTableFree { space, paddr } => {
                 assert!(self.of(space).tables.remove(&paddr.0).is_some(), "{event:?}");
             }
-            KernelEvent::Loss { cause, .. } => {
+            KernelEvent::Loss { space, cause, count, scope } => {
                 self.losses.push(*cause);
-                self.processes.values_mut().for_each(|process| process.is_known = false);
+                self.lost_events += count;
+                for (id, process) in &mut self.processes {
+                    if *scope == LossScope::Memory && space.is_none_or(|space| space == *id) {
+                        process.is_known = false;
+                        process.losses += 1;
+                    }
+                }
             }
             KernelEvent::Snapshot { space } => self.of(space).is_known = true,
             _ => {}
         }
+    }
+
+    pub fn with_pid(&self, pid: u32) -> &Process {
+        self.processes.values().find(|process| process.pid == pid).unwrap()
     }
 
     fn of(&mut self, space: &SpaceId) -> &mut Process {

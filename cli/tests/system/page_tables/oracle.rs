@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use hmtt_protocol::PAGE_SIZE;
 
@@ -58,6 +59,10 @@ impl Truth {
         if !process.is_known {
             found.push("no snapshot".into());
         }
+        let has_ended =
+            |tid: &&u32| !Path::new(&format!("/proc/{}/task/{tid}", process.pid)).exists();
+        found
+            .extend(process.threads.iter().filter(has_ended).map(|tid| format!("{tid} has ended")));
         let differs = |vaddr: &&u64| self.pages.get(vaddr) != process.pages.get(vaddr);
         for &vaddr in self.pages.keys().chain(process.pages.keys()).filter(differs) {
             // Pagemap leaves out mappings of bare frames.

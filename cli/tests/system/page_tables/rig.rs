@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{Event, EventSink, SinkError};
-use hmtt_sync_user::{Options, Recorder, Target};
+use hmtt_sync_user::{Options, Recorder, Summary, Target};
 use nix::time::{ClockId, clock_gettime};
 
 use super::model::Model;
@@ -107,6 +107,12 @@ impl Rig {
 
     pub fn spawn(&self, program: &Path, seed: u32, folder: &Path) -> Churn {
         Churn(self.recorder.spawn(&mut Churn::command(program, seed, folder)).unwrap())
+    }
+
+    pub fn finish(mut self) -> (Summary, Model) {
+        let summary = self.recorder.finish().unwrap();
+        self.batches.iter().flatten().for_each(|event| self.model.apply(&event));
+        (summary, self.model)
     }
 
     pub fn catch_up(&mut self) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hmtt_sync_user::{Options, Target, Tier};
 
+use super::loss::spares_the_bystanders;
 use super::oracle::Truth;
 use super::rig::{Churn, Rig, churn, in_guest, shell, wait_until};
 
@@ -105,6 +106,7 @@ fn in_both_tiers(folder: &Path, first_seed: u32) {
         assert_ne!(rig.model.huge_pages, 0);
         rig.recorder.finish().unwrap();
     }
+    spares_the_bystanders(&program, folder, Some(Tier::Fentry));
 }
 
 pub fn events_add_up_to_pagemap_on_linux_6_1(folder: &Path) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{
-    Body, Event, EventSink, KernelEvent, MeasurementEvent, NameId, ProgramEvent, SinkError,
+    Body, Event, EventSink, KernelEvent, Lost, MeasurementEvent, NameId, ProgramEvent, SinkError,
     StackFrame, StackId,
 };
 use hmtt_sync_user::Source;
@@ -108,6 +108,7 @@ pub struct Recording {
     pub names: HashMap<NameId, String>,
     pub measurements: Vec<MeasurementEvent>,
     pub lost: u64,
+    pub losses: Vec<(Event, Option<Lost>)>,
     pub notices: Vec<String>,
 }
 
@@ -129,7 +130,10 @@ impl Recording {
                 Body::Program(ProgramEvent::Name { name, text }) => {
                     drop(it.names.insert(name, text))
                 }
-                Body::Program(ProgramEvent::Loss { count, .. }) => it.lost += count,
+                Body::Program(ProgramEvent::Loss { count, lost }) => {
+                    it.lost += count;
+                    it.losses.push((event, lost.map(|lost| *lost)));
+                }
                 Body::Program(body) => {
                     if let ProgramEvent::Alloc { stack, .. } = &body {
                         assert!(

@@ -10,6 +10,7 @@ mod rings;
 mod seccomp;
 mod stacks;
 mod strangers;
+mod threads;
 mod traffic;
 
 use crate::support::Case;
@@ -25,6 +26,7 @@ pub fn cases() -> Vec<Case> {
         seccomp::cases,
         stacks::cases,
         strangers::cases,
+        threads::cases,
         traffic::cases,
     ]
     .into_iter()

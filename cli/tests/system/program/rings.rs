@@ -6,11 +6,11 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use hmtt_protocol::event::ProgramEvent;
-use hmtt_protocol::{Mark, MarkerWindow, PhysAddr};
+use hmtt_protocol::event::{Lost, ProgramEvent};
+use hmtt_protocol::{Mark, MarkerWindow, PhysAddr, VirtAddr};
 use hmtt_sync_user::program::{Exact, Settings, ThreadMarkers};
 
-use super::daemon::{COUNT, Daemon, SIZE, build, trace, with_shim};
+use super::daemon::{COUNT, Daemon, SIZE, build, now, trace, with_shim};
 use crate::support::{Case, Need, cases, succeeds};
 
 pub fn cases() -> Vec<Case> {
@@ -18,6 +18,8 @@ pub fn cases() -> Vec<Case> {
         a_small_ring_loses_nothing,
         a_corrupt_ring_is_reported_and_harms_no_other,
         a_stuck_daemon_costs_counted_events_and_no_hang,
+        what_the_released_library_drops_may_be_anything,
+        a_wild_note_of_drops_gives_sound_ranges_and_times,
         a_program_outlives_its_daemon,
         the_shim_works_without_a_daemon,
         a_stream_goes_on_counting_in_its_next_process,
@@ -55,6 +57,34 @@ fn a_stuck_daemon_costs_counted_events_and_no_hang(folder: &Path) {
     let recording = daemon.finish();
     assert!(recording.lost > 0);
     assert_eq!(recording.events.len() + recording.lost as usize, 2 * (100 * COUNT + 1));
+
+    // Each object has had the same place.
+    let Some((last, ProgramEvent::Alloc { vaddr, .. })) =
+        recording.events.iter().rfind(|(_, event)| matches!(event, ProgramEvent::Alloc { .. }))
+    else {
+        panic!("no object")
+    };
+    let [(loss, lost)] = &recording.losses[..] else { panic!("{:?}", recording.losses) };
+    assert_eq!(
+        *lost,
+        Some(Lost { ranges: vec![(*vaddr, SIZE)], regions: false, functions: false })
+    );
+    assert!(loss.tid == last.tid && loss.time.0 - loss.span.0 > last.time.0, "{loss:?}");
+}
+
+fn what_the_released_library_drops_may_be_anything(folder: &Path) {
+    let mut command = Command::new(build(folder, "released.c", &[]));
+    let recording = Daemon::spawn(folder, Settings::default(), command.arg("drop")).finish();
+    assert_eq!((recording.events.len(), recording.lost), (3, 3));
+    assert!(matches!(recording.losses[..], [(_, None)]));
+}
+
+fn a_wild_note_of_drops_gives_sound_ranges_and_times(folder: &Path) {
+    let (mut command, start) = (Command::new(build(folder, "wild_note.c", &[])), now());
+    let recording = Daemon::spawn(folder, with_shim(folder), &mut command).finish();
+    let [(loss, Some(lost))] = &recording.losses[..] else { panic!("{:?}", recording.losses) };
+    assert_eq!(lost.ranges, [(VirtAddr(8), 24), (VirtAddr(4096), (1 << 57) - 4096)]);
+    assert!(start.0 <= loss.time.0 - loss.span.0 && loss.time <= now(), "{loss:?}");
 }
 
 fn a_program_outlives_its_daemon(folder: &Path) {

@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         each_array_gets_its_reads_even_at_a_reused_address: [GUEST],
         regions_tags_and_exact_events_have_markers_on_the_bus: [GUEST],
+        a_stall_casts_doubt_only_on_the_objects_whose_events_were_lost: [GUEST],
         the_rust_example_reads_what_it_says: [GUEST],
     ]
 }
@@ -96,6 +97,23 @@ fn regions_tags_and_exact_events_have_markers_on_the_bus(folder: &Path) {
     assert_eq!(marked, ["function", "heap", "lock", "region", "tag"].into());
     let lines = (5 * 1024 + 3 * 4096 + 90 * 768) * 1024 / 64;
     assert_reads(&report(&capture, &["--by", "function"]), "read_lines", lines);
+}
+
+fn a_stall_casts_doubt_only_on_the_objects_whose_events_were_lost(folder: &Path) {
+    let program = compile(folder, "hmtt-api/tests/programs/stall.c", &api::flags(folder, &[]));
+    let capture = run(folder, &["--llc", "256K"], &program);
+    let sites = |region| report(&capture, &["--by", "site", "--region", region]);
+    let lines = (2 << 20) / 64;
+    assert!(sites("kept")["trust"]["lost_events"].as_u64().unwrap() > 10_000);
+    assert_reads(&sites("kept"), "make_kept", lines);
+
+    let table = sites("table before")["rows"][0]["name"].as_str().unwrap().to_owned();
+    assert_ne!(table, "[one of several]");
+    assert_reads(&sites("table after"), &table, lines);
+
+    assert_reads(&sites("replaced"), "make_replaced", lines);
+    assert_reads(&sites("successor"), "make_replaced", 0);
+    assert_reads(&sites("successor"), "[one of several]", lines);
 }
 
 fn the_rust_example_reads_what_it_says(folder: &Path) {

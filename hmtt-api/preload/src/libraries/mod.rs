@@ -95,8 +95,4 @@ impl Library {
         let address = self.value(tag).map(|at| if at < self.bias { at + self.bias } else { at });
         ptr::with_exposed_provenance(address.unwrap_or(0))
     }
-
-    pub fn symbols(&self) -> Symbols {
-        Symbols::of(self)
-    }
 }

@@ -39,6 +39,12 @@ pub struct Symbols {
     versions: *const Version,
 }
 
+impl Library {
+    pub fn symbols(&self) -> Symbols {
+        Symbols::of(self)
+    }
+}
+
 impl Symbols {
     pub(super) fn of(library: &Library) -> Self {
         Self {

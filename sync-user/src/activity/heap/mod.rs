@@ -3,6 +3,7 @@
 mod anchor;
 mod expected;
 mod functions;
+mod gaps;
 mod instructions;
 mod launch;
 mod objects;
@@ -15,36 +16,31 @@ use std::thread;
 
 use aya::Ebpf;
 use aya::programs::{ProgramError, UProbe};
-use hmtt_hook_abi::activity::{CodeRecord, HeapRecord, heap_step};
+use hmtt_hook_abi::activity::{HeapRecord, heap_step};
+use hmtt_hook_abi::concern;
 use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{Birth, Body, Event, KernelEvent, ProgramEvent, Unfollowed};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::gaps::Gaps;
 pub use self::objects::Caller;
 use self::objects::Objects;
 use self::probes::{Outcome, Probes, Programs, Request, Wish};
-use super::program;
+use crate::hooks::{Doubts, program};
 use crate::names::{Area, Module, Version, live_folder};
+use crate::stamp::Stamp;
 use crate::{Options, Target};
-
-/// Past this many, the older half of the files' versions is forgotten.
-const MOST_VERSIONS: usize = 1 << 16;
 
 /// The probes are removed once this is dropped, or when the process ends.
 pub struct Heap {
-    /// No record had been lost by then, apart from those that [`Self::lose`] was told of.
-    pub complete_until: Nanos,
     objects: Objects,
     /// By the space.
     processes: FxHashMap<u32, Process>,
-    /// The file behind each area's name: the newer ones, and the older.
-    versions: [FxHashMap<u64, Version>; 2],
     /// Whether those that were running before are followed only for the memory that they own.
     has_bystanders: bool,
     /// The names and causes that the user has been warned of.
     warned: FxHashSet<(String, String)>,
-    /// Processes that may have missed something, and since when.
-    gaps: Vec<(u32, Nanos)>,
+    gaps: Gaps,
     /// The files to probe in a command before it starts, unless they are probed everywhere.
     expected: Option<Vec<PathBuf>>,
     requests: Sender<Request>,
@@ -74,13 +70,11 @@ impl Heap {
             _ => launch::place_and_wait(&requests, process::id(), Wish::Expected(code())),
         }
         Ok(Self {
-            complete_until: Nanos(0),
             objects: Objects::default(),
             processes: FxHashMap::default(),
-            versions: Default::default(),
             has_bystanders: options.program.is_some(),
             warned: FxHashSet::default(),
-            gaps: Vec::new(),
+            gaps: Gaps::default(),
             expected: (options.target == Target::Spawned).then(code),
             requests,
             outcomes,
@@ -106,15 +100,8 @@ impl Heap {
         }
     }
 
-    pub fn identify(&mut self, file: &CodeRecord) {
-        if self.versions[0].len() == MOST_VERSIONS / 2 {
-            self.versions[1] = std::mem::take(&mut self.versions[0]);
-        }
-        self.versions[0].insert(file.name, file.into());
-    }
-
-    /// `area_name` gives the hooks' key for the name of a mapping.
-    pub fn observe(&mut self, event: &Event, area_name: impl FnOnce() -> u64) {
+    /// If the event is a mapping, `version` is that of its file.
+    pub fn observe(&mut self, event: &Event, version: Option<Version>) {
         let Body::Kernel(change) = &event.body else { return };
         match change {
             KernelEvent::ProcessStart { space, cause, name, tracer: false, .. } => {
@@ -131,7 +118,7 @@ impl Heap {
                 let (start, end) = (vaddr.0, vaddr.0.saturating_add(*size));
                 let (file_offset, path) = (mapping.file_offset, mapping.name.as_str().into());
                 let area = Area { start, end, file_offset, path };
-                self.add_code(space.0, area, area_name(), event.time);
+                self.add_code(space.0, area, version, event.time);
             }
             KernelEvent::ProcessEnd { space } => {
                 self.processes.remove(&space.0);
@@ -141,9 +128,8 @@ impl Heap {
         }
     }
 
-    fn add_code(&mut self, space: u32, area: Area, name: u64, time: Nanos) {
+    fn add_code(&mut self, space: u32, area: Area, version: Option<Version>, time: Nanos) {
         let Some(process) = self.processes.get_mut(&space) else { return };
-        let version = self.versions.iter().find_map(|versions| versions.get(&name)).copied();
         let module = version.and_then(|version| {
             let folder = live_folder(process.pid);
             Module::hold(area.open(folder.as_deref(), version)?, area.path.clone(), folder)
@@ -157,12 +143,21 @@ impl Heap {
         wish.into_iter().for_each(|wish| self.ask(space, wish, time));
     }
 
-    /// The ring has lost records, which may have been of any process.
-    pub fn lose(&mut self) {
-        self.objects.forget_calls();
-        for (space, process) in &self.processes {
-            self.gaps.push((process.pid, self.complete_until));
-            self.ask(*space, Wish::Repair, self.complete_until);
+    /// Records have been lost, none before `since`.
+    pub fn lose(&mut self, since: Nanos, doubts: &Doubts) {
+        if doubts.has(concern::OBJECTS) {
+            for (space, process) in &self.processes {
+                self.objects.forget_calls(*space);
+                self.gaps.add_anywhere(process.pid, since);
+                self.ask(*space, Wish::Repair, since);
+            }
+            return;
+        }
+        for (space, lost) in &doubts.objects {
+            let Some(process) = self.processes.get(space) else { continue };
+            let resized = self.objects.forget_calls(*space).into_iter();
+            let resized = resized.map(|address| address..address.saturating_add(1));
+            self.gaps.add(process.pid, since, lost.read().into_iter().flatten().chain(resized));
         }
     }
 
@@ -178,26 +173,21 @@ impl Heap {
             // No process has this id, so it only waits for the earlier requests.
             launch::place_and_wait(&self.requests, 0, Wish::Repair);
         }
-        let event = |pid, span, body| Event { time: now, span, pid, tid: pid, mark: None, body };
         for outcome in self.outcomes.try_iter() {
             match outcome {
-                Outcome::Gap { pid, since } => self.gaps.push((pid, since)),
+                Outcome::Gap { pid, since } => self.gaps.add_unprobed(pid, since),
                 Outcome::Unfollowed { pid, why } => {
                     let Unfollowed { name, cause, remedy } = &why;
                     if self.warned.insert((name.clone(), cause.clone())) {
                         let name = name.escape_debug();
                         log::warn!("{name} (pid {pid}) was not fully followed: {cause}; {remedy}");
                     }
-                    emit(event(pid, Nanos(0), Body::Kernel(KernelEvent::Unfollowed(why.into()))));
+                    let stamp = Stamp { pid, tid: pid, ..Stamp::at(now) };
+                    emit(stamp.event(KernelEvent::Unfollowed(why.into())));
                 }
             }
         }
-        self.gaps.sort_unstable();
-        self.gaps.dedup_by_key(|(pid, _)| *pid);
-        for (pid, since) in self.gaps.drain(..) {
-            let span = Nanos(now.0.saturating_sub(since.0));
-            emit(event(pid, span, Body::Program(ProgramEvent::Loss { count: 1, lost: None })));
-        }
+        self.gaps.report(now).for_each(emit);
     }
 }
 

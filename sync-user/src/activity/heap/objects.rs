@@ -1,12 +1,12 @@
 //! Turns the records of calls into the beginnings and ends of objects.
 
-use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use hmtt_hook_abi::activity::{HeapRecord, heap_step};
 use hmtt_protocol::event::{Allocator, ProgramEvent, StackFrame, StackId};
 use hmtt_protocol::{Nanos, VirtAddr};
+use rangemap::RangeMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::names::{self, Area, Module};
@@ -19,13 +19,14 @@ pub struct Objects {
     /// Space and address, by their hash. One `free` may pass its object on to another, and without
     /// a return probe that shows only as the same object ending twice.
     recent_frees: Vec<(u32, u64)>,
+    has_frees: bool,
 }
 
 #[derive(Default)]
 struct Space {
     stacks: FxHashMap<u64, StackId>,
-    /// Its executable areas, by their ends.
-    code: BTreeMap<u64, (Area, Option<Arc<Module>>)>,
+    /// Its executable areas.
+    code: RangeMap<u64, (Area, Option<Arc<Module>>)>,
     /// The `realloc` calls under way.
     resizing: Vec<Resize>,
 }
@@ -46,7 +47,8 @@ pub struct Caller {
 
 impl Default for Objects {
     fn default() -> Self {
-        Self { by_space: FxHashMap::default(), recent_frees: vec![(0, 0); RECENT_FREES] }
+        let recent_frees = vec![(0, 0); RECENT_FREES];
+        Self { by_space: FxHashMap::default(), recent_frees, has_frees: false }
     }
 }
 
@@ -62,6 +64,7 @@ impl Objects {
         let object = (caller.space, address);
         let freed = &mut self.recent_frees[FxBuildHasher.hash_one(object) as usize % RECENT_FREES];
         if step == heap_step::FREEING {
+            self.has_frees = true;
             if std::mem::replace(freed, object) != object {
                 emit(Nanos(0), free(address));
             }
@@ -90,8 +93,8 @@ impl Objects {
             let stack = next_stack_id();
             let mut frame = StackFrame { address: VirtAddr(site), ..StackFrame::default() };
             // The call is the instruction before the one that it returns to.
-            let holder = space.code.range(site..).next().filter(|(_, (it, _))| it.start < site);
-            if let Some((_, (area, module))) = holder {
+            let holder = site.checked_sub(1).and_then(|call| space.code.get(&call));
+            if let Some((area, module)) = holder {
                 frame.module = area.path.to_string_lossy().into_owned();
                 frame.file_offset = (site - 1 - area.start).wrapping_add(area.file_offset);
                 names::attach(stack, vec![module.clone()]);
@@ -107,18 +110,21 @@ impl Objects {
         let Space { stacks, code, .. } = self.by_space.entry(space).or_default();
         // It may lie where a known site was.
         stacks.retain(|site, _| !(area.start..=area.end).contains(site));
-        code.retain(|_, (old, _)| old.end <= area.start || old.start >= area.end);
-        code.insert(area.end, (area, module));
+        code.insert(area.start..area.end, (area, module));
     }
 
     pub fn forget_space(&mut self, space: u32) {
         self.by_space.remove(&space);
     }
 
-    /// After a loss, the other half of what is remembered may never come.
-    pub fn forget_calls(&mut self) {
-        self.by_space.values_mut().for_each(|space| space.resizing.clear());
-        self.recent_frees.fill((0, 0));
+    /// After a loss, the other half of what is remembered may never come. Returns the objects that
+    /// were being resized, whose ends will now go unreported.
+    pub fn forget_calls(&mut self, space: u32) -> Vec<u64> {
+        if std::mem::take(&mut self.has_frees) {
+            self.recent_frees.fill((0, 0));
+        }
+        let resizing = self.by_space.get_mut(&space).map(|space| space.resizing.drain(..));
+        resizing.into_iter().flatten().map(|resize| resize.address).collect()
     }
 }
 

@@ -18,12 +18,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::anchor::Anchor;
 use super::functions::{self, Allocator};
 use crate::names::{Area, Version, executable_areas, live_folder, open_regular};
-use crate::session::now;
+use crate::target;
+use crate::time::now;
 
 /// Each slows the probes of all the others.
 const MAX_PROCESSES: usize = 32;
 /// A probe takes a descriptor, and the rest of the daemon needs these.
 const SPARE_DESCRIPTORS: u64 = 320;
+/// Past this many, what was read of files is forgotten, which bounds the memory.
+const MOST_FILES: usize = 1 << 14;
+/// Past this many, the processes that have ended are forgotten.
+const MOST_REFUSED: usize = 1 << 10;
 
 pub struct Request {
     pub pid: u32,
@@ -152,6 +157,12 @@ impl Probes {
             }
             drop(request);
             self.retired.clear();
+            if self.refused.len() >= MOST_REFUSED.max(self.refused.capacity()) {
+                self.refused.retain(|pid| target::exists(*pid));
+            }
+            if self.allocators.len() > MOST_FILES {
+                self.allocators.clear();
+            }
         }
     }
 

@@ -5,7 +5,8 @@ mod files;
 mod process;
 
 use hmtt_protocol::event::{
-    Allocator, Birth, Body, Event, EventSink, KernelEvent, Origin, ProgramEvent, SinkError,
+    Allocator, Birth, Body, Event, EventSink, KernelEvent, LossScope, Origin, ProgramEvent,
+    SinkError,
 };
 use hmtt_protocol::{Nanos, SpaceId};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -100,7 +101,10 @@ impl Coverage {
             KernelEvent::Map { space, vaddr, size, origin, .. } if *origin != Origin::File => {
                 update(space, &mut |process| process.note_written(vaddr.0..vaddr.0 + size));
             }
-            KernelEvent::Loss { .. } => {
+            KernelEvent::Loss { space: Some(space), .. } => {
+                update(space, &mut |process| process.has_gaps = true);
+            }
+            KernelEvent::Loss { scope: LossScope::Memory, .. } => {
                 self.processes.values_mut().for_each(|process| process.has_gaps = true);
             }
             KernelEvent::Snapshot { space } => {

@@ -1,0 +1,302 @@
+//! Loads the hooks, attaches them, and runs the daemon's requests. Dropping [`Hooks`] unloads them,
+//! and so does the death of the process: nothing is pinned.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use aya::maps::{Array, MapData, RingBuf};
+use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
+use aya::programs::{Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use hmtt_hook_abi::{Config, FAMILY_ROWS, Layout, LostObject, Machine, Outbox, Request};
+use libbpf_rs::libbpf_sys;
+
+use super::losses::Losses;
+use super::machine;
+use super::plain::Plain;
+use super::points::{self, Place, Point};
+use crate::error::cannot;
+use crate::{Error, KernelTypes, Options, Target, Tier, btf, target};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../sync-ebpf/hooks.o");
+const RING_SIZES: std::ops::RangeInclusive<u64> = 1 << 14..=1 << 30;
+
+pub struct Hooks {
+    pub ebpf: Ebpf,
+    pub tier: Tier,
+    pub blind_spots: Vec<String>,
+    pub cpus: Vec<u32>,
+    pub ring_size: u64,
+    pub machine: Machine,
+    /// The points whose programs are loaded, in the order in which they are attached.
+    loaded: Vec<&'static Point>,
+    machine_map: Array<MapData, Plain<Machine>>,
+    outbox: Array<MapData, Plain<Outbox>>,
+    logger: EbpfLogger<&'static dyn log::Log>,
+}
+
+/// The best tier that this kernel allows, or why it allows none.
+pub fn best_tier() -> Result<Tier, Error> {
+    let options = Options { ring_size: 0, ..Options::new(Target::Spawned) };
+    let types = btf::read()?;
+    let types = KernelTypes::index(&types);
+    let mut hooks = Hooks::load(&options, &types)?;
+    hooks.attach(&options, &types)?;
+    Ok(hooks.tier)
+}
+
+impl Hooks {
+    pub fn load(options: &Options, types: &KernelTypes) -> Result<Self, Error> {
+        let cpus = aya::util::online_cpus().map_err(|(_, cause)| cannot("list the CPUs")(cause))?;
+        let needed = cpus.last().map_or(0, |last| *last as usize + 1);
+        let streams = options.window.map_or(u16::MAX, |window| window.layout.cpu_streams());
+        if needed > streams.into() {
+            return Err(Error::SmallWindow { streams, cpus: needed });
+        }
+        let ring_size = options.ring_size.clamp(*RING_SIZES.start(), *RING_SIZES.end());
+        let ring_size = ring_size.next_power_of_two();
+        let layout = Plain(Layout::resolve(|query| types.answer(query))?);
+        let config = Plain(config(options, ring_size)?);
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("LAYOUT", &layout, true)
+            .override_global("CONFIG", &config, true)
+            .map_max_entries("RING", ring_size as u32)
+            .map_max_entries(
+                "FAMILY",
+                if options.target == Target::System { 1 } else { FAMILY_ROWS },
+            )
+            .map_max_entries(
+                "LOST_OBJECTS",
+                if options.heap_uprobes { LostObject::MOST } else { 1 },
+            )
+            .load(OBJECT)
+            .map_err(unless_forbidden)?;
+        let request: &mut RawTracePoint = program(&mut ebpf, "request").try_into().expect(BUILT_IN);
+        request.load().map_err(unless_forbidden)?;
+        let mut hooks = Self {
+            tier: options.tier.unwrap_or(Tier::Fentry),
+            blind_spots: Vec::new(),
+            cpus,
+            ring_size,
+            machine: Machine::default(),
+            loaded: Vec::new(),
+            machine_map: take_map(&mut ebpf, ".data.machine")?,
+            outbox: take_map(&mut ebpf, ".data.outbox")?,
+            logger: EbpfLogger::init(&mut ebpf).map_err(cannot("read the hooks' log"))?,
+            ebpf,
+        };
+        hooks.machine = machine::survey(
+            &|request, arguments| hooks.ask(request, arguments),
+            types,
+            options.window,
+        )?;
+        hooks.publish_machine()?;
+        if let Err(refusal) = hooks.load_tier(options, types) {
+            hooks.fall_back(refusal, options, types)?;
+        }
+        Ok(hooks)
+    }
+
+    pub fn attach(&mut self, options: &Options, types: &KernelTypes) -> Result<(), Error> {
+        if let Err(refusal) = self.attach_loaded() {
+            self.fall_back(refusal, options, types)?;
+            self.attach_loaded()?;
+        }
+        self.blind_spots.extend(self.tier.blind_spots().iter().map(|spot| spot.to_string()));
+        for point in self.tier.points() {
+            let Some(what) = point.covers.filter(|what| !what.is_empty()) else { continue };
+            let spot = format!("This kernel offers no hook for {what}.");
+            let is_covered = self.loaded.iter().any(|other| other.covers == point.covers);
+            if !is_covered && !self.blind_spots.contains(&spot) {
+                self.blind_spots.push(spot);
+            }
+        }
+        Ok(())
+    }
+
+    fn fall_back(
+        &mut self,
+        refusal: Error,
+        options: &Options,
+        types: &KernelTypes,
+    ) -> Result<(), Error> {
+        if options.tier.is_some() || self.tier == Tier::Tracepoints {
+            return Err(refusal);
+        }
+        log::debug!("taking the tracepoint tier: {refusal:?}");
+        for point in self.loaded.drain(..) {
+            let unloaded = match program(&mut self.ebpf, point.program) {
+                Program::FExit(program) => program.unload(),
+                Program::RawTracePoint(program) => program.unload(),
+                _ => Ok(()),
+            };
+            unloaded.map_err(cannot("unload a hook"))?;
+        }
+        self.tier = Tier::Tracepoints;
+        self.load_tier(options, types)
+    }
+
+    fn load_tier(&mut self, options: &Options, types: &KernelTypes) -> Result<(), Error> {
+        // Only a trace of the whole bus has traffic that no process owns.
+        let sees_kernel = options.window.is_some() && self.machine.page_array != 0;
+        let page_cache = if sees_kernel { points::PAGE_CACHE } else { &[] };
+        let functions = self.tier.points().iter().filter(|it| matches!(it.place, Place::Return(_)));
+        let ids = types.ids_for_aya(functions.map(|point| point.name))?;
+        for point in self.tier.points().iter().chain(page_cache).chain(points::PROCESSES) {
+            let loaded = match (program(&mut self.ebpf, point.program), point.place) {
+                (_, Place::Return(parameters)) if !types.has_function(point.name, parameters) => {
+                    Err(ProgramError::IOError(io::ErrorKind::NotFound.into()))
+                }
+                (Program::FExit(program), _) => program.load(point.name, &ids),
+                (Program::RawTracePoint(program), _) => program.load(),
+                (Program::PerfEvent(program), _) => program.load(),
+                _ => unreachable!("{BUILT_IN}"),
+            };
+            if succeeded(point, loaded)? {
+                self.loaded.push(point);
+            }
+        }
+        Ok(())
+    }
+
+    fn attach_loaded(&mut self) -> Result<(), Error> {
+        for point in self.loaded.clone() {
+            let attached = match program(&mut self.ebpf, point.program) {
+                Program::FExit(program) => program.attach().map(drop),
+                Program::RawTracePoint(program) => program.attach(point.name).map(drop),
+                Program::PerfEvent(program) => self.cpus.iter().try_for_each(|&cpu| {
+                    let faults = [SoftwareEvent::PageFaultsMin, SoftwareEvent::PageFaultsMaj];
+                    faults.into_iter().map(PerfEventConfig::Software).try_for_each(|counter| {
+                        let scope = PerfEventScope::AllProcessesOneCpu { cpu };
+                        program.attach(counter, scope, SamplePolicy::Period(1), false).map(drop)
+                    })
+                }),
+                _ => unreachable!("{BUILT_IN}"),
+            };
+            if !succeeded(point, attached)? {
+                self.loaded.retain(|other| other.program != point.program);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn take_ring(&mut self) -> Result<RingBuf<MapData>, Error> {
+        take_map(&mut self.ebpf, "RING")
+    }
+
+    pub fn take_losses(&mut self) -> Result<Losses, Error> {
+        let counts = take_map(&mut self.ebpf, "LOSSES")?;
+        Ok(Losses::new(counts, take_map(&mut self.ebpf, "LOST_OBJECTS")?))
+    }
+
+    pub fn outbox(&self) -> Result<Outbox, Error> {
+        Ok(self.outbox.get(&0, 0).map_err(cannot("read the hooks' answer"))?.0)
+    }
+
+    /// Makes the hooks spell out each file's path again.
+    pub fn forget_names(&mut self) -> Result<(), Error> {
+        self.machine.name_epoch += 1;
+        self.publish_machine()
+    }
+
+    fn publish_machine(&mut self) -> Result<(), Error> {
+        self.machine_map.set(0, Plain(self.machine), 0).map_err(cannot("configure the hooks"))
+    }
+
+    pub fn ask(&self, request: Request, arguments: &[u64]) -> Result<u64, Error> {
+        self.ask_on(None, request, arguments)
+    }
+
+    fn ask_on(&self, cpu: Option<u32>, request: Request, arguments: &[u64]) -> Result<u64, Error> {
+        let mut run = RawTracePointRunOptions { cpu, ..Default::default() };
+        run.args[0] = request as u64;
+        run.args[1..=arguments.len()].copy_from_slice(arguments);
+        let program = self.ebpf.program("request").expect(BUILT_IN);
+        let program: &RawTracePoint = program.try_into().expect(BUILT_IN);
+        program.test_run(run).map_err(cannot("run a request in the kernel"))?;
+        Ok(self.outbox()?.answer)
+    }
+
+    /// Has each CPU report what it runs. One that has gone offline runs nothing.
+    pub fn report_running(&self) {
+        for &cpu in &self.cpus {
+            let _ = self.ask_on(Some(cpu), Request::Running, &[]);
+        }
+    }
+
+    /// How often the kernel has not run a hook, because it was running on that CPU already.
+    pub fn skipped(&self) -> u64 {
+        let loaded = self.ebpf.programs().filter_map(|(_, program)| program.fd().ok());
+        let misses = loaded.map(|program| {
+            let mut info = libbpf_sys::bpf_prog_info::default();
+            let mut size = size_of_val(&info) as u32;
+            let program = program.as_fd().as_raw_fd();
+            // SAFETY: the kernel writes at most `size` bytes, and `info` points to no arrays.
+            unsafe { libbpf_sys::bpf_prog_get_info_by_fd(program, &raw mut info, &raw mut size) };
+            info.recursion_misses
+        });
+        misses.sum()
+    }
+
+    pub fn flush_log(&mut self) {
+        self.logger.flush();
+    }
+}
+
+const BUILT_IN: &str = "the object that is built in has this program";
+
+fn config(options: &Options, ring_size: u64) -> Result<Config, Error> {
+    let (follows, cgroup) = match &options.target {
+        Target::Spawned => (Config::SPAWNED, 0),
+        Target::Process(_) => (0, 0),
+        Target::Cgroup(path) => (Config::CGROUP, target::cgroup_id(path)?),
+        Target::System => (Config::WHOLE_SYSTEM, 0),
+    };
+    let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
+    Ok(Config {
+        window: options.window.map(|window| window.layout).unwrap_or_default(),
+        wake_bytes: ring_size / 8,
+        flags: follows
+            | flag(Config::EXACT_FUTEXES, options.exact_futexes)
+            | flag(Config::EXACT_HEAP, options.exact_heap),
+        cgroup,
+    })
+}
+
+pub fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut Program {
+    ebpf.program_mut(name).expect(BUILT_IN)
+}
+
+fn take_map<M: TryFrom<aya::maps::Map, Error = aya::maps::MapError>>(
+    ebpf: &mut Ebpf,
+    name: &str,
+) -> Result<M, Error> {
+    let map = ebpf.take_map(name).expect("the object that is built in has this map");
+    map.try_into().map_err(cannot("open a map of the hooks"))
+}
+
+/// The refusal of a point is an error only if the tier needs it.
+fn succeeded(point: &Point, result: Result<(), ProgramError>) -> Result<bool, Error> {
+    match result {
+        Ok(()) => Ok(true),
+        Err(cause) if point.covers.is_some() => {
+            log::debug!("no hook {} on {}: {cause}", point.program, point.name);
+            Ok(false)
+        }
+        Err(cause) => Err(Error::Hook { point: point.name, source: cause.into() }),
+    }
+}
+
+fn unless_forbidden(error: impl std::error::Error + Send + Sync + 'static) -> Error {
+    let first: &(dyn std::error::Error + 'static) = &error;
+    let mut causes = std::iter::successors(Some(first), |cause| cause.source());
+    let code = |cause: &(dyn std::error::Error + 'static)| {
+        cause.downcast_ref::<io::Error>()?.raw_os_error()
+    };
+    if causes.any(|cause| code(cause) == Some(libc::EPERM)) {
+        return Error::NoPrivileges;
+    }
+    cannot("load the kernel hooks")(error)
+}

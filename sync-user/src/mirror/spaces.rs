@@ -1,0 +1,169 @@
+//! All followed address spaces and their threads: what each record and each loss does to them.
+
+use hmtt_hook_abi::{CachedFolio, Header, Start, concern, kind};
+use hmtt_protocol::event::{Birth, Event, KernelEvent, LossCause, LossScope, Purpose};
+use hmtt_protocol::{Nanos, PAGE_SIZE, PhysAddr, SpaceId};
+use rustc_hash::FxHashMap;
+
+use super::files::Files;
+use super::space::Space;
+use super::threads::Threads;
+use crate::hooks::{Doubts, entries, split, text};
+use crate::stamp::Stamp;
+
+pub struct Mirror {
+    pub spaces: FxHashMap<u32, Space>,
+    pub threads: Threads,
+    pub files: Files,
+    /// By [`concern`], the last space that it may have been about, whose start may still be in the
+    /// ring, and the cause of that loss.
+    doubted: FxHashMap<usize, (u32, LossCause)>,
+    ids_by_mm: FxHashMap<u64, u32>,
+    levels: u64,
+}
+
+impl Mirror {
+    pub fn new(levels: u64) -> Self {
+        let (spaces, threads, files, doubted, ids_by_mm) = Default::default();
+        Self { spaces, threads, files, doubted, ids_by_mm, levels }
+    }
+
+    pub fn decode(&mut self, header: &Header, body: &[u8], emit: &mut impl FnMut(Event)) {
+        let id = match header.kind {
+            kind::THREAD_END => self.threads.space_of(header.tid).unwrap_or(0),
+            _ => header.space,
+        };
+        let (mut stamp, mut space) = (Stamp::of(header), self.spaces.get_mut(&id));
+        if let Some(space) = &mut space {
+            stamp.pid = space.pid;
+            if header.kind != kind::SWITCH {
+                stamp = space.in_order(stamp);
+            }
+        }
+        match (header.kind, space) {
+            (kind::OBSERVATION, Some(space)) => {
+                let (seen, rest) = split(body);
+                space.observe(stamp, seen, entries(rest), &mut self.files, emit);
+            }
+            (kind::CLOCK, _) => emit(stamp.event(KernelEvent::Clock)),
+            (kind::SWITCH, space) => {
+                let space = space.map(|_| SpaceId(id));
+                if space.is_some() {
+                    self.threads.note(id, stamp, emit);
+                }
+                emit(stamp.event(KernelEvent::Switch { cpu: header.cpu, space }));
+            }
+            (kind::START, None) => self.start(id, stamp, split(body).0, emit),
+            (kind::END, Some(_)) => self.end(id, stamp, emit),
+            (kind::BORN, Some(space)) if space.losses == 0 => emit(space.snapshot(stamp)),
+            (kind::NAME, Some(_)) => self.name_thread(id, stamp, text(body), emit),
+            (kind::THREAD_START, Some(_)) => {
+                // In case the end of the last thread with this id was lost.
+                self.threads.end(stamp, emit);
+                self.name_thread(id, stamp, text(body), emit);
+            }
+            (kind::THREAD_END, Some(_)) => self.threads.end(stamp, emit),
+            (kind::FILE, _) => self.files.add_version(split(body).0),
+            (kind::PATH_PART, _) => self.files.add_part(header.cpu, split(body).0),
+            (kind::SUSPECT, Some(space)) => _ = space.suspect_since.get_or_insert(stamp.time),
+            (kind::SUSPECT, None) if id == 0 => {
+                for space in self.spaces.values_mut() {
+                    space.suspect_since.get_or_insert(stamp.time);
+                }
+            }
+            (kind::PAGE_CACHE, _) => {
+                let folio = split::<CachedFolio>(body).0;
+                emit(stamp.event(KernelEvent::KernelMemory {
+                    paddr: PhysAddr(folio.paddr),
+                    size: u64::from(folio.pages) * PAGE_SIZE,
+                    purpose: if folio.added != 0 { Purpose::PageCache } else { Purpose::Other },
+                }));
+            }
+            // About a space whose start was lost or is still to come: its sweep will tell.
+            _ => {}
+        }
+    }
+
+    pub fn name_thread(
+        &mut self,
+        id: u32,
+        stamp: Stamp,
+        name: String,
+        emit: &mut impl FnMut(Event),
+    ) {
+        self.threads.note(id, stamp, emit);
+        emit(stamp.event(KernelEvent::Name { space: SpaceId(id), name }));
+    }
+
+    fn start(&mut self, id: u32, stamp: Stamp, start: &Start, emit: &mut impl FnMut(Event)) {
+        if let Some(&stale) = self.ids_by_mm.get(&start.mm) {
+            self.end(stale, stamp, emit);
+        }
+        let stamp = Stamp { pid: start.pid, ..stamp };
+        let cause = match start.birth {
+            Start::FORK => Birth::Fork,
+            Start::EXEC => Birth::Exec,
+            _ => Birth::Existing,
+        };
+        self.threads.note(id, stamp, emit);
+        emit(stamp.event(KernelEvent::ProcessStart {
+            space: SpaceId(id),
+            parent: start.parent,
+            name: text(&start.name),
+            cause,
+            // A command runs our code until its `exec`.
+            tracer: std::process::id()
+                == if cause == Birth::Fork { start.parent } else { start.pid },
+        }));
+        let mut space = Space::new(SpaceId(id), start, self.levels, stamp.time);
+        let doubt = self.doubted.get(&concern::space(id)).filter(|(last, _)| id <= *last);
+        if let Some(&(_, cause)) = doubt {
+            space.lose(stamp.time);
+            let (space, scope) = (Some(SpaceId(id)), LossScope::Memory);
+            let loss = KernelEvent::Loss { space, cause, count: 0, scope };
+            emit(Stamp { pid: start.pid, ..Stamp::at(stamp.time) }.event(loss));
+        }
+        self.spaces.insert(id, space);
+        self.ids_by_mm.insert(start.mm, id);
+    }
+
+    pub fn end(&mut self, id: u32, stamp: Stamp, emit: &mut impl FnMut(Event)) {
+        let Some(mut space) = self.spaces.remove(&id) else { return };
+        self.ids_by_mm.remove(&space.mm);
+        // The thread that starts the next space in this `mm_struct` is none of this one's.
+        let time = space.in_order(stamp).time;
+        let stamp = Stamp { time, pid: space.pid, tid: 0, ..stamp };
+        space.unmap_all(stamp, emit);
+        self.threads.end_space(id, stamp, emit);
+        emit(stamp.event(KernelEvent::ProcessEnd { space: SpaceId(id) }));
+    }
+
+    /// From `time` on, what `count` lost records may have changed is not known.
+    pub fn lose(
+        &mut self,
+        time: Nanos,
+        cause: LossCause,
+        mut count: u64,
+        doubts: &Doubts,
+        emit: &mut impl FnMut(Event),
+    ) {
+        self.doubted.extend(doubts.concerns().map(|it| (it, (doubts.last_space, cause))));
+        let mut unknowns = Vec::new();
+        for (&id, space) in &mut self.spaces {
+            if doubts.has(concern::space(id)) && space.lose(time) {
+                unknowns.push((Some(SpaceId(id)), space.pid, LossScope::Memory));
+            }
+        }
+        if doubts.has(concern::ANYTHING) {
+            unknowns = vec![(None, 0, LossScope::Memory)];
+        } else if doubts.has(concern::SWITCHES) {
+            unknowns.push((None, 0, LossScope::Switches));
+        } else if unknowns.is_empty() {
+            unknowns.push((None, 0, LossScope::Nothing));
+        }
+        for (space, pid, scope) in unknowns {
+            let loss = KernelEvent::Loss { space, cause, count: std::mem::take(&mut count), scope };
+            emit(Stamp { pid, ..Stamp::at(time) }.event(loss));
+        }
+    }
+}
