@@ -58,6 +58,7 @@ impl Hooks {
         let ring_size = ring_size.next_power_of_two();
         let layout = Plain(Layout::resolve(|query| types.answer(query))?);
         let config = Plain(config(options, ring_size)?);
+        // `new` always reads the kernel's types for itself. The hooks have no relocations to use them.
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .override_global("LAYOUT", &layout, true)

@@ -98,6 +98,7 @@ impl Space {
                 stamp.span = Nanos(stamp.time.0.saturating_sub(since.0));
             }
         }
+        self.areas.forget_unused(|range| self.tables.reach(range));
         let mut area = &seen.area;
         if self.areas.note(area) {
             let (vaddr, size) = (VirtAddr(area.start), area.end - area.start);

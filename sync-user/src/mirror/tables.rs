@@ -1,6 +1,7 @@
 //! The daemon's copy of one address space's page tables, and how an observation changes it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use hmtt_hook_abi::{Cause, Observation, entry};
 use hmtt_protocol::PAGE_SIZE;
@@ -79,12 +80,24 @@ impl Tables {
         }
     }
 
+    /// Whether there is a table for the largest page that fits into `range`, which is not empty.
+    pub fn reach(&self, range: &Range<u64>) -> bool {
+        let tables = |level| {
+            let shift = entry::shift(level + 1);
+            range.start >> shift << shift..range.end
+        };
+        match (2..=3).rfind(|&level| (range.end - range.start) >> entry::shift(level) != 0) {
+            Some(level) => self.upper[level as usize - 2].range(tables(level)).next().is_some(),
+            None => self.leaves.range(tables(1)).next().is_some(),
+        }
+    }
+
     pub fn clear_all(&mut self, emit: &mut impl FnMut(Change)) {
         self.clear(0..u64::MAX, 6, emit);
     }
 
     /// Removes the pages in a range, and its tables below `level`.
-    fn clear(&mut self, range: std::ops::Range<u64>, level: u64, emit: &mut impl FnMut(Change)) {
+    fn clear(&mut self, range: Range<u64>, level: u64, emit: &mut impl FnMut(Change)) {
         for (block, mut leaf) in self.leaves.extract_if(range.clone(), |_, _| true) {
             update(&mut leaf.pages, block, &[0; PER_TABLE], false, |_| Origin::Existing, emit);
             emit(Change::TableFree { paddr: leaf.paddr, vaddr: block, level: 1 });

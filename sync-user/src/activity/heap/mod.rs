@@ -31,6 +31,9 @@ use crate::names::{Area, Module, Version, live_folder};
 use crate::stamp::Stamp;
 use crate::{Options, Target};
 
+/// Further processes that are not followed are only listed in the capture.
+const MOST_WARNINGS: usize = 1 << 8;
+
 /// The probes are removed once this is dropped, or when the process ends.
 pub struct Heap {
     objects: Objects,
@@ -178,7 +181,9 @@ impl Heap {
                 Outcome::Gap { pid, since } => self.gaps.add_unprobed(pid, since),
                 Outcome::Unfollowed { pid, why } => {
                     let Unfollowed { name, cause, remedy } = &why;
-                    if self.warned.insert((name.clone(), cause.clone())) {
+                    if self.warned.len() < MOST_WARNINGS
+                        && self.warned.insert((name.clone(), cause.clone()))
+                    {
                         let name = name.escape_debug();
                         log::warn!("{name} (pid {pid}) was not fully followed: {cause}; {remedy}");
                     }
