@@ -1,12 +1,11 @@
 //! The arguments that the commands of a two-machine lab share, and where their files lie.
 
 use std::env;
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use hmtt_card::{CommandWindow, Config};
 use hmtt_files::quantity;
 use hmtt_sync_user::ship::{self, CardControl, Shipper};
@@ -39,15 +38,6 @@ impl CardFile {
         let is_there = self.card.is_some() || self.path().is_ok_and(|path| path.exists());
         is_there.then(|| self.read()).transpose()
     }
-}
-
-/// `START..END` or `START-END`, without the end.
-pub fn address_range(text: &str) -> Result<Range<u64>> {
-    let bounds = text.split_once("..").or(text.split_once('-'));
-    let (start, end) = bounds.context("a range is START..END, such as 0x100000000..8G")?;
-    let range = quantity::size(start)?..quantity::size(end)?;
-    ensure!(!range.is_empty(), "a range must start below its end");
-    Ok(range)
 }
 
 /// What `hmtt record --to` needs.

@@ -1,5 +1,6 @@
 //! Sizes, times and addresses, read as people type them.
 
+use std::ops::Range;
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,6 +43,16 @@ pub fn address(text: &str) -> Result<u64, QuantityError> {
     hexadecimal(&plain)
         .or_else(|| plain.parse().ok())
         .ok_or_else(|| refuse(text, "an address, such as 0x1f000 or 126976"))
+}
+
+/// `START..END` or `START-END`, without the end. Each is a [`size`].
+pub fn address_range(text: &str) -> Result<Range<u64>, QuantityError> {
+    let refusal = |why: &str| QuantityError(why.into());
+    let bounds = text.split_once("..").or(text.split_once('-'));
+    let (start, end) =
+        bounds.ok_or_else(|| refusal("a range is START..END, such as 0x100000000..8G"))?;
+    let range = size(start)?..size(end)?;
+    if range.is_empty() { Err(refusal("a range must start below its end")) } else { Ok(range) }
 }
 
 fn plain(text: &str) -> String {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
 use crate::Error;
-use crate::prerequisites::BTF_PATH;
+use crate::error::BTF_PATH;
 
 /// The kernel's BTF, indexed once: libbpf would search all of it for each name.
 pub struct KernelTypes<'a> {

@@ -3,6 +3,8 @@ use std::path::PathBuf;
 
 use hmtt_protocol::event::SinkError;
 
+pub(crate) const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
@@ -15,7 +17,7 @@ pub enum Error {
     NoPrivileges,
     #[error(
         "cannot read the kernel's types from {}: boot a kernel built with CONFIG_DEBUG_INFO_BTF",
-        crate::prerequisites::BTF_PATH
+        BTF_PATH
     )]
     NoBtf(#[source] Cause),
     #[error("this kernel has no {0}: the hooks need Linux 6.1 or later on x86-64")]

@@ -5,8 +5,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use hmtt_files::{Folder, Output};
 use hmtt_protocol::PhysAddr;
 
+/// What DKMS calls the module, and where it looks for the source.
+pub const DKMS_NAME: &str = concat!("hmtt-shim/", env!("CARGO_PKG_VERSION"));
+pub const DKMS_FOLDER: &str = concat!("/usr/src/hmtt-shim-", env!("CARGO_PKG_VERSION"));
 const DEVICE: &str = "/dev/hmtt_window";
 const ATTRIBUTES: &str = "/sys/class/misc/hmtt_window";
 
@@ -38,6 +42,21 @@ pub enum ModuleError {
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{DEVICE} is not the device of the hmtt_shim module: remove it and reload the module")]
     StaleDevice,
+}
+
+/// Into a new or empty folder, which a failure leaves as it was.
+pub fn write_source(path: &Path) -> Result<(), hmtt_files::Error> {
+    let folder = Folder::create(path, 0o777)?;
+    for (name, text) in SOURCE {
+        Output::create(&path.join(name), 0o666)?.holding(text)?.publish()?;
+    }
+    folder.keep();
+    Ok(())
+}
+
+/// Whether DKMS would find the source.
+pub fn has_source() -> bool {
+    Path::new(DKMS_FOLDER).exists()
 }
 
 pub fn open() -> Result<ModuleWindow, ModuleError> {

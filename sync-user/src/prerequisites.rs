@@ -2,8 +2,40 @@
 
 use std::{fs, io};
 
-pub(crate) const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+use crate::error::BTF_PATH;
+use crate::{Error, Tier};
+
 const OLDEST_KERNEL: [u32; 2] = [6, 1];
+
+/// What this user may do about the hooks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Privileges {
+    Enough,
+    NotRoot,
+    /// The kernel lets not even root read its memory.
+    LockedDown,
+    /// Root may not load them, as in a container.
+    Confined,
+    /// Root, but loading has failed for another reason.
+    Untried,
+}
+
+impl Privileges {
+    /// `attempt` is what [`crate::best_tier`] has returned.
+    pub fn judge(attempt: &Result<Tier, Error>) -> Self {
+        match attempt {
+            Ok(_) => Self::Enough,
+            _ if !nix::unistd::geteuid().is_root() => Self::NotRoot,
+            _ if is_locked_down() => Self::LockedDown,
+            Err(Error::NoPrivileges) => Self::Confined,
+            Err(_) => Self::Untried,
+        }
+    }
+}
+
+pub fn kernel_release() -> io::Result<String> {
+    Ok(nix::sys::utsname::uname()?.release().to_string_lossy().into_owned())
+}
 
 /// `release` is as `uname -r` prints it.
 pub fn is_new_enough(release: &str) -> bool {
@@ -17,8 +49,7 @@ pub fn check_btf() -> io::Result<()> {
     fs::File::open(BTF_PATH).map(drop).map_err(named)
 }
 
-/// Such a kernel lets not even root read its memory.
-pub fn is_locked_down() -> bool {
+fn is_locked_down() -> bool {
     let modes = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
     modes.contains("[confidentiality]")
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use hmtt_protocol::event::EventSink;
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -14,6 +15,9 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use crate::daemon::{Daemon, Summary};
 use crate::error::cannot;
 use crate::{Error, Options};
+
+/// How often [`Recorder::wait`] looks.
+const LOOK_PERIOD: Duration = Duration::from_millis(100);
 
 /// Records on a thread of its own, from [`Self::attach`] to [`Self::finish`].
 pub struct Recorder {
@@ -75,6 +79,21 @@ impl Recorder {
     /// Whether no followed process is left.
     pub fn is_idle(&self) -> bool {
         self.shared.is_idle.load(Relaxed)
+    }
+
+    /// Returns after `limit`, once `is_interrupted` or the daemon has failed, and with
+    /// `until_idle` once no followed process is left.
+    pub fn wait(
+        &self,
+        limit: Option<Duration>,
+        until_idle: bool,
+        mut is_interrupted: impl FnMut() -> bool,
+    ) {
+        let began = Instant::now();
+        let is_over = || self.has_failed() || (until_idle && self.is_idle());
+        while !is_over() && limit.is_none_or(|limit| began.elapsed() < limit) && !is_interrupted() {
+            thread::sleep(LOOK_PERIOD);
+        }
     }
 
     /// Delivers the remaining events, finishes the sink and unloads the hooks.

@@ -1,21 +1,18 @@
 //! `hmtt doctor`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hmtt_card::{CommandWindow, Status};
-use hmtt_files::{Folder, Output};
+use hmtt_card::End;
 use hmtt_sync_user::module::{self, ModuleError};
-use hmtt_sync_user::{Error, Tier, best_tier, prerequisites};
+use hmtt_sync_user::prerequisites::{self, Privileges};
+use hmtt_sync_user::{Error, Tier, best_tier};
 use hmtt_vm::{Guest, Kernel};
 use serde::Serialize;
 
 use crate::lab::CardFile;
 use crate::terminal::{print_json, print_line};
-
-const MODULE: &str = concat!("hmtt-shim-", env!("CARGO_PKG_VERSION"));
-const DKMS_NAME: &str = concat!("hmtt-shim/", env!("CARGO_PKG_VERSION"));
 
 /// Show what works on this machine, and the fix for what does not
 ///
@@ -63,7 +60,7 @@ fn explained(error: impl Into<anyhow::Error>, otherwise: &str) -> Check {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if let Some(folder) = &args.module_source {
-        write_module_source(folder)?;
+        module::write_source(folder)?;
         return Ok(ExitCode::SUCCESS);
     }
     let (hooks, guest) = (best_tier(), guest());
@@ -73,7 +70,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         (
             "hmtt record",
             vec![
-                ("kernel", kernel(&nix::sys::utsname::uname()?.release().to_string_lossy())),
+                ("kernel", kernel(&prerequisites::kernel_release()?)),
                 ("btf", btf()),
                 ("privileges", privileges(&hooks)),
                 ("tier", tier(hooks)),
@@ -97,15 +94,6 @@ fn print_group(purpose: &str, checks: &[(&str, Check)]) -> std::io::Result<()> {
         print_line(&format!("  {:<4}{name:<12}{finding}", if *ok { "ok" } else { "no" }))?;
         fix.iter().try_for_each(|step| print_line(&format!("{:18}> {step}", "")))?;
     }
-    Ok(())
-}
-
-fn write_module_source(path: &Path) -> Result<()> {
-    let folder = Folder::create(path, 0o777)?;
-    for (name, text) in module::SOURCE {
-        Output::create(&path.join(name), 0o666)?.holding(text)?.publish()?;
-    }
-    folder.keep();
     Ok(())
 }
 
@@ -141,17 +129,17 @@ fn btf() -> Check {
 }
 
 fn privileges(hooks: &Result<Tier, Error>) -> Check {
-    match (hooks, nix::unistd::geteuid().is_root()) {
-        (Ok(_), _) => passed("may load eBPF programs"),
-        (_, false) => failed("not root", &["sudo hmtt doctor"]),
-        _ if prerequisites::is_locked_down() => {
+    match Privileges::judge(hooks) {
+        Privileges::Enough => passed("may load eBPF programs"),
+        Privileges::NotRoot => failed("not root", &["sudo hmtt doctor"]),
+        Privileges::LockedDown => {
             failed("the kernel is locked down", &["boot with lockdown=integrity"])
         }
-        (Err(Error::NoPrivileges), _) => failed(
+        Privileges::Confined => failed(
             "root may not load eBPF programs here",
             &["run outside the container, or make it a privileged one"],
         ),
-        _ => passed("root"),
+        Privileges::Untried => passed("root"),
     }
 }
 
@@ -178,31 +166,28 @@ fn kernel_module() -> Check {
             passed(format!("marker window of {} KiB at {:#x}", window.size >> 10, window.base.0))
         }
         Err(ModuleError::NotLoaded) => {
-            let unpack = format!("sudo hmtt doctor --module-source /usr/src/{MODULE}");
+            let unpack = format!("sudo hmtt doctor --module-source {}", module::DKMS_FOLDER);
             let steps = [
                 &unpack,
                 "sudo apt-get install dkms linux-headers-amd64",
-                &format!("sudo dkms install {DKMS_NAME}"),
+                &format!("sudo dkms install {}", module::DKMS_NAME),
                 "boot with memmap=32M$0x40000000, or another range of System RAM in /proc/iomem",
                 "sudo modprobe hmtt_shim window=32M@0x40000000",
             ];
-            let has_source = Path::new("/usr/src").join(MODULE).exists();
+            let has_source = module::has_source();
             failed("hmtt_shim is not loaded, so there are no markers", &steps[has_source.into()..])
         }
         Err(error) => failed(error, &["sudo hmtt doctor"]),
     }
 }
 
-/// Looks at the end of the card that this machine holds, and sends it nothing.
 fn card(file: &CardFile) -> Check {
     let look = || -> Result<Option<String>> {
         let Some(config) = file.read_if_any()? else { return Ok(None) };
-        if config.is_receiver_machine() {
-            Status::read(&config)?;
-            return Ok(Some(format!("the receiver's end is at {}", config.registers.display())));
-        }
-        CommandWindow::open(&config)?;
-        Ok(Some(format!("commands can be sent through {:#x}", config.command_window)))
+        Ok(Some(match End::check(&config)? {
+            End::Receiver => format!("the receiver's end is at {}", config.registers.display()),
+            End::UnderTest => format!("commands can be sent through {:#x}", config.command_window),
+        }))
     };
     match look() {
         Ok(Some(finding)) => passed(finding),

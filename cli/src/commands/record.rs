@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus};
-use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::Result;
 use clap::builder::ArgPredicate::{Equals, IsPresent};
@@ -23,9 +23,6 @@ use crate::detail::DetailOptions;
 use crate::lab::Shipping;
 use crate::repeat::Repeat;
 use crate::{exit, signals, terminal};
-
-/// How often to check on what no signal announces.
-const LOOK_PERIOD: Duration = Duration::from_millis(100);
 
 /// Record the page tables, threads and objects of processes on this machine; needs root
 #[derive(clap::Args)]
@@ -110,14 +107,7 @@ impl Args {
         let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM])?;
         let (recorder, _) = self.attach(self.output.as_deref())?;
         log::info!("recording; stop with Ctrl-C");
-        let began = Instant::now();
-        while !recorder.has_failed()
-            && (self.pid.is_none() || !recorder.is_idle())
-            && self.duration.is_none_or(|duration| began.elapsed() < duration)
-            && signals.pending().next().is_none()
-        {
-            thread::sleep(LOOK_PERIOD);
-        }
+        recorder.wait(self.duration, self.pid.is_some(), || signals.pending().next().is_some());
         report(recorder.finish()?);
         Ok(())
     }

@@ -97,12 +97,12 @@ impl Config {
         Ok(config)
     }
 
-    /// The card writes wherever it is told to, so nothing here is guessed.
     /// Whether this machine holds the card's PCIe end, rather than its DIMM end.
     pub fn is_receiver_machine(&self) -> bool {
         self.registers.exists()
     }
 
+    /// The card writes wherever it is told to, so nothing here is guessed.
     pub(crate) fn check(&self) -> Result<(), &'static str> {
         let is_page = |address: u64| address.is_multiple_of(4096) && address < MAX_ADDRESS;
         let is_set = |address: u64| address > 0 && is_page(address);

@@ -9,6 +9,7 @@
 
 mod command;
 mod config;
+mod end;
 mod error;
 mod mapping;
 mod registers;
@@ -20,6 +21,7 @@ mod status;
 
 pub use command::{Command, CommandWindow};
 pub use config::Config;
+pub use end::End;
 pub use error::{Error, Result};
 pub use registers::Registers;
 pub use replay::Replay;

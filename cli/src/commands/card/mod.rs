@@ -7,8 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use hmtt_card::{Command, CommandWindow, Config, Registers, Status};
+use hmtt_files::quantity;
 
-use crate::lab::{CardFile, address_range};
+use crate::lab::CardFile;
 use crate::terminal::{count, print_json, print_line};
 
 /// Control the real card and its address filter
@@ -25,7 +26,7 @@ enum Action {
     /// Write the card's registers (on the receiver machine)
     Configure {
         /// Trace only these physical addresses
-        #[arg(long, value_name = "START..END", value_parser = address_range)]
+        #[arg(long, value_name = "START..END", value_parser = quantity::address_range)]
         filter: Option<Range<u64>>,
     },
     /// Start or resume tracing (on the machine under test)

@@ -6,12 +6,11 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use hmtt_files::quantity::address_range;
 use hmtt_receiver::Order;
 use nix::sys::signal::SigSet;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-
-use crate::lab::address_range;
 
 const MAX_LINE: u64 = 4096;
 

@@ -13,7 +13,7 @@ use hmtt_files::quantity;
 use hmtt_link::{DEFAULT_PORT, ReceiverKeys, Role};
 use hmtt_receiver::Station;
 
-use crate::lab::{self, CardFile, address_range};
+use crate::lab::{self, CardFile};
 use console::Console;
 use meter::Meter;
 
@@ -35,7 +35,7 @@ pub struct Args {
     #[command(flatten)]
     card: CardFile,
     /// Trace only these physical addresses
-    #[arg(long, value_name = "START..END", value_parser = address_range)]
+    #[arg(long, value_name = "START..END", value_parser = quantity::address_range)]
     filter: Option<Range<u64>>,
     /// Do not have the daemon start the card when it connects
     #[arg(long)]
