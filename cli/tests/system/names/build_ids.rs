@@ -1,13 +1,15 @@
-//! The build ids of mappings, against `readelf`.
+//! The build ids and offsets of mappings, against `readelf` and the bytes of the file.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use hmtt_files::quantity;
 use serde_json::Value;
 
-use super::{build, tracer};
-use crate::support::{Case, Need, cases, hmtt, succeeds};
+use super::{HERE, build, tracer};
+use crate::support::{Case, Need, cases, compile, hmtt, json, succeeds};
 
 const READELF: Need = Need::Program("readelf");
 
@@ -15,6 +17,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         a_mapping_has_the_build_id_of_its_own_file: [Need::Root, READELF],
         a_mapping_in_a_guest_has_the_build_id_of_its_own_file: [Need::Guest("6.1"), READELF],
+        a_physical_address_leads_to_its_file_and_offset: [Need::Guest("6.1"), READELF],
     ]
 }
 
@@ -65,4 +68,28 @@ fn a_mapping_has_the_build_id_of_its_own_file(folder: &Path) {
 
 fn a_mapping_in_a_guest_has_the_build_id_of_its_own_file(folder: &Path) {
     check(folder, "run");
+}
+
+fn a_physical_address_leads_to_its_file_and_offset(folder: &Path) {
+    let program = compile(folder, &format!("{HERE}/constant.c"), &["-Wl,--build-id"]);
+    let output = succeeds(tracer(folder, "run").arg("--").arg(&program));
+    let (capture, vaddr) = (folder.join("capture"), output.trim().parse::<u64>().unwrap());
+    let events = succeeds(hmtt().arg("events").arg(&capture).args(["--process", "constant"]));
+    let maps = events.lines().filter(|line| line.contains(r#""kind":"map""#));
+    let mut places = maps.filter_map(|line| {
+        let map: Value = serde_json::from_str(line).unwrap();
+        let address = |name: &str| quantity::address(map[name].as_str().unwrap()).unwrap();
+        let distance = vaddr.checked_sub(address("vaddr"))?;
+        let is_inside = distance < map["size"].as_u64().unwrap();
+        is_inside.then(|| (address("paddr") + distance, map["time_ns"].as_u64().unwrap()))
+    });
+    let (paddr, mapped) = places.next_back().unwrap();
+    let asleep = format!("{}ns", mapped + 50_000_000);
+    let who = json(hmtt().arg("who").arg(capture).args([&paddr.to_string(), "--at", &asleep]));
+
+    let (bytes, text) = (fs::read(&program).unwrap(), b"this stands once in the file");
+    let offset = bytes.windows(text.len()).position(|window| window == text).unwrap();
+    let [owner] = &who["owners"].as_array().unwrap()[..] else { panic!("{who}") };
+    assert_eq!(owner["file_offset"], offset, "{who}");
+    assert_eq!(owner["build_id"], readelf(&program).unwrap(), "{who}");
 }

@@ -1,5 +1,6 @@
 //! `report`, `info`, `who` and `events`, on captures whose answers are known by construction.
 
+mod classic_tags;
 mod released;
 mod shared_flags;
 
@@ -27,6 +28,7 @@ pub fn cases() -> Vec<Case> {
         a_closed_pipe_ends_a_command_quietly,
     ];
     cases.extend(released::cases());
+    cases.extend(classic_tags::cases());
     cases.extend(shared_flags::cases());
     cases
 }

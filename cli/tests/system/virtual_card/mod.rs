@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod cache;
+mod doubts;
 mod failures;
 mod files;
 mod lab;
@@ -25,6 +26,7 @@ pub fn cases() -> Vec<Case> {
     let areas = [
         accuracy::cases,
         cache::cases,
+        doubts::cases,
         failures::cases,
         files::cases,
         lab::cases,
