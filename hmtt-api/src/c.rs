@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 
 use hmtt_runtime::{Caller, Kind, detail, is_off, record, with_caller};
 
-use crate::announce;
+use crate::announcements::announce;
 
 /// # Safety
 /// `text` must be null or a C string.

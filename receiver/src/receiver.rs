@@ -12,7 +12,7 @@ use hmtt_card::Card;
 
 use crate::drain::drain;
 use crate::store::Store;
-use crate::{CaptureSink, Progress, Result};
+use crate::{Progress, Result};
 
 const TICK: Duration = Duration::from_millis(50);
 const TICKS_A_FLUSH: u64 = 5;
@@ -39,11 +39,6 @@ impl Receiver {
         assert!(self.card.is_none(), "a capture has one card");
         let store = Arc::clone(&self.store);
         self.card = Some(thread::spawn(move || drain(card, &store)));
-    }
-
-    /// Takes events. Its `finish` stores them, and leaves the capture open.
-    pub fn sink(&self) -> CaptureSink {
-        CaptureSink::sharing(Arc::clone(&self.store))
     }
 
     /// Changes the manifest, for what is learnt only on the way.

@@ -21,9 +21,12 @@ impl CaptureSink {
         let receiver = Receiver::create(directory, manifest)?;
         Ok(Self { store: Arc::clone(&receiver.store), receiver: Some(receiver) })
     }
+}
 
-    pub(crate) fn sharing(store: Arc<Store>) -> Self {
-        Self { store, receiver: None }
+impl Receiver {
+    /// Takes events. Its `finish` stores them, and leaves the capture open.
+    pub fn sink(&self) -> CaptureSink {
+        CaptureSink { store: Arc::clone(&self.store), receiver: None }
     }
 }
 
