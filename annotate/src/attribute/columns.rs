@@ -12,8 +12,9 @@ use hmtt_protocol::{BusRecord, Frame, Op, VirtAddr};
 use super::frame_cache::FrameCache;
 use super::judge::{Judge, Lasts};
 use super::owner::{ObjectSource, Owner, Owners, Source};
+use super::recent::{RecentVerdict, RecentVerdicts};
 use crate::compile::MappedPage;
-use crate::lines::Line;
+use crate::lines::{Line, Lines};
 use crate::names::OwnerId;
 use crate::replay::{ObjectAnswer, Objects, PageObjects, Stale, State, View};
 
@@ -32,6 +33,7 @@ pub(super) struct Columns {
     pub candidates: Vec<(usize, MappedPage)>,
     pub known_owners: Owners,
     pub cache: FrameCache,
+    recent: RecentVerdicts,
     /// The positions whose object the cache does not have, and how many there are.
     without_object: Box<[u16; MOST]>,
     without_object_count: usize,
@@ -55,6 +57,7 @@ impl Columns {
             candidates: Vec::new(),
             known_owners: Owners::default(),
             cache: FrameCache::for_frames(0)?,
+            recent: RecentVerdicts::new(),
             without_object: Box::new([0; MOST]),
             without_object_count: 0,
             window: Frame(0)..Frame(0),
@@ -72,6 +75,7 @@ impl Columns {
     /// Fills them for up to `count` of `records`, and stops before a marker. Returns for how many.
     pub fn fill(&mut self, state: &mut State, records: &[BusRecord], count: usize) -> usize {
         self.candidates.clear();
+        self.recent.begin_batch();
         self.without_object_count = 0;
         let (count, mut done) = (count.min(MOST), 0);
         loop {
@@ -119,32 +123,82 @@ impl Columns {
         position
     }
 
+    /// For a record that the cache has no verdict for.
     #[inline(never)]
     fn judge(&mut self, state: &mut State, record: &BusRecord, position: usize) {
-        let (mut judge, frame) = (Judge::new(state, *record), record.address().frame());
-        let verdict = judge.verdict();
-        self.candidates.extend(judge.candidates.into_iter().map(|page| (position, page)));
-        let owner = self.known_owners.id(verdict.owner);
+        let (frame, place) = (record.address().frame(), self.recent.place_of(record));
+        let mut lasts = None;
+        let verdict = match place {
+            Some(recent) => {
+                let start = self.candidates.len();
+                self.candidates.extend_from_within(recent.candidates.clone());
+                self.candidates[start..].iter_mut().for_each(|(own, _)| *own = position);
+                recent
+            }
+            None => {
+                let (mut judge, start) = (Judge::new(state, *record), self.candidates.len());
+                let verdict = judge.verdict();
+                self.candidates.extend(judge.candidates.into_iter().map(|page| (position, page)));
+                let lines = match verdict.lasts {
+                    Lasts::ForLines(lines) => lines,
+                    longer => {
+                        lasts = Some(longer);
+                        Lines::ALL
+                    }
+                };
+                let (owner, page) = (self.known_owners.id(verdict.owner), verdict.page);
+                let candidates = start..self.candidates.len();
+                place.insert(RecentVerdict { owner, page, candidates, lines })
+            }
+        };
+        let (owner, page) = (verdict.owner, verdict.page);
         self.owners[position] = owner;
-        self.pages[position] = verdict.page;
+        self.pages[position] = page;
         if state.objects.is_some() {
             self.without_object[self.without_object_count] = position as u16;
             self.without_object_count += 1;
         }
         // Each access to a former owner's frame must come here, to clean its line.
-        if state.frames.former_owners(frame).is_some() {
-            return state.frames.clean(frame, Line::at(record.word).into());
-        }
-        let place = |owner: &Owner, page: VirtAddr| (owner.process, owner.objects, page);
-        let fits_entry = self.cache.entries().other(record).is_none_or(|(other, entry)| {
-            place(&self.known_owners.list[other.index()], entry.page())
-                == place(&verdict.owner, verdict.page)
-        });
-        if verdict.lasts != Lasts::NotAtAll && fits_entry {
-            self.cache.keep(record, owner, verdict.page, verdict.lasts);
+        if state.frames.clean(frame, Line::at(record.word).into()) {
+            self.recent.clean(record);
+        } else if let Some(lasts) = lasts {
+            self.keep(state, record, (owner, page), lasts);
         }
     }
 
+    /// Puts the verdict into the cache, with the frame's object if all its lines have the same.
+    fn keep(
+        &mut self,
+        state: &State,
+        record: &BusRecord,
+        (id, page): (OwnerId, VirtAddr),
+        lasts: Lasts,
+    ) {
+        let (owner, frame) = (&self.known_owners.list[id.index()], record.address().frame());
+        let place = |owner: &Owner, page: VirtAddr| (owner.process, owner.objects, page);
+        let fits_entry = self.cache.entries().other(record).is_none_or(|(other, entry)| {
+            place(&self.known_owners.list[other.index()], entry.page()) == place(owner, page)
+        });
+        if !fits_entry {
+            return;
+        }
+        self.cache.keep(record, id, page, lasts);
+        let Some(objects) = state.objects.as_ref().filter(|it| !it.former.has(frame)) else {
+            return;
+        };
+        let answer = match (owner.objects, owner.process) {
+            (ObjectSource::Nowhere, _) => Some(ObjectAnswer::NONE),
+            (ObjectSource::Page, Some(process)) => (objects.live.on_page(process, page))
+                .filter(|page| page.is_uniform_on(frame))
+                .map(|page| page.answer(Line::at(record.word).offsets())),
+            _ => None,
+        };
+        if let Some(answer) = answer.filter(|answer| !answer.is_unsure) {
+            self.cache.keep_object(record, (id, page), answer);
+        }
+    }
+
+    #[inline(never)]
     fn find_objects(&mut self, state: &mut State, records: &[BusRecord]) {
         self.weigh_candidates(View(state), records);
         let Some(Objects { live, former }) = &mut state.objects else { return };

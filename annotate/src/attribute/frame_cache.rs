@@ -100,15 +100,19 @@ fn frame_of(record: &BusRecord) -> Frame {
 pub(super) struct FrameCache {
     memory: MmapMut,
     generation: u64,
-    /// The frames with a verdict that lasts only until the next switch.
-    unstable: Vec<Frame>,
+    /// The frames with a verdict that lasts only so long.
+    until_switch: Vec<Frame>,
+    while_unowned: Vec<Frame>,
 }
 
 impl FrameCache {
     pub fn for_frames(count: usize) -> io::Result<Self> {
         let count = (2 * count).next_power_of_two().max(1 << FEWEST_BITS);
         let memory = MmapMut::map_anon(count * size_of::<Entry>())?;
-        Ok(Self { memory, generation: 0, unstable: Vec::new() })
+        // It spares the hot loop a miss of the TLB for each record. A refusal costs only that.
+        #[cfg(target_os = "linux")]
+        let _ = memory.advise(memmap2::Advice::HugePage);
+        Ok(Self { memory, generation: 0, until_switch: Vec::new(), while_unowned: Vec::new() })
     }
 
     pub fn has_room_for(&self, frames: usize) -> bool {
@@ -141,11 +145,13 @@ impl FrameCache {
             *self.slot(frame) = Entry { page, tag: tag(frame), ..Entry::new_zeroed() };
         }
         self.slot(frame).owners[record.op() as usize] = OwnerId::to_raw(Some(owner));
-        if lasts == Lasts::UntilSwitch {
-            self.unstable.push(frame);
-            if self.unstable.len() == MOST_UNSTABLE {
-                self.drop_stale(Stale::Unstable);
-            }
+        match lasts {
+            Lasts::UntilSwitch => self.until_switch.push(frame),
+            Lasts::WhileUnowned => self.while_unowned.push(frame),
+            _ => {}
+        }
+        if self.until_switch.len() + self.while_unowned.len() == MOST_UNSTABLE {
+            self.drop_stale(Stale::Unstable);
         }
     }
 
@@ -171,8 +177,11 @@ impl FrameCache {
             Stale::ObjectsOf(frame) => {
                 self.entry(frame).into_iter().for_each(|entry| entry.page &= !HAS_OBJECT);
             }
-            Stale::Unstable => {
-                while let Some(frame) = self.unstable.pop() {
+            Stale::Running | Stale::Unstable => {
+                if matches!(stale, Stale::Unstable) {
+                    self.until_switch.append(&mut self.while_unowned);
+                }
+                while let Some(frame) = self.until_switch.pop() {
                     self.drop_stale(Stale::Frame(frame));
                 }
             }
@@ -182,7 +191,8 @@ impl FrameCache {
 
     #[cold]
     fn drop_all(&mut self) {
-        self.unstable.clear();
+        self.until_switch.clear();
+        self.while_unowned.clear();
         self.generation = (self.generation + HAS_OBJECT + 1) & GENERATION;
         if self.generation == 0 {
             // Writing to every entry would take memory for those that were never used.

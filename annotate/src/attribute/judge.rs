@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::owner::{Class, Made, ObjectSource, Owner, Source};
 use crate::compile::{KernelUse, MappedPage};
-use crate::lines::Line;
+use crate::lines::{Line, Lines};
 use crate::names::kernel;
 use crate::replay::{Buffer, Holder, State};
 
@@ -23,9 +23,12 @@ pub(super) type Pages = SmallVec<[MappedPage; 4]>;
 /// For how long a verdict holds for the frame's other lines too.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lasts {
-    NotAtAll,
+    /// Only for these lines, and only until the next change of any kind.
+    ForLines(Lines),
     /// Or until the frame changes, whichever comes first.
     UntilSwitch,
+    /// No process has the frame. Until one does, or we know more or less of those that may.
+    WhileUnowned,
     UntilFrameChanges,
 }
 
@@ -74,8 +77,8 @@ impl<'a> Judge<'a> {
     pub fn verdict(&mut self) -> Verdict {
         let State { frames, devices, activity, .. } = self.state;
         let has_buffers = devices.has_buffers_in(self.frame);
-        let differs_by_line =
-            has_buffers || self.is_eviction() && frames.former_owners(self.frame).is_some();
+        let former = frames.former_owners(self.frame).filter(|_| self.is_eviction());
+        let differs_by_line = has_buffers || former.is_some();
         // Most accesses go to an anonymous page that has its frame to itself.
         if let Some(Holder { page, .. }) = frames.sole_holder(self.frame)
             && !(page.is_file() || differs_by_line)
@@ -96,9 +99,12 @@ impl<'a> Judge<'a> {
         if source != Source::Cpu {
             verdict.owner.source = source;
         }
-        if differs_by_line || verdict.owner.has_candidates {
-            verdict.lasts = Lasts::NotAtAll;
-        }
+        verdict.lasts = match former {
+            _ if has_buffers => Lasts::ForLines(Lines::NONE),
+            Some(former) => Lasts::ForLines(former.lines_like(Line::at(self.record.word))),
+            None if verdict.owner.has_candidates => Lasts::ForLines(Lines::ALL),
+            None => verdict.lasts,
+        };
         verdict
     }
 
@@ -283,7 +289,9 @@ impl<'a> Judge<'a> {
                     true => !activity.knows_all_owners(),
                     false => activity.may_run_unfollowed() || activity.may_run_unlisted(None),
                 };
-        if may_be_a_process { Verdict::UNKNOWN } else { verdict }
+        // Whether a holder of a file's page counts depends on who runs.
+        let lasts = if is_file { Lasts::UntilSwitch } else { Lasts::WhileUnowned };
+        Verdict { lasts, ..if may_be_a_process { Verdict::UNKNOWN } else { verdict } }
     }
 
     fn kernel(&self, is_file: bool) -> Verdict {

@@ -10,6 +10,7 @@ mod frame_cache;
 mod group;
 mod judge;
 mod owner;
+mod recent;
 mod rows;
 mod selector;
 

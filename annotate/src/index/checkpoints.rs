@@ -15,8 +15,8 @@ use crate::replay::State;
 
 /// Work is counted in records that are passed over. A change takes about as long as this many.
 const WORK_OF_A_CHANGE: u64 = 12;
-/// A smaller capture is replayed from its start in less time than checkpoints take to make.
-const LEAST_WORK: u64 = 1 << 26;
+/// A smaller capture is replayed from its start in a second or two, and gets only late checkpoints.
+const LEAST_WORK: u64 = 1 << 27;
 /// Checkpoints are at least this much work apart, and this much for each entry that they have.
 const SPACING: u64 = 1 << 22;
 const SPACING_FOR_AN_ENTRY: u64 = 24;

@@ -8,6 +8,7 @@ use std::path::Path;
 use hmtt_capture::Capture;
 use hmtt_files::Folder;
 
+use super::late_checkpoints::{self, LateCheckpoints};
 use super::store::Store;
 use super::summary::Summary;
 use super::{checkpoints, first_pass};
@@ -102,7 +103,12 @@ pub(super) fn lasting_directory(capture: &Capture) -> Option<&Path> {
 /// Removes nothing but the index's own files.
 pub(super) fn remove(folder: &Path) {
     let removed = [SUMMARY, VALUES, OBJECTS].map(|name| fs::remove_file(folder.join(name)));
-    log::debug!("{}: removed: {removed:?}", folder.display());
+    let late = late_checkpoints::remove_all(folder);
+    log::debug!("{}: removed: {removed:?} {late:?}", folder.display());
+}
+
+pub(super) fn late_checkpoints(directory: &Path) -> Option<LateCheckpoints> {
+    Some(LateCheckpoints::new(directory.join(FOLDER), fingerprint(directory).ok()?))
 }
 
 /// Changes with the capture's files, and with the version of this program.

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::feed::Feed;
 use super::folder::{self, Contents};
 use super::frame_filter::FrameFilter;
+use super::late_checkpoints::LateCheckpoints;
 use super::repair::Repair;
 use super::store::{Extent, Store};
 use super::summary::Summary;
@@ -17,6 +18,8 @@ use crate::error::Error;
 
 pub(crate) struct Index {
     pub summary: Summary,
+    /// For a capture that may keep them.
+    pub late_checkpoints: Option<LateCheckpoints>,
     store: Store,
     /// For one that was found in the capture.
     repair: Option<Repair>,
@@ -24,14 +27,16 @@ pub(crate) struct Index {
 
 impl Index {
     pub fn open(capture: &Capture, checkpoint_spacing: Option<u64>) -> Result<Self, Error> {
+        let late_checkpoints =
+            folder::lasting_directory(capture).and_then(folder::late_checkpoints);
         if let Some(directory) = folder::lasting_directory(capture)
             && let Some(Contents { summary, store }) = folder::load(directory)
         {
             let repair = Some(Repair::new(directory.into(), checkpoint_spacing));
-            return Ok(Self { summary, store, repair });
+            return Ok(Self { summary, late_checkpoints, store, repair });
         }
         let Contents { summary, store } = folder::build(capture, false, checkpoint_spacing)?;
-        Ok(Self { summary, store, repair: None })
+        Ok(Self { summary, late_checkpoints, store, repair: None })
     }
 
     fn damaged(&self) -> Error {

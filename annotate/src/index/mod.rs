@@ -9,6 +9,7 @@ mod first_pass;
 mod folder;
 mod frame_filter;
 mod kept;
+mod late_checkpoints;
 mod repair;
 mod store;
 mod summary;

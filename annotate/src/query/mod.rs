@@ -2,6 +2,7 @@
 
 mod live;
 mod pass;
+mod plan;
 mod report;
 mod timing;
 mod trace;

@@ -2,12 +2,12 @@
 
 use std::cell::Cell;
 use std::io;
-use std::ops::Range;
 
 use hmtt_capture::Details;
 use hmtt_protocol::BusRecord;
 use rayon::prelude::*;
 
+use super::plan::Plan;
 use super::trace::Trace;
 use crate::align::Alignment;
 use crate::attribute::{Annotator, Batch, Needs, Stretch, Timeline};
@@ -16,15 +16,6 @@ use crate::index::{Checkpoint, Feed};
 use crate::read::each_bus_block;
 use crate::replay::State;
 use crate::trust::Trust;
-
-/// What a pass does, apart from visiting.
-#[derive(Clone)]
-pub(super) struct Plan {
-    pub cycles: Range<u64>,
-    pub needs: Needs,
-    pub reads_bus: bool,
-    pub has_spare_thread: bool,
-}
 
 /// The visitor's error, or ours.
 enum Failure<E> {
@@ -39,12 +30,6 @@ impl<E> From<io::Error> for Failure<E> {
 }
 
 impl Trace {
-    fn needs_objects(&self, needs: Needs) -> bool {
-        // They also tell the view which frames a range has, which only events lead anyone to ask.
-        let are_of_use = self.catalogue().object_count() > 0 || needs.events;
-        (needs.objects || self.filter.has_objects()) && are_of_use
-    }
-
     /// An annotator at the last checkpoint that `is_early` enough, the changes that follow, and the
     /// first bus block that it has not seen.
     fn resume(
@@ -55,17 +40,24 @@ impl Trace {
         let (has_objects, all) = (self.needs_objects(plan.needs), &self.index.summary.checkpoints);
         let is_usable = !has_objects || self.catalogue().object_count() > 0;
         let checkpoint = all[..all.partition_point(is_early)].last().filter(|_| is_usable);
-        let mut state = State::new(self.alignment, self.ns_per_cycle(), has_objects);
-        if let Some(checkpoint) = checkpoint {
-            state = self.index.get(checkpoint.state)?;
-            if has_objects {
-                state.objects = self.index.get(checkpoint.objects)?;
+        let late = self.index.late_checkpoints.as_ref().zip(plan.late_checkpoint);
+        let late = late.and_then(|(all, block)| Some((all.get(block, has_objects)?, block)));
+        let (state, at, block) = match (late, checkpoint) {
+            (Some((state, block)), _) => {
+                (state, self.capture.bus_blocks()[block - 1].end + 1, block)
             }
-        }
+            (None, Some(checkpoint)) => {
+                let mut state: State = self.index.get(checkpoint.state)?;
+                if has_objects {
+                    state.objects = self.index.get(checkpoint.objects)?;
+                }
+                (state, checkpoint.at, checkpoint.block)
+            }
+            (None, None) => (State::new(self.alignment, self.ns_per_cycle(), has_objects), 0, 0),
+        };
         let mut annotator =
             Annotator::new(state, self.alignment, &self.filter, plan.cycles.clone())?;
         annotator.set_window(self.catalogue().session().and_then(|session| session.window));
-        let (at, block) = checkpoint.map_or((0, 0), |it| (it.at, it.block));
         Ok((annotator, self.index.changes_from(at, has_objects), block))
     }
 
@@ -100,6 +92,14 @@ impl Trace {
         let outcome =
             each_bus_block(&self.capture, numbers, plan.has_spare_thread, |number, read| {
                 let block = &all[number];
+                if let Some(late) = &self.index.late_checkpoints
+                    && plan.late_checkpoint == Some(number)
+                    && number > unseen
+                {
+                    annotator.catch_up(all[number - 1].end, &mut timeline.changes);
+                    self.index.check(&timeline.changes).map_err(Failure::Own)?;
+                    late.put(number, &annotator.state);
+                }
                 // A block that two threads share is counted by the one in whose range it starts.
                 let is_own = block.end >= cycles.start
                     && (cycles.contains(&block.start) || cycles.start == self.cycles.start);
@@ -151,12 +151,7 @@ impl Trace {
         needs: Needs,
         job: impl Fn(&Plan) -> Result<(T, Trust), Error> + Sync,
     ) -> Result<(Vec<T>, Trust), Error> {
-        let count = self.threads.min(self.blocks(&self.cycles).len()).max(1);
-        let parts = (0..count).into_par_iter().map(|number| {
-            let needs = Needs { earlier: needs.earlier && number == 0, ..needs };
-            let cycles = self.part(&self.cycles, number, count);
-            job(&Plan { cycles, needs, reads_bus: true, has_spare_thread: false })
-        });
+        let parts = self.plans(needs).into_par_iter().map(|plan| job(&plan));
         let (results, counts): (Vec<T>, Vec<Trust>) = parts.collect::<Result<_, _>>()?;
         let mut trust = self.trust();
         counts.iter().for_each(|counts| trust.add(counts));
@@ -175,7 +170,10 @@ impl Trace {
     ) -> Result<Trust, E> {
         self.check_objects(needs.objects)?;
         let (cycles, has_spare_thread) = (self.cycles.clone(), self.threads > 1);
-        let (.., counts) = self.run(&Plan { cycles, needs, reads_bus, has_spare_thread }, visit)?;
+        let (.., counts) = self.run(
+            &Plan { cycles, needs, reads_bus, has_spare_thread, late_checkpoint: None },
+            visit,
+        )?;
         let mut trust = self.trust();
         trust.add(&counts);
         Ok(trust)

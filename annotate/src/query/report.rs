@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::pass::Plan;
+use super::plan::Plan;
 use super::trace::Trace;
 use crate::attribute::{Batch, Group, Key, Label, Needs, Rows};
 use crate::error::Error;

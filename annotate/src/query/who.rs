@@ -5,7 +5,7 @@ use std::time::Duration;
 use hmtt_protocol::{Cycles, PhysAddr, VirtAddr};
 use rayon::prelude::*;
 
-use super::pass::Plan;
+use super::plan::Plan;
 use super::trace::Trace;
 use crate::align::Alignment;
 use crate::attribute::{Group, Needs};
@@ -70,7 +70,13 @@ impl Trace {
         let cycle = self.cycle_within("--at", time)?;
         self.check_objects(true)?;
         let (cycles, needs) = (cycle..cycle.saturating_add(1), Needs::OBJECTS);
-        let plan = Plan { cycles, needs, reads_bus: true, has_spare_thread: self.threads > 1 };
+        let plan = Plan {
+            cycles,
+            needs,
+            reads_bus: true,
+            has_spare_thread: self.threads > 1,
+            late_checkpoint: None,
+        };
         let (mut annotator, mut feed, _) = self.run(&plan, |_| Ok::<_, Error>(()))?;
         annotator.catch_up(self.position(cycle), &mut feed);
         self.index.check(&feed)?;

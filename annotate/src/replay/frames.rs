@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::compile::{KernelUse, MappedPage, Step};
-use crate::lines::Lines;
+use crate::lines::{Line, Lines};
 use crate::names::{ProcessId, ThreadId};
 
 /// Beyond this many former owners of one frame, the lines of the oldest become unknown.
@@ -72,6 +72,14 @@ pub(crate) struct FormerOwners {
     pub known: SmallVec<[FormerOwner; 1]>,
     /// The dirty lines of those that there was no room for.
     pub forgotten: Lines,
+}
+
+impl FormerOwners {
+    /// The lines that the same of them may have left dirty.
+    pub fn lines_like(&self, line: Line) -> Lines {
+        let sets = self.known.iter().map(|owner| owner.dirty).chain([self.forgotten]);
+        sets.fold(Lines::ALL, |alike, set| alike & if set.contains(line) { set } else { !set })
+    }
 }
 
 /// What a step did to the page.
@@ -271,9 +279,10 @@ impl Frames {
     }
 
     /// These lines have crossed the bus or been overwritten, so no former owner has them dirty.
+    /// Returns whether the frame had any former owner.
     #[inline]
-    pub fn clean(&mut self, frame: Frame, lines: Lines) {
-        let Some(former) = self.former.get_mut(&frame) else { return };
+    pub fn clean(&mut self, frame: Frame, lines: Lines) -> bool {
+        let Some(former) = self.former.get_mut(&frame) else { return false };
         former.forgotten = former.forgotten.without(lines);
         former.known.retain(|owner| {
             owner.dirty = owner.dirty.without(lines);
@@ -282,5 +291,6 @@ impl Frames {
         if former.known.is_empty() && former.forgotten.is_empty() {
             self.former.remove(&frame);
         }
+        true
     }
 }

@@ -270,6 +270,11 @@ impl FormerByFrame {
         self.0.is_empty()
     }
 
+    #[inline]
+    pub fn has(&self, frame: Frame) -> bool {
+        self.0.contains_key(&frame)
+    }
+
     pub fn answer(&self, frame: Frame, line: Line) -> ObjectAnswer {
         self.0.get(&frame).map_or(ObjectAnswer::NONE, |former| former.answer(line))
     }

@@ -6,7 +6,9 @@ use hmtt_protocol::Frame;
 pub(crate) enum Stale {
     Frame(Frame),
     ObjectsOf(Frame),
-    /// Those that depend on what the CPUs run, or on who may write to a file.
+    /// Those that depend on which of a frame's holders run, or may write to it.
+    Running,
+    /// Those too that depend on whether we know of every process's pages.
     Unstable,
     Everything,
 }

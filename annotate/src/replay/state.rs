@@ -154,8 +154,13 @@ impl State {
         let activity = &mut self.activity;
         match change {
             Change::Run { cpu, runner, count } => {
-                let has_new_thread = activity.run(cpu, runner, count);
-                stale(if has_new_thread { Stale::Everything } else { Stale::Unstable });
+                let unseen = |it: &Activity| it.may_run_unfollowed() || it.may_run_unlisted(None);
+                let (before, has_new_thread) = (unseen(activity), activity.run(cpu, runner, count));
+                stale(match () {
+                    _ if has_new_thread => Stale::Everything,
+                    _ if unseen(activity) != before => Stale::Unstable,
+                    _ => Stale::Running,
+                });
             }
             Change::Scope { process, thread, scope, has_entered } => {
                 if activity.scope((process, thread), scope, has_entered) {
@@ -245,7 +250,7 @@ impl State {
     pub fn pass_over(&mut self, records: &[BusRecord]) {
         let places = || records.iter().map(|it| (it.address().frame(), Line::at(it.word)));
         if self.frames.has_former_owners() {
-            places().for_each(|(frame, line)| self.frames.clean(frame, line.into()));
+            places().for_each(|(frame, line)| _ = self.frames.clean(frame, line.into()));
         }
         if let Some(objects) = self.objects.as_mut().filter(|it| !it.former.is_empty()) {
             places().for_each(|(frame, line)| _ = objects.former.take(frame, line, false));
