@@ -125,6 +125,13 @@ impl Selection {
         let spinner = terminal::progress("Aligning", None);
         let trace = Trace::open(capture, &options)?;
         drop(spinner);
+        // What making the index has freed is of no use to the threads of a pass, which have heaps
+        // of their own.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it touches only memory that is free.
+        unsafe {
+            libc::malloc_trim(0)
+        };
         let own = trace.ns_per_cycle();
         if self.cycle_ns.is_some_and(|given| given != own) {
             log::warn!("--cycle-ns is for a classic X.trace; this capture has its own: {own} ns");

@@ -109,9 +109,6 @@ impl FrameCache {
     pub fn for_frames(count: usize) -> io::Result<Self> {
         let count = (2 * count).next_power_of_two().max(1 << FEWEST_BITS);
         let memory = MmapMut::map_anon(count * size_of::<Entry>())?;
-        // It spares the hot loop a miss of the TLB for each record. A refusal costs only that.
-        #[cfg(target_os = "linux")]
-        let _ = memory.advise(memmap2::Advice::HugePage);
         Ok(Self { memory, generation: 0, until_switch: Vec::new(), while_unowned: Vec::new() })
     }
 

@@ -4,8 +4,10 @@
 //! that report's later threads replay their way to their start anyway, and can keep what they find.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+
+use crc32c::Crc32cWriter;
 
 use crate::replay::{Objects, State};
 
@@ -58,10 +60,13 @@ impl LateCheckpoints {
     }
 
     fn write(&self, path: &Path, state: &State) -> io::Result<()> {
-        let mut draft = tempfile::NamedTempFile::with_prefix_in(PREFIX, &self.folder)?;
-        let mut bytes = postcard::to_stdvec(&(state, &state.objects)).map_err(io::Error::other)?;
-        bytes.extend(crc32c::crc32c_append(self.fingerprint, &bytes).to_le_bytes());
-        draft.write_all(&bytes)?;
+        let draft = tempfile::NamedTempFile::with_prefix_in(PREFIX, &self.folder)?;
+        let summed = Crc32cWriter::new_with_seed(draft.as_file(), self.fingerprint);
+        let buffered = BufWriter::with_capacity(1 << 16, summed);
+        let written = postcard::to_io(&(state, &state.objects), buffered);
+        let crc =
+            written.map_err(io::Error::other)?.into_inner().map_err(|it| it.into_error())?.crc32c();
+        draft.as_file().write_all(&crc.to_le_bytes())?;
         Ok(draft.persist(path).map(drop)?)
     }
 }

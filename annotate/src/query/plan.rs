@@ -9,7 +9,7 @@ use crate::attribute::Needs;
 /// Passing over a record takes about this share of the time that annotating it does.
 const COST_OF_PASSING_OVER: f64 = 0.35;
 /// Fewer records are passed over in less time than a checkpoint saves.
-const FEWEST_FOR_A_LATE_CHECKPOINT: u64 = 1 << 22;
+const FEWEST_FOR_A_LATE_CHECKPOINT: u64 = 1 << 20;
 
 /// What a pass does, apart from visiting.
 #[derive(Clone)]

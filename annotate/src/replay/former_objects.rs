@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::pieces::{ObjectAnswer, Pieces};
+use super::shared_pieces::SharedPieces;
 use crate::lines::{Line, Lines};
 use crate::names::ObjectId;
 
@@ -20,7 +21,7 @@ pub(super) struct FormerObjects {
     answers: SmallVec<[(ObjectAnswer, Lines); 1]>,
     /// In place of `answers`, a page that was unmapped with many objects on it. Most of its lines
     /// will never be asked about.
-    page: Option<Box<Pieces>>,
+    page: Option<Box<SharedPieces>>,
 }
 
 impl FormerObjects {
@@ -50,7 +51,7 @@ impl FormerObjects {
         self.dirty = self.dirty.without(lines);
     }
 
-    pub fn add_page(&mut self, pieces: &Pieces) {
+    pub fn add_page(&mut self, pieces: &SharedPieces) {
         if self.is_empty() && !pieces.is_uniform() {
             *self =
                 Self { dirty: Lines::ALL, page: Some(Box::new(pieces.clone())), ..Self::default() };

@@ -6,6 +6,7 @@ mod former_objects;
 mod frames;
 mod objects;
 mod pieces;
+mod shared_pieces;
 mod stale;
 mod state;
 mod view;

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::former_objects::{FormerObjects, WHOLE_PAGE};
 use super::pieces::{ObjectAnswer, Piece, Pieces};
+use super::shared_pieces::SharedPieces;
 use super::stale::Stale;
 use crate::compile::{Identity, MappedPage, ObjectChange};
 use crate::lines::{Line, Lines, offsets_in, page_start};
@@ -20,10 +21,10 @@ use crate::names::{ObjectId, ProcessId, SiteId};
 const SMALL: u64 = 4 * PAGE_SIZE;
 
 /// A page that is mapped, or has small objects.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Page {
     frame: Option<Frame>,
-    pieces: Pieces,
+    pieces: SharedPieces,
 }
 
 /// The objects above [`SMALL`], by the logarithm of their size and their start, so that those which
@@ -120,7 +121,7 @@ fn pages_of(range: &Range<u64>) -> impl Iterator<Item = u64> + use<> {
 
 impl ProcessObjects {
     fn list(&mut self, page: u64) -> &mut Page {
-        let new = || Page { frame: None, pieces: self.large.pieces_on(page) };
+        let new = || Page { frame: None, pieces: self.large.pieces_on(page).into() };
         self.pages.entry(page).or_insert_with(new)
     }
 
@@ -329,16 +330,18 @@ impl Objects {
     }
 
     pub(super) fn unmap(&mut self, page: MappedPage, frame: Frame, may_have_written: bool) {
-        let (process, vaddr) = (page.process, page.vaddr());
-        if let Some(objects) = self.live.on_page(process, vaddr).filter(|_| may_have_written) {
+        let start = page.vaddr().0;
+        let Some(all) = self.live.0.get_mut(&page.process) else { return };
+        let Some(listed) = all.pages.get_mut(&start) else { return };
+        if may_have_written {
+            if !listed.pieces.is_uniform() {
+                listed.pieces.share();
+            }
+            let objects = PageObjects { start, page: listed, doubts: &all.doubts };
             self.former.remember(frame, objects, WHOLE_PAGE);
         }
-        if let Some(all) = self.live.0.get_mut(&process)
-            && let Some(listed) = all.pages.get_mut(&vaddr.0)
-        {
-            listed.frame.take_if(|own| *own == frame);
-            all.forget_if_unused(vaddr.0);
-        }
+        listed.frame.take_if(|own| *own == frame);
+        all.forget_if_unused(start);
     }
 
     /// `may_be_dirty` says of a frame whether the process's stores to it may still be in the cache.

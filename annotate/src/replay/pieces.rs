@@ -214,9 +214,12 @@ impl Pieces {
     }
 
     pub fn insert(&mut self, piece: Piece) {
-        // Doubling would leave up to half of the memory unused.
+        // Doubling would leave up to half of the memory unused. Allocators tend to fill a page
+        // upwards with objects of one size.
         if self.list.len() == self.list.capacity() {
-            self.list.reserve_exact(8 + self.list.len() / 4);
+            let to_fill = usize::from((PAGE - piece.start()).div_ceil(piece.end() - piece.start()));
+            let count = self.list.len();
+            self.list.reserve_exact(to_fill.clamp(1 + count / 8, 8 + count));
         }
         if piece.is_whole_page() {
             self.list.insert(0, piece);

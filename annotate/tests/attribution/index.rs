@@ -11,7 +11,7 @@ use hmtt_protocol::PhysAddr;
 use tempfile::TempDir;
 
 use crate::reference::{History, answer, assert_same};
-use crate::support::{PAGE, collect, open, save};
+use crate::support::{FRAME, LINE, OTHER, PAGE, collect, one_process, open, save};
 
 fn stored(seed: u64) -> (History, TempDir) {
     let (history, folder) = (History::random(seed, 1500), tempfile::tempdir().unwrap());
@@ -90,6 +90,37 @@ fn a_damaged_index_is_rebuilt_at_once_and_changes_no_answer() {
             assert!(step > 50 || fs::read(&path).unwrap() != bytes, "{name} is still damaged");
         }
     }
+}
+
+#[test]
+fn a_pass_leaves_a_checkpoint_that_changes_no_answer_even_if_damaged() {
+    let (mut machine, a) = one_process(1);
+    let stack = machine.stack(&["table"]);
+    machine.alloc(a, 0x1000, PAGE, stack);
+    machine.free(a, 0x1000);
+    machine.unmap(a, 0x1000, FRAME, PAGE);
+    machine.read(FRAME);
+    (0..2_500_000).for_each(|_| machine.read(OTHER));
+    // Only the second line is still dirty, which the second thread has to know.
+    [FRAME, FRAME + LINE].into_iter().for_each(|paddr| machine.write(paddr));
+    let folder = tempfile::tempdir().unwrap();
+    machine.save(folder.path()).unwrap();
+    let writes = || {
+        let trace = Trace::open(folder.path(), &Options { threads: 2, ..Options::default() });
+        let rows = trace.unwrap().report(Key::Site).unwrap().rows;
+        rows.into_iter().map(|row| (row.name, row.writes)).collect::<Vec<_>>()
+    };
+    let expected = [("[kernel other]".to_string(), 1), ("table (table.c:1)".into(), 1)];
+    assert_eq!(writes(), expected);
+    let files = fs::read_dir(folder.path().join("index")).unwrap().map(|it| it.unwrap().path());
+    let checkpoint =
+        files.max_by_key(|path| path.to_str().unwrap().contains("checkpoint-")).unwrap();
+    assert!(checkpoint.to_str().unwrap().ends_with("-objects"), "{checkpoint:?}");
+    let whole = fs::read(&checkpoint).unwrap();
+    assert_eq!(writes(), expected);
+    fs::write(&checkpoint, whole.iter().map(|byte| byte ^ 1).collect::<Vec<_>>()).unwrap();
+    assert_eq!(writes(), expected);
+    assert_eq!(fs::read(&checkpoint).unwrap(), whole);
 }
 
 #[test]
