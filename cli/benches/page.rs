@@ -1,8 +1,8 @@
 //! The size of the page for a million objects and for a billion accesses, and the time that
 //! Chromium takes to draw it. Prints one JSON object for each, for `cargo xtask bench page`.
 
-#[path = "../tests/system/page/crowd.rs"]
-mod crowd;
+#[path = "../tests/system/page/many_objects.rs"]
+mod many_objects;
 
 use std::process::Command;
 
@@ -18,7 +18,7 @@ fn main() -> anyhow::Result<()> {
 fn measure(what: &str, objects: u64, accesses: u64, burst: u64) -> anyhow::Result<()> {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
     let (capture, page) = (folder.path().join("capture"), folder.path().join("page.html"));
-    crowd::save(&capture, objects, accesses, burst)?;
+    many_objects::save(&capture, objects, accesses, burst)?;
     let mut report = Command::new(env!("CARGO_BIN_EXE_hmtt"));
     let began = std::time::Instant::now();
     let written = report.arg("report").arg(capture).arg("--html").arg(&page).output()?;

@@ -126,7 +126,7 @@ def part(page):
         expect(found).to_have_count(bars)
 
 
-def crowd(page):
+def many_objects(page):
     expect(page.locator("#findings li").first).to_contain_text(
         "objects, which together cause"
     )

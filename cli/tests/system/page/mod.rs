@@ -1,6 +1,6 @@
 //! The HTML report, in real Chromium. `browser.py` holds what is done there, and expected.
 
-mod crowd;
+mod many_objects;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -18,7 +18,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         the_page_names_the_culprit_and_every_view_filters_the_others: [CHROMIUM, PLAYWRIGHT],
         the_page_of_a_part_has_the_regions_of_that_part: [CHROMIUM, PLAYWRIGHT],
-        a_crowd_of_objects_fits_in_5_mb_and_adds_up: [CHROMIUM, PLAYWRIGHT],
+        many_objects_fit_in_5_mb_and_add_up: [CHROMIUM, PLAYWRIGHT],
         a_comparison_shows_each_run: [CHROMIUM, PLAYWRIGHT],
         a_capture_without_a_bus_trace_says_so: [CHROMIUM, PLAYWRIGHT],
         a_page_that_cannot_be_written_is_named,
@@ -83,11 +83,11 @@ fn the_page_of_a_part_has_the_regions_of_that_part(folder: &Path) {
     browse("part", &folder.join("page.html"));
 }
 
-fn a_crowd_of_objects_fits_in_5_mb_and_adds_up(folder: &Path) {
-    crowd::save(&folder.join("capture"), 100_000, 400_000, 1).unwrap();
+fn many_objects_fit_in_5_mb_and_add_up(folder: &Path) {
+    many_objects::save(&folder.join("capture"), 100_000, 400_000, 1).unwrap();
     let page = draw(folder);
     assert!(page.metadata().unwrap().len() <= 5_000_000);
-    browse("crowd", &page);
+    browse("many_objects", &page);
 }
 
 fn a_comparison_shows_each_run(folder: &Path) {
