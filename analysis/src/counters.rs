@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hmtt_annotate::{Error, Filter, ThreadId, Trace};
+use hmtt_annotate::{Batch, Error, Needs, Placed, ThreadId, Trace};
 use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{Body, MeasurementEvent, ProgramEvent};
 use rustc_hash::FxHashMap;
@@ -54,71 +54,87 @@ impl Count {
     }
 }
 
-type Open<'a> = Vec<(&'a str, Nanos)>;
+/// A region that a thread is in.
+struct Open<'a> {
+    name: &'a str,
+    began: Nanos,
+    is_selected: bool,
+}
+
+type Threads<'a> = FxHashMap<ThreadId, Vec<Open<'a>>>;
 
 impl Counters {
-    /// A region filter keeps that region and those within it.
+    /// Counts a region if its beginning passes the filters.
     pub fn of(trace: &Trace) -> Result<Self, Error> {
-        let (names, Filter { pids, region, .. }) = (trace.catalogue(), trace.filter());
-        let only = region.as_deref();
-        let mut this = Self::default();
-        let mut threads: FxHashMap<ThreadId, Open> = FxHashMap::default();
-        for placed in trace.events() {
-            let placed = placed?;
-            let event = &placed.event;
-            if !pids.is_empty() && !pids.contains(&event.pid) {
-                continue;
+        let (mut this, mut threads) = (Self::default(), Threads::default());
+        trace.visit_events(Needs::default(), |batch: &Batch| {
+            for placed in batch.events {
+                this.follow(placed, batch.selects_event(placed), trace, &mut threads);
             }
-            match (&event.body, placed.thread) {
-                (Body::Measurement(MeasurementEvent::CounterMissing { counter }), _) => {
-                    this.missing.insert(names.name(*counter).into());
-                }
-                (Body::Program(ProgramEvent::Loss { .. }), _) => threads.retain(|thread, open| {
-                    let affected = Some(names.thread(*thread).process) == placed.process;
-                    this.incomplete += if affected { open.len() as u64 } else { 0 };
-                    !affected
-                }),
-                (Body::Program(ProgramEvent::RegionBegin { name }), Some(thread)) => {
-                    threads.entry(thread).or_default().push((names.name(*name), event.time));
-                }
-                (Body::Program(ProgramEvent::RegionEnd), Some(thread)) => {
-                    let open = threads.entry(thread).or_default();
-                    this.credit(open, only, |figures, began| {
-                        figures.entries += 1;
-                        figures.time_ns += event.time.0.saturating_sub(began.0);
-                    });
-                    this.incomplete += u64::from(open.pop().is_none());
-                }
-                (
-                    &Body::Measurement(MeasurementEvent::Counter {
-                        counter,
-                        value,
-                        enabled_ns,
-                        running_ns,
-                        ..
-                    }),
-                    Some(thread),
-                ) => this.credit(threads.entry(thread).or_default(), only, |figures, _| {
-                    let count = figures.counters.entry(names.name(counter).into()).or_default();
-                    count.add(value, enabled_ns, running_ns);
-                }),
-                _ => {}
-            }
-        }
-        this.incomplete += threads.values().map(|open| open.len() as u64).sum::<u64>();
+            Ok::<_, Error>(())
+        })?;
+        this.incomplete += threads.values().flatten().filter(|it| it.is_selected).count() as u64;
         Ok(this)
     }
 
-    /// To the innermost open region. A region's counters come just before its end.
-    fn credit(&mut self, open: &Open, only: Option<&str>, add: impl Fn(&mut Figures, Nanos)) {
-        let outside = open.iter().take_while(|(name, _)| only.is_some_and(|only| only != *name));
-        let open = &open[outside.count()..];
-        let Some((&(name, began), outer)) = open.split_last() else { return };
-        if outer.is_empty() {
-            add(&mut self.total, began);
+    fn follow<'a>(
+        &mut self,
+        placed: &Placed,
+        is_selected: bool,
+        trace: &'a Trace,
+        threads: &mut Threads<'a>,
+    ) {
+        let (names, event) = (trace.catalogue(), &placed.event);
+        match (&event.body, placed.thread) {
+            (Body::Measurement(MeasurementEvent::CounterMissing { counter }), _) => {
+                let passes = |id| trace.filter().selects_process(names.process(id));
+                if placed.process.is_none_or(passes) {
+                    self.missing.insert(names.name(*counter).into());
+                }
+            }
+            (Body::Program(ProgramEvent::Loss { .. }), _) => {
+                let is_affected = |thread| Some(names.thread(thread).process) == placed.process;
+                let open = threads.extract_if(|&thread, _| is_affected(thread)).flat_map(|it| it.1);
+                self.incomplete += open.filter(|open| open.is_selected).count() as u64;
+            }
+            (Body::Program(ProgramEvent::RegionBegin { name }), Some(thread)) => {
+                let open = Open { name: names.name(*name), began: event.time, is_selected };
+                threads.entry(thread).or_default().push(open);
+            }
+            (Body::Program(ProgramEvent::RegionEnd), Some(thread)) => {
+                let open = threads.entry(thread).or_default();
+                self.credit(open, |figures, began| {
+                    figures.entries += 1;
+                    figures.time_ns += event.time.0.saturating_sub(began.0);
+                });
+                self.incomplete += u64::from(open.pop().is_none() && is_selected);
+            }
+            (
+                &Body::Measurement(MeasurementEvent::Counter {
+                    counter,
+                    value,
+                    enabled_ns,
+                    running_ns,
+                    ..
+                }),
+                Some(thread),
+            ) => self.credit(threads.entry(thread).or_default(), |figures, _| {
+                let count = figures.counters.entry(names.name(counter).into()).or_default();
+                count.add(value, enabled_ns, running_ns);
+            }),
+            _ => {}
         }
-        if outer.iter().all(|(enclosing, _)| *enclosing != name) {
-            add(self.regions.entry(name.into()).or_default(), began);
+    }
+
+    /// To the innermost open region. A region's counters come just before its end.
+    fn credit(&mut self, open: &[Open], add: impl Fn(&mut Figures, Nanos)) {
+        let Some((inner, outer)) = open.split_last().filter(|it| it.0.is_selected) else { return };
+        let mut outer = outer.iter().filter(|open| open.is_selected).peekable();
+        if outer.peek().is_none() {
+            add(&mut self.total, inner.began);
+        }
+        if outer.all(|enclosing| enclosing.name != inner.name) {
+            add(self.regions.entry(inner.name.into()).or_default(), inner.began);
         }
     }
 

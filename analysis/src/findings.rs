@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use hmtt_annotate::Key;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 /// As JSON, an object with `summary`, `notes`, each figure, and each table as a list of objects.
@@ -13,14 +14,23 @@ pub struct Findings {
     pub notes: Vec<String>,
     pub figures: Vec<(&'static str, Cell)>,
     pub tables: Vec<Table>,
+    pub unsure: Option<UnsureShare>,
+}
+
+/// How much of what the table by `key` counts is in rows that stand for several answers, or none.
+#[derive(Clone, Copy, Debug)]
+pub struct UnsureShare {
+    pub key: Key,
+    pub part: u64,
+    pub whole: u64,
 }
 
 #[derive(Clone, Debug)]
 pub struct Table {
     pub key: &'static str,
-    pub title: &'static str,
+    pub title: String,
     /// The JSON keys.
-    pub columns: Vec<&'static str>,
+    pub columns: Vec<String>,
     pub rows: Vec<Vec<Cell>>,
     pub extent: Extent,
 }
@@ -74,21 +84,21 @@ impl Findings {
     /// `columns` are separated by spaces.
     pub(crate) fn table(
         &mut self,
-        (key, title, extent): (&'static str, &'static str, Extent),
-        columns: &'static str,
+        (key, title, extent): (&'static str, &str, Extent),
+        columns: &str,
         rows: impl IntoIterator<Item = Vec<Cell>>,
     ) {
-        let columns: Vec<_> = columns.split_whitespace().collect();
+        let columns: Vec<_> = columns.split_whitespace().map(String::from).collect();
         let rows: Vec<_> = rows.into_iter().collect();
         assert!(rows.iter().all(|row| row.len() == columns.len()), "the columns of {key}");
-        self.tables.push(Table { key, title, columns, rows, extent });
+        self.tables.push(Table { key, title: title.into(), columns, rows, extent });
     }
 }
 
 impl Table {
     /// The columns' titles for people, where the cells carry the unit.
     pub fn headers(&self) -> Vec<String> {
-        let title = |(index, key): (usize, &&str)| {
+        let title = |(index, key): (usize, &String)| {
             let bare = |row: &Vec<Cell>| matches!(row[index], Cell::Real(_));
             let unit = if self.rows.iter().any(bare) { " (ns)" } else { "" };
             let key = key.strip_suffix("_ns").map_or(key.to_string(), |key| format!("{key}{unit}"));
@@ -202,7 +212,7 @@ impl Serialize for Cell {
 
 impl Serialize for Table {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        struct Row<'a>(&'a [&'static str], &'a [Cell]);
+        struct Row<'a>(&'a [String], &'a [Cell]);
         impl Serialize for Row<'_> {
             fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
                 out.collect_map(self.0.iter().zip(self.1))
@@ -216,6 +226,10 @@ impl Serialize for Findings {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let mut map = out.serialize_map(None)?;
         self.figures.iter().try_for_each(|(key, cell)| map.serialize_entry(key, cell))?;
+        if let Some(UnsureShare { key, part, whole }) = self.unsure {
+            map.serialize_entry("by", key.name())?;
+            map.serialize_entry("unsure_share", &Cell::share(part, whole))?;
+        }
         map.serialize_entry("summary", &self.summary)?;
         map.serialize_entry("notes", &self.notes)?;
         self.tables.iter().try_for_each(|table| map.serialize_entry(table.key, table))?;

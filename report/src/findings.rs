@@ -52,7 +52,7 @@ pub fn of(summary: &Summary) -> Vec<Finding> {
         findings.push(plain(format!(
             "In all, {} crossed the memory bus, at {} MB/s on average; {} of it was written.",
             Cell::Bytes(bytes),
-            count((bytes as f64 * 1e3 / summary.duration_ns().max(1) as f64).round() as u64),
+            count((bytes as f64 * 1e3 / summary.counted.total().max(1) as f64).round() as u64),
             share(all.writes, all.accesses()),
         )));
     }
@@ -168,13 +168,13 @@ fn effect(part: &Total, all: &Total) -> String {
     match (part.reads, part.writes) {
         (_, 0) => format!("{reads}."),
         (0, _) => format!("{writes}."),
-        _ if part.strides.bytes().is_some() => format!("{reads}, and {writes}."),
+        _ if part.strides.usual_bytes().is_some() => format!("{reads}, and {writes}."),
         _ => format!("{reads} and {writes}."),
     }
 }
 
 fn manner(total: &Total) -> String {
-    match total.strides.bytes() {
+    match total.strides.usual_bytes() {
         None => String::new(),
         Some(bytes) if bytes == LINE_SIZE as i64 => ", line after line".into(),
         Some(bytes @ 0..) => format!(", with a stride of {} bytes", count(bytes.unsigned_abs())),

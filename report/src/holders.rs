@@ -3,17 +3,19 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
+use hmtt_annotate::{Batch, Trace, Trust};
 use hmtt_annotate::{Catalogue, Error, Group, Key, Needs, ObjectId, ProcessId, RegionId, SiteId};
-use hmtt_annotate::{Trace, Trust};
 use hmtt_protocol::event::StackId;
 use rustc_hash::FxHashMap;
+
+use crate::rows::ByRow;
 
 const MOST_OBJECTS: usize = 300;
 const MOST_POOLS: usize = 700;
 const MOST_PROCESSES: usize = 200;
 const MOST_REGIONS: usize = 60;
-/// While counting, the quieter half of this many objects is forgotten. That can only change which
-/// objects get a row of their own, since the rows are counted afresh.
+/// While counting, all but this many of the busiest objects may be forgotten. That can only change
+/// which objects get a row of their own, since the rows are counted afresh.
 const COUNTED_OBJECTS: usize = 1 << 16;
 
 /// What holds memory. Each access belongs to the first of these that was busy enough to be kept.
@@ -79,21 +81,59 @@ pub struct Holders {
     numbers: FxHashMap<Holder, u16>,
     /// Number 0 is no region, and the last is for all that are not listed.
     pub regions: Vec<RegionId>,
+    /// The accesses whose row by object stands for several answers, or for none.
+    pub unsure: u64,
     pub trust: Trust,
 }
 
-#[derive(Default)]
 struct Census {
+    /// Accesses that the sums below do not have yet.
+    by_object: ByRow<u64>,
+    by_region: ByRow<u64>,
     objects: FxHashMap<ObjectId, u64>,
     pools: FxHashMap<Holder, u64>,
     regions: FxHashMap<RegionId, u64>,
+    unsure: u64,
 }
 
 impl Census {
-    fn count_object(&mut self, object: ObjectId, accesses: u64) {
-        *self.objects.entry(object).or_default() += accesses;
-        if self.objects.len() > COUNTED_OBJECTS {
-            self.objects = largest(self.objects.drain(), COUNTED_OBJECTS / 2).collect();
+    fn new() -> Self {
+        Self {
+            by_object: ByRow::new(Key::Object),
+            by_region: ByRow::new(Key::Region),
+            objects: FxHashMap::default(),
+            pools: FxHashMap::default(),
+            regions: FxHashMap::default(),
+            unsure: 0,
+        }
+    }
+
+    fn count(&mut self, batch: &Batch) {
+        for rows in [&mut self.by_object, &mut self.by_region] {
+            rows.take_up(batch, |_| 0);
+            for (position, &is_selected) in batch.selected.iter().enumerate() {
+                *rows.at(position) += u64::from(is_selected);
+            }
+        }
+        if self.by_object.is_full() {
+            self.sum_up(batch.catalogue);
+        }
+    }
+
+    fn sum_up(&mut self, catalogue: &Catalogue) {
+        let mut objects = Vec::from_iter(self.objects.drain());
+        for (group, accesses) in self.by_object.drain().into_iter().filter(|row| row.1 > 0) {
+            *self.pools.entry(Holder::pool(group, catalogue)).or_default() += accesses;
+            self.unsure += if group.is_unsure() { accesses } else { 0 };
+            if let Group::Object(object) = group {
+                objects.push((object, accesses));
+            }
+        }
+        self.objects = largest(objects, COUNTED_OBJECTS).collect();
+        for row in self.by_region.drain() {
+            if let (Group::Region(_, region), accesses @ 1..) = row {
+                *self.regions.entry(region).or_default() += accesses;
+            }
         }
     }
 }
@@ -102,18 +142,8 @@ impl Holders {
     /// Takes one pass over the trace.
     pub fn choose(trace: &Trace) -> Result<Self, Error> {
         let catalogue = trace.catalogue();
-        let (parts, trust) = trace.fold(Needs::OBJECTS, Census::default, |census, batch| {
-            for access in batch.accesses() {
-                let group = access.group(Key::Object);
-                *census.pools.entry(Holder::pool(group, catalogue)).or_default() += 1;
-                if let Group::Object(object) = group {
-                    census.count_object(object, 1);
-                }
-                if let Some(region) = access.region {
-                    *census.regions.entry(region).or_default() += 1;
-                }
-            }
-        })?;
+        let (mut parts, trust) = trace.fold(Needs::OBJECTS, Census::new, Census::count)?;
+        parts.iter_mut().for_each(|part| part.sum_up(catalogue));
         let objects = largest(parts.iter().flat_map(|part| pairs(&part.objects)), MOST_OBJECTS);
         let pools = || parts.iter().flat_map(|part| pairs(&part.pools));
         let processes = pools().filter_map(|(pool, count)| Some((pool.process(catalogue)?, count)));
@@ -130,9 +160,10 @@ impl Holders {
             .chain([Holder::Rest])
             .collect();
         let regions = largest(parts.iter().flat_map(|part| pairs(&part.regions)), MOST_REGIONS);
+        let unsure = parts.iter().map(|part| part.unsure).sum();
         let (numbers, regions) =
             (list.iter().copied().zip(0..).collect(), regions.map(|(id, _)| id).collect());
-        Ok(Self { list, numbers, regions, trust })
+        Ok(Self { list, numbers, regions, unsure, trust })
     }
 
     pub fn number(&self, group: Group, catalogue: &Catalogue) -> u16 {
@@ -143,9 +174,10 @@ impl Holders {
             .unwrap_or(self.list.len() as u16 - 1)
     }
 
-    pub fn region_number(&self, region: Option<RegionId>) -> u8 {
-        let place = |id| self.regions.iter().position(|kept| *kept == id);
-        region.map_or(0, |id| 1 + place(id).unwrap_or(self.regions.len()) as u8)
+    /// For a row by region.
+    pub fn region_number(&self, group: Group) -> u8 {
+        let Group::Region(_, id) = group else { return 0 };
+        1 + self.regions.iter().position(|kept| *kept == id).unwrap_or(self.regions.len()) as u8
     }
 }
 

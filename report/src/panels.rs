@@ -1,10 +1,10 @@
 //! The analyses that have data, with their default options.
 
-use hmtt_analysis::{Cell, Error, Extent, Findings, Question, Table};
-use hmtt_annotate::Trace;
+use hmtt_analysis::{Cell, Error, Extent, Findings, Grouping, Question, Table, UnsureShare};
+use hmtt_annotate::{Key, Trace};
 use serde_json::{Value, json};
 
-use crate::text::clip;
+use crate::text::{clip, share};
 
 const MOST_ROWS: usize = 100;
 /// For the tables that are drawn as charts.
@@ -17,11 +17,17 @@ impl Panels {
     /// Takes one pass over the trace.
     pub fn of(trace: &Trace) -> Result<Self, Error> {
         let questions = Question::defaults();
-        let (answers, _) = hmtt_analysis::answer(trace, &questions)?;
+        let (answers, _) =
+            hmtt_analysis::answer(trace, &questions, Grouping::ByAndObjects(Key::Site))?;
         let mut panels = Vec::new();
         for (question, answer) in questions.into_iter().zip(answers) {
             match answer {
-                Ok(findings) => panels.push((question, findings)),
+                Ok(mut findings) => {
+                    if let Some(UnsureShare { key, part, whole: whole @ 1.. }) = findings.unsure {
+                        findings.notes.push(format!("Unsure by {key}: {}.", share(part, whole)));
+                    }
+                    panels.push((question, findings));
+                }
                 Err(Error::Lacks { .. }) => {}
                 Err(error) => log::warn!("the page has no panel for {}: {error}", question.name()),
             }
@@ -36,7 +42,7 @@ impl Panels {
             |table| {
                 table.rows.iter().map(|row| {
                     let number =
-                        |key| row[table.columns.iter().position(|own| *own == key)?].number();
+                        |key| row[table.columns.iter().position(|own| own == key)?].number();
                     let name = format!("phase {}", row[0]);
                     json!({"name": name, "from_ns": number("start_ns"), "to_ns": number("end_ns")})
                 })

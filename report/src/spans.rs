@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hmtt_annotate::{Error, SiteId, Trace};
+use hmtt_annotate::{Batch, Error, Needs, SiteId, Trace};
 use hmtt_protocol::event::{Body, NameId, ProgramEvent};
 use rustc_hash::FxHashMap;
 
@@ -24,15 +24,15 @@ impl Happenings {
         let resolution = (end - start) / BINS;
         let mut found = Self::default();
         let mut open: FxHashMap<_, Vec<(NameId, u64)>> = FxHashMap::default();
-        let pids = &trace.filter().pids;
+        let (catalogue, filter) = (trace.catalogue(), trace.filter());
         // A region that began before the time range may still be open in it.
-        for placed in trace.earlier_events().chain(trace.events()) {
-            let placed = placed?;
-            if !pids.is_empty() && !pids.contains(&placed.event.pid) {
-                continue;
+        trace.visit_events(Needs { earlier: true, ..Needs::default() }, |batch: &Batch| {
+            let [placed] = batch.events else { return Ok::<_, Error>(()) };
+            if placed.process.is_some_and(|id| !filter.selects_process(catalogue.process(id))) {
+                return Ok(());
             }
             let in_range = placed.cycle >= trace.span().start;
-            let Body::Program(event) = &placed.event.body else { continue };
+            let Body::Program(event) = &placed.event.body else { return Ok(()) };
             let (thread, now) = ((placed.process, placed.event.tid), trace.nanos(placed.cycle));
             match *event {
                 ProgramEvent::RegionBegin { name } => {
@@ -44,15 +44,15 @@ impl Happenings {
                         found.add((nest.len(), name), (from, now), resolution);
                     }
                 }
-                ProgramEvent::Alloc { stack, .. } if in_range => {
-                    if let Some(site) = trace.catalogue().stack(stack).and_then(|stack| stack.site)
-                    {
+                ProgramEvent::Alloc { stack, .. } if batch.selects_event(placed) => {
+                    if let Some(site) = catalogue.stack(stack).and_then(|stack| stack.site) {
                         *found.allocations.entry(site).or_default() += 1;
                     }
                 }
                 _ => {}
             }
-        }
+            Ok(())
+        })?;
         for (depth, (name, from)) in
             open.into_values().flat_map(|nest| nest.into_iter().enumerate())
         {

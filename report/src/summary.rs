@@ -1,10 +1,11 @@
 //! All that the page knows of a trace, in the shape that `script/trace.js` reads.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use hmtt_analysis::{Cell, Error};
+use hmtt_analysis::{Cell, CountedTime, Error};
 use hmtt_annotate::{Catalogue, Filter, ProcessId, Trace};
-use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, Op};
+use hmtt_protocol::{Cycles, LINE_SHIFT, LINE_SIZE, Op};
 use serde_json::{Value, json};
 
 use crate::holders::{Holder, Holders};
@@ -16,10 +17,12 @@ use crate::trust;
 
 const MOST_CELLS: usize = 150_000;
 pub const LONGEST_NAME: usize = 256;
+const MOST_PAUSES: usize = 500;
 const DEEPEST_STACK: usize = 48;
 
 pub struct Summary<'a> {
     pub trace: &'a Trace,
+    pub counted: CountedTime,
     pub holders: Holders,
     pub tally: Tally,
     pub happenings: Happenings,
@@ -35,6 +38,7 @@ impl<'a> Summary<'a> {
         let tally = Tally::count(trace, &holders)?;
         Ok(Self {
             trace,
+            counted: CountedTime::of(trace)?,
             holders,
             tally,
             happenings: Happenings::read(trace)?,
@@ -42,15 +46,13 @@ impl<'a> Summary<'a> {
         })
     }
 
-    pub fn duration_ns(&self) -> u64 {
-        self.trace.nanos(self.trace.span().end) - self.trace.nanos(self.trace.span().start)
-    }
-
     pub fn facts(&self) -> Vec<String> {
         let mut facts = vec![
             format!("{} memory accesses", count(self.holders.trust.accesses)),
-            Cell::Nanos(self.duration_ns() as i64).to_string(),
+            Cell::Nanos(self.counted.total() as i64).to_string(),
         ];
+        let paused = self.counted.total_paused();
+        facts.extend((paused > 0).then(|| format!("{} paused", Cell::Nanos(paused as i64))));
         if let Some(session) = self.trace.catalogue().session() {
             let plural = |cpus| if cpus == 1 { "" } else { "s" };
             facts.extend(self.trace.cpus().map(|cpus| format!("{cpus} CPU{}", plural(cpus))));
@@ -98,8 +100,21 @@ impl<'a> Summary<'a> {
             spans.iter().map(move |(from, to)| json!({"name": name, "depth": depth, "from_ns": from, "to_ns": to}))
         });
         let (cells, joined) = self.cells(MOST_CELLS >> coarsening);
+        let bin_start = |bin: u64| {
+            let cycles = (bin * joined).saturating_mul(self.tally.bin_cycles);
+            self.trace.nanos(Cycles(self.trace.span().start.0.saturating_add(cycles)))
+        };
+        let counted = |bin| self.counted.within(&(bin_start(bin)..bin_start(bin + 1)));
+        let mut pauses = self.counted.paused.to_vec();
+        pauses.sort_by_key(|pause| Reverse(pause.end - pause.start));
+        let pauses = pauses
+            .iter()
+            .take(MOST_PAUSES)
+            .map(|pause| json!({"name": "paused", "from_ns": pause.start, "to_ns": pause.end}));
         json!({
-            "trust": trust::describe(&self.holders.trust, self.trace),
+            "trust": trust::describe(&self.holders.trust, self.holders.unsure, self.trace),
+            "counted_ns": Value::from_iter((0..BINS / joined).map(counted)),
+            "pauses": Value::from_iter(pauses),
             "start_ns": self.trace.nanos(self.trace.span().start),
             "bin_ns": (self.tally.bin_cycles * joined) as f64 * self.trace.ns_per_cycle(),
             "bins": BINS / joined,
@@ -155,7 +170,7 @@ impl<'a> Summary<'a> {
             "site": site.map(|site| name(&catalogue.site_name(site))),
             "site_allocations": site.and_then(|site| self.happenings.allocations.get(&site)),
             "stack": Value::from_iter(frames),
-            "stride": Total::of(lanes).strides.bytes(),
+            "stride": Total::of(lanes).strides.usual_bytes(),
             "extent": extent,
         })
     }

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hmtt_annotate::{Access, Batch, Error, Key, MappingId, Needs, Trace};
-use hmtt_protocol::{Cycles, Op, PhysAddr, VirtAddr};
+use hmtt_analysis::strides::{Neighbourhoods, Strides};
+use hmtt_annotate::{Batch, Error, Key, MappingId, Needs, Trace};
+use hmtt_protocol::{Cycles, LINE_SHIFT, Op, PhysAddr, VirtAddr};
 use rustc_hash::FxHashMap;
 
 use crate::holders::Holders;
-use crate::strides::Strides;
+use crate::rows::ByRow;
 
 pub const BINS: u64 = 512;
 const SAMPLES: u64 = 120_000;
@@ -44,10 +45,24 @@ pub struct Tally {
     pub bin_cycles: u64,
 }
 
-#[derive(Default)]
 struct Part {
+    holders: ByRow<u16>,
+    regions: ByRow<u8>,
+    neighbourhoods: Neighbourhoods,
     lanes: FxHashMap<(u16, u8), Lane>,
     samples: Vec<Sample>,
+}
+
+impl Part {
+    fn new() -> Self {
+        Self {
+            holders: ByRow::new(Key::Object),
+            regions: ByRow::new(Key::Region),
+            neighbourhoods: Neighbourhoods::default(),
+            lanes: FxHashMap::default(),
+            samples: Vec::new(),
+        }
+    }
 }
 
 impl Tally {
@@ -57,26 +72,37 @@ impl Tally {
         let bin_cycles = end.0.saturating_sub(start.0).div_ceil(BINS).max(1);
         let chance = (u64::MAX / holders.trust.accesses.max(1)).saturating_mul(SAMPLES);
         let step = |part: &mut Part, batch: &Batch| {
-            for access in batch.accesses() {
-                let holder = holders.number(access.group(Key::Object), batch.catalogue);
-                let region = holders.region_number(access.region);
-                let (cycle, paddr, op) = (access.cycle(), access.paddr(), access.op());
+            if part.holders.is_full() {
+                part.holders = ByRow::new(Key::Object);
+            }
+            part.holders.take_up(batch, |group| holders.number(group, batch.catalogue));
+            part.regions.take_up(batch, |group| holders.region_number(group));
+            for position in (0..batch.records.len()).filter(|&position| batch.selected[position]) {
+                let (holder, region) = (*part.holders.at(position), *part.regions.at(position));
+                let (record, owner) =
+                    (batch.records[position], batch.owner(batch.owners[position]));
+                let (cycle, paddr, op) = (record.cycle, record.address(), record.op());
+                let vaddr = VirtAddr(batch.pages[position].0 | paddr.page_offset());
+                let vaddr = owner.has_address().then_some(vaddr);
                 let lane = part.lanes.entry((holder, region)).or_insert_with(|| Lane {
-                    mapping: access.mapping,
+                    mapping: owner.mapping,
                     lifetime: cycle..cycle,
                     ..Lane::default()
                 });
                 let bin = (cycle.0.saturating_sub(start.0) / bin_cycles).min(BINS - 1);
-                lane.add(&access, bin as u16);
-                let lot = fastrand::Rng::with_seed(access.index).u64(..);
+                lane.add(cycle, op, bin as u16);
+                if let (Op::Read, Some(vaddr)) = (op, vaddr) {
+                    let nearby = (&mut part.neighbourhoods, holder.into());
+                    lane.strides.see(vaddr.0 >> LINE_SHIFT, nearby, true);
+                }
+                let lot = fastrand::Rng::with_seed(batch.first + position as u64).u64(..);
                 if lot <= chance {
-                    let vaddr = access.vaddr();
                     part.samples.push(Sample { cycle, paddr, vaddr, op, holder, region, lot });
                 }
             }
         };
         let mut tally = Self { lanes: BTreeMap::new(), samples: Vec::new(), chance, bin_cycles };
-        for part in trace.fold(Needs::OBJECTS, Part::default, step)?.0 {
+        for part in trace.fold(Needs::OBJECTS, Part::new, step)?.0 {
             tally.samples.extend(part.samples);
             for (key, later) in part.lanes {
                 let Some(lane) = tally.lanes.get_mut(&key) else {
@@ -95,17 +121,14 @@ impl Tally {
 
 impl Lane {
     #[inline]
-    fn add(&mut self, access: &Access, bin: u16) {
-        let write = u64::from(access.op() == Op::Write);
+    fn add(&mut self, cycle: Cycles, op: Op, bin: u16) {
+        let write = u64::from(op == Op::Write);
         match self.cells.last_mut() {
             Some((last, counts)) if *last == bin => counts[write as usize] += 1,
             _ => self.cells.push((bin, [1 - write, write])),
         }
-        let (cycle, Range { start, end }) = (access.cycle(), &self.lifetime);
+        let Range { start, end } = &self.lifetime;
         self.lifetime = cycle.min(*start)..cycle.max(*end);
-        if let (Op::Read, Some(vaddr)) = (access.op(), access.vaddr()) {
-            self.strides.see(vaddr);
-        }
     }
 }
 

@@ -10,7 +10,8 @@ use crate::text::{clip, count, share};
 const DOUBTFUL: u64 = 20;
 const MOST_NOTICES: usize = 8;
 
-pub fn describe(trust: &Trust, trace: &Trace) -> Value {
+/// `unsure_objects` counts the accesses whose object is one of several, or not known at all.
+pub fn describe(trust: &Trust, unsure_objects: u64, trace: &Trace) -> Value {
     let unsure = trust.ambiguous + trust.unknown;
     let troubles = [
         (!trust.finished, "The capture is unfinished.".into()),
@@ -41,7 +42,32 @@ pub fn describe(trust: &Trust, trace: &Trace) -> Value {
         ),
     };
     let catalogue = trace.catalogue();
+    let left_out = trust.left_out.unwrap_or_default();
     let notes = [
+        (
+            unsure_objects > 0,
+            format!(
+                "Unsure by object: {} of accesses ([objects from …], [one of several], [ambiguous] \
+                 and [unknown]).",
+                share(unsure_objects, trust.accesses)
+            ),
+        ),
+        (
+            left_out.reads + left_out.writes > 0,
+            format!(
+                "--region keeps only the reads of a thread that is known to be in the region. Of \
+                 its time, it left out {} other reads and {} writes, which --during keeps.",
+                count(left_out.reads),
+                count(left_out.writes)
+            ),
+        ),
+        (
+            trust.paused_ns > 0,
+            format!(
+                "The card was paused for {}, which rates leave out.",
+                Cell::Nanos(trust.paused_ns as i64)
+            ),
+        ),
         (
             trust.modelled,
             "The cache and the bus time are a model, that of the virtual card.".into(),

@@ -7,8 +7,7 @@ use std::str::FromStr;
 use hmtt_annotate::{Catalogue, Group, Key, Report, Row, Trace};
 use hmtt_protocol::event::{Body, MeasurementEvent};
 
-use super::Run;
-use super::moved::Site;
+use super::run::{Run, Site};
 use crate::counters::{Counters, Figures};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,8 +30,10 @@ pub enum MeasureError {
     NoBus(Metric),
     #[error("{0} is not measured by {1}: leave out --by{hint}", hint = if *.0 == Metric::Energy { "" } else { ", or use --by region" })]
     Key(Metric, Key),
-    #[error("this {0} is the whole machine's: leave out --pid and --region")]
+    #[error("this {0} is the whole machine's: leave out the filters of processes and regions")]
     WholeMachine(Metric),
+    #[error("{0} belongs to no object: leave out --site and --object")]
+    NoObject(Metric),
     #[error(
         "it has no regions: mark them in the program with hmtt_region_begin and hmtt_region_end"
     )]
@@ -53,23 +54,27 @@ impl Metric {
     const FIXED: [Self; 5] = [Self::Accesses, Self::Reads, Self::Writes, Self::Time, Self::Energy];
 
     pub fn measure(&self, trace: &Trace, key: Option<Key>) -> Result<Run, MeasureError> {
-        let by_region =
-            key == Some(Key::Region) || key.is_none() && trace.filter().region.is_some();
+        let filter = trace.filter();
+        let by_region = key == Some(Key::Region) || key.is_none() && filter.region.is_some();
         let run = match (self, key) {
             (Self::Accesses | Self::Reads | Self::Writes, _) => {
                 return self.traffic(trace, key.unwrap_or(Key::Process));
             }
+            _ if filter.has_objects() => return Err(MeasureError::NoObject(self.clone())),
             (Self::Time, _) if by_region => {
                 regions(&Counters::of(trace)?, |figures| Ok(figures.time_ns as f64))?
             }
-            (Self::Time | Self::Energy, None) if by_region || !trace.filter().pids.is_empty() => {
+            (Self::Time | Self::Energy, None) if by_region || filter.has_processes() => {
+                return Err(MeasureError::WholeMachine(self.clone()));
+            }
+            (Self::Energy, None) if filter.during.is_some() => {
                 return Err(MeasureError::WholeMachine(self.clone()));
             }
             (Self::Energy, None) => energy(trace)?,
             (Self::Time, None) => {
-                let span = trace.span();
-                let elapsed = trace.nanos(span.end).saturating_sub(trace.nanos(span.start));
-                Run { total: elapsed as f64, ..Run::default() }
+                // The program runs on while the card is paused.
+                let timing = trace.timing()?;
+                Run { total: (timing.counted_ns + timing.paused_ns) as f64, ..Run::default() }
             }
             (Self::Counter(name), None | Some(Key::Region)) => {
                 counter(&Counters::of(trace)?, name)?
@@ -85,17 +90,20 @@ impl Metric {
         }
         let (Report { rows, trust, .. }, catalogue) = (trace.report(key)?, trace.catalogue());
         let threads = thread_numbers(catalogue);
+        let count = |row: &Row| match self {
+            Self::Reads => row.reads,
+            Self::Writes => row.writes,
+            _ => row.reads + row.writes,
+        };
+        let unsure = Some(rows.iter().filter(|row| row.group.is_unsure()).map(count).sum());
         let value = |row: Row| {
-            let count = match self {
-                Self::Reads => row.reads,
-                Self::Writes => row.writes,
-                _ => row.reads + row.writes,
-            };
-            (lasting_name(row, catalogue, &threads), count as f64)
+            let count = count(&row) as f64;
+            (lasting_name(row, catalogue, &threads), count)
         };
         let run: Run =
             rows.into_iter().filter(|row| row.group != Group::Tracer).map(value).collect();
-        Ok(Run { trust, sites: catalogue.sites().iter().filter_map(Site::of).collect(), ..run })
+        let sites = catalogue.sites().iter().filter_map(Site::of).collect();
+        Ok(Run { trust, unsure, sites, ..run })
     }
 }
 

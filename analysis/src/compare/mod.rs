@@ -5,6 +5,7 @@
 
 mod metric;
 mod moved;
+mod run;
 mod statistics;
 #[cfg(test)]
 mod tests;
@@ -15,30 +16,8 @@ use hmtt_annotate::Trust;
 use serde::Serialize;
 
 pub use metric::{MeasureError, Metric};
+pub use run::Run;
 pub use statistics::Estimate;
-
-#[derive(Clone, Debug, Default)]
-pub struct Run {
-    /// Less than the sum of the rows where they overlap, as nested regions do.
-    pub total: f64,
-    /// A row that a run lacks is zero there.
-    pub rows: BTreeMap<String, f64>,
-    pub trust: Trust,
-    /// Every allocation site, with or without a row.
-    sites: Vec<moved::Site>,
-}
-
-/// Adds up rows of one name.
-impl FromIterator<(String, f64)> for Run {
-    fn from_iter<I: IntoIterator<Item = (String, f64)>>(rows: I) -> Self {
-        let mut run = Self::default();
-        for (name, value) in rows {
-            run.total += value;
-            *run.rows.entry(name).or_default() += value;
-        }
-        run
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Options {

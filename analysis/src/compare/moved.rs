@@ -5,34 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hmtt_annotate::Catalogue;
-use hmtt_protocol::event::StackFrame;
-
-use super::Run;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Site {
-    function: String,
-    /// The line, or else the offset in the binary.
-    position: u64,
-    /// Of its row, such as `main (walk.c:31)`.
-    name: String,
-}
-
-impl Site {
-    pub fn of(frame: &StackFrame) -> Option<Self> {
-        let position = frame.source.as_ref().map_or(frame.file_offset, |(_, line)| (*line).into());
-        Some(Self {
-            function: frame.function.clone()?,
-            position,
-            name: Catalogue::frame_name(frame),
-        })
-    }
-
-    fn place(&self) -> &str {
-        &self.name[self.function.len() + " (".len()..self.name.len() - ")".len()]
-    }
-}
+use super::run::{Run, Site};
 
 /// Gives the rows of a site that moved one name in both sets: `main (walk.c:31 → 34)`.
 pub fn follow(before: &mut [Run], after: &mut [Run]) {

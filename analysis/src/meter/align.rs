@@ -6,18 +6,18 @@ use std::str::FromStr;
 
 use hmtt_files::quantity;
 
-use super::Log;
-use crate::breakdown::Counts;
+use super::log::Log;
 use crate::findings::row;
-use crate::tally::Timeline;
-use crate::{Cell, Error, Extent, Findings};
+use crate::tally::{Counts, Timeline};
+use crate::{Cell, CountedTime, Error, Extent, Findings};
 
 const MOST_WINDOWS: usize = 1 << 17;
 const MOST_DOMAINS: usize = 64;
 const FIT_STEPS: i32 = 1000;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Alignment {
+/// Where a meter's log lies on the trace's time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Alignment {
     /// The trace's time, in nanoseconds, at the log's first row.
     Offset(f64),
     Fit,
@@ -64,15 +64,27 @@ impl Curve {
         }
     }
 
-    /// Milliwatts over the part of the span that the curve covers.
-    fn mean(&self, start: f64, end: f64) -> Option<f64> {
-        let (start, end) = (start.max(self.bounds().0), end.min(self.bounds().1));
-        (end > start).then(|| (self.at(end) - self.at(start)) * 1e9 / (end - start))
+    /// Millijoules and nanoseconds in the counted part of the span, as far as the curve covers that
+    /// once it is shifted by `offset`.
+    fn counted(&self, span: Range<f64>, offset: f64, counted: &CountedTime) -> (f64, f64) {
+        let start = span.start.max(self.bounds().0 + offset);
+        let end = span.end.min(self.bounds().1 + offset);
+        let ranges = counted.ranges_from(start as u64);
+        let parts = ranges.map(|range| (start.max(range.start as f64), end.min(range.end as f64)));
+        parts.take_while(|(from, to)| from < to).fold((0.0, 0.0), |(energy, time), (from, to)| {
+            (energy + self.at(to - offset) - self.at(from - offset), time + to - from)
+        })
+    }
+
+    /// Milliwatts over the same.
+    fn mean(&self, span: Range<f64>, offset: f64, counted: &CountedTime) -> Option<f64> {
+        let (energy, time) = self.counted(span, offset, counted);
+        (time > 0.0).then(|| energy * 1e9 / time)
     }
 
     /// Pearson's correlation with `other` shifted by `offset`, where both have values, in steps
     /// no finer than either has.
-    fn correlation(&self, other: &Self, offset: f64) -> Option<f64> {
+    fn correlation(&self, other: &Self, offset: f64, counted: &CountedTime) -> Option<f64> {
         let step_of =
             |curve: &Self| (curve.bounds().1 - curve.bounds().0) / (curve.0.len() - 1) as f64;
         let start = self.bounds().0.max(other.bounds().0 + offset);
@@ -80,8 +92,9 @@ impl Curve {
         let step = step_of(self).max(step_of(other)).max((end - start) / f64::from(FIT_STEPS));
         let starts =
             (0..((end - start) / step) as u32).map(|index| start + f64::from(index) * step);
-        let pair =
-            |at: f64| self.mean(at, at + step).zip(other.mean(at - offset, at - offset + step));
+        let pair = |at: f64| {
+            self.mean(at..at + step, 0.0, counted).zip(other.mean(at..at + step, offset, counted))
+        };
         let pairs: Vec<(f64, f64)> = starts.filter_map(pair).collect();
         let mean = |of: &dyn Fn(&(f64, f64)) -> f64| {
             pairs.iter().map(of).sum::<f64>() / pairs.len() as f64
@@ -95,14 +108,14 @@ impl Curve {
     }
 
     /// The offset of `other` that correlates best, among those that overlap half the shorter.
-    fn fit(&self, other: &Self) -> Option<f64> {
+    fn fit(&self, other: &Self, counted: &CountedTime) -> Option<f64> {
         let ((start, end), (other_start, other_end)) = (self.bounds(), other.bounds());
         let overlap = (end - start).min(other_end - other_start) / 2.0;
         let best = |low: f64, high: f64| {
             let offsets =
                 (0..=FIT_STEPS).map(|i| low + (high - low) * f64::from(i) / f64::from(FIT_STEPS));
-            let scored =
-                offsets.filter_map(|offset| Some((self.correlation(other, offset)?, offset)));
+            let scored = offsets
+                .filter_map(|offset| Some((self.correlation(other, offset, counted)?, offset)));
             scored.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, offset)| offset)
         };
         let (low, high) = (start + overlap - other_end, end - overlap - other_start);
@@ -157,17 +170,10 @@ impl Rapl {
         })
     }
 
-    /// `from` leaves out the readings before the time range.
-    pub fn report_alone(&self, findings: &mut Findings, from: u64) {
+    pub fn report_alone(&self, findings: &mut Findings, counted: &CountedTime) {
         let rows = self.curves().map(|(name, curve)| {
-            let (start, end) = (curve.bounds().0.max(from as f64), curve.bounds().1);
-            row![
-                name,
-                curve.at(end) - curve.at(start),
-                curve.mean(start, end),
-                Cell::None,
-                Cell::None
-            ]
+            let (energy, _) = curve.counted(0.0..f64::MAX, 0.0, counted);
+            row![name, energy, curve.mean(0.0..f64::MAX, 0.0, counted), Cell::None, Cell::None]
         });
         findings.table(HEADING, COLUMNS, rows);
     }
@@ -179,15 +185,21 @@ const COLUMNS: &str = "source energy_mj mean_mw model_mw correlation";
 /// Collects the table that sets each measurement beside the model.
 pub(crate) struct Measured<'a> {
     windows: &'a [Range<u64>],
+    counted: &'a CountedTime,
     model: Curve,
     rows: Vec<Vec<Cell>>,
 }
 
 impl<'a> Measured<'a> {
-    pub fn new(windows: &'a [Range<u64>], milliwatts: &[f64]) -> Self {
-        let steps = windows.iter().map(|span| span.start as f64).zip(milliwatts.iter().copied());
+    pub fn new(
+        windows: &'a [Range<u64>],
+        milliwatts: &[Option<f64>],
+        counted: &'a CountedTime,
+    ) -> Self {
+        let milliwatts = milliwatts.iter().map(|power| power.unwrap_or(0.0));
+        let steps = windows.iter().map(|span| span.start as f64).zip(milliwatts);
         let model = Curve::new(steps, windows.last().map_or(0.0, |span| span.end as f64));
-        Self { windows, model, rows: Vec::new() }
+        Self { windows, counted, model, rows: Vec::new() }
     }
 
     /// Returns the meter's milliwatts in each window.
@@ -208,7 +220,7 @@ impl<'a> Measured<'a> {
                 let flat =
                     "--meter-offset fit needs power that varies in both the trace and the log";
                 (
-                    self.model.fit(&curve).ok_or(Error::Option(flat.into()))?,
+                    self.model.fit(&curve, self.counted).ok_or(Error::Option(flat.into()))?,
                     "by the best correlation",
                 )
             }
@@ -257,12 +269,14 @@ impl<'a> Measured<'a> {
     fn add(&mut self, name: String, curve: &Curve, offset: f64) -> Vec<Option<f64>> {
         let start = self.model.bounds().0.max(curve.bounds().0 + offset);
         let end = self.model.bounds().1.min(curve.bounds().1 + offset);
-        let mean = curve.mean(start - offset, end - offset);
-        let energy = mean.map(|power| power * (end - start) / 1e9);
-        let correlation = self.model.correlation(curve, offset);
-        self.rows.push(row![name, energy, mean, self.model.mean(start, end), correlation]);
-        let power =
-            |span: &Range<u64>| curve.mean(span.start as f64 - offset, span.end as f64 - offset);
+        let mean = curve.mean(start..end, offset, self.counted);
+        let energy = mean.map(|_| curve.counted(start..end, offset, self.counted).0);
+        let model = self.model.mean(start..end, 0.0, self.counted);
+        let correlation = self.model.correlation(curve, offset, self.counted);
+        self.rows.push(row![name, energy, mean, model, correlation]);
+        let power = |span: &Range<u64>| {
+            curve.mean(span.start as f64..span.end as f64, offset, self.counted)
+        };
         self.windows.iter().map(power).collect()
     }
 

@@ -2,10 +2,16 @@
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 
-use super::values::Time;
-
 const DATES: [&str; 6] = ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d. %Y"];
 const CLOCKS: [&str; 2] = ["%H:%M:%S%.f", "%I:%M:%S%.f %p"];
+
+pub(super) struct Time {
+    pub seconds: f64,
+    /// False for a date or a time of day that names no time zone.
+    pub zoned: bool,
+    /// Without a date, so that it returns to zero at midnight.
+    pub of_day: bool,
+}
 
 /// How a file's dates such as `1/3/2026` are read, if it has any.
 #[derive(Clone, Copy)]

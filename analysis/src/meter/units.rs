@@ -1,5 +1,9 @@
 //! The units that meters write, in any letter case.
 
+/// A time in seconds beyond this (the year 2001) is since 1970, not since the log began.
+pub(super) const UNIX_TIME: f64 = 1e9;
+pub(super) const DAY: f64 = 86_400.0;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Quantity {
     Time,
@@ -79,7 +83,7 @@ pub(super) fn unit(word: &str) -> Option<(Quantity, Scale)> {
 pub(super) fn unit_of(quantity: Quantity, word: &str) -> Option<Scale> {
     match (quantity, word.to_lowercase().as_str()) {
         (Quantity::Time, "h" | "hr" | "hrs") => Some(Scale::Times(3600.0)),
-        (Quantity::Time, "d" | "day" | "days") => Some(Scale::Times(super::DAY)),
+        (Quantity::Time, "d" | "day" | "days") => Some(Scale::Times(DAY)),
         _ => unit(word).filter(|unit| unit.0 == quantity).map(|unit| unit.1),
     }
 }

@@ -1,9 +1,8 @@
 //! Numbers and times in a meter's cells.
 
 use super::columns::{Column, Columns};
-use super::stamps::{self, Slashed};
-use super::units::{Scale, unit_of};
-use super::{DAY, UNIX_TIME};
+use super::stamps::{self, Slashed, Time};
+use super::units::{DAY, Scale, UNIX_TIME, unit_of};
 
 /// The file's decimal sign, where some cell shows it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -11,14 +10,6 @@ pub(super) enum Decimal {
     Point,
     Comma,
     Unknown,
-}
-
-pub(super) struct Time {
-    pub seconds: f64,
-    /// False for a date or a time of day that names no time zone.
-    pub zoned: bool,
-    /// Without a date, so that it returns to zero at midnight.
-    pub of_day: bool,
 }
 
 impl Decimal {

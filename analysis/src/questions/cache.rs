@@ -3,30 +3,29 @@
 use hmtt_capture::CardKind;
 
 use super::prelude::*;
-use crate::tally::{Majority, ReuseSampler, Strides};
+use crate::strides::{Neighbourhoods, Strides};
+use crate::tally::{Majority, Reuse, ReuseSampler};
 
 const DEFAULT_SIZE: u64 = 8 << 20;
 const DEFAULT_WAYS: u64 = 16;
 const MOST_SETS: u64 = 1 << 22;
 /// Caches of 2 to 64 times the size are considered.
 const DOUBLINGS: usize = 6;
+/// With fewer followed misses than this, a saving has a standard error of up to 5 points or more.
+const FEW_SAMPLES: u64 = 100;
 
-/// Last-level misses by page and set, their gaps and strides, and what a larger cache would save
-#[derive(clap::Args)]
+/// The shape of the last-level cache. What is not given is the virtual card's, or else assumed.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
-    /// The size of the last-level cache [default: the virtual card's, or else 8M]
-    #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
-    llc: Option<u64>,
-    /// Its associativity [default: the virtual card's, or else 16]
-    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=1024))]
-    ways: Option<u64>,
+    pub llc: Option<u64>,
+    pub ways: Option<u64>,
 }
 
 /// What a frame is at present. Its misses move to the ranking when that changes.
 #[derive(Clone, Copy, Default)]
 struct Page {
     process: Process,
-    owner: Owner,
+    row: Row,
     /// The virtual page, or 0 if there is none.
     number: u64,
     misses: u64,
@@ -35,37 +34,44 @@ struct Page {
 #[derive(Clone, Copy, Default)]
 struct Set {
     misses: u64,
-    owner: Majority<Owner>,
+    row: Majority<Row>,
 }
 
-struct Cache {
+pub(crate) struct Cache {
     size: u64,
     size_is_assumed: bool,
     sets: Vec<Set>,
     frames: FrameTable<Page>,
-    pages: Ranking<(Owner, u64, Frame)>,
+    pages: Ranking<(Row, u64, Frame)>,
     gaps: Histogram,
-    last_miss: Option<u64>,
-    strides: Strides,
+    counted: CountedTime,
+    /// The last selected miss, and the end of the counted time that it lies in. No gap spans that.
+    last_miss: u64,
+    counted_until: u64,
+    /// By row.
+    strides: Vec<Strides>,
+    neighbourhoods: Neighbourhoods,
     reuse: ReuseSampler,
     distances: Histogram,
     /// Of the sampled misses, those that each doubling would save: probably, and certainly.
     saved: [[u64; 2]; DOUBLINGS],
+    /// The selected misses that were followed, and how many they stand for.
+    samples: u64,
     sampled: u64,
     /// Misses, write-backs, sampled misses, and those that four times the size would save.
     breakdown: Breakdown<4>,
 }
 
 impl Options {
-    pub(crate) fn start(&self, trace: &Trace) -> Result<Box<dyn Analysis>, Error> {
-        let model = match trace.manifest().card {
+    pub(crate) fn start(&self, setting: &Setting) -> Result<Cache, Error> {
+        let model = match setting.trace.manifest().card {
             CardKind::Virtual { cache } => Some(cache),
             _ => None,
         };
         let known = self.llc.or(model.map(|cache| cache.size));
         let size = known.unwrap_or(DEFAULT_SIZE);
         let ways =
-            self.ways.or(model.map(|cache| cache.ways.max(1).into())).unwrap_or(DEFAULT_WAYS);
+            self.ways.or(model.map(|cache| cache.ways.into())).unwrap_or(DEFAULT_WAYS).max(1);
         let sets = size / LINE_SIZE / ways;
         if !(1..=MOST_SETS).contains(&sets) {
             return Err(Error::Option(format!(
@@ -73,43 +79,50 @@ impl Options {
                  give a size such as 8M"
             )));
         }
-        Ok(Box::new(Cache {
+        Ok(Cache {
             size,
             size_is_assumed: known.is_none(),
             sets: vec![Set::default(); sets as usize],
             frames: FrameTable::default(),
             pages: Ranking::default(),
             gaps: Histogram::default(),
-            last_miss: None,
-            strides: Strides::default(),
+            counted: setting.counted.clone(),
+            last_miss: 0,
+            counted_until: 0,
+            strides: Vec::new(),
+            neighbourhoods: Neighbourhoods::default(),
             reuse: ReuseSampler::default(),
             distances: Histogram::default(),
             saved: Default::default(),
+            samples: 0,
             sampled: 0,
             breakdown: Breakdown::default(),
-        }))
+        })
     }
 }
 
 impl Analysis for Cache {
-    fn input(&self) -> Input {
-        Input::Accesses
-    }
+    const WANTS: Wants = Wants { pages: true, ..Wants::MODEL };
+    type Note = ();
 
-    fn bursts(&mut self, bursts: Bursts) {
-        self.frames.prefetch(bursts.frames());
-        for burst in bursts.filter(|it| it.common.selected && it.common.origin != Origin::Dma) {
-            let [misses, write_backs] = burst.counts();
-            let Common { owner, process, .. } = burst.common;
-            self.breakdown.add(owner, process, [misses, write_backs, 0, 0]);
-            if misses > 0 {
-                self.count_page(&burst.common, misses);
-                self.count_misses(&burst);
+    fn accesses(&mut self, accesses: Accesses) {
+        // Reads are set apart without a branch, which the processor could not predict.
+        let mut accesses = accesses.filter(|access| access.source() != Source::Dma).peekable();
+        while let Some(&first) = accesses.peek() {
+            let (mut reads, mut count) = ([first; 64], 0);
+            for access in accesses.by_ref().take(reads.len()) {
+                if access.is_selected() {
+                    self.breakdown.count(access.labels(), access.is_write().into());
+                }
+                self.frames.prefetch(access.frame());
+                reads[count] = access;
+                count += usize::from(!access.is_write());
             }
+            reads[..count].iter().for_each(|&miss| self.miss(miss));
         }
     }
 
-    fn finish(mut self: Box<Self>, run: &Run) -> Result<Findings, Error> {
+    fn finish(mut self, run: &Run) -> Result<Findings, Error> {
         let [misses, write_backs, ..] = self.breakdown.total();
         run.require_every_access(misses + write_backs)?;
         let mut findings = Findings::default();
@@ -124,11 +137,15 @@ impl Analysis for Cache {
             Cell::Count(write_backs)
         ));
         self.report_sizes(&mut findings, misses);
-        let cells = |[misses, writes, sampled, saved]: [u64; 4]| {
-            row![misses, writes, Cell::share(saved, sampled)]
+        let layout = Layout {
+            columns: "misses write_backs saved_by_4x_cache",
+            cells: &|[misses, writes, sampled, saved]: [u64; 4]| {
+                row![misses, writes, Cell::share(saved, sampled)]
+            },
+            weight: &|[misses, ..]| u128::from(misses),
+            amount: &|[misses, writes, ..]| misses + writes,
         };
-        let columns = "misses write_backs saved_by_4x_cache";
-        self.breakdown.report(&mut findings, run, columns, |counts| counts[0], cells);
+        self.breakdown.report(&mut findings, run, &layout);
         self.report_strides(&mut findings, run);
         self.report_pages(&mut findings, run);
         self.report_sets(&mut findings, run, misses);
@@ -142,6 +159,10 @@ impl Analysis for Cache {
             self.reuse.period(),
             self.sets.len()
         ));
+        if self.samples < FEW_SAMPLES.min(misses) {
+            let samples = self.samples;
+            findings.note(format!("The savings rest on only {samples} of the selected misses."));
+        }
         if self.size_is_assumed {
             findings.note("The capture does not give the cache's size: set it with --llc.");
         }
@@ -150,47 +171,61 @@ impl Analysis for Cache {
 }
 
 impl Cache {
-    #[inline]
-    fn count_page(&mut self, &Common { frame, page, process, owner, .. }: &Common, misses: u64) {
-        let number = page.unwrap_or_default().0 >> PAGE_SHIFT;
+    #[inline(always)]
+    fn miss(&mut self, miss: Cursor) {
+        let (line, row) = (miss.paddr().0 >> LINE_SHIFT, miss.row());
+        let reuse = self.reuse.see(line);
+        // Strides are in the addresses that the program used, as far as those are known.
+        let page = miss.page().map_or(miss.frame().start().0, |page| page.0);
+        let used = (page >> LINE_SHIFT) + miss.line_in_frame() as u64;
+        let nearby = (&mut self.neighbourhoods, row.0);
+        slot(&mut self.strides, row.index()).see(used, nearby, miss.is_selected());
+        if !miss.is_selected() {
+            return;
+        }
+        let sets = self.sets.len() as u64;
+        let set = if sets.is_power_of_two() { line & (sets - 1) } else { line % sets };
+        self.sets[set as usize].misses += 1;
+        self.sets[set as usize].row.vote(row);
+        self.count_page(miss);
+        self.count_gap(miss.time());
+        if let Some(reuse) = reuse {
+            self.count_reuse(miss.labels(), reuse);
+        }
+    }
+
+    #[inline(always)]
+    fn count_page(&mut self, miss: Cursor) {
+        let (frame, process) = (miss.frame(), miss.process());
+        let number = miss.page().unwrap_or_default().0 >> PAGE_SHIFT;
         let page = self.frames.entry(frame);
         if page.misses == 0 || page.number != number || page.process != process {
             if page.misses > 0 {
-                self.pages.add((page.owner, page.number, frame), page.misses);
+                self.pages.add((page.row, page.number, frame), page.misses);
             }
-            *page = Page { process, owner, number, misses: 0 };
+            *page = Page { process, row: miss.row(), number, misses: 0 };
         }
-        page.misses += misses;
+        page.misses += 1;
     }
 
-    #[inline]
-    fn count_misses(&mut self, burst: &Burst) {
-        let Common { frame, page, owner, process, .. } = burst.common;
-        let sets = self.sets.len() as u64;
-        for miss in burst.reads() {
-            let line = burst.paddr(miss).0 >> LINE_SHIFT;
-            let set = if sets.is_power_of_two() { line & (sets - 1) } else { line % sets };
-            self.sets[set as usize].misses += 1;
-            self.sets[set as usize].owner.vote(owner);
-            if let Some(last) = self.last_miss.replace(miss.time()) {
-                self.gaps.add(miss.time().saturating_sub(last));
-            }
-            if let Some(reuse) = self.reuse.see(line) {
-                self.count_reuse(owner, process, reuse.distance, reuse.weight);
-            }
+    #[inline(always)]
+    fn count_gap(&mut self, time: u64) {
+        if time < self.counted_until {
+            self.gaps.add(time.saturating_sub(self.last_miss));
+        } else {
+            self.counted_until = self.counted.ranges_from(time).next().map_or(0, |it| it.end);
         }
-        // Strides are in the addresses that the program used, as far as those are known.
-        let first_line = page.map_or(frame.start().0, |page| page.0) >> LINE_SHIFT;
-        self.strides.see(owner, first_line, burst.reads().map(Touch::line));
+        self.last_miss = time;
     }
 
     /// The bus hides hits. Between two misses of a line, the program used the lines that missed
     /// and at most a cacheful of others, which bounds the true distance.
-    fn count_reuse(&mut self, owner: Owner, process: Process, distance: Option<u64>, weight: u64) {
+    fn count_reuse(&mut self, labels: Labels, Reuse { distance, weight }: Reuse) {
+        self.samples += 1;
         self.sampled += weight;
         let bytes = distance.map(|lines| lines * LINE_SIZE);
         let saved_by_4x = weight * u64::from(bytes.is_some_and(|bytes| bytes < 4 * self.size));
-        self.breakdown.add(owner, process, [0, 0, weight, saved_by_4x]);
+        self.breakdown.add(labels, [0, 0, weight, saved_by_4x]);
         let Some(bytes) = bytes else { return };
         self.distances.add_many(bytes, weight);
         for (doubling, saved) in (1..).zip(&mut self.saved) {
@@ -205,6 +240,9 @@ impl Cache {
         let best = self.saved[DOUBLINGS - 1][0];
         let enough = sizes().find(|(_, saved)| saved[0] * 10 >= best * 9);
         findings.say(match enough.filter(|_| best * 20 > self.sampled) {
+            _ if self.sampled == 0 => {
+                "They are too few to tell what a larger cache would save.".into()
+            }
             Some((size, saved)) => {
                 format!("A cache of {size} would save {} of them.", share(saved[0]))
             }
@@ -212,33 +250,36 @@ impl Cache {
         });
         let rows = sizes().map(|(size, [saved, certain])| {
             let count = (misses as f64 * saved as f64 / self.sampled.max(1) as f64).round();
-            row![size, count as u64, share(saved), share(certain)]
+            row![size, (self.sampled > 0).then_some(count as u64), share(saved), share(certain)]
         });
         let heading = ("larger_caches", "What a larger cache would save", Extent::Whole);
         findings.table(heading, "size misses_saved share at_least", rows);
     }
 
-    fn report_strides(&mut self, findings: &mut Findings, run: &Run) {
-        let strides = std::mem::take(&mut self.strides).finish();
-        let rows = strides.top(LISTED).into_iter().map(|((owner, lines), count)| {
-            let stride = Cell::Signed(lines * LINE_SIZE as i64);
-            let share = Cell::share(count, self.breakdown.owners.get(owner)[0]);
-            row![run.label(owner), stride, count, share]
+    fn report_strides(&self, findings: &mut Findings, run: &Run) {
+        let all = (0..).map(Row).zip(&self.strides);
+        let all =
+            all.flat_map(|(row, strides)| strides.list().into_iter().map(move |it| (row, it)));
+        let mut all: Vec<_> = all.collect();
+        all.sort_by_key(|(_, stride)| Reverse(stride.reads));
+        let rows = all.into_iter().take(LISTED).map(|(row, stride)| {
+            let share = Cell::share(stride.reads, self.breakdown.rows.get(row)[0]);
+            row![run.label(row), Cell::Signed(stride.bytes), stride.reads, share]
         });
         let heading = ("strides", "Misses that repeat a stride", Extent::Top);
-        findings.table(heading, "object stride_bytes misses of_its_misses", rows);
-        findings.notes.extend(strides.caveat("strides"));
+        findings.table(heading, &format!("{} stride_bytes misses of_its_misses", run.key()), rows);
     }
 
     fn report_pages(&mut self, findings: &mut Findings, run: &Run) {
         for (frame, page) in self.frames.iter().filter(|(_, page)| page.misses > 0) {
-            self.pages.add((page.owner, page.number, frame), page.misses);
+            self.pages.add((page.row, page.number, frame), page.misses);
         }
-        let rows = self.pages.top(LISTED).into_iter().map(|((owner, number, frame), misses)| {
+        let rows = self.pages.top(LISTED).into_iter().map(|((row, number, frame), misses)| {
             let vaddr = (number != 0).then_some(Cell::Address(number << PAGE_SHIFT));
-            row![run.label(owner), vaddr, Cell::Address(frame.start().0), misses]
+            row![run.label(row), vaddr, Cell::Address(frame.start().0), misses]
         });
-        findings.table(("pages", "By page", Extent::Top), "object vaddr paddr misses", rows);
+        let columns = format!("{} vaddr paddr misses", run.key());
+        findings.table(("pages", "By page and frame", Extent::Top), &columns, rows);
         findings.notes.extend(self.pages.caveat("pages"));
     }
 
@@ -251,11 +292,11 @@ impl Cache {
             findings.say(format!(
                 "Set {index} has {:.0} times the mean of misses: pad or realign {}.",
                 set.misses as f64 / mean,
-                run.label(set.owner.leader)
+                run.label(set.row.leader)
             ));
         }
         let rows = sets.into_iter().take(LISTED).map(|(index, set)| {
-            row![Cell::id(index), set.misses, set.misses as f64 / mean, run.label(set.owner.leader)]
+            row![Cell::id(index), set.misses, set.misses as f64 / mean, run.label(set.row.leader)]
         });
         findings.table(("sets", "By cache set", Extent::Top), "set misses times_mean mostly", rows);
     }

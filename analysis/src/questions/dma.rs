@@ -1,30 +1,41 @@
 //! Device traffic, the buffers behind it, and how long their data waits for the CPU.
 
-use std::collections::BTreeMap;
-
+use hmtt_annotate::{Buffer, Placed};
+use hmtt_protocol::Op;
 use hmtt_protocol::event::{DmaAction, DmaDirection};
+use rangemap::RangeMap;
 
 use super::prelude::*;
 
-/// How many buffers that start before an address are tried for one that holds it.
-const OVERLAPS: usize = 16;
-
-/// Device traffic apart from the CPU's, its buffers, and when the CPU first touches their data
-#[derive(clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {}
 
 /// A device, and a direction or else `None` for coherent buffers.
 type Flow = (u32, Option<DmaDirection>);
 
-#[derive(Clone, Copy)]
-struct Buffer {
-    end: u64,
-    since: u64,
-    /// An index into `Dma::flows`.
-    flow: usize,
-    selected: bool,
-    /// Whether the CPU has not had it back since the device last got it.
-    with_device: bool,
+/// Data that a device has delivered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Delivery {
+    /// Keeps it apart from a neighbour of the same time.
+    start: u64,
+    time: u64,
+    flow: Flow,
+    is_counted: bool,
+}
+
+pub(crate) enum Note {
+    Mapped {
+        flow: Flow,
+        size: u64,
+    },
+    Ended {
+        flow: Flow,
+        lifetime: u64,
+    },
+    /// A device gets these addresses, so what they held will not be read.
+    Given(Range<u64>),
+    Delivered(Range<u64>, Delivery),
+    Transfer(Flow, Op),
 }
 
 #[derive(Default)]
@@ -41,12 +52,10 @@ struct Totals {
 }
 
 #[derive(Default)]
-struct Dma {
+pub(crate) struct Dma {
     flows: Vec<(Flow, Totals)>,
-    /// By start and device.
-    mapped: BTreeMap<(u64, u32), Buffer>,
-    /// By start: data that a device has delivered and the CPU has not read. None overlap.
-    unread: BTreeMap<u64, Buffer>,
+    /// What the CPU has not read yet.
+    unread: RangeMap<u64, Delivery>,
     /// Spares most reads the look-up in `unread`.
     may_be_unread: FrameTable<bool>,
     sizes: Histogram,
@@ -58,82 +67,129 @@ struct Dma {
 }
 
 impl Options {
-    pub(crate) fn start(&self, trace: &Trace) -> Result<Box<dyn Analysis>, Error> {
+    pub(crate) fn start(&self, setting: &Setting) -> Result<Dma, Error> {
+        let trace = setting.trace;
         if !has_event(trace, |event| matches!(event, KernelEvent::Dma { .. }))? {
             let remedy = "`hmtt run --disk FILE` adds a device that does DMA, and `hmtt record -a` \
                           follows a real machine's";
             return Err(Error::lacks(trace, "no DMA events", remedy));
         }
-        Ok(Box::<Dma>::default())
+        Ok(Dma::default())
+    }
+}
+
+fn flow_of(buffer: &Buffer) -> Flow {
+    (buffer.device, (!buffer.is_coherent).then_some(buffer.direction))
+}
+
+/// A buffer is mapped and ended by whichever task happens to run, so only time selects it.
+fn look_at_event(placed: &Placed, batch: &Batch, setting: &Setting, notes: &mut Vec<Note>) {
+    let Body::Kernel(KernelEvent::Dma { action, device, direction, paddr, size }) =
+        placed.event.body
+    else {
+        return;
+    };
+    let (time, range) = (setting.trace.nanos(placed.cycle), paddr.0..paddr.0.saturating_add(size));
+    let is_counted = setting.counted.contains(time);
+    let deliver = |buffer: Buffer| {
+        let (flow, range) = (flow_of(&buffer), range.start..range.end.min(buffer.end.0));
+        let is_filled = !matches!(flow.1, None | Some(DmaDirection::ToDevice));
+        let delivery = Delivery { start: range.start, time, flow, is_counted };
+        (is_filled && !range.is_empty()).then_some(Note::Delivered(range, delivery))
+    };
+    match action {
+        DmaAction::Map | DmaAction::AllocCoherent => {
+            let flow = (device, (action == DmaAction::Map).then_some(direction));
+            notes.extend(is_counted.then_some(Note::Mapped { flow, size }));
+            notes.push(Note::Given(range));
+        }
+        DmaAction::Unmap | DmaAction::FreeCoherent => {
+            let returned = batch.view.returned_buffer(paddr);
+            let Some(buffer) = returned.filter(|buffer| buffer.device == device) else { return };
+            let since = buffer.since.map(|since| setting.trace.nanos(since));
+            if let Some(since) = since.filter(|&since| setting.counted.contains(since)) {
+                let lifetime = time.saturating_sub(since);
+                notes.push(Note::Ended { flow: flow_of(&buffer), lifetime });
+            }
+            notes.extend(deliver(buffer).filter(|_| buffer.is_with_device));
+        }
+        DmaAction::SyncForCpu => {
+            // The view may have gone on to an unmapping that follows at once.
+            let mut buffers = batch.view.buffers_at(paddr).chain(batch.view.returned_buffer(paddr));
+            notes.extend(buffers.find(|buffer| buffer.device == device).and_then(deliver));
+        }
+        DmaAction::SyncForDevice => notes.push(Note::Given(range)),
     }
 }
 
 impl Analysis for Dma {
-    fn event(&mut self, happening: &Happening) {
-        let Body::Kernel(KernelEvent::Dma { action, device, direction, paddr, size }) =
-            happening.event.body
-        else {
-            return;
-        };
-        // A buffer is mapped and ended by whichever task happens to run, so only time selects it.
-        let (time, selected) = (happening.time, happening.in_range);
-        let range = paddr.0..paddr.0.saturating_add(size);
-        match action {
-            DmaAction::Map | DmaAction::AllocCoherent => {
-                let flow = self.flow((device, (action == DmaAction::Map).then_some(direction)));
-                self.forget_unread(&range);
-                let buffer =
-                    Buffer { end: range.end, since: time, flow, selected, with_device: true };
-                self.mapped.insert((range.start, device), buffer);
-                if selected {
-                    self.flows[flow].1.buffers += 1;
-                    self.flows[flow].1.mapped_bytes += size;
-                    self.sizes.add(size);
-                }
-            }
-            DmaAction::Unmap | DmaAction::FreeCoherent => {
-                let Some(buffer) = self.mapped.remove(&(range.start, device)) else { return };
-                if buffer.selected {
-                    let lifetime = time.saturating_sub(buffer.since);
-                    self.flows[buffer.flow].1.ended += 1;
-                    self.flows[buffer.flow].1.lifetime += lifetime;
-                    self.lifetimes.add(lifetime);
-                }
-                if buffer.with_device {
-                    self.deliver(range.start, Buffer { since: time, selected, ..buffer });
-                }
-            }
-            DmaAction::SyncForCpu | DmaAction::SyncForDevice => {
-                let Some(buffer) = self.holding(range.start..range.start + 1) else { return };
-                buffer.with_device = action == DmaAction::SyncForDevice;
-                let part =
-                    Buffer { end: range.end.min(buffer.end), since: time, selected, ..*buffer };
-                if part.with_device {
-                    self.forget_unread(&range)
-                } else {
-                    self.deliver(range.start, part)
-                }
+    const WANTS: Wants = Wants { events: true, ..Wants::MODEL };
+    type Note = Note;
+
+    fn look(batch: &Batch, setting: &Setting, notes: &mut Vec<Note>) {
+        batch.events.iter().for_each(|placed| look_at_event(placed, batch, setting, notes));
+        for (position, &owner) in batch.owners.iter().enumerate() {
+            let source = batch.owner(owner).source;
+            if matches!(source, Source::Dma | Source::CpuOrDevice) && batch.selected[position] {
+                let record = batch.records[position];
+                let is_meant = |buffer: &Buffer| match source {
+                    Source::Dma => buffer.is_transfer(record.op()),
+                    _ => buffer.is_coherent,
+                };
+                let buffer = batch.view.buffers_at(record.address()).find(is_meant);
+                notes.extend(buffer.map(|buffer| Note::Transfer(flow_of(&buffer), record.op())));
             }
         }
     }
 
-    fn bursts(&mut self, bursts: Bursts) {
-        for burst in bursts {
-            if matches!(burst.common.origin, Origin::Dma | Origin::CpuOrDevice) {
-                burst.accesses().for_each(|access| self.count_transfer(&access));
-                continue;
+    fn note(&mut self, note: Note) {
+        match note {
+            Note::Mapped { flow, size } => {
+                let totals = self.totals(flow);
+                totals.buffers += 1;
+                totals.mapped_bytes = totals.mapped_bytes.saturating_add(size);
+                self.sizes.add(size);
             }
-            self.cpu_lines += if burst.common.selected { burst.touches.len() as u64 } else { 0 };
-            if !self.unread.is_empty()
-                && self.may_be_unread.get_mut(burst.common.frame).is_some_and(|hint| *hint)
-            {
-                let reads = burst.accesses().filter(|access| access.op == Op::Read);
-                reads.for_each(|read| self.touch(&read));
+            Note::Ended { flow, lifetime } => {
+                let totals = self.totals(flow);
+                totals.ended += 1;
+                totals.lifetime += lifetime;
+                self.lifetimes.add(lifetime);
+            }
+            Note::Given(range) => while self.take_unread(&range).is_some() {},
+            Note::Delivered(range, delivery) => {
+                while self.take_unread(&range).is_some() {}
+                self.totals(delivery.flow).returned += u64::from(delivery.is_counted);
+                for frame in frames_of(PhysAddr(range.start), range.end - range.start) {
+                    *self.may_be_unread.entry(frame) = true;
+                }
+                self.unread.insert(range, delivery);
+            }
+            Note::Transfer(flow, op) => self.totals(flow).lines[op as usize] += 1,
+        }
+    }
+
+    fn accesses(&mut self, accesses: Accesses) {
+        for access in accesses {
+            let counter = match access.source() {
+                Source::Dma => usize::from(access.is_write()),
+                Source::CpuOrDevice => 2,
+                _ => {
+                    self.cpu_lines += u64::from(access.is_selected());
+                    let hint = self.may_be_unread.get_mut(access.frame());
+                    if hint.is_some_and(|hint| *hint) && !access.is_write() {
+                        self.touch(access);
+                    }
+                    continue;
+                }
+            };
+            if access.is_selected() {
+                self.breakdown.count(access.labels(), counter);
             }
         }
     }
 
-    fn finish(self: Box<Self>, run: &Run) -> Result<Findings, Error> {
+    fn finish(self, run: &Run) -> Result<Findings, Error> {
         // Without a bus trace the traffic is unknown, which is not zero.
         let bytes = |lines: u64| run.trace.has_bus().then_some(Cell::Bytes(lines * LINE_SIZE));
         let [read, written, either, _] = self.breakdown.total();
@@ -167,11 +223,15 @@ impl Analysis for Dma {
             ));
         }
         self.report_devices(&mut findings, run, bytes);
-        let cells = |[read, written, either, touches]: [u64; 4]| {
-            row![bytes(written), bytes(read), bytes(either), touches]
+        let layout = Layout {
+            columns: "written_bytes read_bytes cpu_or_device_bytes first_touches",
+            cells: &|[read, written, either, touches]: [u64; 4]| {
+                row![bytes(written), bytes(read), bytes(either), touches]
+            },
+            weight: &|counts| counts.iter().sum::<u64>().into(),
+            amount: &|counts| counts.iter().sum(),
         };
-        let columns = "written_bytes read_bytes cpu_or_device_bytes first_touches";
-        self.breakdown.report(&mut findings, run, columns, |counts| counts.iter().sum(), cells);
+        self.breakdown.report(&mut findings, run, &layout);
         let heading = ("sizes", "Buffer sizes", Extent::Whole);
         findings.table(heading, "from below buffers share", self.sizes.rows(Cell::Bytes));
         let columns = "from_ns below_ns buffers share";
@@ -188,71 +248,35 @@ impl Analysis for Dma {
 }
 
 impl Dma {
-    fn flow(&mut self, flow: Flow) -> usize {
-        self.flows.iter().position(|(known, _)| *known == flow).unwrap_or_else(|| {
+    fn totals(&mut self, flow: Flow) -> &mut Totals {
+        let index = self.flows.iter().position(|(known, _)| *known == flow).unwrap_or_else(|| {
             self.flows.push((flow, Totals::default()));
             self.flows.len() - 1
-        })
+        });
+        &mut self.flows[index].1
     }
 
-    fn holding(&mut self, range: Range<u64>) -> Option<&mut Buffer> {
-        let before = self.mapped.range_mut(..(range.end, 0)).rev().take(OVERLAPS);
-        before.map(|(_, buffer)| buffer).find(|buffer| buffer.end > range.start)
+    /// Takes out the whole of one delivery that `range` touches.
+    fn take_unread(&mut self, range: &Range<u64>) -> Option<Delivery> {
+        let (whole, &delivery) = self.unread.overlapping(range).next()?;
+        self.unread.remove(whole.clone());
+        Some(delivery)
     }
 
-    fn count_transfer(&mut self, access: &Access) {
-        if !access.selected {
-            return;
+    fn touch(&mut self, read: Cursor) {
+        let delivery = self.take_unread(&(read.paddr().0..read.paddr().0 + LINE_SIZE));
+        // Preparation overwrites the frame for its next owner, so the data was never used.
+        let is_use = read.is_selected() && read.source() != Source::Preparation;
+        if let Some(Delivery { time, flow, is_counted, .. }) = delivery.filter(|_| is_use) {
+            let (delay, totals) = (read.time().saturating_sub(time), self.totals(flow));
+            totals.returned += u64::from(!is_counted);
+            totals.touched += 1;
+            totals.until_touch += delay;
+            self.delays.add(delay);
+            self.breakdown.count(read.labels(), 3);
         }
-        let kind = usize::from(access.op == Op::Write);
-        let mut counts = [0; 4];
-        counts[if access.origin == Origin::Dma { kind } else { 2 }] = 1;
-        self.breakdown.add(access.owner, access.process, counts);
-        let line = access.paddr.0..access.paddr.0 + LINE_SIZE;
-        let flow = self.holding(line).map(|buffer| buffer.flow);
-        let flow = flow.unwrap_or_else(|| self.flow((u32::MAX, Some(DmaDirection::Both))));
-        self.flows[flow].1.lines[kind] += 1;
-    }
-
-    fn deliver(&mut self, start: u64, buffer: Buffer) {
-        let ((_, direction), _) = self.flows[buffer.flow];
-        if !buffer.selected || matches!(direction, None | Some(DmaDirection::ToDevice)) {
-            return;
-        }
-        self.forget_unread(&(start..buffer.end));
-        self.flows[buffer.flow].1.returned += 1;
-        self.unread.insert(start, buffer);
-        for frame in frames_of(PhysAddr(start), buffer.end.saturating_sub(start)) {
-            *self.may_be_unread.entry(frame) = true;
-        }
-    }
-
-    fn unread_in(&self, range: &Range<u64>) -> Option<(u64, Buffer)> {
-        let (&start, &buffer) = self.unread.range(..range.end).next_back()?;
-        (buffer.end > range.start).then_some((start, buffer))
-    }
-
-    fn forget_unread(&mut self, range: &Range<u64>) {
-        while let Some((start, _)) = self.unread_in(range) {
-            self.unread.remove(&start);
-        }
-    }
-
-    fn touch(&mut self, read: &Access) {
-        if let Some((start, buffer)) = self.unread_in(&(read.paddr.0..read.paddr.0 + LINE_SIZE)) {
-            self.unread.remove(&start);
-            // Preparation overwrites the frame for its next owner, so the data was never used.
-            if read.selected && read.origin != Origin::Preparation {
-                let delay = read.time.saturating_sub(buffer.since);
-                self.flows[buffer.flow].1.touched += 1;
-                self.flows[buffer.flow].1.until_touch += delay;
-                self.delays.add(delay);
-                self.breakdown.add(read.owner, read.process, [0, 0, 0, 1]);
-            }
-        }
-        let page = read.paddr.frame().start().0;
-        *self.may_be_unread.entry(read.paddr.frame()) =
-            self.unread_in(&(page..page + PAGE_SIZE)).is_some();
+        let page = read.frame().start().0;
+        *self.may_be_unread.entry(read.frame()) = self.unread.overlaps(&(page..page + PAGE_SIZE));
     }
 
     fn report_devices(
@@ -274,7 +298,7 @@ impl Dma {
                 None => "coherent",
             };
             row![
-                run.trace.catalogue().device(*device).unwrap_or("[unknown]"),
+                run.catalogue().device(*device).unwrap_or("[unknown]"),
                 direction,
                 totals.buffers,
                 Cell::Bytes(totals.mapped_bytes),

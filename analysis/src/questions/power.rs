@@ -2,31 +2,45 @@
 
 use std::path::PathBuf;
 
+use hmtt_machine::dram::{Banks, Currents, Dram, Outcome, PagePolicy, Timing};
+use hmtt_protocol::event::MeasurementEvent;
+
+use super::memory::Memory;
 use super::prelude::*;
 use crate::meter::{self, Alignment, Measured};
-use hmtt_machine::dram::{Banks, Currents, Dram, Outcome, PagePolicy, Timing};
 
 const MOST_WINDOWS: usize = 1 << 17;
 const PICO_TO_MILLI: f64 = 1e-9;
 
-/// DRAM energy over time from datasheet currents, beside a meter's log and RAPL
-#[derive(clap::Args)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Options {
-    #[command(flatten)]
-    memory: super::Memory,
-    /// The timeline's step, which doubles whenever it would have over 131,072 rows
-    #[arg(long, value_name = "TIME", default_value = "1ms", value_parser = super::positive_time)]
-    interval: u64,
-    /// A power meter's CSV
-    #[arg(long, value_name = "FILE")]
-    meter: Option<PathBuf>,
-    /// The meter's column to use, if it has several
-    #[arg(long, value_name = "NAME", requires = "meter")]
-    meter_column: Option<String>,
-    /// When in the trace the meter's first row was taken (may be negative), or `fit` to find
-    /// that by correlation [default: by its time stamps if they have a zone, or else 0]
-    #[arg(long, value_name = "TIME|fit", requires = "meter", allow_hyphen_values = true)]
-    meter_offset: Option<Alignment>,
+    pub memory: Memory,
+    /// The timeline's step, which doubles whenever it would have too many rows.
+    pub interval_ns: u64,
+    /// A power meter's CSV, the column to use if it has several, and where it lies in time.
+    pub meter: Option<PathBuf>,
+    pub meter_column: Option<String>,
+    pub meter_offset: Option<Alignment>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            memory: Memory::default(),
+            interval_ns: 1_000_000,
+            meter: None,
+            meter_column: None,
+            meter_offset: None,
+        }
+    }
+}
+
+/// What RAPL measured in the `span` before `end`.
+pub(crate) struct Reading {
+    domain: String,
+    end: u64,
+    span: u64,
+    microjoules: u64,
 }
 
 /// Picojoules for one rank: for each command, or for each nanosecond.
@@ -40,11 +54,12 @@ struct Costs {
     open_per_ns: f64,
 }
 
-struct Power {
+pub(crate) struct Power {
     dram: Dram,
     costs: Costs,
     ras: u64,
     banks: Banks,
+    counted: CountedTime,
     /// Until when each rank has an open row.
     open_until: Vec<u64>,
     /// Activates, reads, writes, and nanoseconds that ranks had an open row.
@@ -55,17 +70,18 @@ struct Power {
 }
 
 impl Options {
-    pub(crate) fn start(&self, trace: &Trace) -> Result<Box<dyn Analysis>, Error> {
+    pub(crate) fn start(&self, setting: &Setting) -> Result<Power, Error> {
         let dram = self.memory.load()?;
         let timing = dram.timing.ok_or_else(|| dram.lacks("timing"))?;
         let currents = dram.currents.ok_or_else(|| dram.lacks("power"))?;
         let read_log = |path: &PathBuf| meter::Log::read(path, self.meter_column.as_deref());
-        Ok(Box::new(Power {
+        Ok(Power {
             costs: Costs::new(timing, currents),
             ras: timing.ras.round() as u64,
             banks: Banks::new(&dram, dram.page_policy, Some(timing.refi)),
             open_until: vec![0; dram.map.ranks()],
-            timeline: Timeline::over(&span_of(trace), self.interval, MOST_WINDOWS),
+            counted: setting.counted.clone(),
+            timeline: Timeline::over(&setting.counted.bounds(), self.interval_ns, MOST_WINDOWS),
             breakdown: Breakdown::default(),
             meter: self
                 .meter
@@ -73,9 +89,9 @@ impl Options {
                 .map(read_log)
                 .transpose()?
                 .map(|log| (log, self.meter_offset)),
-            rapl: meter::Rapl::new(self.interval),
+            rapl: meter::Rapl::new(self.interval_ns),
             dram,
-        }))
+        })
     }
 }
 
@@ -102,78 +118,73 @@ impl Costs {
 }
 
 impl Analysis for Power {
-    fn event(&mut self, happening: &Happening) {
-        if let Body::Measurement(MeasurementEvent::Energy { domain, microjoules }) =
-            &happening.event.body
-        {
-            self.rapl.add(domain, happening.time, happening.event.span.0, *microjoules);
-        }
-    }
+    const WANTS: Wants = Wants { events: true, ..Wants::MODEL };
+    type Note = Reading;
 
-    fn bursts(&mut self, bursts: Bursts) {
-        for burst in bursts {
-            let (counted, mut activates) = (u64::from(burst.common.selected), 0);
-            for &touch in burst.touches {
-                let time = touch.time();
-                let (outcome, bank) = self.banks.access(burst.paddr(touch), time);
-                let until = match self.dram.page_policy {
-                    PagePolicy::Open => self.banks.closes_at(bank),
-                    PagePolicy::Closed => time + self.ras,
-                };
-                let open_until = &mut self.open_until[self.dram.map.rank_of(bank)];
-                let window = &mut self.timeline.at(time).0;
-                window[3] += until.saturating_sub(time.max(*open_until));
-                *open_until = until.max(*open_until);
-                let activate = counted & u64::from(outcome != Outcome::Hit);
-                activates += activate;
-                window[0] += activate;
-                window[1 + usize::from(touch.is_write())] += counted;
+    fn look(batch: &Batch, setting: &Setting, readings: &mut Vec<Reading>) {
+        for placed in batch.events {
+            if let Body::Measurement(MeasurementEvent::Energy { ref domain, microjoules }) =
+                placed.event.body
+            {
+                let (end, span) = (setting.trace.nanos(placed.cycle), placed.event.span.0);
+                readings.push(Reading { domain: domain.clone(), end, span, microjoules });
             }
-            let [reads, writes] = burst.counts().map(|count| count * counted);
-            self.breakdown.add(
-                burst.common.owner,
-                burst.common.process,
-                [activates, reads, writes],
-            );
         }
     }
 
-    fn finish(mut self: Box<Self>, run: &Run) -> Result<Findings, Error> {
+    fn note(&mut self, Reading { domain, end, span, microjoules }: Reading) {
+        self.rapl.add(&domain, end, span, microjoules);
+    }
+
+    fn accesses(&mut self, accesses: Accesses) {
+        for access in accesses {
+            let time = access.time();
+            let (outcome, bank) = self.banks.access(access.paddr(), time);
+            let until = match self.dram.page_policy {
+                PagePolicy::Open => self.banks.closes_at(bank),
+                PagePolicy::Closed => time + self.ras,
+            };
+            let open_until = &mut self.open_until[self.dram.map.rank_of(bank)];
+            if until > *open_until {
+                let from = time.max(std::mem::replace(open_until, until));
+                self.count_open(from..until);
+            }
+            if access.is_selected() {
+                let ([read, write], activate) = (access.counts(), (outcome != Outcome::Hit).into());
+                self.timeline.at(time).merge(&Counts([activate, read, write, 0]));
+                self.breakdown.add(access.labels(), [activate, read, write]);
+            }
+        }
+    }
+
+    fn finish(self, run: &Run) -> Result<Findings, Error> {
         let commands = self.breakdown.total();
         let mut findings = Findings::default();
         if commands == [0; 3] && !self.rapl.is_empty() {
             findings.say("There are no bus accesses to model, so this is only what RAPL measured.");
-            self.rapl.report_alone(&mut findings, run.span.start);
+            self.rapl.report_alone(&mut findings, &self.counted);
             return Ok(findings);
         }
         run.require_every_access(commands[1] + commands[2])?;
-        let span = run.span.start..run.span.end.max(run.span.start + 1);
-        // Rows stay open past the end of the trace, which is not counted.
-        let overhang: u64 =
-            self.open_until.iter().map(|until| until.saturating_sub(span.end)).sum();
-        let last = &mut self.timeline.at(span.end - 1).0[3];
-        *last -= overhang.min(*last);
-
+        let bounds = self.counted.bounds();
         let windows: Vec<Range<u64>> = (0..self.timeline.windows.len())
             .map(|index| (self.timeline.start_of(index), self.timeline.start_of(index + 1)))
-            .map(|(start, end)| start.max(span.start)..end.min(span.end))
+            .map(|(start, end)| start.max(bounds.start)..end.min(bounds.end))
             .collect();
         let energies = windows.iter().zip(&self.timeline.windows);
         let energies: Vec<[f64; 5]> =
             energies.map(|(span, sum)| self.energy(span, sum.0)).collect();
-        self.report_total(&mut findings, &energies, span.end - span.start);
+        self.report_total(&mut findings, &energies, self.counted.total());
         findings.figure("activates", commands[0]);
         findings.figure("interval_ns", Cell::nanos(self.timeline.width));
         let millijoules = |counts| self.costs.of_commands(counts).iter().sum::<f64>();
-        let cells = |counts: [u64; 3]| row![millijoules(counts), counts[0], counts[1], counts[2]];
-        let weight = |counts| (millijoules(counts) / PICO_TO_MILLI) as u64;
-        self.breakdown.report(
-            &mut findings,
-            run,
-            "energy_mj activates reads writes",
-            weight,
-            cells,
-        );
+        let layout = Layout {
+            columns: "energy_mj activates reads writes",
+            cells: &|counts: [u64; 3]| row![millijoules(counts), counts[0], counts[1], counts[2]],
+            weight: &|counts| (millijoules(counts) / PICO_TO_MILLI) as u128,
+            amount: &|[_, reads, writes]| reads + writes,
+        };
+        self.breakdown.report(&mut findings, run, &layout);
         self.report_timeline(&mut findings, run, &windows, &energies)?;
         findings.note(format!(
             "Modelled from the datasheet currents of {}, with {} pages and refresh; without \
@@ -181,11 +192,29 @@ impl Analysis for Power {
             self.dram.name,
             self.dram.page_policy.name()
         ));
-        if !run.trace.filter().pids.is_empty() || run.trace.filter().region.is_some() {
-            findings.note("Refresh, background and measured power are the whole machine's.");
+        let filter = run.trace.filter();
+        if filter.has_processes() || filter.has_objects() || filter.region.is_some() {
+            findings.note(
+                "Refresh, background and measured power are the whole machine's, for the time that \
+                 the filters select.",
+            );
         }
         Ok(findings)
     }
+}
+
+/// The start of the trace in nanoseconds since 1970, if the capture says.
+fn unix_start_ns(trace: &Trace) -> Result<Option<i64>, Error> {
+    let offset = trace.catalogue().session().map(|session| session.unix_offset_ns);
+    let Some(offset) = offset.filter(|&offset| offset != 0) else { return Ok(None) };
+    for placed in trace.earlier_events().chain(trace.events()) {
+        let placed = placed?;
+        if placed.marker.is_some() || !trace.has_bus() {
+            let start = placed.event.time.0.wrapping_sub(trace.nanos(placed.cycle));
+            return Ok(Some(offset.saturating_add(start as i64)));
+        }
+    }
+    Ok(None)
 }
 
 const PARTS: [(&str, &str); 5] = [
@@ -201,10 +230,23 @@ fn milliwatts(millijoules: f64, nanoseconds: u64) -> f64 {
 }
 
 impl Power {
+    /// Gives each window its counted part of the time for which a rank has an open row.
+    #[inline]
+    fn count_open(&mut self, open: Range<u64>) {
+        for counted in self.counted.ranges_from(open.start).take_while(|it| it.start < open.end) {
+            let (mut from, end) = (open.start.max(counted.start), open.end.min(counted.end));
+            while from < end {
+                let until = end.min(self.timeline.end_of_window(from));
+                self.timeline.at(from).0[3] += until - from;
+                from = until;
+            }
+        }
+    }
+
     /// Millijoules of each of `PARTS`.
     fn energy(&self, span: &Range<u64>, [activates, reads, writes, open]: [u64; 4]) -> [f64; 5] {
         let [activate, read, write] = self.costs.of_commands([activates, reads, writes]);
-        let rank_time = span.end.saturating_sub(span.start) as f64 * self.open_until.len() as f64;
+        let rank_time = self.counted.within(span) as f64 * self.open_until.len() as f64;
         let refresh = rank_time * self.costs.refresh_per_ns;
         let background =
             rank_time * self.costs.standby_per_ns + open as f64 * self.costs.open_per_ns;
@@ -239,18 +281,20 @@ impl Power {
         energies: &[[f64; 5]],
     ) -> Result<(), Error> {
         let power = |(span, parts): (&Range<u64>, &[f64; 5])| {
-            milliwatts(parts.iter().sum(), span.end.saturating_sub(span.start))
+            let time = self.counted.within(span);
+            (time > 0).then(|| milliwatts(parts.iter().sum(), time))
         };
-        let model: Vec<f64> = windows.iter().zip(energies).map(power).collect();
-        if let Some((peak, span)) = model.iter().zip(windows).max_by(|a, b| a.0.total_cmp(b.0)) {
-            findings.figure("peak_mw", *peak);
-            let (peak, at) = (Cell::Real(*peak), Cell::nanos(span.start));
+        let model: Vec<Option<f64>> = windows.iter().zip(energies).map(power).collect();
+        let known = model.iter().zip(windows).filter_map(|(power, span)| Some(((*power)?, span)));
+        if let Some((peak, span)) = known.max_by(|a, b| a.0.total_cmp(&b.0)) {
+            findings.figure("peak_mw", peak);
+            let (peak, at) = (Cell::Real(peak), Cell::nanos(span.start));
             findings.say(format!("The peak was {peak} mW, in the interval from {at}."));
         }
-        let mut measured = Measured::new(windows, &model);
+        let mut measured = Measured::new(windows, &model, &self.counted);
         let meter = match &self.meter {
             Some((log, alignment)) => {
-                measured.add_meter(findings, log, *alignment, run.unix_start_ns)?
+                measured.add_meter(findings, log, *alignment, unix_start_ns(run.trace)?)?
             }
             None => vec![None; windows.len()],
         };

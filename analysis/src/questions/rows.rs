@@ -2,83 +2,78 @@
 
 use std::collections::BTreeMap;
 
-use super::prelude::*;
 use hmtt_machine::dram::{BankName, Banks, Dram, Outcome, PagePolicy};
 
-/// Row-buffer hits and conflicts, and the objects that conflict most
-#[derive(clap::Args)]
+use super::memory::Memory;
+use super::prelude::*;
+
+/// Conflicts among this many first rows are counted in a square table, and need no hashing.
+const DENSE: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
-    #[command(flatten)]
-    memory: super::Memory,
-    /// Let refresh close each rank's rows once every tREFI
-    #[arg(long)]
-    refresh: bool,
+    pub memory: Memory,
+    /// Refresh closes each rank's rows once every tREFI.
+    pub refresh: bool,
 }
 
-struct Rows {
+pub(crate) struct Rows {
     dram: Dram,
     refresh: bool,
     banks: Banks,
     /// Who last used each bank.
-    users: Vec<Owner>,
+    users: Vec<Row>,
     by_bank: Vec<Counts<3>>,
     breakdown: Breakdown<3>,
-    pairs: Ranking<(Owner, Owner)>,
-    /// An object's conflicts with itself are the commonest, and need no hashing.
-    own_conflicts: ByOwner<1>,
+    pairs: Ranking<(Row, Row)>,
+    dense_pairs: Vec<u64>,
     beyond_map: u64,
 }
 
 impl Options {
-    pub(crate) fn start(&self, _: &Trace) -> Result<Box<dyn Analysis>, Error> {
+    pub(crate) fn start(&self, _: &Setting) -> Result<Rows, Error> {
         let dram = self.memory.load()?;
         let interval = || dram.timing.map(|timing| timing.refi).ok_or_else(|| dram.lacks("timing"));
-        Ok(Box::new(Rows {
+        Ok(Rows {
             refresh: self.refresh,
             banks: Banks::new(&dram, dram.page_policy, self.refresh.then(interval).transpose()?),
-            users: vec![Owner::default(); dram.map.banks()],
+            users: vec![Row::default(); dram.map.banks()],
             by_bank: vec![Counts::default(); dram.map.banks()],
             breakdown: Breakdown::default(),
             pairs: Ranking::default(),
-            own_conflicts: ByOwner::default(),
+            dense_pairs: vec![0; DENSE * DENSE],
             beyond_map: 0,
             dram,
-        }))
+        })
     }
 }
 
 impl Analysis for Rows {
-    fn input(&self) -> Input {
-        Input::Accesses
-    }
+    const WANTS: Wants = Wants::MODEL;
+    type Note = ();
 
-    fn bursts(&mut self, bursts: Bursts) {
+    fn accesses(&mut self, accesses: Accesses) {
         let end = self.dram.map.end();
-        for burst in bursts {
-            let Common { owner, process, selected, .. } = burst.common;
-            let (mut outcomes, mut own_conflicts) = ([0; 3], 0);
-            for &touch in burst.touches {
-                // An access that the filters leave out still opens its row.
-                let (outcome, bank) = self.banks.access(burst.paddr(touch), touch.time());
-                let previous = std::mem::replace(&mut self.users[bank as usize], owner);
-                if !selected {
-                    continue;
-                }
-                self.by_bank[bank as usize].0[outcome as usize] += 1;
-                outcomes[outcome as usize] += 1;
-                self.beyond_map += u64::from(burst.paddr(touch) >= end);
-                let conflict = outcome == Outcome::Conflict;
-                own_conflicts += u64::from(conflict & (previous == owner));
-                if conflict & (previous != owner) {
-                    self.pairs.add((previous.min(owner), previous.max(owner)), 1);
-                }
+        for access in accesses {
+            let (outcome, bank) = self.banks.access(access.paddr(), access.time());
+            let user = std::mem::replace(&mut self.users[bank as usize], access.row());
+            if !access.is_selected() {
+                continue;
             }
-            self.breakdown.add(owner, process, outcomes);
-            self.own_conflicts.add(owner, [own_conflicts]);
+            self.by_bank[bank as usize].0[outcome as usize] += 1;
+            self.breakdown.count(access.labels(), outcome as usize);
+            self.beyond_map += u64::from(access.paddr() >= end);
+            let (first, second) = (user.min(access.row()), user.max(access.row()));
+            let is_conflict = outcome == Outcome::Conflict;
+            if second.index() < DENSE {
+                self.dense_pairs[first.index() * DENSE + second.index()] += u64::from(is_conflict);
+            } else if is_conflict {
+                self.pairs.add((first, second), 1);
+            }
         }
     }
 
-    fn finish(mut self: Box<Self>, run: &Run) -> Result<Findings, Error> {
+    fn finish(mut self, run: &Run) -> Result<Findings, Error> {
         let [hits, conflicts, empty] = self.breakdown.total();
         let accesses = run.require_every_access(hits + conflicts + empty)?;
         let mut findings = Findings::default();
@@ -103,8 +98,13 @@ impl Analysis for Rows {
                 .say(format!("Opening and closing rows adds {added:.1} ns to the mean access."));
         }
         self.report_pairs(&mut findings, run, conflicts);
-        let columns = "hits conflicts empty hit_rate";
-        self.breakdown.report(&mut findings, run, columns, |[_, c, e]| c + e, cells);
+        let layout = Layout {
+            columns: "hits conflicts empty hit_rate",
+            cells: &cells,
+            weight: &|[_, conflicts, empty]| (conflicts + empty).into(),
+            amount: &|counts| counts.iter().sum(),
+        };
+        self.breakdown.report(&mut findings, run, &layout);
         self.report_banks(&mut findings);
         self.explain(&mut findings);
         Ok(findings)
@@ -117,15 +117,16 @@ fn cells([hits, conflicts, empty]: [u64; 3]) -> Vec<Cell> {
 
 impl Rows {
     fn report_pairs(&mut self, findings: &mut Findings, run: &Run, conflicts: u64) {
-        for (owner, [count]) in self.own_conflicts.iter() {
-            self.pairs.add((owner, owner), count);
+        for (index, &count) in self.dense_pairs.iter().enumerate().filter(|it| *it.1 > 0) {
+            let [first, second] = [index / DENSE, index % DENSE].map(|row| Row(row as u32));
+            self.pairs.add((first, second), count);
         }
         let rows = self.pairs.top(LISTED).into_iter().map(|((first, second), count)| {
             row![run.label(first), run.label(second), count, Cell::share(count, conflicts)]
         });
-        let heading = ("pairs", "Objects that close each other's rows", Extent::Top);
-        findings.table(heading, "first second conflicts share", rows);
-        findings.notes.extend(self.pairs.caveat("pairs of objects"));
+        let title = format!("Pairs that close each other's rows, by {}", run.key());
+        findings.table(("pairs", &title, Extent::Top), "first second conflicts share", rows);
+        findings.notes.extend(self.pairs.caveat("pairs"));
     }
 
     fn report_banks(&self, findings: &mut Findings) {

@@ -1,7 +1,8 @@
 //! Page walks that reached the bus: which pages they were for, and what huge pages would save.
 
+use std::collections::BinaryHeap;
+
 use hmtt_capture::Manifest;
-use rustc_hash::FxHashSet;
 
 use super::prelude::*;
 
@@ -12,78 +13,97 @@ const HUGE_SHIFT: u32 = PAGE_SHIFT + LEVEL_BITS;
 const GROUP_SIZE: u64 = ENTRIES_PER_LINE * PAGE_SIZE;
 const TLB_WAYS: usize = 12;
 
-/// The pages whose walks reached the bus, and what huge pages would save
-#[derive(clap::Args)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Options {
-    /// How many huge pages the TLB would hold
-    #[arg(long, value_name = "N", default_value_t = 1536, value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
-    entries: u32,
-    /// How many walks to list in order; --from moves the start
-    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(0..=10_000_000))]
-    sequence: u32,
+    /// How many huge pages the TLB would hold.
+    pub entries: u32,
+    /// How many walks to list in order.
+    pub sequence: u32,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { entries: 1536, sequence: 1000 }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
-struct PageTable {
+pub(crate) struct PageTable {
     /// 0 if the frame is no page table.
     level: u8,
-    /// Whether its process passes the filter. The walks themselves belong to the kernel's memory.
-    chosen: bool,
+    /// Whether its process passes the filters. The walks themselves belong to the kernel's memory.
+    is_selected: bool,
     process: Process,
     vaddr: u64,
+}
+
+pub(crate) enum Note {
+    Table(Frame, PageTable),
+    ProcessEnd(Process),
+    /// The processes that now have a thread in the filter's region.
+    InRegion(Vec<Process>),
 }
 
 /// The eight pages whose entries share a line.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Group {
+struct Pages {
     process: Process,
     vaddr: u64,
 }
 
-/// A walk does not say which object it was for, so it waits for the next access to its pages.
-#[derive(Default)]
+/// A walk does not say which object it was for, so it waits for the next read of its pages.
 struct Waiting {
     /// Walks, and those that would remain with huge pages.
     counts: [u64; 2],
-    owner: Owner,
+    /// Of the walks that may be among the first to be listed.
+    times: Vec<u64>,
+    /// Of the last read, or else of the first walk; and whether it passes the filters of objects.
+    labels: Labels,
+    is_selected: bool,
 }
 
-struct Tlb {
-    tables: FrameTable<PageTable>,
-    by_level: [u64; 6],
-    groups: FxHashMap<Group, Waiting>,
-    /// Which groups may have walks waiting, to spare most accesses the look-up.
-    hints: Box<[bool; 1 << 16]>,
-    ranking: Ranking<(Group, Owner)>,
+#[derive(Default)]
+struct Credited {
+    ranking: Ranking<(Pages, Row)>,
     breakdown: Breakdown<2>,
-    sequence: Vec<(u64, Group)>,
+    /// The earliest walks, each with its time.
+    sequence: BinaryHeap<(u64, Pages)>,
     sequence_limit: usize,
+}
+
+pub(crate) struct Tlb {
+    tables: FrameTable<PageTable>,
+    counted: CountedTime,
+    filters_objects: bool,
+    /// Given with a region, since a walk names no thread.
+    in_region: Option<Vec<Process>>,
+    by_level: [u64; 6],
+    waiting: FxHashMap<Pages, Waiting>,
+    /// Which pages may have walks waiting, to spare most accesses the look-up.
+    hints: Box<[bool; 1 << 16]>,
+    credited: Credited,
     huge_tlb: Vec<Vec<(Process, u64)>>,
     entries: u32,
-    pids: Vec<u32>,
-    /// Under `--region`, the threads that each process has in it. A walk names no thread.
-    in_region: Option<FxHashMap<Process, FxHashSet<u32>>>,
 }
 
 impl Options {
-    pub(crate) fn start(&self, trace: &Trace) -> Result<Box<dyn Analysis>, Error> {
+    pub(crate) fn start(&self, setting: &Setting) -> Result<Tlb, Error> {
+        let (trace, entries) = (setting.trace, self.entries.max(1));
         if !has_event(trace, |event| matches!(event, KernelEvent::PageTable { .. }))? {
             return Err(lacks_walks(trace));
         }
-        Ok(Box::new(Tlb {
-            pids: trace.filter().pids.clone(),
-            in_region: trace.filter().region.as_ref().map(|_| FxHashMap::default()),
+        Ok(Tlb {
             tables: FrameTable::default(),
+            counted: setting.counted.clone(),
+            filters_objects: trace.filter().has_objects(),
+            in_region: None,
             by_level: [0; 6],
-            groups: FxHashMap::default(),
+            waiting: FxHashMap::default(),
             hints: Box::new([false; 1 << 16]),
-            ranking: Ranking::default(),
-            breakdown: Breakdown::default(),
-            sequence: Vec::new(),
-            sequence_limit: self.sequence as usize,
-            huge_tlb: vec![Vec::new(); (self.entries as usize).div_ceil(TLB_WAYS)],
-            entries: self.entries,
-        }))
+            credited: Credited { sequence_limit: self.sequence as usize, ..Credited::default() },
+            huge_tlb: vec![Vec::new(); (entries as usize).div_ceil(TLB_WAYS)],
+            entries,
+        })
     }
 }
 
@@ -93,66 +113,78 @@ fn lacks_walks(trace: &Trace) -> Error {
     Error::lacks(trace, "no reads of page tables", remedy)
 }
 
-impl Group {
+impl Pages {
     fn hint(self) -> usize {
-        ((self.vaddr / GROUP_SIZE) as u16 ^ (self.process.0 as u16).reverse_bits()).into()
+        ((self.vaddr / GROUP_SIZE) as u16 ^ (self.process.0 as u16).wrapping_mul(0x9e37)).into()
     }
 }
 
 impl Analysis for Tlb {
-    fn event(&mut self, happening: &Happening) {
-        if let Some(in_region) = &mut self.in_region
-            && let Body::Program(ProgramEvent::RegionBegin { .. } | ProgramEvent::RegionEnd) =
-                happening.event.body
-        {
-            let (threads, tid) =
-                (in_region.entry(happening.process).or_default(), happening.event.tid);
-            if happening.in_region {
-                threads.insert(tid)
-            } else {
-                threads.remove(&tid)
-            };
+    const WANTS: Wants = Wants { events: true, pages: true, ..Wants::MODEL };
+    type Note = Note;
+
+    fn look(batch: &Batch, setting: &Setting, notes: &mut Vec<Note>) {
+        let filter = setting.trace.filter();
+        if let Some(region) = filter.region.as_ref().filter(|_| !batch.records.is_empty()) {
+            let processes = batch.processes_in(region).map(|id| Process::of(Some(id)));
+            notes.push(Note::InRegion(processes.collect()));
         }
-        let Body::Kernel(event) = &happening.event.body else { return };
-        match *event {
-            KernelEvent::PageTable { paddr, vaddr, level: level @ 1..=5, .. } => {
-                let chosen = self.pids.is_empty() || self.pids.contains(&happening.event.pid);
-                let table = PageTable { level, chosen, process: happening.process, vaddr: vaddr.0 };
-                *self.tables.entry(paddr.frame()) = table;
-            }
-            KernelEvent::PageTableFree { paddr, .. } => self.tables.entry(paddr.frame()).level = 0,
-            KernelEvent::ProcessEnd { .. } => self.settle(|process| process == happening.process),
-            _ => {}
+        for placed in events_of(batch) {
+            let (Body::Kernel(event), process) = (&placed.event.body, Process::of(placed.process))
+            else {
+                continue;
+            };
+            notes.push(match *event {
+                KernelEvent::PageTable { paddr, vaddr, level: level @ 1..=5, .. } => {
+                    let passes = |id| filter.selects_process(batch.catalogue.process(id));
+                    let is_selected = !filter.has_processes() || placed.process.is_some_and(passes);
+                    let table = PageTable { level, is_selected, process, vaddr: vaddr.0 };
+                    Note::Table(paddr.frame(), table)
+                }
+                KernelEvent::PageTableFree { paddr, .. } => {
+                    Note::Table(paddr.frame(), PageTable::default())
+                }
+                KernelEvent::ProcessEnd { .. } => Note::ProcessEnd(process),
+                _ => continue,
+            });
         }
     }
 
-    fn bursts(&mut self, bursts: Bursts) {
-        for burst in bursts {
-            let mut reads = burst.accesses().filter(|access| access.op == Op::Read);
-            let Common { process, page, owner, origin, .. } = burst.common;
-            if origin == Origin::PageWalk {
-                reads.for_each(|read| self.walk(&read));
+    fn note(&mut self, note: Note) {
+        match note {
+            Note::Table(frame, table) => *self.tables.entry(frame) = table,
+            Note::ProcessEnd(ended) => self.settle(|process| process == ended),
+            Note::InRegion(processes) => self.in_region = Some(processes),
+        }
+    }
+
+    fn accesses(&mut self, accesses: Accesses) {
+        for access in accesses {
+            if access.source() == Source::PageWalk {
+                self.walk(access);
                 continue;
             }
-            let group = Group { process, vaddr: page.unwrap_or_default().0 & !(GROUP_SIZE - 1) };
-            if self.hints[group.hint()]
-                && reads.next().is_some()
-                && let Some(waiting) = self.groups.get_mut(&group)
+            let vaddr = access.page().unwrap_or_default().0 & !(GROUP_SIZE - 1);
+            let pages = Pages { process: access.process(), vaddr };
+            if self.hints[pages.hint()] & !access.is_write()
+                && let Some(waiting) = self.waiting.get_mut(&pages)
             {
-                self.hints[group.hint()] = false;
-                waiting.owner = owner;
-                waiting.credit(group, &mut self.breakdown, &mut self.ranking);
+                self.hints[pages.hint()] = false;
+                waiting.labels = access.labels();
+                waiting.is_selected = !self.filters_objects || access.is_selected();
+                self.credited.take(pages, waiting);
             }
         }
     }
 
-    fn finish(mut self: Box<Self>, run: &Run) -> Result<Findings, Error> {
+    fn finish(mut self, run: &Run) -> Result<Findings, Error> {
         self.settle(|_| true);
+        let [walks, remaining] = self.credited.breakdown.total();
+        self.by_level[1] = walks;
         let reads: u64 = self.by_level.iter().sum();
         if reads == 0 {
             return Err(lacks_walks(run.trace));
         }
-        let [walks, remaining] = self.breakdown.total();
         let mut findings = Findings::default();
         let has_model = run.trace.manifest().notes.iter().any(|it| it == Manifest::MODELLED_TLB);
         if run.trace.trust().modelled && !has_model {
@@ -173,10 +205,15 @@ impl Analysis for Tlb {
             let saved = Cell::share(walks - remaining, walks);
             findings.say(format!("Huge pages would save {saved} of those walks."));
         }
-        let cells =
-            |[walks, left]: [u64; 2]| row![walks, walks - left, Cell::share(walks - left, walks)];
-        let columns = "walks saved_by_huge_pages saved_share";
-        self.breakdown.report(&mut findings, run, columns, |counts| counts[0], cells);
+        let layout = Layout {
+            columns: "walks saved_by_huge_pages saved_share",
+            cells: &|[walks, left]: [u64; 2]| {
+                row![walks, walks - left, Cell::share(walks - left, walks)]
+            },
+            weight: &|[walks, _]| u128::from(walks),
+            amount: &|[walks, _]| walks,
+        };
+        self.credited.breakdown.report(&mut findings, run, &layout);
         self.report_pages(&mut findings, run);
         findings.note(format!(
             "Modelled: the saving, by passing these walks through an LRU TLB of {} huge pages. \
@@ -186,53 +223,62 @@ impl Analysis for Tlb {
         if self.in_region.is_some() {
             findings.note("A walk counts while any thread of its process is in the region.");
         }
+        if self.filters_objects {
+            findings.note("Reads of higher levels belong to no object, so the filters drop them.");
+        }
         Ok(findings)
     }
 }
 
-impl Waiting {
-    fn credit(
-        &mut self,
-        group: Group,
-        sums: &mut Breakdown<2>,
-        ranking: &mut Ranking<(Group, Owner)>,
-    ) {
-        let [walks, remaining] = std::mem::take(&mut self.counts);
-        if walks > 0 {
-            sums.add(self.owner, group.process, [walks, remaining]);
-            ranking.add((group, self.owner), walks);
+impl Credited {
+    /// Gives the waiting walks to the last user of their pages.
+    fn take(&mut self, pages: Pages, waiting: &mut Waiting) {
+        let counts = std::mem::take(&mut waiting.counts);
+        let times = std::mem::take(&mut waiting.times);
+        if counts[0] == 0 || !waiting.is_selected {
+            return;
+        }
+        self.breakdown.add(Labels { process: pages.process, ..waiting.labels }, counts);
+        self.ranking.add((pages, waiting.labels.row), counts[0]);
+        self.sequence.extend(times.into_iter().map(|time| (time, pages)));
+        while self.sequence.len() > self.sequence_limit {
+            self.sequence.pop();
         }
     }
 }
 
 impl Tlb {
-    fn walk(&mut self, read: &Access) {
-        let table = self.tables.get_mut(read.paddr.frame()).copied().unwrap_or_default();
-        let is_outside = |all: &FxHashMap<_, FxHashSet<_>>| {
-            all.get(&table.process).is_none_or(FxHashSet::is_empty)
-        };
-        if table.level == 0 || !table.chosen || self.in_region.as_ref().is_some_and(is_outside) {
+    fn walk(&mut self, read: Cursor) {
+        let table = self.tables.get_mut(read.frame()).copied().unwrap_or_default();
+        let is_counted = table.is_selected
+            && self.counted.contains(read.time())
+            && self.in_region.as_ref().is_none_or(|all| all.contains(&table.process));
+        if table.level != 1 {
+            self.by_level[table.level as usize] += u64::from(is_counted && !self.filters_objects);
             return;
         }
-        self.by_level[table.level as usize] += 1;
-        if table.level > 1 {
-            return;
+        let offset = read.line_in_frame() as u64 * GROUP_SIZE;
+        let pages = Pages { process: table.process, vaddr: table.vaddr.wrapping_add(offset) };
+        let remains = self.misses_as_huge_page(pages);
+        let waiting = self.waiting.entry(pages).or_insert_with(|| Waiting {
+            counts: [0; 2],
+            times: Vec::new(),
+            labels: read.labels(),
+            is_selected: !self.filters_objects,
+        });
+        self.hints[pages.hint()] = true;
+        if is_counted {
+            waiting.counts[0] += 1;
+            waiting.counts[1] += u64::from(remains);
+            // Once the list is full, it holds only walks that came before this one.
+            if self.credited.sequence.len() + waiting.times.len() < self.credited.sequence_limit {
+                waiting.times.push(read.time());
+            }
         }
-        let offset = read.paddr.page_offset() / LINE_SIZE * GROUP_SIZE;
-        let group = Group { process: table.process, vaddr: table.vaddr.wrapping_add(offset) };
-        if self.sequence.len() < self.sequence_limit {
-            self.sequence.push((read.time, group));
-        }
-        let remains = self.misses_as_huge_page(group);
-        let unclaimed = || Waiting { counts: [0; 2], owner: read.owner };
-        let waiting = self.groups.entry(group).or_insert_with(unclaimed);
-        waiting.counts[0] += 1;
-        waiting.counts[1] += u64::from(remains);
-        self.hints[group.hint()] = true;
     }
 
-    fn misses_as_huge_page(&mut self, group: Group) -> bool {
-        let page = (group.process, group.vaddr >> HUGE_SHIFT);
+    fn misses_as_huge_page(&mut self, pages: Pages) -> bool {
+        let page = (pages.process, pages.vaddr >> HUGE_SHIFT);
         let sets = self.huge_tlb.len();
         let set = &mut self.huge_tlb[page.1 as usize % sets];
         let found = set.iter().position(|&entry| entry == page);
@@ -248,33 +294,28 @@ impl Tlb {
 
     /// Gives the walks that no access followed to whoever last used their pages.
     fn settle(&mut self, ended: impl Fn(Process) -> bool) {
-        for (group, mut waiting) in self.groups.extract_if(|group, _| ended(group.process)) {
-            waiting.credit(group, &mut self.breakdown, &mut self.ranking);
+        for (pages, mut waiting) in self.waiting.extract_if(|pages, _| ended(pages.process)) {
+            self.credited.take(pages, &mut waiting);
         }
     }
 
     fn report_pages(&self, findings: &mut Findings, run: &Run) {
-        let rows = self.ranking.top(LISTED).into_iter().map(|((group, owner), walks)| {
-            row![run.label(owner), Cell::Address(group.vaddr), walks]
-        });
-        findings.table(
-            ("pages", "By group of eight pages", Extent::Top),
-            "object vaddr walks",
-            rows,
-        );
-        findings.notes.extend(self.ranking.caveat("pages"));
+        let Credited { ranking, sequence, .. } = &self.credited;
+        let rows = ranking
+            .top(LISTED)
+            .into_iter()
+            .map(|((pages, row), walks)| row![run.label(row), Cell::Address(pages.vaddr), walks]);
+        let heading = ("pages", "By group of eight pages", Extent::Top);
+        findings.table(heading, &format!("{} vaddr walks", run.key()), rows);
+        findings.notes.extend(ranking.caveat("pages"));
         let rows = (1..=5).filter(|&level| self.by_level[level] > 0).map(|level| {
             let reach = PAGE_SIZE << (LEVEL_BITS * (level as u32 - 1));
             row![Cell::Id(level as u64), Cell::Bytes(reach), self.by_level[level]]
         });
         findings.table(("levels", "By level", Extent::Whole), "level entry_covers reads", rows);
-        let rows = self.sequence.iter().map(|&(time, group)| {
-            [
-                row![Cell::nanos(time)],
-                run.process_cells(group.process),
-                row![Cell::Address(group.vaddr)],
-            ]
-            .concat()
+        let rows = sequence.clone().into_sorted_vec().into_iter().map(|(time, pages)| {
+            let process = run.process_cells(pages.process);
+            [row![Cell::nanos(time)], process, row![Cell::Address(pages.vaddr)]].concat()
         });
         findings.table(("sequence", "In order", Extent::Top), "time_ns process pid vaddr", rows);
     }

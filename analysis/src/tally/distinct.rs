@@ -1,6 +1,6 @@
 //! Estimates how many different keys a stream has (HyperLogLog; 1.2% standard error).
 
-use super::scramble;
+use super::basics::scramble;
 
 const INDEX_BITS: u32 = 13;
 const REGISTERS: usize = 1 << INDEX_BITS;

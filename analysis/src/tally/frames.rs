@@ -3,6 +3,8 @@
 use hmtt_protocol::{Frame, PAGE_SIZE, PhysAddr};
 use rustc_hash::FxHashMap;
 
+use super::basics::slot;
+
 const CHUNK: usize = 64;
 /// Chunks below 1 TiB are found by index, and the rest by hash.
 const NEAR_CHUNKS: u64 = (1 << 28) / CHUNK as u64;
@@ -41,7 +43,7 @@ impl<T: Default> FrameTable<T> {
         self.chunks.push(Box::new(std::array::from_fn(|_| T::default())));
         self.numbers.push(number);
         let place = match number {
-            ..NEAR_CHUNKS => super::slot(&mut self.near, number as usize),
+            ..NEAR_CHUNKS => slot(&mut self.near, number as usize),
             _ => self.far.entry(number).or_default(),
         };
         *place = self.chunks.len() as u32;
@@ -60,14 +62,11 @@ impl<T: Default> FrameTable<T> {
         self.find(frame).map(|chunk| &mut self.chunks[chunk][frame.0 as usize % CHUNK])
     }
 
-    /// Lets the processor fetch these frames' values side by side, ahead of a loop whose branches
-    /// would make it wait for each in turn.
+    /// Lets the processor fetch the frame's value while it works on others.
     #[inline]
-    pub fn prefetch(&self, frames: impl Iterator<Item = Frame>) {
-        for frame in frames {
-            if let Some(chunk) = self.find(frame) {
-                prefetch_index::prefetch_index(&self.chunks[chunk][..], frame.0 as usize % CHUNK);
-            }
+    pub fn prefetch(&self, frame: Frame) {
+        if let Some(chunk) = self.find(frame) {
+            prefetch_index::prefetch_index(&self.chunks[chunk][..], frame.0 as usize % CHUNK);
         }
     }
 

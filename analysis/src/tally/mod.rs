@@ -1,53 +1,17 @@
 //! Ways to count whose memory does not grow with the length of the trace.
 
+mod basics;
 mod distinct;
 mod frames;
 mod histogram;
 mod ranking;
 mod reuse;
-mod strides;
 mod timeline;
 
+pub(crate) use basics::{Counts, Majority, Merge, scramble, slot};
 pub(crate) use distinct::Distinct;
 pub(crate) use frames::{FrameTable, frames_of};
 pub(crate) use histogram::Histogram;
 pub(crate) use ranking::Ranking;
-pub(crate) use reuse::ReuseSampler;
-pub(crate) use strides::{Neighbourhoods, Strides};
-pub(crate) use timeline::{Merge, Timeline};
-
-/// The element at `index`, which is added first if the list is too short.
-#[inline]
-pub(crate) fn slot<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
-    #[cold]
-    fn grow<T: Default>(list: &mut Vec<T>, length: usize) {
-        list.resize_with(length, T::default);
-    }
-    if index >= list.len() {
-        grow(list, index + 1);
-    }
-    &mut list[index]
-}
-
-/// Spreads regular keys, such as a strided array's lines, evenly over all 64 bits.
-#[inline]
-pub(crate) fn scramble(key: u64) -> u64 {
-    let mixed = (key ^ key >> 31).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let mixed = (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
-    mixed ^ mixed >> 32
-}
-
-/// Finds the value that most of a stream has, if one does, by letting unequal values cancel.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Majority<T> {
-    pub leader: T,
-    lead: u32,
-}
-
-impl<T: Copy + PartialEq> Majority<T> {
-    #[inline]
-    pub fn vote(&mut self, value: T) {
-        self.leader = if self.lead == 0 { value } else { self.leader };
-        self.lead = self.lead.saturating_add_signed(if self.leader == value { 1 } else { -1 });
-    }
-}
+pub(crate) use reuse::{Reuse, ReuseSampler};
+pub(crate) use timeline::Timeline;

@@ -5,20 +5,29 @@
 
 use rustc_hash::FxHashMap;
 
-use super::scramble;
+use super::basics::scramble;
 
-const MOST_LINES: usize = 1 << 15;
-const FEWEST_LINES: usize = 1 << 10;
-const CLOCK_TICKS: usize = 4 * MOST_LINES;
-/// How often the clock may run out at one sampling rate.
-const ROUNDS_PER_RATE: u32 = 4;
+const MOST_LINES: usize = 1 << 18;
+/// A sample that is this small is not halved to save time.
+const FEWEST_LINES: usize = 1 << 13;
+/// How many appearances one sampling rate has room for.
+const CLOCK_TICKS: usize = 1 << 19;
+const WORD: usize = u64::BITS as usize;
+const WORDS: usize = CLOCK_TICKS / WORD;
 
+/// A set of ticks that can say how many come before one.
+struct Ticks {
+    bits: Vec<u64>,
+    /// A Fenwick tree of how many each word has.
+    tree: Vec<u32>,
+}
+
+#[derive(Default)]
 pub(crate) struct ReuseSampler {
     halvings: u32,
-    rounds: u32,
     last_seen: FxHashMap<u64, u32>,
-    /// A Fenwick tree with a one at each line's last tick.
-    tree: Vec<i32>,
+    /// The values of `last_seen`.
+    ticks: Ticks,
     clock: u32,
 }
 
@@ -29,10 +38,33 @@ pub(crate) struct Reuse {
     pub weight: u64,
 }
 
-impl Default for ReuseSampler {
+impl Default for Ticks {
     fn default() -> Self {
-        let tree = vec![0; CLOCK_TICKS + 1];
-        Self { halvings: 0, rounds: 0, last_seen: FxHashMap::default(), tree, clock: 0 }
+        Self { bits: vec![0; WORDS], tree: vec![0; WORDS + 1] }
+    }
+}
+
+impl Ticks {
+    /// Adds the tick, or takes it out if it is there.
+    fn toggle(&mut self, tick: u32) {
+        let (word, bit) = (tick as usize / WORD, 1 << (tick as usize % WORD));
+        self.bits[word] ^= bit;
+        let change = if self.bits[word] & bit == 0 { -1 } else { 1 };
+        let mut node = word + 1;
+        while node <= WORDS {
+            self.tree[node] = self.tree[node].wrapping_add_signed(change);
+            node += 1 << node.trailing_zeros();
+        }
+    }
+
+    fn before(&self, tick: u32) -> u32 {
+        let (mut node, bit) = (tick as usize / WORD, 1 << (tick as usize % WORD));
+        let mut sum = (self.bits[node] & (bit - 1)).count_ones();
+        while node > 0 {
+            sum += self.tree[node];
+            node &= node - 1;
+        }
+        sum
     }
 }
 
@@ -45,55 +77,34 @@ impl ReuseSampler {
     #[inline]
     pub fn see(&mut self, line: u64) -> Option<Reuse> {
         let hash = scramble(line);
-        (hash.leading_zeros() >= self.halvings).then(|| self.follow(hash))
+        (hash <= u64::MAX >> self.halvings).then(|| self.follow(hash))
     }
 
     fn follow(&mut self, hash: u64) -> Reuse {
-        self.clock += 1;
-        let distance = self.last_seen.insert(hash, self.clock).map(|tick| {
-            let since = self.last_seen.len() as u64 - self.lines_until(tick);
-            self.mark(tick, -1);
-            since * self.period()
-        });
-        self.mark(self.clock, 1);
         let weight = self.period();
+        let distance = self.last_seen.insert(hash, self.clock).map(|tick| {
+            self.ticks.toggle(tick);
+            (self.last_seen.len() as u64 - 1 - u64::from(self.ticks.before(tick))) * weight
+        });
+        self.ticks.toggle(self.clock);
+        self.clock += 1;
         if self.clock as usize == CLOCK_TICKS || self.last_seen.len() > MOST_LINES {
             self.restart_clock();
         }
         Reuse { distance, weight }
     }
 
+    /// Numbers the lines that stay from 0, in the order in which they were last seen.
     #[cold]
     fn restart_clock(&mut self) {
-        self.rounds += 1;
-        let lines = self.last_seen.len();
-        if lines > MOST_LINES || (self.rounds >= ROUNDS_PER_RATE && lines > 2 * FEWEST_LINES) {
+        if self.last_seen.len() > FEWEST_LINES {
             self.halvings += 1;
-            self.rounds = 0;
-            self.last_seen.retain(|hash, _| hash.leading_zeros() >= self.halvings);
+            let dropped = self.last_seen.extract_if(|&hash, _| hash > u64::MAX >> self.halvings);
+            dropped.for_each(|(_, tick)| self.ticks.toggle(tick));
         }
-        let mut ticks: Vec<&mut u32> = self.last_seen.values_mut().collect();
-        ticks.sort_unstable();
-        self.clock = ticks.len() as u32;
-        ticks.into_iter().zip(1..).for_each(|(tick, new)| *tick = new);
-        self.tree.fill(0);
-        (1..=self.clock).for_each(|tick| self.mark(tick, 1));
-    }
-
-    fn mark(&mut self, tick: u32, change: i32) {
-        let mut node = tick as usize;
-        while node <= CLOCK_TICKS {
-            self.tree[node] += change;
-            node += 1 << node.trailing_zeros();
-        }
-    }
-
-    fn lines_until(&self, tick: u32) -> u64 {
-        let (mut node, mut sum) = (tick as usize, 0);
-        while node > 0 {
-            sum += self.tree[node];
-            node &= node - 1;
-        }
-        sum as u64
+        self.last_seen.values_mut().for_each(|tick| *tick = self.ticks.before(*tick));
+        self.clock = self.last_seen.len() as u32;
+        self.ticks = Ticks::default();
+        (0..self.clock).for_each(|tick| self.ticks.toggle(tick));
     }
 }

@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-pub(crate) trait Merge: Default {
-    fn merge(&mut self, other: &Self);
-}
+use super::basics::{Merge, slot};
 
 pub(crate) struct Timeline<T> {
     /// Where the first window starts: a multiple of the first width, fixed by the first use.
@@ -44,6 +42,13 @@ impl<T: Merge> Timeline<T> {
         &mut self.windows[self.current]
     }
 
+    /// Of the window that `time` lies in.
+    #[inline]
+    pub fn end_of_window(&mut self, time: u64) -> u64 {
+        self.at(time);
+        self.current_start.saturating_add(self.width)
+    }
+
     #[cold]
     fn seek(&mut self, time: u64) {
         if self.windows.is_empty() {
@@ -60,7 +65,7 @@ impl<T: Merge> Timeline<T> {
         }
         self.current = (elapsed / self.width) as usize;
         self.current_start = self.start_of(self.current);
-        super::slot(&mut self.windows, self.current);
+        slot(&mut self.windows, self.current);
     }
 
     pub fn start_of(&self, window: usize) -> u64 {

@@ -31,11 +31,21 @@ fn energy_agrees() {
     // DRAMsim3 holds writes back and sends them in batches, which opens more rows, and lets
     // ranks rest for longer.
     for (with_writes, policy, expected, [activate, background]) in [
-        (false, "open", [0.011_541, 0.028_063, 0.0, 0.214_593, 1.225_155], [0.02, 0.015]),
-        (true, "open", [0.013_607, 0.021_005, 0.005_953, 0.214_593, 1.226_691], [0.2, 0.015]),
-        (true, "closed", [0.042_344, 0.021_005, 0.005_953, 0.214_593, 0.913_539], [0.001, 0.04]),
+        (false, PagePolicy::Open, [0.011_541, 0.028_063, 0.0, 0.214_593, 1.225_155], [0.02, 0.015]),
+        (
+            true,
+            PagePolicy::Open,
+            [0.013_607, 0.021_005, 0.005_953, 0.214_593, 1.226_691],
+            [0.2, 0.015],
+        ),
+        (
+            true,
+            PagePolicy::Closed,
+            [0.042_344, 0.021_005, 0.005_953, 0.214_593, 0.913_539],
+            [0.001, 0.04],
+        ),
     ] {
-        let result = ask(&requests(with_writes), &format!("power --page-policy {policy}"));
+        let result = ask(&requests(with_writes), power::with_pages(policy));
         let keys = ["activate_mj", "read_mj", "write_mj", "refresh_mj", "background_mj"];
         // Our trace also has 7 µs of events, which is 0.6% more time.
         let tolerances = [activate, 0.002, 0.002, 0.01, background];

@@ -149,3 +149,15 @@ fn the_region_filter_selects_acquisitions() {
     assert_eq!(result["acquisitions"], 1);
     assert_eq!(result["locks"][0]["lock"], "b");
 }
+
+#[test]
+fn a_region_is_told_that_it_inverts_an_order_from_outside_it() {
+    let mut program = Program::new();
+    program.nest(11, &[A, B]);
+    program.machine.begin_region(program.task, "solve");
+    program.nest(10, &[B, A]);
+    program.machine.end_region(program.task);
+    let result = try_ask(&program.machine, during("solve"), "locks").unwrap();
+    assert_eq!([&result["acquisitions"], &result["possible_deadlocks"]], [2, 1]);
+    assert_eq!(result["order"].as_array().unwrap().len(), 1);
+}

@@ -3,6 +3,8 @@
 mod cache;
 mod dma;
 mod dramsim3;
+mod filters;
+mod keys;
 mod locks;
 mod meters;
 mod phases;
@@ -12,24 +14,71 @@ mod rows;
 mod sharing;
 mod tlb;
 
-use hmtt_analysis::{Question, answer};
+use hmtt_analysis::questions::{self as asked, Memory};
+use hmtt_analysis::{Grouping, Question, answer};
 use hmtt_annotate::synthetic::{Synthetic, Task};
-use hmtt_annotate::{Filter, Options};
+use hmtt_annotate::{Filter, Key, Options};
+use hmtt_machine::dram::PagePolicy;
 use serde_json::Value;
 
 const MIB: u64 = 1 << 20;
 
-fn try_ask(machine: &Synthetic, filter: Filter, words: &str) -> Result<Value, String> {
-    let trace = machine.trace(&Options { filter, ..Options::default() }).unwrap();
-    let question = Question::parse(words.split(' ')).map_err(|error| error.to_string())?;
-    let findings = answer(&trace, &[question]).unwrap().0.remove(0);
+/// A question, or the name of one that is to have its default options.
+trait Ask {
+    fn question(self) -> Question;
+}
+
+impl Ask for Question {
+    fn question(self) -> Question {
+        self
+    }
+}
+
+impl Ask for &str {
+    fn question(self) -> Question {
+        Question::defaults().into_iter().find(|question| question.name() == self).unwrap()
+    }
+}
+
+fn ask_with(
+    machine: &Synthetic,
+    options: &Options,
+    grouping: Grouping,
+    question: impl Ask,
+) -> Result<Value, String> {
+    let trace = machine.trace(options).unwrap();
+    let findings = answer(&trace, &[question.question()], grouping).unwrap().0.remove(0);
     findings
         .map(|findings| serde_json::to_value(findings).unwrap())
         .map_err(|error| error.to_string())
 }
 
-fn ask(machine: &Synthetic, words: &str) -> Value {
-    try_ask(machine, Filter::default(), words).unwrap()
+fn try_ask(machine: &Synthetic, filter: Filter, question: impl Ask) -> Result<Value, String> {
+    ask_with(machine, &Options { filter, ..Options::default() }, Grouping::Objects, question)
+}
+
+fn ask(machine: &Synthetic, question: impl Ask) -> Value {
+    try_ask(machine, Filter::default(), question).unwrap()
+}
+
+fn ask_by(machine: &Synthetic, key: Key, question: impl Ask) -> Value {
+    ask_with(machine, &Options::default(), Grouping::ByAndObjects(key), question).unwrap()
+}
+
+fn cache_of(size: u64) -> Question {
+    asked::cache::Options { llc: Some(size), ways: None }.into()
+}
+
+fn fast_tier_of(size: u64) -> Question {
+    asked::placement::Options { fast: size, ..Default::default() }.into()
+}
+
+fn pages(policy: PagePolicy) -> Memory {
+    Memory { page_policy: Some(policy), ..Memory::default() }
+}
+
+fn during(region: &str) -> Filter {
+    Filter { during: Some(region.into()), ..Filter::default() }
 }
 
 fn only_pid(pid: u32) -> Filter {
@@ -101,7 +150,8 @@ fn one_pass_gives_the_answers_of_separate_passes() {
     sweep(&mut machine, 16 * MIB, MIB, 2);
     let questions = Question::defaults();
     let (answers, trust) =
-        answer(&machine.trace(&Options::default()).unwrap(), &questions).unwrap();
+        answer(&machine.trace(&Options::default()).unwrap(), &questions, Grouping::Objects)
+            .unwrap();
     assert_eq!(trust.accesses, 2 * MIB / 64);
     for (question, together) in questions.iter().zip(answers) {
         let together = together.map(|findings| serde_json::to_value(findings).unwrap());

@@ -1,10 +1,12 @@
 use super::power::bursts;
 use super::*;
 
-fn with_log(machine: &Synthetic, log: impl AsRef<[u8]>, more: &str) -> Result<Value, String> {
+fn with_log(machine: &Synthetic, log: impl AsRef<[u8]>, offset: &str) -> Result<Value, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, log).unwrap();
-    try_ask(machine, Filter::default(), &format!("power --meter {}{more}", file.path().display()))
+    let (meter, meter_offset) = (Some(file.path().into()), offset.parse().ok());
+    let options = asked::power::Options { meter, meter_offset, ..Default::default() };
+    try_ask(machine, Filter::default(), Question::from(options))
 }
 
 #[test]
@@ -61,7 +63,7 @@ fn an_unclear_log_is_refused_with_the_cause() {
         let error = with_log(&machine, log, "").unwrap_err();
         assert!(error.contains(cause), "{log}: {error}");
     }
-    let late = with_log(&machine, "time,power\n0,1\n1,2\n", " --meter-offset 5s").unwrap_err();
+    let late = with_log(&machine, "time,power\n0,1\n1,2\n", "5s").unwrap_err();
     assert!(late.contains("do not overlap"), "{late}");
 }
 
@@ -87,7 +89,7 @@ fn fitting_finds_when_the_meter_started() {
     let watts = ".....".chars().chain(pattern.chars()).map(|mark| if mark == '#' { 9 } else { 7 });
     let rows = watts.enumerate().map(|(millisecond, watts)| format!("{millisecond},{watts}\n"));
     let log = format!("time (ms),power\n{}", rows.collect::<String>());
-    let result = with_log(&bursts(pattern), log, " --meter-offset fit").unwrap();
+    let result = with_log(&bursts(pattern), log, "fit").unwrap();
     assert_near(&result["meter_offset_ns"], -5e6, 0.02);
     assert_near(&result["measured"][0]["correlation"], 1.0, 0.02);
 }

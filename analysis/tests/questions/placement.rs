@@ -21,7 +21,7 @@ fn first_touch_gives_the_tier_to_the_cold_array_and_the_others_do_not() {
     let (mut machine, _) = with_arrays();
     sweep(&mut machine, COLD, SIZE, 1);
     sweep(&mut machine, HOT, SIZE, 19);
-    let result = ask(&machine, "placement --fast 256K");
+    let result = ask(&machine, fast_tier_of(SIZE));
     assert_eq!(result["fast_objects"].as_array().unwrap().len(), 1);
     assert_eq!(row(&result["fast_objects"], "object", "hot")["footprint"], SIZE);
     assert_near(&policy(&result, "first touch")["fast_share"], 0.05, 1e-9);
@@ -38,7 +38,7 @@ fn migration_beats_any_fixed_placement_when_the_hot_set_moves() {
     let (mut machine, _) = with_arrays();
     sweep(&mut machine, COLD, SIZE, 60);
     sweep(&mut machine, HOT, SIZE, 60);
-    let result = ask(&machine, "placement --fast 256K");
+    let result = ask(&machine, fast_tier_of(SIZE));
     assert_near(&policy(&result, "hottest first")["fast_share"], 0.5, 1e-9);
     assert!(policy(&result, "migration")["fast_share"].as_f64() > Some(0.75), "{result:#}");
 }
@@ -49,7 +49,7 @@ fn an_unmapped_page_frees_its_place() {
     sweep(&mut machine, COLD, SIZE, 1);
     machine.unmap(task, VIRTUAL + COLD, COLD, SIZE);
     sweep(&mut machine, HOT, SIZE, 1);
-    assert_eq!(policy(&ask(&machine, "placement --fast 256K"), "first touch")["fast_share"], 1.0);
+    assert_eq!(policy(&ask(&machine, fast_tier_of(SIZE)), "first touch")["fast_share"], 1.0);
 }
 
 #[test]
@@ -57,11 +57,10 @@ fn nvm_keeps_the_written_array_out_and_counts_its_wear() {
     let (mut machine, _) = with_arrays();
     sweep(&mut machine, COLD, SIZE, 3);
     (0..2).flat_map(|_| lines(HOT, SIZE)).for_each(|line| machine.write(line));
-    assert_eq!(
-        ask(&machine, "placement --fast 256K")["fast_objects"][0]["object"],
-        "cold (pid 10)"
-    );
-    let result = ask(&machine, "placement --fast 256K --slow nvm");
+    assert_eq!(ask(&machine, fast_tier_of(SIZE))["fast_objects"][0]["object"], "cold (pid 10)");
+    let slow = asked::placement::Slow::Nvm;
+    let nvm = asked::placement::Options { fast: SIZE, slow, ..Default::default() };
+    let result = ask(&machine, Question::from(nvm));
     assert_eq!(result["fast_objects"][0]["object"], "hot (pid 10)");
     let first_touch = policy(&result, "first touch");
     assert_eq!([&first_touch["slow_written"], &first_touch["worst_page_writes"]], [2 * SIZE, 128]);
@@ -75,7 +74,7 @@ fn each_prefetcher_covers_the_walk_it_is_made_for() {
         let mut machine = Synthetic::default();
         (0..100_000).for_each(|step| machine.read(COLD + step * stride));
         // Large enough for the sets to be sampled.
-        let result = ask(&machine, "placement --fast 4M");
+        let result = ask(&machine, fast_tier_of(4 * MIB));
         for (prefetcher, rate) in ["none", "next line", "stride"].into_iter().zip(rates) {
             assert_near(
                 &row(&result["dram_cache"], "prefetcher", prefetcher)["hit_rate"],

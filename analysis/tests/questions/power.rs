@@ -4,7 +4,11 @@ use hmtt_protocol::event::{Body, MeasurementEvent};
 use super::*;
 
 /// Two ranks of 8 chips at 1.2 V: standby, and refresh for 560 clocks in 12,480.
-const IDLE_MILLIWATTS: f64 = 2.0 * 9.6 * (37.0 + (250.0 - 52.0) * 560.0 / 12480.0);
+pub const IDLE_MILLIWATTS: f64 = 2.0 * 9.6 * (37.0 + (250.0 - 52.0) * 560.0 / 12480.0);
+
+pub fn with_pages(policy: PagePolicy) -> Question {
+    asked::power::Options { memory: pages(policy), ..Default::default() }.into()
+}
 
 /// Busy in the milliseconds that `pattern` marks with `#`, with one read in each of the others.
 pub fn bursts(pattern: &str) -> Synthetic {
@@ -24,7 +28,7 @@ fn each_command_costs_what_the_datasheet_says() {
     let mut machine = Synthetic::default();
     sweep(&mut machine, 16 * MIB, 1000 * 64, 1);
     lines(16 * MIB, 500 * 64).for_each(|line| machine.write(line));
-    let result = ask(&machine, "power --page-policy closed");
+    let result = ask(&machine, with_pages(PagePolicy::Closed));
     // 8 chips at 1.2 V, milliamperes above standby, and clocks of 0.63 ns.
     let millijoules =
         |count: f64, milliampere_clocks: f64| count * 9.6 * milliampere_clocks * 0.63e-9;

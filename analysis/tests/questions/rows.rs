@@ -15,6 +15,10 @@ fn two_arrays(distance: u64) -> Synthetic {
     machine
 }
 
+fn rows(memory: Memory, refresh: bool) -> Question {
+    asked::rows::Options { memory, refresh }.into()
+}
+
 fn outcomes(result: &Value) -> [u64; 3] {
     ["hits", "conflicts", "empty"].map(|key| result[key].as_u64().unwrap())
 }
@@ -38,12 +42,16 @@ fn arrays_in_different_ranks_keep_their_rows_open() {
 
 #[test]
 fn an_xor_map_moves_the_next_row_to_another_bank() {
-    assert_eq!(ask(&two_arrays(ROW_STEP), "rows --dram coffee-lake")["conflicts"], 0);
+    let memory = Memory { dram: "coffee-lake".into(), page_policy: None };
+    assert_eq!(ask(&two_arrays(ROW_STEP), rows(memory, false))["conflicts"], 0);
 }
 
 #[test]
 fn closed_pages_leave_every_bank_empty() {
-    assert_eq!(outcomes(&ask(&two_arrays(ROW_STEP), "rows --page-policy closed")), [0, 0, 256]);
+    assert_eq!(
+        outcomes(&ask(&two_arrays(ROW_STEP), rows(pages(PagePolicy::Closed), false))),
+        [0, 0, 256]
+    );
 }
 
 #[test]
@@ -52,7 +60,7 @@ fn refresh_closes_a_row_that_waits() {
     machine.pace = 10_000;
     sweep(&mut machine, MIB, 640, 1);
     assert_eq!(outcomes(&ask(&machine, "rows")), [9, 0, 1]);
-    assert_eq!(outcomes(&ask(&machine, "rows --refresh")), [0, 0, 10]);
+    assert_eq!(outcomes(&ask(&machine, rows(Memory::default(), true))), [0, 0, 10]);
 }
 
 #[test]

@@ -130,7 +130,7 @@ fn chain(clocks: &[(i64, f64)], delays: [u64; 2], both_ways: bool) -> Value {
         (format!("m{index}"), machine.trace(&Options::default()).unwrap())
     };
     let captures: Vec<_> = machines.iter_mut().zip(clocks).enumerate().map(open).collect();
-    serde_json::to_value(sharing_across(&captures).unwrap().0).unwrap()
+    serde_json::to_value(sharing_across(&captures, Grouping::Objects).unwrap().0).unwrap()
 }
 
 #[test]

@@ -68,3 +68,15 @@ fn a_region_keeps_the_walks_made_during_it() {
     let filter = Filter { region: Some("work".into()), ..Filter::default() };
     assert_eq!(try_ask(&machine, filter, "tlb").unwrap()["walks"], 2);
 }
+
+#[test]
+fn an_object_keeps_the_walks_for_its_pages_and_the_tlb_sees_the_others() {
+    let (mut machine, task) = with_table();
+    machine.name_range(task, VIRTUAL + DATA + MIB, MIB, "upper half");
+    machine.clock();
+    walk_to(&mut machine, &[1, 300, 2, 400, 3]);
+    let filter = Filter { object: Some("upper".into()), ..Filter::default() };
+    let result = try_ask(&machine, filter, "tlb").unwrap();
+    assert_eq!([&result["walks"], &result["saved_by_huge_pages"]], [2, 2]);
+    assert_eq!(result["sequence"].as_array().unwrap().len(), 2);
+}

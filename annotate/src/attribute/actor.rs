@@ -3,7 +3,6 @@
 use hmtt_protocol::Op;
 
 use super::access::Access;
-use super::judge::is_transfer;
 use super::owner::{Class, Source};
 use crate::compile::Runner;
 use crate::names::{Catalogue, FunctionId, ProcessId, RegionId, ThreadId};
@@ -104,7 +103,7 @@ pub(super) fn each(
     if matches!(access.source, Source::Dma | Source::CpuOrDevice) {
         let is_dma = access.source == Source::Dma;
         for buffer in view.buffers_at(access.paddr()) {
-            if if is_dma { is_transfer(&buffer, access.op()) } else { buffer.is_coherent } {
+            if if is_dma { buffer.is_transfer(access.op()) } else { buffer.is_coherent } {
                 found(Actor { device: Some(buffer.device), ..Actor::new(Party::Device) });
             }
         }

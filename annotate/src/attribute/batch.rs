@@ -6,9 +6,11 @@ use hmtt_protocol::{BusRecord, VirtAddr};
 use super::access::{Access, Candidate};
 use super::actor::{self, Actor, Party};
 use super::columns::candidates_at;
-use super::owner::Owner;
+use super::group::{Group, Key};
+use super::owner::{Owner, Source};
 use crate::compile::{MappedPage, Placed};
-use crate::names::{Catalogue, OwnerId};
+use crate::lines::page_start;
+use crate::names::{Catalogue, OwnerId, ProcessId};
 use crate::replay::{ObjectAnswer, View};
 
 /// What a pass needs beyond process, address, mapping, thread, region and function.
@@ -121,6 +123,45 @@ impl<'a> Batch<'a> {
         actors.clear();
         self.each_actor(position, |actor| actors.push(actor));
         actors.dedup();
+    }
+
+    /// The processes that have a thread in the region, once for each such thread.
+    pub fn processes_in(&self, region: &str) -> impl Iterator<Item = ProcessId> {
+        let nests = self.view.0.activity.nests();
+        nests.filter(move |(_, nest)| self.catalogue.is_within(*nest, region)).map(|it| it.0)
+    }
+
+    /// The row of the batch's event, which concerns the byte at `address`.
+    pub fn group_of_event(&self, placed: &Placed, address: VirtAddr, key: Key) -> Group {
+        let Some(process) = placed.process else { return Group::Unknown };
+        let (unsure, outside) = (Group::Unsure(process), Group::Outside(process));
+        let mapping = || {
+            let area = self.view.mapping_at(process, address);
+            area.map_or(outside, |area| Group::Mapping(area.mapping))
+        };
+        match key {
+            Key::Process => Group::Process(process),
+            Key::Thread => placed.thread.map_or(unsure, Group::Thread),
+            Key::Mapping => mapping(),
+            Key::Page => Group::Page(process, VirtAddr(page_start(address.0))),
+            Key::Source => Group::Source(Some(process), Source::Cpu),
+            Key::Region => placed.nest.map_or(outside, |nest| {
+                Group::Region(process, self.catalogue.nests[nest.index()].0)
+            }),
+            Key::Function => (placed.thread)
+                .and_then(|thread| self.view.0.activity.function_of(process, thread))
+                .map_or(outside, |function| Group::Function(process, function)),
+            Key::Object | Key::Site => {
+                let answer = self.view.object_at(process, address);
+                match (answer.object, answer.site) {
+                    (Some(object), _) if key == Key::Object => Group::Object(object),
+                    (_, Some(site)) if key == Key::Object => Group::SomeObject(process, site),
+                    (_, Some(site)) => Group::Site(process, site),
+                    _ if answer.is_unsure => unsure,
+                    _ => mapping(),
+                }
+            }
+        }
     }
 
     /// Whether the batch's event passes the filters.

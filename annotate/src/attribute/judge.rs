@@ -5,7 +5,6 @@
 //! read comes from whoever is running. Each rule gathers the pages that are possible, and
 //! [`Judge::among`] says what they have in common.
 
-use hmtt_protocol::event::DmaDirection;
 use hmtt_protocol::{BusRecord, Frame, Op, VirtAddr};
 use smallvec::SmallVec;
 
@@ -13,7 +12,7 @@ use super::owner::{Class, Made, ObjectSource, Owner, Source};
 use crate::compile::{KernelUse, MappedPage};
 use crate::lines::{Line, Lines};
 use crate::names::kernel;
-use crate::replay::{Buffer, Holder, State};
+use crate::replay::{Holder, State};
 
 /// Only the zero page has more holders. Beyond this many, they are not listed.
 const MAX_CANDIDATES: usize = 1 << 10;
@@ -49,12 +48,6 @@ impl Verdict {
     fn of(page: MappedPage, made: Made) -> Self {
         Self { owner: Owner::of(page, made), page: page.vaddr(), lasts: Lasts::UntilSwitch }
     }
-}
-
-/// Whether the device, and not a CPU, makes this access to its buffer.
-pub(super) fn is_transfer(buffer: &Buffer, op: Op) -> bool {
-    let against = if op == Op::Read { DmaDirection::FromDevice } else { DmaDirection::ToDevice };
-    !buffer.is_coherent && buffer.is_with_device && buffer.direction != against
 }
 
 pub(super) struct Judge<'a> {
@@ -111,7 +104,7 @@ impl<'a> Judge<'a> {
     fn source(&self) -> Source {
         let buffers = || self.state.devices.buffers_at(self.record.address());
         match () {
-            _ if buffers().any(|buffer| is_transfer(&buffer, self.record.op())) => Source::Dma,
+            _ if buffers().any(|buffer| buffer.is_transfer(self.record.op())) => Source::Dma,
             _ if buffers().any(|buffer| buffer.is_coherent) => Source::CpuOrDevice,
             _ => Source::Cpu,
         }

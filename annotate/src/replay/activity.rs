@@ -134,6 +134,17 @@ impl Activity {
         self.open_nests.keys().copied()
     }
 
+    /// Each thread that is in a region, as its process and its nest.
+    pub fn nests(&self) -> impl Iterator<Item = (ProcessId, NestId)> {
+        self.processes.iter().flat_map(|(&process, state)| {
+            state.scopes.values().filter_map(move |it| Some((process, it.region.one()?.1)))
+        })
+    }
+
+    pub fn function_of(&self, process: ProcessId, thread: ThreadId) -> Option<FunctionId> {
+        self.processes.get(&process)?.scopes.get(&thread)?.function.one()
+    }
+
     /// Whether no events are missing.
     #[inline]
     pub fn is_complete(&self) -> bool {

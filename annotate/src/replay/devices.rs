@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hmtt_protocol::event::{DmaAction, DmaDirection};
-use hmtt_protocol::{Cycles, Frame, PAGE_SIZE, PhysAddr};
+use hmtt_protocol::{Cycles, Frame, Op, PAGE_SIZE, PhysAddr};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -30,6 +30,13 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// Whether the device, and not a CPU, makes this access to it.
+    pub fn is_transfer(&self, op: Op) -> bool {
+        let against =
+            if op == Op::Read { DmaDirection::FromDevice } else { DmaDirection::ToDevice };
+        !self.is_coherent && self.is_with_device && self.direction != against
+    }
+
     fn addresses(&self) -> Range<u64> {
         self.start.0..self.end.0
     }

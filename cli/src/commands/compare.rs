@@ -71,6 +71,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let before = measure(&args.before, &args, &mut metric)?;
     let after = measure(&args.after, &args, &mut metric)?;
     let metric = metric.expect("each set has a run");
+    let runs = || before.iter().chain(&after);
+    let unsure: Option<u64> = runs().map(|run| run.unsure).sum();
+    let whole = runs().map(|run| run.total as u64).sum();
     let options =
         Options { confidence: args.confidence, min_share: args.min_share, warmup: args.warmup };
     let comparison = compare::compare(before, after, options)?;
@@ -80,9 +83,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.json {
         let mut json = serde_json::to_value(&comparison)?;
         json["metric"] = metric.to_string().into();
+        json["unsure_share"] = unsure.map(|part| part as f64 / whole as f64).into();
         terminal::print_json(&json)?;
     } else {
         print(&comparison, &metric)?;
+        let key = args.by.unwrap_or(Key::Process);
+        unsure.map_or(Ok(()), |part| input::print_unsure(key, part, whole))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -102,6 +108,10 @@ fn measure(set: &[PathBuf], args: &Args, metric: &mut Option<Metric>) -> anyhow:
             metric.measure(&trace, args.by).with_context(|| format!("cannot compare {shown}"))?;
         if let Some(flaw) = input::incompleteness(&run.trust) {
             log::warn!("{shown} is incomplete, which may pass for a difference: {flaw}");
+        }
+        // Every run would say the same.
+        if let Some(left_out) = input::left_out(&run.trust).filter(|_| seen.len() == 1) {
+            log::warn!("{shown}: {left_out}");
         }
         Ok(run)
     };

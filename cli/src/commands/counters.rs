@@ -18,7 +18,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let counters = Counters::of(&args.input.open()?)?;
+    let trace = args.input.open()?;
+    anyhow::ensure!(
+        !trace.filter().has_objects(),
+        "time and counters belong to no object: leave out --site and --object"
+    );
+    let counters = Counters::of(&trace)?;
     anyhow::ensure!(
         !counters.regions.is_empty(),
         "no whole region was recorded: mark regions in the program with hmtt_region_begin and \

@@ -39,10 +39,11 @@ function seriesOf(trace, by, op) {
   const empty = () => new Float64Array(trace.bins);
   const named = new Map(top.map((group) => [group, { group, name: group.name, colour: colourOf(group), rates: empty() }]));
   const rest = { name: "others", colour: REST_COLOUR, rates: empty() };
-  const perAccess = (LINE_BYTES * 1e9) / trace.bin_ns;
+  // Pauses, and the time outside a chosen region, are no part of a rate.
+  const perAccess = trace.counted_ns.map((counted) => (LINE_BYTES * 1e9) / (counted || trace.bin_ns));
   trace.eachCell(by, (group, bin, reads, writes) => {
     const accesses = (op === "writes" ? 0 : reads) + (op === "reads" ? 0 : writes);
-    (named.get(group) ?? rest).rates[bin] += accesses * perAccess;
+    (named.get(group) ?? rest).rates[bin] += accesses * perAccess[bin];
   });
   return [...named.values(), rest].filter((series) => series.rates.some(Boolean));
 }
@@ -78,7 +79,8 @@ function drawBrush(svg, trace, series, x, top) {
 function lanesOf(trace) {
   const levels = d3.sort(d3.groups(trace.spans, (span) => span.depth), ([depth]) => depth);
   const lanes = levels.map(([, spans], row) => ({ title: row ? "" : "Regions", spans }));
-  return trace.phases.length ? [...lanes, { title: "Phases", spans: trace.phases }] : lanes;
+  const others = [{ title: "Phases", spans: trace.phases }, { title: "Paused", spans: trace.pauses }];
+  return [...lanes, ...others.filter(({ spans }) => spans.length)];
 }
 
 function drawLane(svg, trace, { title, spans }, x, top) {

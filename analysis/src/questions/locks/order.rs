@@ -7,10 +7,11 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::LockId;
-
 const MOST_EDGES: usize = 500_000;
 const MOST_CYCLES: usize = 100;
+
+/// One life of a lock: freeing its memory ends it, so that a new lock there starts afresh.
+pub(super) type LockId = usize;
 
 /// One acquisition.
 #[derive(Clone, Copy)]
@@ -26,6 +27,7 @@ pub(super) struct Edge {
     /// As first seen.
     pub held: Step,
     pub taken: Step,
+    /// Of the selected acquisitions.
     pub count: u64,
     several_threads: bool,
     /// Whether either lock was ever had in a way that shuts out readers.
@@ -51,7 +53,12 @@ pub(super) struct Order {
 }
 
 impl Order {
-    pub fn add(&mut self, held: impl Iterator<Item = Step> + Clone, taken: Step) {
+    pub fn add(
+        &mut self,
+        held: impl Iterator<Item = Step> + Clone,
+        taken: Step,
+        is_selected: bool,
+    ) {
         // Taking a recursive lock again cannot block.
         if held.clone().any(|step| step.lock == taken.lock) {
             return;
@@ -72,7 +79,7 @@ impl Order {
                 taken_exclusively: false,
                 guards: guards().filter(|&lock| lock != step.lock).collect(),
             });
-            edge.count += 1;
+            edge.count += u64::from(is_selected);
             edge.several_threads |= edge.taken.tid != taken.tid;
             edge.held_exclusively |= !step.shared;
             edge.taken_exclusively |= !taken.shared;
@@ -80,8 +87,8 @@ impl Order {
         }
     }
 
-    /// Shortest cycles that together cover every edge on a cycle, the riskiest first; and whether
-    /// there were more than are listed.
+    /// Shortest cycles that together cover every selected edge on a cycle, the riskiest first; and
+    /// whether there were more than are listed.
     pub fn cycles(&self) -> (Vec<(Risk, Vec<&Edge>)>, bool) {
         let graph: DiGraphMap<LockId, ()> = self.edges.keys().copied().collect();
         let mut component = FxHashMap::default();
@@ -90,7 +97,7 @@ impl Order {
         }
         let mut covered = FxHashSet::default();
         let (mut cycles, mut more) = (Vec::new(), false);
-        for &(from, to) in self.edges.keys() {
+        for (&(from, to), _) in self.edges.iter().filter(|(_, edge)| edge.count > 0) {
             if component[&from] != component[&to] || covered.contains(&(from, to)) {
                 continue;
             }

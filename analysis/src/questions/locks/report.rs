@@ -2,25 +2,43 @@
 
 use std::collections::BTreeMap;
 
-use hmtt_annotate::SiteId;
+use hmtt_annotate::{Group, SiteId};
 use hmtt_protocol::event::LockKind;
 
-use super::order::{Edge, Risk};
-use super::{Lock, LockId, Locks, MOST_LOCKS, Totals};
-use crate::Table;
+use super::model::{Lock, Locks, MOST_LOCKS};
+use super::order::{Edge, LockId, Risk};
+use super::totals::Totals;
+use super::usage::Place;
 use crate::questions::prelude::*;
 
-const TOTALS: &str = "acquisitions contended wait_ns longest_wait_ns hold_ns longest_hold_ns";
+const FURTHER_LOCKS: &str = "[further locks]";
+
+/// The longest wait first.
+const LAYOUT: Layout<Totals> = Layout {
+    columns: "acquisitions contended wait_ns longest_wait_ns hold_ns longest_hold_ns",
+    cells: &|totals| {
+        let times = [totals.wait, totals.longest_wait, totals.hold, totals.longest_hold];
+        [row![totals.acquisitions, totals.contended], times.map(Cell::nanos).into()].concat()
+    },
+    weight: &|totals| u128::from(totals.wait) << u64::BITS | u128::from(totals.acquisitions),
+    amount: &|totals| totals.acquisitions,
+};
 
 impl Lock {
     fn is_held(&self) -> bool {
         self.kind.is_some_and(|kind| kind != LockKind::Condition)
     }
 
-    fn name(&self) -> String {
-        match self.offset {
-            0 => self.object.clone(),
-            offset => format!("{}+{offset:#x}", self.object),
+    fn group(&self) -> Option<Group> {
+        self.address.map(|(_, place)| place.group)
+    }
+
+    fn name(&self, run: &Run) -> String {
+        let Some((_, Place { group, offset })) = self.address else { return FURTHER_LOCKS.into() };
+        let name = Place::name(group, run.catalogue());
+        match offset {
+            None | Some(0) => name,
+            Some(offset) => format!("{name}+{offset:#x}"),
         }
     }
 
@@ -32,34 +50,13 @@ impl Lock {
             Some(LockKind::Condition) => "condition",
             None => "futex",
         };
-        let vaddr = self.vaddr.map(|vaddr| Cell::Address(vaddr.0));
-        row![self.name(), vaddr, run.process_cells(self.process).pop(), kind]
+        let vaddr = self.address.map(|(vaddr, _)| Cell::Address(vaddr.0));
+        row![self.name(run), vaddr, run.process_cells(self.process).pop(), kind]
     }
 }
 
-/// Adds a table of totals after the columns `names`, with the longest wait first.
-fn ranked(
-    findings: &mut Findings,
-    (key, title): (&'static str, &'static str),
-    names: &'static str,
-    rows: impl IntoIterator<Item = (Vec<Cell>, Totals)>,
-) {
-    let mut rows: Vec<_> = rows.into_iter().collect();
-    rows.sort_by_key(|(_, totals)| Reverse((totals.wait, totals.acquisitions)));
-    let cells = |(mut cells, totals): (Vec<Cell>, Totals)| {
-        cells.extend(row![totals.acquisitions, totals.contended]);
-        cells.extend(
-            [totals.wait, totals.longest_wait, totals.hold, totals.longest_hold].map(Cell::nanos),
-        );
-        cells
-    };
-    let columns = names.split_whitespace().chain(TOTALS.split_whitespace()).collect();
-    let rows = rows.into_iter().map(cells).collect();
-    findings.tables.push(Table { key, title, columns, rows, extent: Extent::Top });
-}
-
 fn site_name(run: &Run, site: Option<SiteId>) -> String {
-    site.map_or_else(|| "[no stack]".into(), |site| run.trace.catalogue().site_name(site))
+    site.map_or_else(|| "[no stack]".into(), |site| run.catalogue().site_name(site))
 }
 
 impl Locks {
@@ -72,17 +69,17 @@ impl Locks {
             return Err(run.lacks("no lock or futex events", remedy));
         }
         let mut findings = Findings::default();
-        self.summarise(&mut findings, &locks);
+        self.summarise(&mut findings, run, &locks);
         let rows = locks.iter().map(|lock| (lock.cells(run), lock.totals));
-        ranked(&mut findings, ("locks", "By lock"), "lock vaddr pid kind", rows);
-        let sites =
-            BTreeMap::from_iter(&self.sites).into_iter().map(|(&(process, site), totals)| {
-                (row![site_name(run, site), run.process_cells(process).pop()], *totals)
-            });
-        ranked(&mut findings, ("sites", "By site"), "site pid", sites);
+        LAYOUT.rank(&mut findings, ("locks", "By lock", Extent::Top), "lock vaddr pid kind", rows);
+        let sites = self.sites.iter().map(|(&(process, site), totals)| {
+            (row![site_name(run, site), run.process_cells(process).pop()], *totals)
+        });
+        let heading = ("sites", "By the place of the call", Extent::Top);
+        LAYOUT.rank(&mut findings, heading, "site pid", sites);
         self.report_blocking(&mut findings, run);
         self.report_order(&mut findings, run);
-        report_owners(&mut findings, run, &locks);
+        self.report_owners(&mut findings, run, &locks);
 
         others.sort_by_key(|lock| Reverse(lock.totals.wait));
         let rows = others.iter().map(|lock| {
@@ -100,7 +97,7 @@ impl Locks {
             let thread = self.thread_name(run, lock.process, step.tid);
             row![
                 Cell::nanos(time),
-                lock.name(),
+                lock.name(run),
                 thread,
                 site_name(run, step.site),
                 Cell::nanos(wait)
@@ -111,7 +108,7 @@ impl Locks {
         Ok(findings)
     }
 
-    fn summarise(&self, findings: &mut Findings, locks: &[&Lock]) {
+    fn summarise(&self, findings: &mut Findings, run: &Run, locks: &[&Lock]) {
         let mut all = Totals::default();
         locks.iter().for_each(|lock| all.merge(&lock.totals));
         findings.figure("acquisitions", all.acquisitions);
@@ -133,15 +130,14 @@ impl Locks {
             locks.iter().max_by_key(|lock| lock.totals.wait).filter(|_| all.wait > 0)
         {
             let share = Cell::share(worst.totals.wait, all.wait);
-            findings.say(format!("{share} of the waiting was for {}.", worst.name()));
+            findings.say(format!("{share} of the waiting was for {}.", worst.name(run)));
         }
         if self.lost > 0 {
             findings
                 .note(format!("The programs lost {} events, so counts may be short.", self.lost));
         }
         if self.locks.len() > MOST_LOCKS || self.order.dropped > 0 {
-            findings
-                .note("There were too many locks to follow the order of all; narrow the filters.");
+            findings.note("There were too many locks to follow the order of all.");
         }
     }
 
@@ -160,7 +156,7 @@ impl Locks {
             |(&(process, holder, waiter, lock), &[waits, wait])| {
                 let [holder, waiter] =
                     [holder, waiter].map(|tid| self.thread_name(run, process, tid));
-                row![holder, waiter, self.locks[lock].name(), waits, Cell::nanos(wait)]
+                row![holder, waiter, self.locks[lock].name(run), waits, Cell::nanos(wait)]
             },
         );
         let heading = ("blocking", "Who blocked whom", Extent::Top);
@@ -168,7 +164,7 @@ impl Locks {
     }
 
     fn report_order(&self, findings: &mut Findings, run: &Run) {
-        let name = |lock: LockId| self.locks[lock].name();
+        let name = |lock: LockId| self.locks[lock].name(run);
         let cells = |edge: &Edge| {
             let thread = self.thread_name(run, self.locks[edge.held.lock].process, edge.taken.tid);
             row![
@@ -188,7 +184,7 @@ impl Locks {
             findings.say(format!(
                 "Inversions of the lock order: {count}, of which {deadly} could deadlock."
             ));
-        } else if !self.order.edges.is_empty() {
+        } else if self.order.edges.values().any(|edge| edge.count > 0) {
             findings.say("Nested locks were always taken in one order.");
         }
         let rows = (1..).zip(&cycles).flat_map(|(number, (risk, edges))| {
@@ -204,7 +200,7 @@ impl Locks {
         });
         let heading = ("inversions", "Inversions", Extent::Top);
         findings.table(heading, "cycle risk holding took site thread times", rows);
-        let mut edges: Vec<&Edge> = self.order.edges.values().collect();
+        let mut edges: Vec<&Edge> = self.order.edges.values().filter(|it| it.count > 0).collect();
         edges.sort_by_key(|edge| Reverse(edge.count));
         let heading = ("order", "Order of nested locks", Extent::Top);
         findings.table(
@@ -213,19 +209,22 @@ impl Locks {
             edges.into_iter().take(LISTED).map(cells),
         );
     }
-}
 
-fn report_owners(findings: &mut Findings, run: &Run, locks: &[&Lock]) {
-    let mut processes: BTreeMap<Process, Totals> = BTreeMap::new();
-    let mut objects: BTreeMap<(Process, &str), Totals> = BTreeMap::new();
-    for lock in locks {
-        processes.entry(lock.process).or_default().merge(&lock.totals);
-        objects.entry((lock.process, &lock.object)).or_default().merge(&lock.totals);
+    fn report_owners(&self, findings: &mut Findings, run: &Run, locks: &[&Lock]) {
+        let mut processes: BTreeMap<Process, Totals> = BTreeMap::new();
+        let mut objects: BTreeMap<(Process, String), Totals> = BTreeMap::new();
+        for lock in locks {
+            processes.entry(lock.process).or_default().merge(&lock.totals);
+            let name = |group| Place::name(group, run.catalogue());
+            let object = lock.group().map_or(FURTHER_LOCKS.into(), name);
+            objects.entry((lock.process, object)).or_default().merge(&lock.totals);
+        }
+        LAYOUT.report_processes(findings, run, processes);
+        let groups = self.groups.iter().map(|(&group, &totals)| (run, group, totals));
+        LAYOUT.report_rows(findings, run, groups.collect());
+        let objects = objects.into_iter().map(|((process, object), totals)| {
+            ([row![object], run.process_cells(process)].concat(), totals)
+        });
+        LAYOUT.report_objects(findings, run, objects);
     }
-    let rows = processes.into_iter().map(|(process, totals)| (run.process_cells(process), totals));
-    ranked(findings, ("processes", "By process"), "process pid", rows);
-    let rows = objects.into_iter().map(|((process, object), totals)| {
-        ([row![object], run.process_cells(process)].concat(), totals)
-    });
-    ranked(findings, ("objects", "By object"), "object process pid", rows);
 }

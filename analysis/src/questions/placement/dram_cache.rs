@@ -3,15 +3,15 @@
 //! What the prefetchers ask for does not depend on what the cache holds, so a sample of the sets
 //! behaves exactly as those sets would in the whole cache.
 
-use super::Costs;
+use super::costs::Costs;
 use crate::questions::prelude::*;
-use crate::tally::Neighbourhoods;
+use crate::strides::Neighbourhoods;
 
 const MOST_SETS: u64 = 1 << 14;
 const PREFETCHERS: [&str; 3] = ["none", "next line", "stride"];
 const NEXT_LINE: usize = 1;
 const STRIDE: usize = 2;
-/// Set in a tag whose line was prefetched and has not been read since.
+/// Set in a tag whose line was prefetched for a selected read, and has not been read since.
 const UNUSED: u64 = 1 << 63;
 const EMPTY: u64 = UNUSED - 1;
 
@@ -54,37 +54,35 @@ impl DramCache {
         (set == block << self.block_bits | chosen).then_some(block as usize)
     }
 
-    #[inline]
-    pub fn burst(&mut self, burst: &Burst) {
-        let first_line = burst.common.frame.start().0 >> LINE_SHIFT;
-        let mut stream = *self.strides.around(first_line, 0);
-        for touch in burst.touches {
-            let (line, read) = (first_line + touch.line(), !touch.is_write());
-            if let Some(set) = self.followed(line) {
-                self.reads += u64::from(read);
-                for (tag, tally) in self.tags[set].iter_mut().zip(&mut self.tallies) {
-                    tally.hits += u64::from(read && *tag & !UNUSED == line);
-                    tally.useful += u64::from(read && *tag == line | UNUSED);
-                    *tag = line;
-                }
+    #[inline(always)]
+    pub fn access(&mut self, access: Cursor) {
+        let (line, is_read) = (access.paddr().0 >> LINE_SHIFT, !access.is_write());
+        if let Some(set) = self.followed(line) {
+            let is_counted = is_read && access.is_selected();
+            self.reads += u64::from(is_counted);
+            for (tag, tally) in self.tags[set].iter_mut().zip(&mut self.tallies) {
+                tally.hits += u64::from(is_counted && *tag & !UNUSED == line);
+                tally.useful += u64::from(is_read && *tag == line | UNUSED);
+                *tag = line;
             }
-            let mut next = stream;
-            let repeats = next.repeats(line);
-            stream = std::hint::select_unpredictable(read, next, stream);
-            self.prefetch(NEXT_LINE, line + 1, read);
-            self.prefetch(STRIDE, line.saturating_add_signed(next.stride), read & repeats);
         }
-        *self.strides.around(first_line, 0) = stream;
+        let walk = self.strides.around(line, 0);
+        let mut moved = *walk;
+        let [before, step] = moved.step_to(line);
+        *walk = std::hint::select_unpredictable(is_read, moved, *walk);
+        self.prefetch(NEXT_LINE, line + 1, is_read, access.is_selected());
+        let next = line.saturating_add_signed(step);
+        self.prefetch(STRIDE, next, is_read & (before == step), access.is_selected());
     }
 
     /// Few sets are followed, so that test comes first: the processor can guess its outcome.
     #[inline]
-    fn prefetch(&mut self, prefetcher: usize, line: u64, is_wanted: bool) {
+    fn prefetch(&mut self, prefetcher: usize, line: u64, is_wanted: bool, is_counted: bool) {
         if let Some(set) = self.followed(line)
             && is_wanted & (self.tags[set][prefetcher] & !UNUSED != line)
         {
-            self.tags[set][prefetcher] = line | UNUSED;
-            self.tallies[prefetcher].prefetches += 1;
+            self.tags[set][prefetcher] = line | if is_counted { UNUSED } else { 0 };
+            self.tallies[prefetcher].prefetches += u64::from(is_counted);
         }
     }
 

@@ -1,78 +1,74 @@
 //! What belongs in a fast tier beside NVM or CXL memory, and what each policy would cost.
 
+mod costs;
 mod dram_cache;
 mod tiers;
 
 use hmtt_annotate::Group;
 
+use self::costs::Costs;
 use self::dram_cache::DramCache;
 use self::tiers::{Outcome, Tiers};
 use super::prelude::*;
 
 const SECONDS_PER_DAY: f64 = 86_400.0;
 
-/// Which objects belong in a fast tier beside NVM or CXL memory; policies, wear and prefetching
-#[derive(clap::Args)]
+/// Times are nanoseconds. Those that are not given follow from the kind of slow tier.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Options {
-    /// The size of the fast tier
-    #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = quantity::size)]
-    fast: u64,
-    /// The kind of slow tier, which sets its latencies
-    #[arg(long, default_value = "cxl", ignore_case = true)]
-    slow: Slow,
-    /// The time of an access to the fast tier
-    #[arg(long, value_name = "TIME", default_value = "90ns", value_parser = super::latency)]
-    fast_latency: u64,
-    /// The time of a read from the slow tier [default: 250ns for cxl, 300ns for nvm]
-    #[arg(long, value_name = "TIME", value_parser = super::latency)]
-    slow_read: Option<u64>,
-    /// The time of a write to the slow tier [default: 250ns for cxl, 1us for nvm]
-    #[arg(long, value_name = "TIME", value_parser = super::latency)]
-    slow_write: Option<u64>,
-    /// The time to move one page between the tiers
-    #[arg(long, value_name = "TIME", default_value = "5us", value_parser = super::latency)]
-    move_cost: u64,
-    /// Migration considers a slow page after this many recent accesses
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
-    promote_after: u32,
-    /// How many writes a line of the slow tier survives [default: 1e7 for nvm, no limit for cxl]
-    #[arg(long, value_name = "N", value_parser = super::positive_number)]
-    endurance: Option<f64>,
+    /// The size of the fast tier.
+    pub fast: u64,
+    pub slow: Slow,
+    pub fast_latency: u64,
+    pub slow_read: Option<u64>,
+    pub slow_write: Option<u64>,
+    /// To move one page between the tiers.
+    pub move_cost: u64,
+    /// Migration considers a slow page after this many recent accesses.
+    pub promote_after: u32,
+    /// How many writes a line of the slow tier survives.
+    pub endurance: Option<f64>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Slow {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slow {
     Cxl,
     Nvm,
 }
 
-/// Nanoseconds. Pairs are for a read and a write.
-#[derive(Clone, Copy)]
-struct Costs {
-    fast: f64,
-    slow: [f64; 2],
-    page_move: f64,
-}
-
-impl Costs {
-    /// What these reads and writes gain by being in the fast tier.
-    fn saving(&self, counts: [u64; 2]) -> f64 {
-        counts.iter().zip(self.slow).map(|(&count, slow)| count as f64 * (slow - self.fast)).sum()
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            fast: 64 << 20,
+            slow: Slow::Cxl,
+            fast_latency: 90,
+            slow_read: None,
+            slow_write: None,
+            move_cost: 5000,
+            promote_after: 256,
+            endurance: None,
+        }
     }
 }
 
-struct Placement {
+pub(crate) enum Note {
+    Mapped(PhysAddr, u64),
+    /// No process maps the frame any more.
+    Released(Frame),
+}
+
+pub(crate) struct Placement {
     size: u64,
     costs: Costs,
     endurance: Option<f64>,
     tiers: Tiers,
     cache: DramCache,
-    /// Reads, writes and pages.
+    /// The selected reads and writes, and all the pages that were used.
     breakdown: Breakdown<3>,
 }
 
 impl Options {
-    pub(crate) fn start(&self, _: &Trace) -> Result<Box<dyn Analysis>, Error> {
+    pub(crate) fn start(&self, _: &Setting) -> Result<Placement, Error> {
         if self.fast < PAGE_SIZE {
             return Err(Error::Option(
                 "--fast must be at least one page: give a size such as 64M".into(),
@@ -88,7 +84,7 @@ impl Options {
                 "--slow-read and --slow-write must be at least --fast-latency".into(),
             ));
         }
-        Ok(Box::new(Placement {
+        Ok(Placement {
             size: self.fast,
             costs: Costs {
                 fast: self.fast_latency as f64,
@@ -96,40 +92,57 @@ impl Options {
                 page_move: self.move_cost as f64,
             },
             endurance: self.endurance.or(endurance),
-            tiers: Tiers::new(self.fast / PAGE_SIZE, self.promote_after),
+            tiers: Tiers::new(self.fast / PAGE_SIZE, self.promote_after.max(1)),
             cache: DramCache::new(self.fast / LINE_SIZE),
             breakdown: Breakdown::default(),
-        }))
+        })
     }
 }
 
 impl Analysis for Placement {
-    fn event(&mut self, happening: &Happening) {
-        match happening.event.body {
-            Body::Kernel(KernelEvent::Map { paddr, size, .. }) => {
-                frames_of(paddr, size).for_each(|frame| self.tiers.map(frame));
+    const WANTS: Wants = Wants { events: true, ..Wants::MODEL };
+    type Note = Note;
+
+    fn look(batch: &Batch, _: &Setting, notes: &mut Vec<Note>) {
+        for placed in events_of(batch) {
+            match placed.event.body {
+                Body::Kernel(KernelEvent::Map { paddr, size, .. }) => {
+                    notes.push(Note::Mapped(paddr, size));
+                }
+                // The page that is being unmapped is no sure holder by now.
+                Body::Kernel(KernelEvent::Unmap { paddr, size, .. }) => {
+                    let is_free = |frame: &Frame| !batch.view.holders(*frame).any(|it| it.is_sure);
+                    notes.extend(frames_of(paddr, size).filter(is_free).map(Note::Released));
+                }
+                _ => {}
             }
-            Body::Kernel(KernelEvent::Unmap { paddr, size, .. }) => {
-                frames_of(paddr, size).for_each(|frame| self.tiers.unmap(frame));
-            }
-            _ => {}
         }
     }
 
-    fn bursts(&mut self, bursts: Bursts) {
-        self.tiers.pages.prefetch(bursts.frames());
-        for burst in bursts.filter(|burst| burst.common.selected) {
-            let ([reads, writes], new_pages) = (burst.counts(), self.tiers.burst(&burst));
-            self.breakdown.add(
-                burst.common.owner,
-                burst.common.process,
-                [reads, writes, new_pages],
-            );
-            self.cache.burst(&burst);
+    fn note(&mut self, note: Note) {
+        match note {
+            Note::Mapped(paddr, size) => frames_of(paddr, size).for_each(|it| self.tiers.map(it)),
+            Note::Released(frame) => self.tiers.release(frame),
         }
     }
 
-    fn finish(self: Box<Self>, run: &Run) -> Result<Findings, Error> {
+    fn accesses(&mut self, accesses: Accesses) {
+        for access in accesses {
+            self.tiers.prefetch(access.later_frame());
+            self.cache.access(access);
+            let (labels, users) = (access.labels(), self.tiers.access(access));
+            if let Some([process, row, object]) = users.add(labels) {
+                slot(&mut self.breakdown.processes, labels.process.index()).0[2] += process;
+                self.breakdown.rows.of(labels.row)[2] += row;
+                labels.object.inspect(|&it| self.breakdown.objects.of(it)[2] += object);
+            }
+            if access.is_selected() {
+                self.breakdown.count(labels, access.is_write().into());
+            }
+        }
+    }
+
+    fn finish(self, run: &Run) -> Result<Findings, Error> {
         let [reads, writes, _] = self.breakdown.total();
         run.require_accesses(reads + writes)?;
         let mut findings = Findings::default();
@@ -140,13 +153,13 @@ impl Analysis for Placement {
         ));
         findings.figure("fast_bytes", Cell::Bytes(self.size));
         findings.figure("footprint_bytes", footprint);
-        let by_object = self.choose_objects(&mut findings, run);
+        let by_key = self.choose_rows(&mut findings, run);
         let policies = [
             ("all slow", self.tiers.hottest_first(0, &self.costs)),
             ("first touch", self.tiers.first_touch()),
             ("hottest first", self.tiers.hottest_first(self.size / PAGE_SIZE, &self.costs)),
             ("migration", self.tiers.migration()),
-            ("by object", by_object),
+            (&format!("by {}", run.key()), by_key),
         ];
         self.report_policies(&mut findings, run, &policies);
         if run.trust.sampled {
@@ -155,15 +168,15 @@ impl Analysis for Placement {
         } else {
             self.cache.report(&mut findings, &self.costs);
         }
-        let cells =
-            |[reads, writes, pages]: [u64; 3]| row![reads, writes, Cell::Bytes(pages * PAGE_SIZE)];
-        self.breakdown.report(
-            &mut findings,
-            run,
-            "reads writes footprint",
-            |[r, w, _]| r + w,
-            cells,
-        );
+        let layout = Layout {
+            columns: "reads writes footprint",
+            cells: &|[reads, writes, pages]: [u64; 3]| {
+                row![reads, writes, Cell::Bytes(pages * PAGE_SIZE)]
+            },
+            weight: &|[reads, writes, _]| (reads + writes).into(),
+            amount: &|[reads, writes, _]| reads + writes,
+        };
+        self.breakdown.report(&mut findings, run, &layout);
         let Costs { fast, slow: [read, write], page_move } = self.costs;
         findings.note(format!(
             "Modelled: {fast} ns a fast access, {read} ns a slow read, {write} ns a slow write and \
@@ -174,20 +187,19 @@ impl Analysis for Placement {
 }
 
 impl Placement {
-    /// Fills the tier with the objects that save the most time for each page.
-    fn choose_objects(&self, findings: &mut Findings, run: &Run) -> Outcome {
+    /// Fills the tier with the objects, sites or the like that save the most time for each page.
+    fn choose_rows(&self, findings: &mut Findings, run: &Run) -> Outcome {
         let density = |[reads, writes, pages]: [u64; 3]| {
             self.costs.saving([reads, writes]) / pages.max(1) as f64
         };
         // Preparation and unsure accesses lie in pages that other rows already stand for.
-        let has_pages =
-            |owner| !matches!(run.group(owner), Group::Preparation(_) | Group::Unsure(_));
-        let mut owners: Vec<_> =
-            self.breakdown.owners.iter().filter(|(owner, _)| has_pages(*owner)).collect();
-        owners.sort_by(|a, b| density(b.1).total_cmp(&density(a.1)));
+        let has_pages = |row| !matches!(run.group(row), Group::Preparation(_) | Group::Unsure(_));
+        let used = self.breakdown.rows.iter().filter(|(_, [reads, writes, _])| reads + writes > 0);
+        let mut candidates: Vec<_> = used.filter(|(row, _)| has_pages(*row)).collect();
+        candidates.sort_by(|a, b| density(b.1).total_cmp(&density(a.1)));
         let [reads, writes, _] = self.breakdown.total();
         let (mut room, mut slow, mut rows) = (self.size / PAGE_SIZE, [reads, writes], Vec::new());
-        for (owner, counts @ [reads, writes, pages]) in owners {
+        for (row, counts @ [reads, writes, pages]) in candidates {
             let (pages, share) =
                 (pages.max(1), room.min(pages.max(1)) as f64 / pages.max(1) as f64);
             if room == 0 {
@@ -199,7 +211,7 @@ impl Placement {
             let saved = Cell::nanos((density(counts) * pages as f64 * share) as u64);
             let density = (reads + writes) as f64 / pages as f64;
             rows.push(row![
-                run.label(owner),
+                run.label(row),
                 Cell::Bytes(pages * PAGE_SIZE),
                 density,
                 Cell::Share(share),
@@ -211,7 +223,8 @@ impl Placement {
             findings.say(format!("The most is gained by placing {} in it.", best[0]));
         }
         let heading = ("fast_objects", "What belongs in the fast tier", Extent::Top);
-        findings.table(heading, "object footprint accesses_per_page placed saved_ns", rows);
+        let columns = format!("{} footprint accesses_per_page placed saved_ns", run.key());
+        findings.table(heading, &columns, rows);
         Outcome { slow, moves: 0, demotions: 0, worst_wear: None }
     }
 
@@ -227,7 +240,7 @@ impl Placement {
             .iter()
             .map(|(name, outcome)| format!("{:.0} ns with {name}", latency(outcome)));
         findings.say(format!("The mean access takes {}.", means.collect::<Vec<_>>().join(", ")));
-        let days = (run.span.end - run.span.start) as f64 / 1e9 / SECONDS_PER_DAY;
+        let days = run.counted.total() as f64 / 1e9 / SECONDS_PER_DAY;
         let rows = policies.iter().map(|(name, outcome)| {
             let lines_per_page = PAGE_SIZE / LINE_SIZE;
             let written = (outcome.slow[1] + outcome.demotions * lines_per_page) * LINE_SIZE;

@@ -1,6 +1,6 @@
 //! Plays the placement policies, page by page.
 
-use super::Costs;
+use super::costs::Costs;
 use crate::questions::prelude::*;
 
 /// Heat halves each time the fast tier could have been filled with hot pages this often.
@@ -9,35 +9,58 @@ const FILLS_PER_EPOCH: u64 = 4;
 const TRY_EVERY: u32 = 16;
 const VICTIMS_TRIED: usize = 4;
 
+/// Who has used a page, as a bit for each number modulo the width.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Page {
-    /// Reads and writes, in all the frame's lives.
+pub(super) struct Users {
+    processes: u16,
+    rows: u64,
+    objects: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Page {
+    /// The selected reads and writes, in all the frame's lives.
     counts: [u64; 2],
-    /// One bit for each owner number modulo 64.
-    owners: u64,
-    /// Writes that reached the slow tier under first touch, and under migration.
+    users: Users,
+    /// Selected writes that reached the slow tier under first touch, and under migration.
     wear: [u64; 2],
     heat: u32,
     epoch: u32,
     /// Its place in `Tiers::residents`, plus one, while migration has it in the fast tier.
     seat: u32,
-    mappings: u32,
     first_touch_fast: bool,
     state: State,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
+    /// The next access places it.
     #[default]
-    Untouched,
+    Unplaced,
     Placed,
     /// Its last mapping is gone. Late write-backs do not place it again.
     Released,
 }
 
+impl Users {
+    /// If any of the labels is new, gives 1 for each that is: the process, the row and the object.
+    #[inline(always)]
+    pub fn add(&mut self, Labels { process, row, object }: Labels) -> Option<[u64; 3]> {
+        let process = 1 << (process.0 % u16::BITS) & !self.processes;
+        let row = 1 << (row.0 % u64::BITS) & !self.rows;
+        let object = object.map_or(0, |object| 1 << (object.0 % u64::BITS)) & !self.objects;
+        (u64::from(process) | row | object != 0).then(|| {
+            self.processes |= process;
+            self.rows |= row;
+            self.objects |= object;
+            [process != 0, row != 0, object != 0].map(u64::from)
+        })
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Outcome {
-    /// Reads and writes that the slow tier served.
+    /// Selected reads and writes that the slow tier served.
     pub slow: [u64; 2],
     pub moves: u64,
     pub demotions: u64,
@@ -47,7 +70,7 @@ pub(super) struct Outcome {
 
 #[derive(Default)]
 pub(super) struct Tiers {
-    pub pages: FrameTable<Page>,
+    pages: FrameTable<Page>,
     capacity: u64,
     threshold: u32,
     first_touch: Outcome,
@@ -56,6 +79,7 @@ pub(super) struct Tiers {
     residents: Vec<Frame>,
     hand: usize,
     epoch: u32,
+    epoch_length: u64,
     accesses_in_epoch: u64,
 }
 
@@ -69,19 +93,25 @@ impl Page {
 
 impl Tiers {
     pub fn new(capacity: u64, threshold: u32) -> Self {
-        Self { capacity, threshold, ..Self::default() }
+        let epoch_length = capacity.saturating_mul(FILLS_PER_EPOCH * u64::from(threshold));
+        Self { capacity, threshold, epoch_length, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, frame: Frame) {
+        self.pages.prefetch(frame);
     }
 
     pub fn map(&mut self, frame: Frame) {
-        self.pages.entry(frame).mappings += 1;
+        if let Some(page) = self.pages.get_mut(frame).filter(|it| it.state == State::Released) {
+            page.state = State::Unplaced;
+        }
     }
 
-    pub fn unmap(&mut self, frame: Frame) {
-        let page = self.pages.entry(frame);
-        page.mappings = page.mappings.saturating_sub(1);
-        if page.mappings > 0 || page.state != State::Placed {
+    pub fn release(&mut self, frame: Frame) {
+        let Some(page) = self.pages.get_mut(frame).filter(|it| it.state == State::Placed) else {
             return;
-        }
+        };
         page.state = State::Released;
         self.first_touch_used -= u64::from(page.first_touch_fast);
         if let Some(seat) = page.seat.checked_sub(1) {
@@ -92,34 +122,16 @@ impl Tiers {
         }
     }
 
-    /// Returns how many times the page was new to the burst's owner.
-    #[inline]
-    pub fn burst(&mut self, burst: &Burst) -> u64 {
-        let Common { frame, owner, .. } = burst.common;
-        let (page, count) = (self.pages.entry(frame), burst.touches.len() as u32);
-        page.cool(self.epoch);
-        let stays = page.state == State::Placed
-            && (page.seat != 0 || page.heat.saturating_add(count) < self.threshold);
-        if stays && self.accesses_in_epoch + u64::from(count) < self.epoch_length() {
-            return self.access(frame, owner, burst.counts());
-        }
-        let counts = |touch: &Touch| [!touch.is_write(), touch.is_write()].map(u64::from);
-        burst.touches.iter().map(|touch| self.access(frame, owner, counts(touch))).sum()
-    }
-
-    #[inline]
-    fn epoch_length(&self) -> u64 {
-        self.capacity.saturating_mul(FILLS_PER_EPOCH * u64::from(self.threshold))
-    }
-
-    /// Takes one access, or several that neither move the page nor end the epoch.
+    /// Returns those who have used the page in its present life.
     #[inline(always)]
-    fn access(&mut self, frame: Frame, owner: Owner, counts @ [reads, writes]: [u64; 2]) -> u64 {
+    pub fn access(&mut self, access: Cursor) -> &mut Users {
+        let (frame, is_counted) = (access.frame(), access.is_selected());
         let page = self.pages.entry(frame);
-        if page.state != State::Placed
-            && (page.state == State::Untouched || reads > 0 || page.mappings > 0)
-        {
-            (page.state, page.owners, page.heat, page.seat) = (State::Placed, 0, 0, 0);
+        if page.state != State::Placed && (page.state == State::Unplaced || !access.is_write()) {
+            page.state = State::Placed;
+            page.users = Users::default();
+            page.heat = 0;
+            page.seat = 0;
             page.first_touch_fast = self.first_touch_used < self.capacity;
             self.first_touch_used += u64::from(page.first_touch_fast);
             if (self.residents.len() as u64) < self.capacity {
@@ -127,65 +139,65 @@ impl Tiers {
                 page.seat = self.residents.len() as u32;
             }
         }
-        let slow = [!page.first_touch_fast, page.seat == 0];
-        for (kind, count) in counts.into_iter().enumerate() {
-            page.counts[kind] += count;
-            self.first_touch.slow[kind] += count * u64::from(slow[0]);
-            self.migration.slow[kind] += count * u64::from(slow[1]);
-        }
-        page.wear[0] += writes * u64::from(slow[0]);
-        page.wear[1] += writes * u64::from(slow[1]);
-        let bit = 1 << (owner.0 % u64::BITS);
-        let new_to_owner = page.owners & bit == 0;
-        page.owners |= bit;
+        let (is_slow, kind) =
+            ([!page.first_touch_fast, page.seat == 0], access.is_write() as usize);
+        let counts = is_slow.map(|is_slow| u64::from(is_slow & is_counted));
+        page.counts[kind] += u64::from(is_counted);
+        self.first_touch.slow[kind] += counts[0];
+        self.migration.slow[kind] += counts[1];
+        page.wear[0] += counts[0] * kind as u64;
+        page.wear[1] += counts[1] * kind as u64;
 
         page.cool(self.epoch);
-        page.heat = page.heat.saturating_add((reads + writes) as u32);
+        page.heat = page.heat.saturating_add(1);
         let heat = page.heat;
-        let due =
+        let is_due =
             (heat >= self.threshold) & heat.wrapping_sub(self.threshold).is_multiple_of(TRY_EVERY);
-        if due & slow[1] && page.state == State::Placed {
-            self.promote(frame, heat);
+        if is_due & is_slow[1] && page.state == State::Placed {
+            self.promote(frame, heat, is_counted.into());
         }
-        self.accesses_in_epoch += reads + writes;
-        if self.accesses_in_epoch >= self.epoch_length() {
-            (self.epoch, self.accesses_in_epoch) = (self.epoch.wrapping_add(1), 0);
+        self.accesses_in_epoch += 1;
+        if self.accesses_in_epoch >= self.epoch_length {
+            self.epoch = self.epoch.wrapping_add(1);
+            self.accesses_in_epoch = 0;
         }
-        u64::from(new_to_owner)
+        &mut self.pages.entry(frame).users
     }
 
-    /// Takes a free seat, or that of a page with less than half the heat.
+    /// Takes a free seat, or that of a page with less than half the heat. `count` is 1 if the
+    /// access that causes the moves is selected.
     #[inline(never)]
-    fn promote(&mut self, frame: Frame, heat: u32) {
+    fn promote(&mut self, frame: Frame, heat: u32, count: u64) {
         let seat = if (self.residents.len() as u64) < self.capacity {
             self.residents.push(frame);
             self.residents.len() - 1
         } else {
-            let Some(seat) = (0..VICTIMS_TRIED).find_map(|_| self.demote_if_below(heat / 2)) else {
+            let Some(seat) = (0..VICTIMS_TRIED).find_map(|_| self.demote_if_below(heat / 2, count))
+            else {
                 return;
             };
             self.residents[seat] = frame;
             seat
         };
         self.pages.entry(frame).seat = seat as u32 + 1;
-        self.migration.moves += 1;
+        self.migration.moves += count;
     }
 
-    fn demote_if_below(&mut self, heat: u32) -> Option<usize> {
+    fn demote_if_below(&mut self, heat: u32, count: u64) -> Option<usize> {
         self.hand = (self.hand + 1) % self.residents.len();
         let victim = self.pages.entry(self.residents[self.hand]);
         victim.cool(self.epoch);
         (victim.heat < heat).then(|| {
             victim.seat = 0;
-            victim.wear[1] += PAGE_SIZE / LINE_SIZE;
-            self.migration.moves += 1;
-            self.migration.demotions += 1;
+            victim.wear[1] += count * PAGE_SIZE / LINE_SIZE;
+            self.migration.moves += count;
+            self.migration.demotions += count;
             self.hand
         })
     }
 
     fn touched(&self) -> impl Iterator<Item = &Page> {
-        self.pages.iter().map(|(_, page)| page).filter(|page| page.state != State::Untouched)
+        self.pages.iter().map(|(_, page)| page).filter(|page| page.counts != [0; 2])
     }
 
     /// In pages.
@@ -198,7 +210,11 @@ impl Tiers {
     }
 
     pub fn migration(&self) -> Outcome {
-        Outcome { worst_wear: self.touched().map(|page| page.wear[1]).max(), ..self.migration }
+        // A page that is moved down is written, whoever uses it.
+        Outcome {
+            worst_wear: self.pages.iter().map(|(_, page)| page.wear[1]).max(),
+            ..self.migration
+        }
     }
 
     /// The best placement of frames that never changes, chosen with hindsight.

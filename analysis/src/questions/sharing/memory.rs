@@ -1,11 +1,7 @@
-//! Communication through frames: lines that pass from one party to another, and shared mappings.
+//! Communication through frames: lines that pass from one party to another.
 
-use hmtt_protocol::VirtAddr;
-use hmtt_protocol::event::Origin as Contents;
-
-use super::{Edges, Kind, Party};
+use super::party::{Edges, Kind, Party};
 use crate::questions::prelude::*;
-use crate::stream::Places;
 
 const LINES: usize = (PAGE_SIZE / LINE_SIZE) as usize;
 
@@ -25,16 +21,6 @@ impl Page {
         self.each.as_ref().map_or(self.sole, |each| each[line])
     }
 
-    /// The common case, in which nothing passes between parties: all are by the sole fetcher.
-    #[inline]
-    fn use_alone(&mut self, touches: &[Touch]) {
-        for touch in touches {
-            let (bit, write) = (1 << touch.line(), u64::from(touch.is_write()) << touch.line());
-            self.written = self.written & !bit | self.fetched & write;
-            self.fetched |= bit ^ write;
-        }
-    }
-
     #[inline]
     fn set_fetcher(&mut self, line: usize, party: Party) {
         match &mut self.each {
@@ -48,96 +34,55 @@ impl Page {
 #[derive(Default)]
 pub(super) struct SharedMemory {
     pages: FrameTable<Page>,
-    places: Places,
-    /// Of each frame in a shared mapping, the first process that still maps it, and whether that
-    /// one may write.
-    first_mappers: FrameTable<Option<(Process, bool)>>,
-    /// Lines received.
-    pub by_owner: ByOwner<1>,
+    /// In lines.
+    pub received: Breakdown<1>,
 }
 
 impl SharedMemory {
-    pub fn event(&mut self, happening: &Happening, edges: &mut Edges) {
-        self.places.follow_mappings(happening);
-        match happening.event.body {
-            Body::Kernel(KernelEvent::Map { paddr, size, origin: Contents::Fresh, .. }) => {
-                for frame in frames_of(paddr, size) {
-                    self.pages.get_mut(frame).map(std::mem::take);
-                }
-            }
-            Body::Kernel(KernelEvent::Map { vaddr, paddr, size, .. }) => {
-                self.map(happening, vaddr, frames_of(paddr, size), edges);
-            }
-            Body::Kernel(KernelEvent::Unmap { paddr, size, .. }) => {
-                for frame in frames_of(paddr, size) {
-                    if let Some(mapper) = self.first_mappers.get_mut(frame) {
-                        mapper.take_if(|(process, _)| *process == happening.process);
-                    }
-                }
-            }
-            _ => {}
-        }
+    pub fn clear(&mut self, frame: Frame) {
+        self.pages.get_mut(frame).map(std::mem::take);
     }
 
-    fn map(
-        &mut self,
-        happening: &Happening,
-        vaddr: VirtAddr,
-        frames: impl Iterator<Item = Frame>,
-        edges: &mut Edges,
-    ) {
-        let process = happening.process;
-        let Some(mapping) = self.places.mapping(process, vaddr).filter(|mapping| mapping.shared)
-        else {
+    #[inline(always)]
+    pub fn access(&mut self, access: Cursor, edges: &mut Edges) {
+        self.pages.prefetch(access.later_frame());
+        let (page, source) = (self.pages.entry(access.frame()), access.source());
+        let party = Party { process: access.process(), thread: access.thread() };
+        let (line, is_write) = (access.line_in_frame(), access.is_write());
+        let (bit, is_known) = (1 << line, party.process.id().is_some());
+        let by_program = matches!(source, Source::Cpu | Source::Preparation);
+        // The common case, in which nothing passes between parties, takes no branch on the operation.
+        let is_alone = (page.sole.thread == party.thread) | is_write;
+        if is_known
+            & by_program
+            & page.each.is_none()
+            & (page.sole.process == party.process)
+            & is_alone
+        {
+            let write = u64::from(is_write) << line;
+            page.written = page.written & !bit | page.fetched & write;
+            page.fetched |= bit ^ write;
             return;
-        };
-        for frame in frames {
-            let (first, writable) =
-                *self.first_mappers.entry(frame).get_or_insert((process, mapping.writable));
-            if first != process && (writable || mapping.writable) && happening.selected {
-                let [from, to] = [first, process].map(|process| Party { process, thread: None });
-                edges.add(
-                    if writable { (from, to, Kind::Mapping) } else { (to, from, Kind::Mapping) },
-                    1,
-                );
-            }
         }
-    }
-
-    pub fn bursts(&mut self, bursts: Bursts, edges: &mut Edges) {
-        self.pages.prefetch(bursts.frames());
-        for burst in bursts {
-            let Common { frame, process, reader, origin, owner, selected, .. } = burst.common;
-            let (page, party) = (self.pages.entry(frame), Party { process, thread: reader });
-            let known = process.id().is_some();
-            let by_program = origin == Origin::Cpu || origin == Origin::Preparation;
-            if known && by_program && page.each.is_none() && page.sole == party {
-                page.use_alone(burst.touches);
-                continue;
-            }
-            for touch in burst.touches {
-                let (line, bit) = (touch.line() as usize, 1 << touch.line());
-                let fetcher = page.fetcher(line);
-                if touch.is_write() {
-                    // Where several could have written the line, its fetcher is taken for the writer.
-                    let agrees = process == fetcher.process || process == Process::AMBIGUOUS;
-                    let written = if agrees && by_program { page.fetched & bit } else { 0 };
-                    page.written = page.written & !bit | written;
-                    continue;
-                }
-                let is_news = page.written & bit != 0 && fetcher.differs_from(party);
-                if is_news && known && selected && origin == Origin::Cpu {
-                    edges.add((fetcher, party, Kind::Memory), 1);
-                    self.by_owner.add(owner, [1]);
-                }
-                page.written &= !bit;
-                if known && by_program {
-                    page.set_fetcher(line, party);
-                    page.fetched |= bit;
-                } else {
-                    page.fetched &= !bit;
-                }
-            }
+        let fetcher = page.fetcher(line);
+        let was_written = page.written & bit != 0;
+        page.written &= !bit;
+        if is_write {
+            // Where several could have written the line, its fetcher is taken for the writer.
+            let agrees = party.process == fetcher.process || party.process == Process::AMBIGUOUS;
+            page.written |= if agrees && by_program { page.fetched & bit } else { 0 };
+            return;
+        }
+        let is_received = was_written && is_known && source == Source::Cpu;
+        if is_received && fetcher.differs_from(party) && access.is_selected() {
+            edges.add((fetcher, party, Kind::Memory), 1);
+            self.received.count(access.labels(), 0);
+        }
+        if is_known && by_program {
+            page.set_fetcher(line, party);
+            page.fetched |= bit;
+        } else {
+            page.fetched &= !bit;
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use rangemap::RangeSet;
 
 use super::clocks::Clocks;
-use super::{Edge, End, Party};
+use super::party::{Edge, End, Party};
 use crate::questions::prelude::*;
-use crate::stream::EventFilter;
 
 /// A send or a receive waits for its other half during at least this many further messages.
 const REMEMBERED: usize = 250_000;
@@ -47,17 +47,21 @@ pub(super) struct Messages<'a> {
     waiting: [FxHashMap<Key<'a>, Message>; 2],
     links: BTreeMap<([End; 2], &'a str), Link>,
     pub clocks: Clocks,
-    /// Sends and receives, in all and with their other half.
+    /// The selected sends and receives, in all and with their other half.
     seen: [u64; 2],
     paired: [u64; 2],
 }
 
 impl<'a> Messages<'a> {
-    pub fn pair(traces: impl Iterator<Item = &'a Trace>) -> Result<Self, Error> {
+    /// Each trace comes with the numbers of its selected sends and receives.
+    pub fn pair(
+        traces: impl Iterator<Item = (&'a Trace, &'a RangeSet<u64>)>,
+    ) -> Result<Self, Error> {
         let time = |half: &Result<(bool, Key, Half), Error>| {
             half.as_ref().map_or(i64::MIN, |half| half.2.time)
         };
-        let streams = traces.enumerate().map(|(machine, trace)| halves(machine, trace));
+        let streams =
+            traces.enumerate().map(|(machine, (trace, selected))| halves(machine, trace, selected));
         let mut messages = Self::default();
         for half in streams.kmerge_by(|a, b| time(a) < time(b)) {
             let (is_send, key, half) = half?;
@@ -67,7 +71,7 @@ impl<'a> Messages<'a> {
     }
 
     fn add(&mut self, is_send: bool, key: Key<'a>, half: Half) {
-        self.seen[usize::from(!is_send)] += 1;
+        self.seen[usize::from(!is_send)] += u64::from(half.selected);
         let mut message =
             self.waiting.iter_mut().find_map(|waiting| waiting.remove(&key)).unwrap_or_default();
         if is_send {
@@ -91,8 +95,9 @@ impl<'a> Messages<'a> {
     }
 
     fn link(&mut self, channel: &'a str, message: &mut Message, send: Half, receive: Half) {
-        self.paired[0] += u64::from(message.receiver.replace(receive.end).is_none());
-        self.paired[1] += 1;
+        self.paired[0] +=
+            u64::from(message.receiver.replace(receive.end).is_none() && send.selected);
+        self.paired[1] += u64::from(receive.selected);
         let delay = receive.time.saturating_sub(send.time);
         self.clocks.add((send.end.0, send.time), (receive.end.0, receive.time));
         if send.selected || receive.selected {
@@ -125,7 +130,7 @@ impl<'a> Messages<'a> {
 
     pub fn report_unmatched(&self, findings: &mut Findings) {
         let [sends, receives] = [0, 1].map(|kind| self.seen[kind] - self.paired[kind]);
-        findings.figure("messages", self.paired[1]);
+        findings.figure("messages", self.links.values().map(|link| link.count).sum::<u64>());
         findings.figure("unmatched_sends", sends);
         findings.figure("unmatched_receives", receives);
         if sends + receives > 0 {
@@ -137,16 +142,19 @@ impl<'a> Messages<'a> {
     }
 }
 
-fn halves(
+fn halves<'a>(
     machine: usize,
-    trace: &Trace,
-) -> impl Iterator<Item = Result<(bool, Key<'_>, Half), Error>> {
+    trace: &'a Trace,
+    selected: &'a RangeSet<u64>,
+) -> impl Iterator<Item = Result<(bool, Key<'a>, Half), Error>> {
     let catalogue = trace.catalogue();
     let offset = catalogue.session().map_or(0, |session| session.unix_offset_ns);
-    let mut filter = EventFilter::new(trace);
+    let mut numbers = 0..;
     let events = trace.earlier_events().chain(trace.events()).map(|placed| Ok(placed?));
     events.filter_map_ok(move |placed| {
-        let happening = filter.judge(&placed).filter(|happening| happening.in_range)?;
+        if placed.process.is_some_and(|id| catalogue.process(id).tracer) {
+            return None;
+        }
         let (is_send, channel, message, bytes) = match placed.event.body {
             Body::Program(ProgramEvent::Send { channel, message, bytes }) => {
                 (true, channel, message, bytes)
@@ -158,10 +166,10 @@ fn halves(
         };
         let time = offset.saturating_add_unsigned(placed.event.time.0);
         let half = Half {
-            end: (machine, Party::of(&happening)),
+            end: (machine, Party::of(&placed)),
             time,
             bytes,
-            selected: happening.selected,
+            selected: selected.contains(&numbers.next()?),
         };
         Some((is_send, (catalogue.name(channel), message), half))
     })

@@ -1,5 +1,6 @@
 //! Each analysis on its example, whose opening comment says why the answer is what it is.
 
+mod cuts;
 mod devices;
 mod memory;
 mod options;
@@ -33,6 +34,7 @@ pub fn cases() -> Vec<Case> {
         two_captures_of_one_clock_are_no_further_apart_than_stated: [GUEST],
         the_disk_moves_as_many_bytes_as_were_asked_for: [GUEST],
     ];
+    cases.extend(cuts::cases());
     cases.extend(options::cases());
     cases
 }

@@ -126,6 +126,15 @@ def part(page):
         expect(found).to_have_count(bars)
 
 
+def filtered(page):
+    expect(page.locator("#findings")).to_contain_text("at 6,400 MB/s on average")
+    expect(page.locator("#trust")).to_contain_text("left out 0 other reads and 1 writes")
+    expect(page.locator("#trust")).to_contain_text("The card was paused for 2.00 ms")
+    expect(page.locator("#bandwidth .span", has_text="paused")).to_have_count(1)
+    expect(page.locator("#analysis-power")).to_contain_text("mJ in 8.02 us")
+    expect(page.locator("#analysis-cache")).to_contain_text("Unsure by site: 0%")
+
+
 def many_objects(page):
     expect(page.locator("#findings li").first).to_contain_text(
         "objects, which together cause"

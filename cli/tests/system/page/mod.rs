@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use hmtt_annotate::synthetic::Synthetic;
-use hmtt_protocol::event::ProgramEvent;
+use hmtt_protocol::event::{CardRequest, ProgramEvent};
 
 use crate::support::{Case, Need, cases, fails, hmtt, source, succeeds};
 
@@ -18,6 +18,7 @@ pub fn cases() -> Vec<Case> {
     cases![
         the_page_names_the_culprit_and_every_view_filters_the_others: [CHROMIUM, PLAYWRIGHT],
         the_page_of_a_part_has_the_regions_of_that_part: [CHROMIUM, PLAYWRIGHT],
+        the_page_of_a_filter_takes_its_rates_over_the_counted_time: [CHROMIUM, PLAYWRIGHT],
         many_objects_fit_in_5_mb_and_add_up: [CHROMIUM, PLAYWRIGHT],
         a_comparison_shows_each_run: [CHROMIUM, PLAYWRIGHT],
         a_capture_without_a_bus_trace_says_so: [CHROMIUM, PLAYWRIGHT],
@@ -81,6 +82,29 @@ fn the_page_of_a_part_has_the_regions_of_that_part(folder: &Path) {
     let words = ["report", "capture", "--html=page.html", "--shard=2/2", "--pid=10"];
     succeeds(hmtt().args(words).current_dir(folder));
     browse("part", &folder.join("page.html"));
+}
+
+fn the_page_of_a_filter_takes_its_rates_over_the_counted_time(folder: &Path) {
+    let (mut machine, address) = (Synthetic::default(), 0x100_0000);
+    let (task, stack) = (machine.process(10, "walker"), machine.stack(&["make_grid"]));
+    machine.map(task, address, address, 8 << 20);
+    machine.alloc(task, address, 8 << 20, stack);
+    machine.name_range(task, address, 8 << 20, "grid");
+    machine.wait(5_000_000);
+    machine.begin_region(task, "work");
+    machine.write(address);
+    machine.program(task, ProgramEvent::Card(CardRequest::Pause));
+    machine.wait(2_000_000);
+    machine.program(task, ProgramEvent::Card(CardRequest::Start));
+    // With the silence around the events, that is 64 bytes for each 10 ns of the region.
+    machine.pace = 5;
+    (0..802).for_each(|line| machine.read(address + 64 * line));
+    machine.end_region(task);
+    machine.save(&folder.join("capture")).unwrap();
+    let filters = "--region=work --during=work --process=walker --site=make_grid --object=grid";
+    let words = ["report", "capture", "--html=page.html"];
+    succeeds(hmtt().args(words).args(filters.split(' ')).current_dir(folder));
+    browse("filtered", &folder.join("page.html"));
 }
 
 fn many_objects_fit_in_5_mb_and_add_up(folder: &Path) {

@@ -1,14 +1,17 @@
 //! `hmtt analyze`
 
+mod questions;
+
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{ArgMatches, Command, FromArgMatches, Subcommand};
-use hmtt_analysis::{Extent, Findings, Question};
-use hmtt_annotate::Trust;
+use hmtt_analysis::{Extent, Findings, Grouping, Question, UnsureShare};
+use hmtt_annotate::{Key, Trust};
 use serde::Serialize;
 
+use self::questions::Asked;
 use crate::input::{self, Input};
 use crate::terminal::{self, print_line};
 
@@ -20,6 +23,10 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct Common {
+    /// process, thread, mapping, object, site, region, function, page or source [default: site;
+    /// object with --json]
+    #[arg(long, value_name = "KEY")]
+    by: Option<Key>,
     /// Print every figure and table as JSON
     #[arg(long)]
     json: bool,
@@ -37,10 +44,10 @@ struct Others {
     others: Vec<PathBuf>,
 }
 
-// By hand, because the questions are a library's, and each gets the common arguments added.
+// By hand, because each question gets the common arguments added.
 impl clap::Args for Args {
     fn augment_args(command: Command) -> Command {
-        Question::augment_subcommands(command)
+        Asked::augment_subcommands(command)
             .mut_subcommands(Common::augment_args)
             .mut_subcommand("sharing", Others::augment_args)
             .about("Answer one question: rows, cache, TLB, locks, DMA, power, placement, phases or sharing")
@@ -55,7 +62,7 @@ impl clap::Args for Args {
 
 impl FromArgMatches for Args {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let question = Question::from_arg_matches(matches)?;
+        let question = Asked::from_arg_matches(matches)?.into();
         let (_, matches) = matches.subcommand().expect("a question was just found");
         let others = match question {
             Question::Sharing(_) => Others::from_arg_matches(matches)?.others,
@@ -81,10 +88,15 @@ struct Output<'a> {
 }
 
 pub fn run(Args { question, common, others }: Args) -> anyhow::Result<ExitCode> {
+    let grouping = match (common.json, common.by) {
+        (true, None) => Grouping::Objects,
+        (true, Some(key)) => Grouping::ByAndObjects(key),
+        (false, key) => Grouping::By(key.unwrap_or(Key::Site)),
+    };
     let (findings, trusts) = if others.is_empty() {
         let trace = common.input.open()?;
         let _spinner = terminal::progress("Analysing", None);
-        let (mut answers, trust) = hmtt_analysis::answer(&trace, &[question])?;
+        let (mut answers, trust) = hmtt_analysis::answer(&trace, &[question], grouping)?;
         (answers.remove(0)?, vec![trust])
     } else {
         let open =
@@ -92,7 +104,7 @@ pub fn run(Args { question, common, others }: Args) -> anyhow::Result<ExitCode> 
         let captures = [&common.input.capture].into_iter().chain(&others).map(open);
         let captures = captures.collect::<anyhow::Result<Vec<_>>>()?;
         let _spinner = terminal::progress("Analysing", None);
-        hmtt_analysis::sharing_across(&captures)?
+        hmtt_analysis::sharing_across(&captures, grouping)?
     };
     if common.json {
         terminal::print_json(&Output {
@@ -103,7 +115,10 @@ pub fn run(Args { question, common, others }: Args) -> anyhow::Result<ExitCode> 
     } else {
         print(&findings, common.top)?;
         trusts.iter().try_for_each(|trust| match trust.accesses {
-            0 => input::print_completeness(trust),
+            0 => {
+                input::left_out(trust).as_deref().map_or(Ok(()), print_line)?;
+                input::print_completeness(trust)
+            }
             _ => input::print_trust(trust),
         })?;
     }
@@ -124,7 +139,7 @@ fn print(findings: &Findings, top: usize) -> io::Result<()> {
         print_line("")?;
         print_line(&match table.rows.len() {
             all if all > shown => format!("{} (first {shown} of {all})", table.title),
-            _ => table.title.into(),
+            _ => table.title.clone(),
         })?;
         let rows =
             table.rows[..shown].iter().map(|row| row.iter().map(ToString::to_string).collect());
@@ -133,5 +148,11 @@ fn print(findings: &Findings, top: usize) -> io::Result<()> {
         terminal::print_table(&headers, &rows.collect::<Vec<_>>())?;
     }
     print_line("")?;
-    findings.notes.iter().try_for_each(|sentence| print_line(sentence))
+    findings.notes.iter().try_for_each(|sentence| print_line(sentence))?;
+    match findings.unsure {
+        Some(UnsureShare { key, part, whole: whole @ 1.. }) => {
+            input::print_unsure(key, part, whole)
+        }
+        _ => Ok(()),
+    }
 }

@@ -1,0 +1,55 @@
+//! What was measured in one run.
+
+use std::collections::BTreeMap;
+
+use hmtt_annotate::{Catalogue, Trust};
+use hmtt_protocol::event::StackFrame;
+
+#[derive(Clone, Debug, Default)]
+pub struct Run {
+    /// Less than the sum of the rows where they overlap, as nested regions do.
+    pub total: f64,
+    /// A row that a run lacks is zero there.
+    pub rows: BTreeMap<String, f64>,
+    /// For traffic: how much of the total is in rows that stand for several answers, or for none.
+    pub unsure: Option<u64>,
+    pub trust: Trust,
+    /// Every allocation site, with or without a row.
+    pub(super) sites: Vec<Site>,
+}
+
+/// Adds up rows of one name.
+impl FromIterator<(String, f64)> for Run {
+    fn from_iter<I: IntoIterator<Item = (String, f64)>>(rows: I) -> Self {
+        let mut run = Self::default();
+        for (name, value) in rows {
+            run.total += value;
+            *run.rows.entry(name).or_default() += value;
+        }
+        run
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Site {
+    pub function: String,
+    /// The line, or else the offset in the binary.
+    position: u64,
+    /// Of its row, such as `main (walk.c:31)`.
+    pub name: String,
+}
+
+impl Site {
+    pub fn of(frame: &StackFrame) -> Option<Self> {
+        let position = frame.source.as_ref().map_or(frame.file_offset, |(_, line)| (*line).into());
+        Some(Self {
+            function: frame.function.clone()?,
+            position,
+            name: Catalogue::frame_name(frame),
+        })
+    }
+
+    pub fn place(&self) -> &str {
+        &self.name[self.function.len() + " (".len()..self.name.len() - ")".len()]
+    }
+}
