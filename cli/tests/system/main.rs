@@ -15,6 +15,7 @@ mod page_tables;
 mod program;
 mod receiver;
 mod reports;
+mod samples;
 mod support;
 mod virtual_card;
 mod watch;

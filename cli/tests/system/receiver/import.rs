@@ -2,11 +2,11 @@ use std::path::Path;
 use std::process::Command;
 
 use hmtt_capture::classic::{Layout, Writer};
-use hmtt_capture::{Capture, Detail, Details, RecordDetails};
 use hmtt_protocol::event::{Body, Event, MeasurementEvent};
 use hmtt_protocol::{PhysAddr, VirtAddr};
 
 use super::rig::{Stored, records};
+use crate::samples;
 use crate::support::{Case, Need, cases, fails, hmtt, json, succeeds};
 
 pub fn cases() -> Vec<Case> {
@@ -93,28 +93,11 @@ fn details_are_those_that_perf_script_lists(folder: &Path) {
     let record = RECORD.replace("-c 1", "-c 3 --sample-cpu");
     succeeds(&mut shell(folder, &format!("{record} -e minor-faults -o data -- {program}")));
     let listed = succeeds(&mut shell(folder, "perf script -i data -F cpu,misc,period,addr,ip"));
-    let mut expected = Vec::new();
-    for line in listed.lines() {
-        let words: Vec<_> = line.split_whitespace().collect();
-        let [cpu, mode, period, address, ip] = words[..] else { panic!("{line}") };
-        let hex = |word| u64::from_str_radix(word, 16).unwrap();
-        expected.push(RecordDetails {
-            cpu: cpu.trim_matches(['[', ']']).parse().ok(),
-            instruction: Some(VirtAddr(hex(ip))),
-            in_kernel: Some(mode == "K"),
-            byte: Some((hex(address) % 64) as u8),
-            weight: period.parse().ok(),
-            ..RecordDetails::default()
-        });
-    }
+    let expected = samples::listed_details(&listed);
     assert!(expected.iter().any(|details| details.in_kernel == Some(true)));
 
     succeeds(hmtt().current_dir(folder).args(["import", "data", "-o", "capture"]));
-    let (capture, mut details) =
-        (Capture::open(folder.join("capture")).unwrap(), Details::default());
-    capture.reader().details(0, Detail::ALL, &mut details).unwrap();
-    let found: Vec<_> = (0..details.byte.len()).map(|position| details.get(position)).collect();
-    assert_eq!(found, expected);
+    assert_eq!(samples::stored_details(&folder.join("capture")), expected);
 }
 
 fn perfs_header_gives_the_cpus(folder: &Path) {

@@ -7,12 +7,14 @@ use std::process::Command;
 use serde_json::{Deserializer, Value};
 
 use super::ask;
+use crate::samples;
 use crate::support::{Case, cases, hmtt, json, source, succeeds};
 
 pub fn cases() -> Vec<Case> {
     cases![
         a_capture_of_format_1_opens_whole,
         a_real_capture_of_format_1_gives_the_answers_that_it_gave,
+        a_real_capture_of_format_2_gives_the_answers_and_details_that_it_gave,
     ]
 }
 
@@ -99,6 +101,15 @@ fn give_bank_its_ambiguous_reads(known: &mut Value, key: Option<&str>) {
     add(
         &mut rows.iter_mut().find(|row| row["name"] == name && row["pid"] == PID).unwrap()["reads"],
     );
+}
+
+/// The page faults of `fixtures/bank.c`, sampled by perf and joined with `hmtt record`.
+/// `samples.txt` is what `perf script -F cpu,misc,period,addr,ip` listed.
+fn a_real_capture_of_format_2_gives_the_answers_and_details_that_it_gave(folder: &Path) {
+    assert_answers_are_kept("format-2-bank", folder, |_, _| ());
+    let listed = fs::read_to_string(source("cli/tests/fixtures/format-2-bank/samples.txt"));
+    let expected = samples::listed_details(&listed.unwrap());
+    assert_eq!(samples::stored_details(&folder.join("format-2-bank")), expected);
 }
 
 /// It is made up, and has every kind of event.
