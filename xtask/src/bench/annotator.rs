@@ -15,7 +15,9 @@ const ACCESSES: u64 = 100_000_000;
 const RUNS: usize = 5;
 
 pub fn run(bench: &Bench) -> Result<()> {
-    real_captures::all(bench)?.iter().try_for_each(|capture| by_site(bench, capture))?;
+    let captures = real_captures::all(bench)?;
+    captures.iter().try_for_each(|capture| by_site(bench, capture))?;
+    captures.iter().try_for_each(|capture| as_classic(bench, capture))?;
     classic(bench)?;
     look_ups(bench, &make_up(bench, 10 * ACCESSES, "pages")?)
 }
@@ -38,13 +40,27 @@ fn by_site(bench: &Bench, capture: &RealCapture) -> Result<()> {
     Ok(())
 }
 
+fn as_classic(bench: &Bench, capture: &RealCapture) -> Result<()> {
+    let trace = bench.scratch.join("real.trace");
+    let mut export = bench.hmtt();
+    export.env("HMTT_LOG", "error").arg("export").arg(&capture.path);
+    shell::run(export.args(["--format=classic", "-o"]).arg(&trace))?;
+    // Or the kernel would write it out while it is timed.
+    fs::File::open(&trace)?.sync_all()?;
+    let by_process = || Ok(report(bench, &trace, "process"));
+    let ratio = bench.ratio(RUNS, by_process, || on_file("md5sum", &trace))?;
+    show(&format!("{} as a classic trace, by process", capture.name), &ratio, "at most 0.7×");
+    fs::remove_file(trace.with_extension("kt"))?;
+    Ok(fs::remove_file(trace)?)
+}
+
 fn classic(bench: &Bench) -> Result<()> {
     let trace = bench.scratch.join("large.trace");
     let expected = classic_trace::write(&trace, ACCESSES)?;
     check_totals(bench, &trace, &expected)?;
     let by_process = || report(bench, &trace, "process");
     let ratio = bench.ratio(RUNS, || Ok(by_process()), || on_file("md5sum", &trace))?;
-    show("a classic trace by process", &ratio, "at most 0.7×");
+    show("a made-up classic trace, by process", &ratio, "at most 0.7×");
     show_memory(bench, "  memory", &trace, "at most 150 MB")?;
 
     let short = bench.seconds(2, |_| by_process())?;
