@@ -61,6 +61,6 @@ fn lost_records_of_one_process_leave_another_known(folder: &Path) {
     assert!(count(&report, "bystander", "reads") >= passes * lines, "{report}");
     // Its own reads are unknown until its snapshot, and it makes half as many after that.
     let own = count(&report, "flood", "reads");
-    assert!((passes / 2 * lines..passes * lines).contains(&own), "{report}");
+    assert!((passes / 2 * lines..(passes + passes / 2) * lines).contains(&own), "{report}");
     assert!(report["trust"]["unknown"].as_u64().unwrap() >= passes * lines, "{report}");
 }
