@@ -31,8 +31,8 @@ pub mod synthetic;
 mod trust;
 
 pub use attribute::{
-    Access, Actor, Batch, Candidate, Class, Filter, Group, Key, Label, Needs, Owner, Party, Rows,
-    Shard, Source,
+    Access, Actor, Batch, Candidate, Class, Filter, Group, Key, Label, Needs, Owner, Party,
+    Preview, Rows, Shard, Source,
 };
 pub use compile::{Area, Placed, Runner};
 pub use error::Error;

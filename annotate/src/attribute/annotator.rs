@@ -3,12 +3,13 @@
 use std::io;
 use std::iter::Peekable;
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 
 use hmtt_capture::Details;
 use hmtt_protocol::{BusRecord, Cycles, Frame, MarkerWindow, Op, PAGE_SIZE, PhysAddr};
 
 use super::access::Access;
-use super::batch::Batch;
+use super::batch::{Batch, Preview};
 use super::columns::{Columns, MOST};
 use super::filter::Filter;
 use super::frame_cache::FrameCache;
@@ -75,6 +76,9 @@ pub(crate) struct Timeline<'a, C, I: Iterator> {
 
 pub(crate) struct Annotator {
     pub state: State,
+    pub shows_previews: bool,
+    /// The accesses whose batch was not requested.
+    unrequested: u64,
     alignment: Alignment,
     columns: Columns,
     selector: Option<Selector>,
@@ -94,6 +98,8 @@ impl Annotator {
     ) -> io::Result<Self> {
         Ok(Self {
             state,
+            shows_previews: false,
+            unrequested: 0,
             alignment,
             columns: Columns::new()?,
             selector: Selector::new(filter),
@@ -154,15 +160,45 @@ impl Annotator {
             if let Some(next) = timeline.events.peek() {
                 count = stretch.count_while(count, |record, index| !next.precedes(record, index));
             }
-            let filled = self.columns.fill(&mut self.state, stretch.records, count);
-            let accesses = stretch.split_off(filled);
-            if filled > 0 {
-                self.hand_out_accesses(accesses, timeline.catalogue, visit)?;
+            let mut done = 0;
+            if self.shows_previews {
+                done = self.preview(&stretch.records[..count], timeline.catalogue, visit)?;
+                stretch.split_off(done);
             }
-            let is_at_marker = filled < count;
+            if done == 0 {
+                done = self.columns.fill(&mut self.state, stretch.records, count);
+                let accesses = stretch.split_off(done);
+                if done > 0 {
+                    self.hand_out_accesses(accesses, timeline.catalogue, visit)?;
+                }
+            }
+            let is_at_marker = done < count;
             stretch.split_off(is_at_marker.into());
         }
         Ok(())
+    }
+
+    /// Shows the records up to the first marker, and passes over them unless they are requested.
+    /// Returns how many it has passed over.
+    fn preview<E>(
+        &mut self,
+        records: &[BusRecord],
+        catalogue: &Catalogue,
+        visit: &mut impl FnMut(&Batch) -> Result<(), E>,
+    ) -> Result<usize, E> {
+        let records = &records[..self.columns.count_before_marker(records)];
+        let Some(first) = records.first() else { return Ok(0) };
+        let is_requested = AtomicBool::new(false);
+        let none = batch(&self.columns, Stretch::new(&[], 0), View(&self.state), catalogue);
+        visit(&Batch { preview: Some(Preview { records, is_requested: &is_requested }), ..none })?;
+        if is_requested.into_inner() {
+            return Ok(0);
+        }
+        self.state.pass_over(records);
+        if self.selector.is_none() && self.cycles.contains(&first.cycle.0) {
+            self.unrequested += records.len() as u64;
+        }
+        Ok(records.len())
     }
 
     /// Hands out events for as long as they are due.
@@ -234,7 +270,12 @@ impl Annotator {
     /// Only the figures that count accesses.
     pub fn trust(&self) -> Trust {
         let left_out = self.selector.as_ref().and_then(|selector| selector.left_out);
-        let mut trust = Trust { left_out, ..Trust::default() };
+        let mut trust = Trust {
+            left_out,
+            accesses: self.unrequested,
+            unknown: self.unrequested,
+            ..Trust::default()
+        };
         for (owner, [reads, writes]) in self.columns.known_owners.list.iter().zip(&self.counts) {
             trust.accesses += reads + writes;
             *match owner.class {
@@ -266,6 +307,7 @@ fn batch<'a>(
         objects: &columns.objects[..count],
         selected: &[true; MOST][..count],
         events: &[],
+        preview: None,
         view,
         catalogue,
         known_owners: &columns.known_owners.list,

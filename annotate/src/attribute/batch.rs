@@ -1,5 +1,7 @@
 //! A stretch of annotated trace, in columns.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use hmtt_capture::{Details, RecordDetails};
 use hmtt_protocol::{BusRecord, VirtAddr};
 
@@ -25,15 +27,34 @@ pub struct Needs {
     pub earlier: bool,
     /// Read what a stored capture has for [`Batch::details`].
     pub details: bool,
+    /// Show each batch's records first, and find their owners only on request: see [`Preview`].
+    pub previews: bool,
 }
 
 impl Needs {
-    pub const OBJECTS: Self = Self { objects: true, events: false, earlier: false, details: false };
+    pub const OBJECTS: Self =
+        Self { objects: true, events: false, earlier: false, details: false, previews: false };
     pub const OBJECTS_AND_EVENTS: Self = Self { events: true, ..Self::OBJECTS };
 }
 
-/// Either an event, or up to 1,024 consecutive accesses during which nothing changes. Markers are not
-/// accesses. The columns have an item for each record, at the same position.
+/// The records of the next batch, for a consumer that cares who made only a few.
+///
+/// Unless it is requested, that batch is not handed out. Its accesses then move the view on as any
+/// others do, and count as unknown if no filter but those of time is set.
+#[derive(Clone, Copy)]
+pub struct Preview<'a> {
+    pub records: &'a [BusRecord],
+    pub(super) is_requested: &'a AtomicBool,
+}
+
+impl Preview<'_> {
+    pub fn request(&self) {
+        self.is_requested.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Either an event, a preview, or up to 1,024 consecutive accesses during which nothing changes.
+/// Markers are not accesses. The columns have an item for each record, at the same position.
 #[derive(Clone, Copy)]
 pub struct Batch<'a> {
     pub records: &'a [BusRecord],
@@ -47,6 +68,7 @@ pub struct Batch<'a> {
     /// Which pass the filters. The others are there for models to see.
     pub selected: &'a [bool],
     pub events: &'a [Placed],
+    pub preview: Option<Preview<'a>>,
     pub view: View<'a>,
     pub catalogue: &'a Catalogue,
     pub(super) known_owners: &'a [Owner],

@@ -72,6 +72,11 @@ impl Columns {
         }
     }
 
+    pub fn count_before_marker(&self, records: &[BusRecord]) -> usize {
+        let is_marker = |record: &BusRecord| self.window.contains(&record.address().frame());
+        records.iter().position(is_marker).unwrap_or(records.len())
+    }
+
     /// Fills them for up to `count` of `records`, and stops before a marker. Returns for how many.
     pub fn fill(&mut self, state: &mut State, records: &[BusRecord], count: usize) -> usize {
         self.candidates.clear();

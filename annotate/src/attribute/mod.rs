@@ -17,7 +17,7 @@ mod selector;
 pub use access::{Access, Candidate};
 pub use actor::{Actor, Party};
 pub(crate) use annotator::{Annotator, Stretch, Timeline};
-pub use batch::{Batch, Needs};
+pub use batch::{Batch, Needs, Preview};
 pub use filter::{Filter, Shard};
 pub use group::{Group, Key, Label};
 pub use owner::{Class, Owner, Source};

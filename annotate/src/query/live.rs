@@ -76,10 +76,13 @@ impl Live {
         let cycles = |time: Duration| (time.as_nanos() as f64 / ns_per_cycle).ceil() as u64;
         let range = filter.from.map_or(0, cycles)..filter.to.map_or(u64::MAX, cycles);
         let state = State::new(alignment, ns_per_cycle, needs.objects || filter.has_objects());
+        let range_ends = [range.start, range.end];
+        let mut annotator = Annotator::new(state, alignment, filter, range)?;
+        annotator.shows_previews = needs.previews;
         Ok(Self {
             intake: Intake::new(&capture, alignment, Catalogue::new(ObjectTable::in_memory())),
-            range_ends: [range.start, range.end],
-            annotator: Annotator::new(state, alignment, filter, range)?,
+            range_ends,
+            annotator,
             capture,
             wants_events: needs.events,
             look_ahead: cycles(look_ahead),

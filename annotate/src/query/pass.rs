@@ -57,6 +57,7 @@ impl Trace {
         };
         let mut annotator =
             Annotator::new(state, self.alignment, &self.filter, plan.cycles.clone())?;
+        annotator.shows_previews = plan.needs.previews;
         annotator.set_window(self.catalogue().session().and_then(|session| session.window));
         Ok((annotator, self.index.changes_from(at, has_objects), block))
     }

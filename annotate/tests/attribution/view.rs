@@ -1,7 +1,7 @@
 //! What consumers may ask beside an access's owner: its actor, and the view.
 
 use hmtt_annotate::synthetic::Synthetic;
-use hmtt_annotate::{Access, Batch, Party};
+use hmtt_annotate::{Access, Batch, Error, Needs, Party, Preview};
 use hmtt_protocol::event::{DmaAction, DmaDirection};
 use hmtt_protocol::{PhysAddr, VirtAddr};
 
@@ -82,4 +82,24 @@ fn the_view_lists_outer_objects_beside_inner_ones() {
         bytes
     };
     assert_eq!(collect(&open(&machine), ask), [[(0x2020, 0x3000), (0x2048, 0x2050)]]);
+}
+
+#[test]
+fn a_batch_that_is_not_requested_still_cleans_its_lines() {
+    let (mut machine, a) = one_process(1);
+    machine.map(a, 0x2000, OTHER, PAGE);
+    machine.unmap(a, 0x2000, OTHER, PAGE);
+    machine.read(OTHER);
+    machine.clock();
+    machine.write(OTHER);
+    machine.write(OTHER + LINE);
+    let (mut shown, mut has_process) = (Vec::new(), Vec::new());
+    let trust = open(&machine).visit(Needs { previews: true, ..Needs::default() }, |batch| {
+        shown.extend(batch.preview.map(|preview| preview.records.len()));
+        batch.preview.iter().filter(|it| it.records.len() == 2).for_each(Preview::request);
+        has_process.extend(batch.accesses().map(|access| access.process.is_some()));
+        Ok::<_, Error>(())
+    });
+    assert_eq!((shown, has_process), (vec![1, 2], vec![false, true]));
+    assert_eq!(trust.map(|it| (it.accesses, it.unknown)).unwrap(), (3, 1));
 }
