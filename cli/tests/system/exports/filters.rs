@@ -53,11 +53,11 @@ fn region_says_what_it_left_out_and_during_keeps_that(folder: &Path) {
 
 fn perfetto_keeps_the_chosen_processes_tracks(folder: &Path) {
     let mut export = export(&scene::eventful(folder), "perfetto");
-    export.args(["--process", "server"]);
+    export.args(["--process", "client"]);
     let timeline = read_with("read_perfetto.py", &mut export, &folder.join("timeline"));
     let slices = timeline["slices"].to_string();
-    assert!(slices.contains("mutex") && !slices.contains("request"), "{slices}");
-    assert_eq!(timeline["bytes"], json!({}));
+    assert!(slices.contains("request") && !slices.contains("mutex"), "{slices}");
+    assert_eq!(timeline["bytes"]["client/DRAM reads"], 300 * 64);
 }
 
 fn perfetto_leaves_a_pause_out_of_its_rates(folder: &Path) {
