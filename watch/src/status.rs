@@ -16,6 +16,7 @@ pub struct Status {
     /// The busiest of the interval first; in the last status, the busiest of all.
     pub processes: Vec<Traffic>,
     pub objects: Vec<Traffic>,
+    /// Without the tally, accesses that no alert needed count as unknown.
     pub trust: Trust,
     pub alerts: u64,
     pub silenced: u64,

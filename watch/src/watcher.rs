@@ -1,9 +1,12 @@
-//! Passes each annotated batch to the rules, the detectors and the tally, and tells the news.
+//! Passes each batch to the rules, the detectors and the tally, and tells the news.
+//!
+//! Finding the owners of accesses takes most of the time, and alerts need them for very few. So the
+//! rules and detectors look at a batch's bare records first, and ask for it only if one stands out.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use hmtt_annotate::{Batch, Catalogue, ObjectId};
+use hmtt_annotate::{Batch, Catalogue, Filter, Needs, ObjectId};
 use hmtt_protocol::Cycles;
 use hmtt_protocol::event::{Body, ProgramEvent};
 
@@ -17,6 +20,7 @@ use crate::settings::Settings;
 use crate::status::Status;
 use crate::tally::Tally;
 
+pub(crate) const NEEDS: Needs = Needs { previews: true, ..Needs::OBJECTS_AND_EVENTS };
 const STATUS_EVERY: Duration = Duration::from_millis(500);
 
 pub enum News {
@@ -40,6 +44,8 @@ pub(crate) struct Watcher<'a> {
     /// Whether the last batch lay in the region of `--during`.
     was_during: bool,
     has_selected: bool,
+    /// The tally and the annotator's filters count every access.
+    needs_all: bool,
 }
 
 impl<'a> Watcher<'a> {
@@ -57,6 +63,7 @@ impl<'a> Watcher<'a> {
             counted: Cycles(0),
             was_during: options.filter.during.is_none(),
             has_selected: false,
+            needs_all: *tally || Scope::for_annotator(&options.filter) != Filter::default(),
         }
     }
 
@@ -80,11 +87,21 @@ impl<'a> Watcher<'a> {
             self.guard.event(placed, batch);
             self.move_on(placed.cycle, Some(&placed.event.body), batch);
         }
-        let Some(last) = batch.records.last() else { return };
-        self.move_on(last.cycle, None, batch);
+        if let Some(preview) = batch.preview
+            && let Some(last) = preview.records.last()
+        {
+            self.move_on(last.cycle, None, batch);
+            let has_findings = self.detectors.scan(preview.records, batch.view);
+            if has_findings | self.guard.scan(preview.records) | self.needs_all {
+                preview.request();
+            }
+        }
+        if batch.records.is_empty() {
+            return;
+        }
         self.has_selected = self.has_selected || batch.selected.contains(&true);
-        self.detectors.see(batch, &mut self.alerter);
-        self.guard.see(batch, &mut self.alerter);
+        self.detectors.accuse(batch, &mut self.alerter);
+        self.guard.judge(batch, &mut self.alerter);
         if let Some(tally) = &mut self.tally {
             tally.add(batch, &self.alerter.scope);
         }

@@ -1,6 +1,6 @@
 //! Patterns that software cannot see: reloads, row hammering and late DMA.
 //!
-//! Each goes through a whole batch in a loop of its own, whatever the filters say.
+//! Each detector scans every record, whatever the filters say. Only its findings need an owner.
 
 mod frequent;
 mod late_dma;
@@ -8,9 +8,9 @@ mod late_dma;
 use std::fmt;
 use std::time::Duration;
 
-use hmtt_annotate::{Batch, Class};
+use hmtt_annotate::{Batch, Class, View};
 use hmtt_machine::dram::{Banks, Dram, Outcome};
-use hmtt_protocol::Op;
+use hmtt_protocol::{BusRecord, Op};
 
 use crate::alert::Kind;
 use crate::alerter::{Alerter, Offence};
@@ -23,76 +23,19 @@ pub(crate) struct Detectors {
     reload: Option<Reload>,
     hammer: Option<Hammer>,
     late_dma: Option<LateDma>,
-    keys: Keys,
-}
-
-/// Some of a batch's positions, each with what it is counted under.
-#[derive(Default)]
-struct Keys(Vec<(usize, u64)>);
-
-impl Keys {
-    /// `key` also says whether the position counts. That is not to be predicted, so nothing
-    /// branches on it.
-    #[inline(always)]
-    fn gather(
-        &mut self,
-        count: usize,
-        mut key: impl FnMut(usize) -> (u64, bool),
-    ) -> &[(usize, u64)] {
-        self.0.resize(self.0.len().max(count), (0, 0));
-        let mut kept = 0;
-        for position in 0..count {
-            let (key, counts) = key(position);
-            self.0[kept] = (position, key);
-            kept += usize::from(counts);
-        }
-        &self.0[..kept]
-    }
 }
 
 struct Reload {
+    /// By line.
     reads: Frequent,
     window: Duration,
-}
-
-impl Reload {
-    fn see(&mut self, batch: &Batch, keys: &mut Keys, alerter: &mut Alerter) {
-        let (records, limit, window) = (batch.records, self.reads.limit, self.window);
-        let line_if_read = |at: usize| (records[at].address().0, records[at].op() == Op::Read);
-        for &(position, line) in keys.gather(records.len(), line_if_read) {
-            if self.reads.reaches_limit(line, records[position].cycle.0) {
-                let deed = format_args!("fetched one line {limit} times within {window:?}");
-                accuse(Kind::Reload, deed, batch, position, alerter);
-            }
-        }
-    }
 }
 
 struct Hammer {
     banks: Banks,
     bank_count: u64,
+    /// By row and bank.
     activations: Frequent,
-}
-
-impl Hammer {
-    fn see(&mut self, batch: &Batch, keys: &mut Keys, alerter: &mut Alerter) {
-        let Self { banks, bank_count, activations } = self;
-        let (records, limit, bank_count) = (batch.records, activations.limit, *bank_count);
-        let row_if_activated = |at: usize| {
-            // Without refreshes, the time makes no difference.
-            let (outcome, bank) = banks.access(records[at].address(), 0);
-            (banks.last_row(bank) * bank_count + u64::from(bank), outcome != Outcome::Hit)
-        };
-        for &(position, key) in keys.gather(records.len(), row_if_activated) {
-            if activations.reaches_limit(key, records[position].cycle.0) {
-                let (row, bank) = (key / bank_count, key % bank_count);
-                let deed = format_args!(
-                    "activated row {row} of bank {bank} {limit} times within a refresh window"
-                );
-                accuse(Kind::Hammer, deed, batch, position, alerter);
-            }
-        }
-    }
 }
 
 impl Detectors {
@@ -108,24 +51,48 @@ impl Detectors {
             activations: Frequent::new(limit, refresh_window.0),
         });
         let late_dma = rules.late_dma.map(|window| LateDma::new(clock.cycle(window)));
-        Self { reload, hammer, late_dma, keys: Keys::default() }
+        Self { reload, hammer, late_dma }
     }
 
-    pub fn see(&mut self, batch: &Batch, alerter: &mut Alerter) {
-        if let Some(reload) = &mut self.reload {
-            reload.see(batch, &mut self.keys, alerter);
+    /// Says whether there are findings among a batch's records.
+    pub fn scan(&mut self, records: &[BusRecord], view: View) -> bool {
+        let has_reloads = self.reload.as_mut().is_some_and(|Reload { reads, .. }| {
+            reads.scan(records, |record| (record.address().0, record.op() == Op::Read))
+        });
+        let has_hammering = self.hammer.as_mut().is_some_and(|hammer| {
+            let Hammer { ref mut banks, bank_count, ref mut activations } = *hammer;
+            activations.scan(records, |record| {
+                // Without refreshes, the time makes no difference.
+                let (outcome, bank) = banks.access(record.address(), 0);
+                (banks.last_row(bank) * bank_count + u64::from(bank), outcome != Outcome::Hit)
+            })
+        });
+        let has_late_dma = self.late_dma.as_mut().is_some_and(|it| it.scan(records, view));
+        has_reloads || has_hammering || has_late_dma
+    }
+
+    /// For the batch that was scanned last.
+    pub fn accuse(&self, batch: &Batch, alerter: &mut Alerter) {
+        if let Some(Reload { reads, window }) = &self.reload {
+            for &(position, _) in reads.findings() {
+                let deed = format_args!("fetched one line {} times within {window:?}", reads.limit);
+                accuse(Kind::Reload, deed, batch, position, alerter);
+            }
         }
-        if let Some(hammer) = &mut self.hammer {
-            hammer.see(batch, &mut self.keys, alerter);
+        if let Some(Hammer { bank_count, activations, .. }) = &self.hammer {
+            for &(position, key) in activations.findings() {
+                let (row, bank, limit) = (key / bank_count, key % bank_count, activations.limit);
+                let deed = format_args!(
+                    "activated row {row} of bank {bank} {limit} times within a refresh window"
+                );
+                accuse(Kind::Hammer, deed, batch, position, alerter);
+            }
         }
-        if let Some(late_dma) = &mut self.late_dma {
-            late_dma.see(batch, alerter);
-        }
+        self.late_dma.iter().for_each(|late_dma| late_dma.accuse(batch, alerter));
     }
 }
 
 /// Names whoever made the access that reached a limit.
-#[cold]
 fn accuse(kind: Kind, deed: fmt::Arguments, batch: &Batch, position: usize, alerter: &mut Alerter) {
     let (access, mut actors) = (&batch.access(position), Vec::new());
     if access.class != Class::Tracer {

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use hmtt_annotate::{Live, Needs};
+use hmtt_annotate::Live;
 use hmtt_capture::Capture;
 
 use crate::clock::Clock;
@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::status::Status;
-use crate::watcher::{News, Watcher};
+use crate::watcher::{NEEDS, News, Watcher};
 
 /// How long an access waits for events that may explain it. Every alert is this late.
 const LOOK_AHEAD: Duration = Duration::from_millis(1);
@@ -27,7 +27,7 @@ pub(super) fn follow(
     let clock = Clock { ns_per_cycle: capture.manifest().cycle_ns };
     let mut watcher = Watcher::new(settings, clock, tell);
     let filter = Scope::for_annotator(&settings.options.filter);
-    let mut live = Live::new(capture, Needs::OBJECTS_AND_EVENTS, &filter, LOOK_AHEAD)?;
+    let mut live = Live::new(capture, NEEDS, &filter, LOOK_AHEAD)?;
     let mut caught_up = Instant::now();
     while !stop.load(Ordering::Relaxed) && !watcher.has_ended() {
         let round = live.advance(&mut |batch| watcher.see(batch))?;

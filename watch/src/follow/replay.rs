@@ -4,14 +4,14 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use hmtt_annotate::{Needs, Options, Trace};
+use hmtt_annotate::{Options, Trace};
 
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::status::Status;
-use crate::watcher::{News, Watcher};
+use crate::watcher::{NEEDS, News, Watcher};
 
 /// Reading the clock takes as long as a small batch does.
 const BATCHES_BETWEEN_CLOCK_READINGS: u64 = 64;
@@ -30,7 +30,7 @@ pub(super) fn replay(
     let (mut began, mut batches) = (Instant::now(), 0_u64);
     let is_stopped = || stop.load(Ordering::Relaxed);
     // An error of `None` is a request to stop.
-    let outcome = trace.visit::<Option<hmtt_annotate::Error>>(Needs::OBJECTS_AND_EVENTS, |batch| {
+    let outcome = trace.visit::<Option<hmtt_annotate::Error>>(NEEDS, |batch| {
         watcher.see(batch);
         batches += 1;
         if let Some(speed) = settings.speed {

@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use hmtt_annotate::{Actor, Batch, Placed, Source};
 use hmtt_protocol::event::{Body, KernelEvent, Origin};
-use hmtt_protocol::{Frame, LINE_SIZE, Op, PAGE_SIZE, VirtAddr};
+use hmtt_protocol::{BusRecord, Frame, LINE_SIZE, Op, PAGE_SIZE, VirtAddr};
 use rustc_hash::FxHashMap;
 
 use crate::alerter::Alerter;
@@ -30,6 +30,8 @@ pub(crate) struct Guard {
     physical_lines: Vec<Range<u64>>,
     /// The frames that have held a rule's memory since they last got new contents.
     frames: FxHashMap<Frame, Fetches>,
+    /// Those of the last scan that may have gone to a rule's memory.
+    positions: Vec<usize>,
     /// For one access.
     actors: Vec<Actor>,
     covers: Vec<(Cover, Evidence)>,
@@ -48,6 +50,7 @@ impl Guard {
             physical_lines: rangemap::RangeSet::from_iter(lines).into_iter().collect(),
             physical,
             frames: FxHashMap::default(),
+            positions: Vec::new(),
             actors: Vec::new(),
             covers: Vec::new(),
         }
@@ -86,26 +89,37 @@ impl Guard {
         }
     }
 
-    pub fn see(&mut self, batch: &Batch, alerter: &mut Alerter) {
-        if !self.physical.is_empty() {
-            for (position, record) in batch.records.iter().enumerate() {
-                let (all, address) = (&self.physical_lines, record.address().0);
-                let next = all.get(all.partition_point(|range| range.end <= address));
-                if next.is_some_and(|range| range.start <= address) {
-                    self.judge_physical(batch, position, alerter);
-                }
-            }
+    fn is_physical(&self, record: &BusRecord) -> bool {
+        let (all, address) = (&self.physical_lines, record.address().0);
+        let next = all.get(all.partition_point(|range| range.end <= address));
+        next.is_some_and(|range| range.start <= address)
+    }
+
+    /// Says whether any of a batch's records may have gone to a rule's memory.
+    pub fn scan(&mut self, records: &[BusRecord]) -> bool {
+        let mut positions = std::mem::take(&mut self.positions);
+        positions.clear();
+        if !(self.physical.is_empty() && self.frames.is_empty()) {
+            let may_be_covered = |record: &BusRecord| {
+                self.frames.contains_key(&record.address().frame()) || self.is_physical(record)
+            };
+            positions.extend((0..records.len()).filter(|&at| may_be_covered(&records[at])));
         }
-        if !self.frames.is_empty() {
-            for (position, record) in batch.records.iter().enumerate() {
-                if self.frames.contains_key(&record.address().frame()) {
-                    self.judge_virtual(batch, position, alerter);
-                }
+        self.positions = positions;
+        !self.positions.is_empty()
+    }
+
+    /// For the batch that was scanned last.
+    pub fn judge(&mut self, batch: &Batch, alerter: &mut Alerter) {
+        for number in 0..self.positions.len() {
+            let position = self.positions[number];
+            if self.is_physical(&batch.records[position]) {
+                self.judge_physical(batch, position, alerter);
             }
+            self.judge_virtual(batch, position, alerter);
         }
     }
 
-    #[inline(never)]
     fn judge_physical(&mut self, batch: &Batch, position: usize, alerter: &mut Alerter) {
         let access = &batch.access(position);
         let line = span(access.paddr().0, LINE_SIZE);
@@ -126,7 +140,6 @@ impl Guard {
 
     /// A write is an eviction. Its store is known to lie within a rule's time only if the line was
     /// fetched in that time. And the owner's last stores may show after the memory has gone.
-    #[inline(never)]
     fn judge_virtual(&mut self, batch: &Batch, position: usize, alerter: &mut Alerter) {
         let Self { finder, frames, actors, covers, .. } = self;
         let (access, address) = (&batch.access(position), batch.records[position].address());

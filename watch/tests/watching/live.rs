@@ -37,7 +37,7 @@ fn follow(rules: &'static str, delay: Duration) -> (tempfile::TempDir, Writer, R
     let writer = Writer::create(folder.path(), Manifest::new(CardKind::Real)).unwrap();
     let (path, (sender, news)) = (folder.path().to_owned(), mpsc::channel());
     std::thread::spawn(move || {
-        watch(&path, rules, Filter::default(), &mut |news| {
+        watch(&path, rules, (Filter::default(), true), &mut |news| {
             std::thread::sleep(if matches!(news, News::Alert(_)) { delay } else { Duration::ZERO });
             sender.send(news).unwrap();
         });

@@ -27,24 +27,32 @@ fn load(text: &str) -> Result<Rules, Error> {
     Rules::load(file.path())
 }
 
-fn watch(capture: &Path, rules: &str, filter: Filter, tell: &mut dyn FnMut(News)) {
+fn watch(capture: &Path, rules: &str, (filter, tally): (Filter, bool), tell: &mut dyn FnMut(News)) {
     let (rules, dram) = (load(rules).unwrap(), Dram::load(DEFAULT_PRESET).unwrap());
     let options = Options { filter, ..Options::default() };
-    let settings = Settings { rules, dram, tally: true, options, speed: None };
+    let settings = Settings { rules, dram, tally, options, speed: None };
     hmtt_watch::watch(capture, &settings, &AtomicBool::new(false), tell).unwrap();
 }
 
 /// The alerts, and the last status.
 fn replay(mut machine: Synthetic, rules: &str, filter: Filter) -> (Vec<Alert>, Box<Status>) {
-    let (folder, mut alerts, mut last) = (tempfile::tempdir().unwrap(), Vec::new(), Box::default());
+    let folder = tempfile::tempdir().unwrap();
     machine.clock();
     machine.save(folder.path()).unwrap();
-    watch(folder.path(), rules, filter, &mut |news| match news {
-        News::Alert(alert) => alerts.push(*alert),
-        News::Status(status) => last = status,
-        News::Warning(_) => {}
+    let [without_tally, with_tally] = [false, true].map(|tally| {
+        let (mut alerts, mut last) = (Vec::new(), Box::<Status>::default());
+        watch(folder.path(), rules, (filter.clone(), tally), &mut |news| match news {
+            News::Alert(alert) => alerts.push(*alert),
+            News::Status(status) => last = status,
+            News::Warning(_) => {}
+        });
+        (alerts, last)
     });
-    (alerts, last)
+    // Without the tally, few accesses are given an owner, which must change no alert.
+    let told =
+        |(alerts, last): &(Vec<Alert>, Box<Status>)| (format!("{alerts:?}"), last.trust.accesses);
+    assert_eq!(told(&without_tally), told(&with_tally));
+    with_tally
 }
 
 fn alerts(machine: Synthetic, rules: &str) -> Vec<Alert> {

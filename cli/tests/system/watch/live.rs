@@ -161,7 +161,7 @@ fn memory_does_not_grow_while_no_marker_comes(folder: &Path) {
         idle_checks > 20
     });
     let late = watcher.peak_megabytes();
-    // A million events take some 150 MB.
+    // Held in memory, a million events take over 100 MB.
     assert!(late < early + 40, "{early} MB, then {late} MB");
     rig.read_key();
     assert_eq!(watcher.next_alert()["rule"], "key");
