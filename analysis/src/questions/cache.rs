@@ -37,6 +37,16 @@ struct Set {
     row: Majority<Row>,
 }
 
+/// The selected misses in some of the sets.
+#[derive(Default)]
+struct Stratum {
+    misses: u64,
+    /// How many the followed ones stand for.
+    sampled: u64,
+    /// Of those, how many each doubling would save: probably, and certainly.
+    saved: [[u64; 2]; DOUBLINGS],
+}
+
 pub(crate) struct Cache {
     size: u64,
     size_is_assumed: bool,
@@ -53,11 +63,11 @@ pub(crate) struct Cache {
     neighbourhoods: Neighbourhoods,
     reuse: ReuseSampler,
     distances: Histogram,
-    /// Of the sampled misses, those that each doubling would save: probably, and certainly.
-    saved: [[u64; 2]; DOUBLINGS],
-    /// The selected misses that were followed, and how many they stand for.
+    /// The usual sets and the hot ones. A few lines make most misses of a hot set, and a sample
+    /// holds more or fewer of them by chance, so each kind is scaled up by itself.
+    strata: [Stratum; 2],
+    /// How many selected misses were followed.
     samples: u64,
-    sampled: u64,
     /// Misses, write-backs, sampled misses, and those that four times the size would save.
     breakdown: Breakdown<4>,
 }
@@ -93,9 +103,8 @@ impl Options {
             neighbourhoods: Neighbourhoods::default(),
             reuse: ReuseSampler::default(),
             distances: Histogram::default(),
-            saved: Default::default(),
+            strata: Default::default(),
             samples: 0,
-            sampled: 0,
             breakdown: Breakdown::default(),
         })
     }
@@ -170,6 +179,12 @@ impl Analysis for Cache {
     }
 }
 
+/// Whether a set has far more than its part of all the misses.
+#[inline(always)]
+fn is_hot(own: u64, all: u64, sets: u64) -> bool {
+    own.saturating_sub(100).saturating_mul(sets) > 8 * all
+}
+
 impl Cache {
     #[inline(always)]
     fn miss(&mut self, miss: Cursor) {
@@ -187,10 +202,13 @@ impl Cache {
         let set = if sets.is_power_of_two() { line & (sets - 1) } else { line % sets };
         self.sets[set as usize].misses += 1;
         self.sets[set as usize].row.vote(row);
+        let misses = self.strata[0].misses + self.strata[1].misses;
+        let stratum = usize::from(is_hot(self.sets[set as usize].misses, misses, sets));
+        self.strata[stratum].misses += 1;
         self.count_page(miss);
         self.count_gap(miss.time());
         if let Some(reuse) = reuse {
-            self.count_reuse(miss.labels(), reuse);
+            self.count_reuse(miss.labels(), stratum, reuse);
         }
     }
 
@@ -220,37 +238,50 @@ impl Cache {
 
     /// The bus hides hits. Between two misses of a line, the program used the lines that missed
     /// and at most a cacheful of others, which bounds the true distance.
-    fn count_reuse(&mut self, labels: Labels, Reuse { distance, weight }: Reuse) {
+    fn count_reuse(&mut self, labels: Labels, stratum: usize, Reuse { distance, weight }: Reuse) {
         self.samples += 1;
-        self.sampled += weight;
+        let stratum = &mut self.strata[stratum];
+        stratum.sampled += weight;
         let bytes = distance.map(|lines| lines * LINE_SIZE);
         let saved_by_4x = weight * u64::from(bytes.is_some_and(|bytes| bytes < 4 * self.size));
         self.breakdown.add(labels, [0, 0, weight, saved_by_4x]);
         let Some(bytes) = bytes else { return };
         self.distances.add_many(bytes, weight);
-        for (doubling, saved) in (1..).zip(&mut self.saved) {
+        for (doubling, saved) in (1..).zip(&mut stratum.saved) {
             saved[0] += weight * u64::from(bytes < self.size << doubling);
             saved[1] += weight * u64::from(bytes + self.size < self.size << doubling);
         }
     }
 
+    /// The share of the misses that a doubling would save: probably, and certainly.
+    fn saved(&self, doubling: usize) -> [f64; 2] {
+        let sampled = || self.strata.iter().filter(|stratum| stratum.sampled > 0);
+        let misses = sampled().map(|stratum| stratum.misses).sum::<u64>().max(1) as f64;
+        [0, 1].map(|kind| {
+            let saved = |it: &Stratum| {
+                it.misses as f64 * it.saved[doubling][kind] as f64 / it.sampled as f64
+            };
+            sampled().map(saved).sum::<f64>() / misses
+        })
+    }
+
     fn report_sizes(&self, findings: &mut Findings, misses: u64) {
-        let sizes = || (1..).map(|doubling| Cell::Bytes(self.size << doubling)).zip(self.saved);
-        let share = |saved| Cell::share(saved, self.sampled);
-        let best = self.saved[DOUBLINGS - 1][0];
-        let enough = sizes().find(|(_, saved)| saved[0] * 10 >= best * 9);
-        findings.say(match enough.filter(|_| best * 20 > self.sampled) {
-            _ if self.sampled == 0 => {
-                "They are too few to tell what a larger cache would save.".into()
+        let sizes =
+            || (0..DOUBLINGS).map(|it| (Cell::Bytes(self.size << (it + 1)), self.saved(it)));
+        let [best, _] = self.saved(DOUBLINGS - 1);
+        let enough = sizes().find(|(_, [saved, _])| *saved >= 0.9 * best);
+        let is_known = self.samples > 0;
+        findings.say(match enough.filter(|_| best > 0.05) {
+            Some((size, [saved, _])) => {
+                format!("A cache of {size} would save {} of them.", Cell::Share(saved))
             }
-            Some((size, saved)) => {
-                format!("A cache of {size} would save {} of them.", share(saved[0]))
-            }
-            None => "Even 64 times the cache would save under 5% of them.".into(),
+            None if is_known => "Even 64 times the cache would save under 5% of them.".into(),
+            None => "They are too few to tell what a larger cache would save.".into(),
         });
-        let rows = sizes().map(|(size, [saved, certain])| {
-            let count = (misses as f64 * saved as f64 / self.sampled.max(1) as f64).round();
-            row![size, (self.sampled > 0).then_some(count as u64), share(saved), share(certain)]
+        let rows = sizes().map(|(size, shares)| {
+            let count = (misses as f64 * shares[0]).round() as u64;
+            let [saved, certain] = shares.map(|share| is_known.then_some(Cell::Share(share)));
+            row![size, is_known.then_some(count), saved, certain]
         });
         let heading = ("larger_caches", "What a larger cache would save", Extent::Whole);
         findings.table(heading, "size misses_saved share at_least", rows);
@@ -287,7 +318,8 @@ impl Cache {
         let mean = misses as f64 / self.sets.len() as f64;
         let mut sets: Vec<(u32, &Set)> = (0..).zip(&self.sets).filter(|s| s.1.misses > 0).collect();
         sets.sort_by_key(|(_, set)| Reverse(set.misses));
-        if let Some((index, set)) = sets.first().filter(|s| s.1.misses as f64 > 8.0 * mean + 100.0)
+        if let Some((index, set)) =
+            sets.first().filter(|s| is_hot(s.1.misses, misses, self.sets.len() as u64))
         {
             findings.say(format!(
                 "Set {index} has {:.0} times the mean of misses: pad or realign {}.",
