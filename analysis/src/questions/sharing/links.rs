@@ -79,7 +79,8 @@ fn add_shared_pages(
     // Two that map a page at once each see the other as unsure. The younger counts that link.
     let is_earlier = |it: &Holding| it.process < own || it.process != own && it.is_sure;
     for frame in frames {
-        let mut others = batch.view.holders(frame).filter(is_earlier);
+        let others = batch.view.holders(frame).filter(is_earlier);
+        let mut others = others.filter(|it| !batch.catalogue.process(it.process).tracer);
         let other = others.find_map(|it| Some((it.process, shared(it.process, it.page)?)));
         let ends = match other {
             Some((other, theirs)) if theirs.writable => [other, own],
