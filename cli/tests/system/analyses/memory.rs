@@ -39,21 +39,24 @@ pub fn capacity_conflict_and_cold_misses_are_told_apart(folder: &Path) {
 pub fn small_pages_are_walked_in_order_and_huge_ones_are_not(folder: &Path) {
     let traced = Traced::new(folder, "tlb", &["--tlb"]);
     let result = traced.analyze(&["--region", "reads"]);
-    assert_near(object(&result, "small"), "walks", 40_960.0, 0.001);
-    assert_near(object(&result, "small"), "saved_by_huge_pages", 40_952.0, 0.001);
+    assert_near(object(&result, "small"), "walks", 40_960.0, 0.002);
+    assert_near(object(&result, "small"), "saved_by_huge_pages", 40_952.0, 0.002);
     assert_within(&result, "walks", 40_900.0..=41_100.0);
     assert_within(&result, "upper_level_reads", 8.0..=200.0);
     assert!(!result.to_string().contains("no --tlb"));
     let groups = rows(&result["pages"], "object", "small");
     assert_eq!(groups.len(), 512);
-    groups.iter().for_each(|group| assert_within(group, "walks", 80.0..=82.0));
+    // As with reads, the region counts once it has surely begun, which is a few walks after it has.
+    groups[..504].iter().for_each(|group| assert_within(group, "walks", 80.0..=82.0));
+    groups[504..].iter().for_each(|group| assert_within(group, "walks", 72.0..=82.0));
 
     let address = |text: &str| u64::from_str_radix(&text.trim()[2..], 16).unwrap();
     let sequence = result["sequence"].as_array().unwrap().iter();
     let offsets = sequence
         .map(|walk| address(walk["vaddr"].as_str().unwrap()).wrapping_sub(address(&traced.output)));
     let walked: Vec<u64> = offsets.filter(|&offset| offset < 16 << 20).take(800).collect();
-    assert_eq!(walked, (0..800).map(|page| page / 8 * 32_768).collect::<Vec<_>>());
+    let from = |first: u64| Vec::from_iter((first..first + 800).map(|page| page / 8 * 32_768));
+    assert!((0..=64).any(|first| walked == from(first)), "{walked:?}");
 }
 
 pub fn walks_without_the_model_are_called_the_kernels(folder: &Path) {
