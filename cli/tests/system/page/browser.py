@@ -128,7 +128,9 @@ def part(page):
 
 def filtered(page):
     expect(page.locator("#findings")).to_contain_text("at 6,400 MB/s on average")
-    expect(page.locator("#trust")).to_contain_text("left out 0 other reads and 1 writes")
+    expect(page.locator("#trust")).to_contain_text(
+        "left out 0 other reads and 1 writes"
+    )
     expect(page.locator("#trust")).to_contain_text("The card was paused for 2.00 ms")
     expect(page.locator("#bandwidth .span", has_text="paused")).to_have_count(1)
     expect(page.locator("#analysis-power")).to_contain_text("mJ in 8.02 us")
