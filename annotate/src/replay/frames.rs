@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::by_frame::ByFrame;
 use crate::compile::{KernelUse, MappedPage, Step};
 use crate::lines::{Line, Lines};
 use crate::names::{ProcessId, ThreadId};
@@ -95,9 +96,9 @@ pub(crate) struct Frames {
     states: FxHashMap<Frame, FrameState>,
     /// In order, so that one process's pages are quick to find among the zero page's millions.
     shared: BTreeMap<(Frame, ProcessId, VirtAddr), Holder>,
-    former: FxHashMap<Frame, FormerOwners>,
+    former: ByFrame<FormerOwners>,
     /// The pages that frames are being prepared for, each with the time of its mapping.
-    next: FxHashMap<Frame, SmallVec<[(Cycles, MappedPage); 1]>>,
+    next: ByFrame<SmallVec<[(Cycles, MappedPage); 1]>>,
     pub purposes: RangeMap<Frame, KernelUse>,
     sweep_at: usize,
 }
@@ -141,16 +142,17 @@ impl Frames {
 
     #[inline]
     pub fn former_owners(&self, frame: Frame) -> Option<&FormerOwners> {
-        self.former.get(&frame)
+        self.former.get(frame)
     }
 
-    pub fn has_former_owners(&self) -> bool {
-        !self.former.is_empty()
+    #[inline(always)]
+    pub(super) fn may_have_former_owners(&self, frame: Frame) -> bool {
+        self.former.may_have(frame)
     }
 
     #[inline]
     pub fn next_owner(&self, frame: Frame) -> Option<MappedPage> {
-        self.next.get(&frame)?.iter().min_by_key(|(cycle, _)| cycle).map(|&(_, page)| page)
+        self.next.get(frame)?.iter().min_by_key(|(cycle, _)| cycle).map(|&(_, page)| page)
     }
 
     pub fn is_reused(&self, frame: Frame, now_ms: u32) -> bool {
@@ -169,17 +171,17 @@ impl Frames {
         noted: Cycles,
     ) -> Outcome {
         if step == Step::Prepare {
-            self.next.entry(frame).or_default().push((noted, page));
+            self.next.get_or_insert_with(frame, SmallVec::new).push((noted, page));
             return Outcome::Nothing;
         }
         if step == Step::Fresh {
-            if let Entry::Occupied(mut next) = self.next.entry(frame) {
-                next.get_mut().retain(|announced| *announced != (noted, page));
-                if next.get().is_empty() {
-                    next.remove();
+            if let Some(next) = self.next.get_mut(frame) {
+                next.retain(|announced| *announced != (noted, page));
+                if next.is_empty() {
+                    self.next.remove(frame);
                 }
             }
-            self.former.remove(&frame);
+            self.former.remove(frame);
         }
         self.count_step(frame, page, step)
     }
@@ -270,7 +272,7 @@ impl Frames {
         page: MappedPage,
         thread: Option<ThreadId>,
     ) {
-        let former = self.former.entry(frame).or_default();
+        let former = self.former.get_or_insert_with(frame, FormerOwners::default);
         former.known.retain(|owner| !owner.page.is_same_page(page));
         if former.known.len() == MAX_FORMER_OWNERS {
             former.forgotten = former.forgotten | former.known.remove(0).dirty;
@@ -282,14 +284,14 @@ impl Frames {
     /// Returns whether the frame had any former owner.
     #[inline]
     pub fn clean(&mut self, frame: Frame, lines: Lines) -> bool {
-        let Some(former) = self.former.get_mut(&frame) else { return false };
+        let Some(former) = self.former.get_mut(frame) else { return false };
         former.forgotten = former.forgotten.without(lines);
         former.known.retain(|owner| {
             owner.dirty = owner.dirty.without(lines);
             !owner.dirty.is_empty()
         });
         if former.known.is_empty() && former.forgotten.is_empty() {
-            self.former.remove(&frame);
+            self.former.remove(frame);
         }
         true
     }

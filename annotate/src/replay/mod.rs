@@ -1,6 +1,7 @@
 //! Applies changes in order, and so knows who owns what at one moment. Nothing else keeps that.
 
 mod activity;
+mod by_frame;
 mod devices;
 mod former_objects;
 mod frames;

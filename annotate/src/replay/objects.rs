@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::by_frame::ByFrame;
 use super::former_objects::{FormerObjects, WHOLE_PAGE};
 use super::pieces::{ObjectAnswer, Piece, Pieces};
 use super::shared_pieces::SharedPieces;
@@ -264,41 +265,37 @@ impl LiveObjects {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct FormerByFrame(FxHashMap<Frame, FormerObjects>);
+pub(crate) struct FormerByFrame(ByFrame<FormerObjects>);
 
 impl FormerByFrame {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn has(&self, frame: Frame) -> bool {
-        self.0.contains_key(&frame)
+        self.0.get(frame).is_some()
     }
 
     pub fn answer(&self, frame: Frame, line: Line) -> ObjectAnswer {
-        self.0.get(&frame).map_or(ObjectAnswer::NONE, |former| former.answer(line))
+        self.0.get(frame).map_or(ObjectAnswer::NONE, |former| former.answer(line))
     }
 
     /// The line crosses the bus. Returns what may have left it dirty, if the frame has any such.
     #[inline]
     pub fn take(&mut self, frame: Frame, line: Line, wants_answer: bool) -> Option<ObjectAnswer> {
-        let former = self.0.get_mut(&frame)?;
+        let former = self.0.get_mut(frame)?;
         let answer = if wants_answer { former.answer(line) } else { ObjectAnswer::NONE };
         former.clean(line.into());
         if former.is_empty() {
-            self.0.remove(&frame);
+            self.0.remove(frame);
         }
         Some(answer)
     }
 
     pub fn overwrite(&mut self, frame: Frame) {
-        self.0.remove(&frame);
+        self.0.remove(frame);
     }
 
     fn remember(&mut self, frame: Frame, page: PageObjects, bytes: Range<u16>) {
         if page.page.pieces.len() > 0 || page.is_in_doubt() {
-            page.remember(bytes, self.0.entry(frame).or_default());
+            page.remember(bytes, self.0.get_or_insert_with(frame, FormerObjects::default));
         }
     }
 }

@@ -248,12 +248,14 @@ impl State {
 
     /// Records that need no answer still clean their lines.
     pub fn pass_over(&mut self, records: &[BusRecord]) {
-        let places = || records.iter().map(|it| (it.address().frame(), Line::at(it.word)));
-        if self.frames.has_former_owners() {
-            places().for_each(|(frame, line)| _ = self.frames.clean(frame, line.into()));
-        }
-        if let Some(objects) = self.objects.as_mut().filter(|it| !it.former.is_empty()) {
-            places().for_each(|(frame, line)| _ = objects.former.take(frame, line, false));
+        for record in records {
+            let (frame, line) = (record.address().frame(), Line::at(record.word));
+            if self.frames.may_have_former_owners(frame) {
+                self.frames.clean(frame, line.into());
+            }
+            if let Some(objects) = self.objects.as_mut().filter(|it| it.former.has(frame)) {
+                objects.former.take(frame, line, false);
+            }
         }
     }
 }
