@@ -1,8 +1,7 @@
-//! `large_capture DIRECTORY ACCESSES pages|sparse|objects|activity` makes up a capture for benchmarks.
+//! `large_capture DIRECTORY ACCESSES pages|activity` makes up a capture for benchmarks.
 //!
 //! Three processes take turns on one CPU. They hold 262,144 pages, which they read and write in
-//! runs of 1 to 32 lines, and a frame changes owner about every thousand accesses. `sparse`
-//! scatters the frames over 52 bits of address, and `objects` puts four objects on each page.
+//! runs of 1 to 32 lines, and a frame changes owner about every thousand accesses.
 //! `activity` adds a page walk to each run, and a lock and a page of DMA to each turn of 60 runs.
 
 use std::collections::HashMap;
@@ -16,7 +15,7 @@ use hmtt_protocol::event::{
 use hmtt_protocol::{LINE_SIZE, Op, PAGE_SIZE, PhysAddr, VirtAddr};
 
 const PAGES: u64 = 1 << 18;
-const OBJECT_SIZE: usize = 1 << 10;
+const FRAMES_APART: u64 = 12;
 const RUNS_PER_TURN: u32 = 60;
 /// Longer than the kernel is taken to prepare a frame.
 const FAULT_CYCLES: u64 = 200_000;
@@ -37,19 +36,12 @@ struct Page {
 struct Machine {
     bus: Synthetic,
     random: fastrand::Rng,
-    /// Empty for a capture without objects.
-    sites: Vec<StackId>,
     next_vaddr: u64,
     /// By process and first address. `None` for a capture without walks.
     tables: Option<HashMap<(u32, u64), u64>>,
 }
 
 impl Machine {
-    fn objects(&self, page: Page) -> impl Iterator<Item = u64> + use<> {
-        let size = if self.sites.is_empty() { 0 } else { PAGE_SIZE };
-        (page.vaddr..page.vaddr + size).step_by(OBJECT_SIZE)
-    }
-
     fn entry(&mut self, task: Task, vaddr: u64) -> Option<u64> {
         let tables = self.tables.as_mut()?;
         let (offset, unused) = (vaddr % TABLE_REACH, FIRST_TABLE + tables.len() as u64 * PAGE_SIZE);
@@ -67,16 +59,7 @@ impl Machine {
         let page = Page { vaddr: self.next_vaddr, paddr, entry: self.entry(task, self.next_vaddr) };
         self.bus.wait(FAULT_CYCLES);
         self.bus.map_from(task, page.vaddr, paddr, PAGE_SIZE, Origin::Fresh);
-        for vaddr in self.objects(page) {
-            let site = self.sites[self.random.usize(..self.sites.len())];
-            self.bus.alloc(task, vaddr, OBJECT_SIZE as u64, site);
-        }
         page
-    }
-
-    fn unmap(&mut self, task: Task, page: Page) {
-        self.objects(page).for_each(|vaddr| self.bus.free(task, vaddr));
-        self.bus.unmap(task, page.vaddr, page.paddr, PAGE_SIZE);
     }
 
     fn walk(&mut self, page: Page, length: u64) {
@@ -107,21 +90,18 @@ impl Machine {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let [_, directory, accesses, kind] = &std::env::args().collect::<Vec<_>>()[..] else {
-        return Err("usage: large_capture DIRECTORY ACCESSES pages|sparse|objects|activity".into());
+        return Err("usage: large_capture DIRECTORY ACCESSES pages|activity".into());
     };
     let (writer, mut left) = (Synthetic::create(Path::new(directory))?, accesses.parse::<u64>()?);
     let (mut bus, random) = (Synthetic::new(1), fastrand::Rng::with_seed(1));
-    let sites = if kind == "objects" { 0..100 } else { 0..0 };
-    let sites = sites.map(|site| bus.stack(&[&format!("site{site}"), "main"])).collect();
     let tasks = [4100, 4101, 4102].map(|pid| bus.process(pid, "worker"));
     let lock_site = (kind == "activity").then(|| bus.stack(&["work", "main"]));
     let tables = (kind == "activity").then(HashMap::new);
-    let mut machine = Machine { bus, random, sites, next_vaddr: 0x7f00_0000_0000, tables };
+    let mut machine = Machine { bus, random, next_vaddr: 0x7f00_0000_0000, tables };
 
-    let spacing = if kind == "sparse" { (1 << 40) / PAGES - 8 } else { 12 };
     let mut pages = [const { Vec::new() }; 3];
     for number in 0..PAGES {
-        let frame = (4 << 18) + number * spacing + machine.random.u64(..spacing);
+        let frame = (4 << 18) + number * FRAMES_APART + machine.random.u64(..FRAMES_APART);
         let owner = number as usize % 3;
         pages[owner].push(machine.map(tasks[owner], frame * PAGE_SIZE));
         machine.bus.move_to(&writer)?;
@@ -129,7 +109,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for turn in (0..3).cycle() {
         let (before, task) = ((turn + 2) % 3, tasks[turn]);
         let taken = pages[before].swap_remove(machine.random.usize(..pages[before].len()));
-        machine.unmap(tasks[before], taken);
+        machine.bus.unmap(tasks[before], taken.vaddr, taken.paddr, PAGE_SIZE);
         machine.bus.run(0, task);
         let page = machine.map(task, taken.paddr);
         pages[turn].push(page);

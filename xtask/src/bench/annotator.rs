@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-use super::real_captures::{self, RealCapture};
+use super::real_captures::{self, TimedCapture};
 use super::{Bench, classic_trace, show};
 use crate::shell;
 
@@ -22,8 +22,8 @@ pub fn run(bench: &Bench) -> Result<()> {
     look_ups(bench, &make_up(bench, 10 * ACCESSES, "pages")?)
 }
 
-fn by_site(bench: &Bench, capture: &RealCapture) -> Result<()> {
-    let RealCapture { name, path, accesses, live_objects, .. } = capture;
+fn by_site(bench: &Bench, capture: &TimedCapture) -> Result<()> {
+    let TimedCapture { name, path, accesses, live_objects, .. } = capture;
     let again = || Ok(report(bench, path, "site"));
     let first = || fs::remove_dir_all(path.join("index")).map_err(Into::into).and(again());
     let what = format!("{name}, {} million accesses: the first time", accesses / 1_000_000);
@@ -40,7 +40,7 @@ fn by_site(bench: &Bench, capture: &RealCapture) -> Result<()> {
     Ok(())
 }
 
-fn as_classic(bench: &Bench, capture: &RealCapture) -> Result<()> {
+fn as_classic(bench: &Bench, capture: &TimedCapture) -> Result<()> {
     let trace = bench.scratch.join("real.trace");
     let mut export = bench.hmtt();
     export.env("HMTT_LOG", "error").arg("export").arg(&capture.path);

@@ -52,7 +52,9 @@ pub fn run(names: &[String]) -> Result<()> {
         ensure!(known.contains(&name.as_str()), "no benchmark {name}: try {}", known.join(", "));
     }
     install::packages(&[install::BASE, &["time"]].concat())?;
-    let hmtt = shell::build_all("release")?;
+    let targets = ["--lib", "--bins", "--examples"];
+    shell::run(shell::cargo().args(["build", "--release", "--workspace"]).args(targets))?;
+    let hmtt = shell::release_folder()?.join("hmtt");
     for (name, benchmark) in ALL {
         if names.is_empty() || names.iter().any(|wanted| wanted == name) {
             println!("{name}");

@@ -22,7 +22,8 @@ const PROGRAMS: [(&str, &str, &[&str], Option<u64>); 4] = [
     ("objects", "256K", &["./objects"], Some(2_000_000)),
 ];
 
-pub struct RealCapture {
+/// A capture, and a file for `md5sum` to be timed on.
+pub struct TimedCapture {
     pub name: &'static str,
     pub path: PathBuf,
     pub accesses: u64,
@@ -31,7 +32,23 @@ pub struct RealCapture {
     peer_file: PathBuf,
 }
 
-impl RealCapture {
+impl TimedCapture {
+    pub fn open(
+        bench: &Bench,
+        name: &'static str,
+        path: PathBuf,
+        live_objects: Option<u64>,
+    ) -> Result<Self> {
+        let info = bench.ask(&["info"], &path)?;
+        let number =
+            |value: &serde_json::Value| value.as_u64().context("`hmtt info` gave no count");
+        let accesses = number(&info["trust"]["accesses"])?;
+        ensure!(accesses >= FEWEST_ACCESSES, "{name} has only {accesses} accesses");
+        let peer_file = bench.scratch.join(format!("{name}.bytes"));
+        fill(&peer_file, CARD_RECORD_BYTES * number(&info["records"])?)?;
+        Ok(Self { name, path, accesses, live_objects, peer_file })
+    }
+
     pub fn md5sum(&self) -> Command {
         let mut command = Command::new("md5sum");
         command.arg(&self.peer_file);
@@ -44,7 +61,7 @@ impl RealCapture {
     }
 }
 
-pub fn all(bench: &Bench) -> Result<Vec<RealCapture>> {
+pub fn all(bench: &Bench) -> Result<Vec<TimedCapture>> {
     let folder = shell::release_folder()?.join("real-captures");
     fs::create_dir_all(&folder)?;
     let open = |(name, cache, program, live_objects)| {
@@ -53,14 +70,7 @@ pub fn all(bench: &Bench) -> Result<Vec<RealCapture>> {
             prepare_programs(bench)?;
             fs::rename(bench.trace_plainly(&["--llc", cache], program)?, &path)?;
         }
-        let info = bench.ask(&["info"], &path)?;
-        let number =
-            |value: &serde_json::Value| value.as_u64().context("`hmtt info` gave no count");
-        let accesses = number(&info["trust"]["accesses"])?;
-        ensure!(accesses >= FEWEST_ACCESSES, "{name} has only {accesses} accesses");
-        let peer_file = bench.scratch.join(format!("{name}.bytes"));
-        fill(&peer_file, CARD_RECORD_BYTES * number(&info["records"])?)?;
-        Ok(RealCapture { name, path, accesses, live_objects, peer_file })
+        TimedCapture::open(bench, name, path, live_objects)
     };
     PROGRAMS.into_iter().map(open).collect()
 }
