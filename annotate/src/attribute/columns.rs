@@ -21,7 +21,7 @@ use crate::replay::{ObjectAnswer, Objects, PageObjects, Stale, State, View};
 /// The most accesses in a batch: their columns fit the second-level cache.
 pub(super) const MOST: usize = 1 << 10;
 /// A record's entry is fetched this many records before its turn.
-const AHEAD: usize = 24;
+const AHEAD: usize = 64;
 /// The pages of this many accesses are looked up together.
 const PAGES_AT_ONCE: usize = 32;
 

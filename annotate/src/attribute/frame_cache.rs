@@ -18,6 +18,8 @@ const FEWEST_BITS: u32 = 20;
 const HAS_OBJECT: u64 = 1;
 /// The rest of its offset is the generation, which drops all entries at once.
 const GENERATION: u64 = PAGE_SIZE - 1 - HAS_OBJECT;
+/// With this many frames in use, misses of the TLB cost more than the memory that huge pages waste.
+const FEWEST_FOR_HUGE_PAGES: usize = 1 << 17;
 const MOST_UNSTABLE: usize = 1 << 20;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -99,6 +101,8 @@ fn frame_of(record: &BusRecord) -> Frame {
 
 pub(super) struct FrameCache {
     memory: MmapMut,
+    /// With this many frames in use, it is to be made anew.
+    room: usize,
     generation: u64,
     /// The frames with a verdict that lasts only so long.
     until_switch: Vec<Frame>,
@@ -106,14 +110,26 @@ pub(super) struct FrameCache {
 }
 
 impl FrameCache {
-    pub fn for_frames(count: usize) -> io::Result<Self> {
-        let count = (2 * count).next_power_of_two().max(1 << FEWEST_BITS);
+    pub fn for_frames(frames: usize) -> io::Result<Self> {
+        let count = (2 * frames).next_power_of_two().max(1 << FEWEST_BITS);
         let memory = MmapMut::map_anon(count * size_of::<Entry>())?;
-        Ok(Self { memory, generation: 0, until_switch: Vec::new(), while_unowned: Vec::new() })
+        let room = if frames < FEWEST_FOR_HUGE_PAGES { FEWEST_FOR_HUGE_PAGES } else { count };
+        #[cfg(target_os = "linux")]
+        if room == count {
+            // A refusal costs only time.
+            _ = memory.advise(memmap2::Advice::HugePage);
+        }
+        Ok(Self {
+            memory,
+            room,
+            generation: 0,
+            until_switch: Vec::new(),
+            while_unowned: Vec::new(),
+        })
     }
 
     pub fn has_room_for(&self, frames: usize) -> bool {
-        frames * size_of::<Entry>() <= self.memory.len()
+        frames < self.room
     }
 
     #[inline(always)]
