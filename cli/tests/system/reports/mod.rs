@@ -21,6 +21,7 @@ pub fn cases() -> Vec<Case> {
         the_rows_add_up_by_every_key_and_for_any_number_of_threads,
         filters_select_by_process_region_and_time,
         a_region_says_what_it_left_out_and_the_footer_what_is_unsure,
+        a_site_or_an_object_selects_its_accesses_events_and_owners,
         who_names_the_owner_and_the_object,
         events_are_json_lines_with_hex_addresses,
         a_name_cannot_move_the_cursor,
@@ -100,6 +101,32 @@ fn a_region_says_what_it_left_out_and_the_footer_what_is_unsure(folder: &Path) {
     for (key, share) in [("thread", "75.00%"), ("process", "0.00%")] {
         let table = succeeds(&mut ask("report", &capture, &["--during", "triad", "--by", key]));
         assert!(table.contains(&format!("Unsure by {key}: {share}")), "{table}");
+    }
+}
+
+fn a_site_or_an_object_selects_its_accesses_events_and_owners(folder: &Path) {
+    let mut machine = Synthetic::new(1);
+    let task = machine.process(10, "shop");
+    machine.map(task, 0x1000, 0x10_0000, 4096);
+    for (function, offset, reads) in [("make_cart", 0, 1), ("make_stock", 0x800, 2)] {
+        let stack = machine.stack(&[function]);
+        machine.alloc(task, 0x1000 + offset, 128, stack);
+        (0..reads).for_each(|line| machine.read(0x10_0000 + offset + 64 * line));
+    }
+    let (capture, end) = (folder.join("capture"), format!("--at={}ns", machine.cycle));
+    machine.save(&capture).unwrap();
+
+    for filter in ["--site=stock", "--object=at 0x1800"] {
+        for question in ["report", "info"] {
+            assert_eq!(json(&mut ask(question, &capture, &[filter]))["trust"]["accesses"], 2);
+        }
+        let event: Value =
+            serde_json::from_str(&succeeds(&mut ask("events", &capture, &[filter]))).unwrap();
+        assert_eq!([&event["kind"], &event["vaddr"]], ["alloc", "0x1800"]);
+        for (address, owners) in [("0x100000", 0), ("0x100800", 1)] {
+            let answer = json(&mut ask("who", &capture, &[address, &end, filter]));
+            assert_eq!(answer["owners"].as_array().unwrap().len(), owners, "{filter}: {answer}");
+        }
     }
 }
 
