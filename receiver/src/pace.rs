@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 /// With this share of the card's buffer unread, speed counts for more than size.
 const BEHIND: f64 = 0.25;
+/// And for this long afterwards: an overrun empties the buffer, though the rate is still too high.
+const CAUTION: Duration = Duration::from_secs(1);
 /// While a reader follows the capture, compressing may take this share of one CPU.
 const SHARE: f64 = 0.15;
 /// The most time for compressing that can be saved up, in seconds.
@@ -44,6 +46,7 @@ pub(crate) struct Pace {
     /// Seconds that compressing may take, as of `credited`.
     credit: f64,
     credited: Instant,
+    cautious_until: Instant,
 }
 
 impl Pace {
@@ -55,6 +58,7 @@ impl Pace {
             writing: Ratio::default(),
             credit: MAX_CREDIT,
             credited: now,
+            cautious_until: now,
         }
     }
 
@@ -72,7 +76,11 @@ impl Pace {
         let earned = now.duration_since(self.credited).as_secs_f64() * SHARE;
         self.credit = if is_followed { MAX_CREDIT.min(self.credit + earned) } else { MAX_CREDIT };
         self.credited = now;
-        (backlog > BEHIND || self.credit < 0.0) && self.is_hurrying_quicker().unwrap_or(true)
+        if backlog > BEHIND {
+            self.cautious_until = now + CAUTION;
+        }
+        (now < self.cautious_until || self.credit < 0.0)
+            && self.is_hurrying_quicker().unwrap_or(true)
     }
 
     /// Workers compress at the same time, but write in turn.
@@ -107,6 +115,15 @@ mod tests {
             let mut pace = measured(workers, disk, now);
             assert_eq!(pace.should_hurry(0.3, false, now), hurries, "{workers} {disk}");
         }
+    }
+
+    #[test]
+    fn an_empty_buffer_ends_the_hurry_only_after_a_while() {
+        let now = Instant::now();
+        let mut pace = measured(1, 1500, now);
+        assert!(pace.should_hurry(0.9, false, now));
+        assert!(pace.should_hurry(0.0, false, now + CAUTION / 2));
+        assert!(!pace.should_hurry(0.0, false, now + CAUTION));
     }
 
     #[test]

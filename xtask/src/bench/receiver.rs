@@ -48,6 +48,11 @@ pub fn run(bench: &Bench) -> Result<()> {
         Replay { name: "one core, tmpfs", folder: memory.path(), gigabytes: 4, on_one_core: true },
         Replay { name: "disk", folder: bench.scratch, gigabytes: 10, on_one_core: false },
     ];
+    // A virtual machine hands free memory back to its host, and takes long to get it again.
+    let mut fill = Command::new("sh");
+    shell::run(
+        fill.args(["-c", "head --bytes=5G /dev/zero >filler && rm filler"]).current_dir(&memory),
+    )?;
     for case in &cases {
         replay(bench, &trace, case)?;
         copy(bench, &trace, case)?;
