@@ -115,13 +115,18 @@ impl Intake {
     }
 
     /// The pauses, up to the last event. A real card obeys late and a simulated one never, so a
-    /// pause begins only after the last block that ends in it.
+    /// pause begins only after the last block that ends in it. The virtual card obeys at once, and
+    /// its blocks in a pause hold only markers.
     pub fn pauses(&self, capture: &Capture) -> Vec<Range<Cycles>> {
         let blocks = capture.bus_blocks();
+        let obeys_at_once = matches!(capture.manifest().card, CardKind::Virtual { .. });
         let silent_part = |pause: &Range<Cycles>| {
             let end = pause.end.min(Cycles(self.compiler.reached()));
             let earlier = &blocks[..blocks.partition_point(|block| block.end < end.0)];
-            earlier.last().map_or(pause.start, |last| pause.start.max(Cycles(last.end)))..end
+            earlier
+                .last()
+                .filter(|_| !obeys_at_once)
+                .map_or(pause.start, |last| pause.start.max(Cycles(last.end)))..end
         };
         let pauses = self.compiler.pauses.iter().filter(|_| !blocks.is_empty());
         pauses.map(silent_part).filter(|pause| !pause.is_empty()).collect()

@@ -4,7 +4,7 @@ use hmtt_annotate::synthetic::Synthetic;
 use hmtt_annotate::{Batch, Error, Filter, Key, LeftOut, Needs, Options, Trace};
 use hmtt_protocol::event::{CardRequest, ProgramEvent};
 
-use crate::support::{FRAME, LINE, OTHER, PAGE, collect, one_process};
+use crate::support::{FRAME, LINE, OTHER, PAGE, collect, one_process, save};
 
 fn filtered(machine: &Synthetic, filter: Filter) -> Trace {
     machine.trace(&Options { filter, ..Options::default() }).unwrap()
@@ -84,4 +84,19 @@ fn rates_count_neither_a_pause_nor_the_time_outside_a_region() {
         let timing = filtered(&machine, Filter { during, ..Filter::default() }).timing().unwrap();
         assert_eq!([timing.counted_ns / MS, timing.paused_ns / MS], [counted_ms, 2]);
     }
+}
+
+#[test]
+fn markers_do_not_shorten_a_pause_of_the_virtual_card() {
+    let (mut machine, a) = one_process(1);
+    machine.program(a, ProgramEvent::Card(CardRequest::Pause));
+    for _ in 0..4 {
+        machine.wait(1_000_000);
+        machine.clock();
+    }
+    machine.program(a, ProgramEvent::Card(CardRequest::Start));
+    let folder = tempfile::tempdir().unwrap();
+    save(&machine, folder.path(), 1, |_| false);
+    let trace = Trace::open(folder.path(), &Options::default()).unwrap();
+    assert_eq!(trace.trust().paused_ns / 1_000_000, 4);
 }
