@@ -156,6 +156,7 @@ impl Compiler {
             ProcessStart { space, .. }
             | ProcessEnd { space }
             | ThreadEnd { space }
+            | Cgroup { space, .. }
             | Name { space, .. }
             | Mapping { space, .. }
             | Map { space, .. }

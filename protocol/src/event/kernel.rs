@@ -123,6 +123,12 @@ pub enum KernelEvent {
     ThreadEnd {
         space: SpaceId,
     },
+    /// From now on the process is in this cgroup of version 2. `path` is spelled as in
+    /// `/proc/PID/cgroup`, such as `/system.slice/redis.service`. An empty one is unknown.
+    Cgroup {
+        space: SpaceId,
+        path: String,
+    },
 }
 
 /// Shown as "`name` (pid 7) was not fully followed: `cause`; `remedy`".

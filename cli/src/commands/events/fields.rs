@@ -50,6 +50,7 @@ fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
         ),
         ProcessEnd { .. } => ("process_end", json!({})),
         ThreadEnd { .. } => ("thread_end", json!({})),
+        Cgroup { path, .. } => ("cgroup", json!({"path": path})),
         Name { name, .. } => ("thread_name", json!({"name": name})),
         Mapping { vaddr, size, mapping, .. } => (
             "mapping",
