@@ -22,7 +22,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// `choice` is a series such as `6.12`, or the path of an image.
+    /// `choice` is a series such as `6.12` or `7`, or the path of an image.
     pub fn find(choice: Option<&Path>) -> Result<Self> {
         let wanted = match choice {
             None => SERIES.to_vec(),
@@ -85,8 +85,7 @@ impl Kernel {
 }
 
 fn as_series(choice: &Path) -> Option<&str> {
-    let (major, minor) = choice.to_str()?.split_once('.')?;
-    choice.to_str().filter(|_| major.parse::<u8>().is_ok() && minor.parse::<u8>().is_ok())
+    choice.to_str().filter(|text| text.splitn(2, '.').all(|number| number.parse::<u8>().is_ok()))
 }
 
 /// The newest release of the first series that has one.
@@ -117,22 +116,39 @@ fn release_in(image: &fs::File) -> Option<String> {
 fn download(wanted: &[&str], folder: &Path, interrupted: Interrupted) -> Result<()> {
     let unavailable = || Error::KernelUnavailable(wanted.join(" or "));
     // The generic flavour: the cloud one has no 9p.
-    let pattern = "^linux-image-[0-9][0-9.-]*([+]deb[0-9.+]*)?-amd64$";
+    let pattern = "^linux-(image|base|binary|modules)-[0-9][0-9.-]*([+]deb[0-9.+]*)?-amd64$";
     let mut search = Command::new(program("apt-cache", "apt").map_err(|_| unavailable())?);
     let found = output(search.args(["search", "--names-only", pattern]))?;
     let found = String::from_utf8_lossy(&found);
-    let releases = found.lines().filter_map(|l| l.split(' ').next()?.strip_prefix("linux-image-"));
+    let names: Vec<&str> = found.lines().filter_map(|line| line.split(' ').next()).collect();
+    let packages = |release: &str| {
+        let named = |part: &&str| format!("linux-{part}-{release}");
+        let is_split = names.contains(&named(&"binary").as_str());
+        let parts: &[&str] = if is_split { &["binary", "modules", "base"] } else { &["image"] };
+        let packages: Vec<String> = parts.iter().map(named).collect();
+        packages.iter().all(|name| names.contains(&name.as_str())).then_some(packages)
+    };
+    let releases = names.iter().filter_map(|name| name.strip_prefix("linux-image-"));
+    let releases = releases.filter(|release| packages(release).is_some());
     let release = newest(releases, wanted).ok_or_else(unavailable)?;
     let depmod = program("depmod", "kmod")?;
 
     let work = tempfile::tempdir_in(folder).map_err(in_cache(folder))?;
     log::info!("downloading Debian's kernel {release} into {}, once", folder.display());
     let mut apt_get = Command::new("apt-get");
-    apt_get.args(["download", &format!("linux-image-{release}")]).current_dir(&work);
+    apt_get.arg("download").args(packages(release).ok_or_else(unavailable)?).current_dir(&work);
     run(&mut apt_get, interrupted)?;
-    let package = fs::read_dir(&work)?.next().ok_or_else(unavailable)??.path();
     let unpacked = work.path().join(release);
-    run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&unpacked), interrupted)?;
+    for package in fs::read_dir(&work)?.collect::<std::io::Result<Vec<_>>>()? {
+        let mut extract = Command::new("dpkg-deb");
+        run(extract.arg("--extract").arg(package.path()).arg(&unpacked), interrupted)?;
+    }
+    let image = unpacked.join(format!("boot/vmlinuz-{release}"));
+    if !image.is_file() {
+        fs::create_dir_all(unpacked.join("boot"))?;
+        let beside_modules = unpacked.join(format!("usr/lib/modules/{release}/vmlinuz"));
+        fs::rename(beside_modules, &image).map_err(in_cache(&image))?;
+    }
     let root = module_root(&unpacked, release).ok_or_else(unavailable)?;
     run(Command::new(depmod).arg("--basedir").arg(root).arg(release), interrupted)?;
     fs::rename(&unpacked, folder.join(release)).map_err(in_cache(folder))
@@ -148,5 +164,6 @@ mod tests {
         assert_eq!(newest(releases.into_iter(), &["6.1", "6.12"]), Some("6.1.0-59-amd64"));
         assert_eq!(newest(releases.into_iter(), &["6.6", "6.12"]), Some("6.12.9+deb12-amd64"));
         assert_eq!(newest(releases.into_iter(), &["6.6"]), None);
+        assert_eq!(newest(releases.into_iter(), &["6"]), Some("6.12.9+deb12-amd64"));
     }
 }
