@@ -8,8 +8,9 @@ use hmtt_hook_abi::Cause;
 use hmtt_protocol::PAGE_SIZE;
 
 use crate::kernel::{self, argument, field};
+use crate::spare::with_spare;
 use crate::walk::{self, BLOCK};
-use crate::{process, task};
+use crate::{fault, process, task, userfault};
 
 const FAULT_FLAG_REMOTE: u64 = 0x80;
 const VM_PFNMAP: u64 = 0x400;
@@ -18,23 +19,33 @@ const VM_MIXEDMAP: u64 = 0x1000_0000;
 /// `hook!(name(a = 0, b = 2) { … })` binds the function's arguments by position.
 macro_rules! hook {
     ($name:ident($($argument:ident = $position:literal),*) $body:block) => {
-        #[fexit]
-        pub fn $name(context: FExitContext) -> u32 {
-            $(let $argument = argument(&context, $position);)*
-            let () = $body;
-            0
+        with_spare! {
+            #[program(fexit)]
+            fn $name(context: FExitContext, _) {
+                $(let $argument = argument(&context, $position);)*
+                let () = $body;
+            }
         }
     };
 }
 
-hook!(faulted(vma = 0, address = 1, flags = 2) {
+with_spare! {
+    #[program(fexit)]
+    fn faulted(context: FExitContext, is_spare) { after_fault(&context, !is_spare) }
+}
+
+#[inline(always)]
+fn after_fault(context: &FExitContext, remembers: bool) {
+    // The verifier takes these two for numbers, so they need no helper.
+    let (address, flags): (u64, u64) = (context.arg(1), context.arg(2));
     // The fault may have let go of the VMA, so it is asked only if nothing else knows.
     let mm = match flags & FAULT_FLAG_REMOTE {
+        0 if remembers && fault::hmtt_report_nearby(address) != 0 => return,
         0 => task::current_mm(),
-        _ => field!(vma, vma_mm),
+        _ => field!(argument(context, 0), vma_mm),
     };
-    walk::fault(mm, address);
-});
+    fault::report(mm, address, remembers);
+}
 
 hook!(unmapped(gather = 0, start = 2, end = 3) { unmap(gather, start, end) });
 hook!(unmapped_huge(gather = 0, start = 2, end = 3) { unmap(gather, start, end) });
@@ -51,21 +62,42 @@ hook!(tables_freed(gather = 0, start = 1, end = 2) {
     walk::pages(field!(gather, gather_mm), start, end, Cause::Tables);
 });
 
-hook!(moved(vma = 0, from = 1, to = 3, length = 4) {
+hook!(moved(vma = 0, from = 1, to = 3, length = 4) { move_range(vma, from, to, length) });
+// By now both addresses in the struct have advanced, and equally far.
+hook!(moved_by_control(control = 0) {
+    let length = field!(control, move_length);
+    let from = field!(control, move_source_end) - length;
+    let distance = field!(control, move_target).wrapping_sub(field!(control, move_source));
+    move_range(field!(control, move_vma), from, from.wrapping_add(distance), length);
+});
+
+#[inline(always)]
+fn move_range(vma: u64, from: u64, to: u64, length: u64) {
     let mm = field!(vma, vma_mm);
     walk::pages(mm, from, from + length, Cause::Change);
     walk::areas(mm, to, to + length, Cause::Change as u16);
-});
+}
 
 // After `mmap` and in `mprotect`. Only a driver fills a mapping at once.
 hook!(protected(vma = 0) {
     let start = field!(vma, vma_start);
-    let is_filled = field!(vma, vma_flags) & (VM_PFNMAP | VM_MIXEDMAP) != 0;
-    let end = if is_filled { field!(vma, vma_end) } else { start + 1 };
+    let end = if is_filled(vma) { field!(vma, vma_end) } else { start + 1 };
     walk::areas(field!(vma, vma_mm), start, end, Cause::Arrival as u16);
 });
+hook!(filled_for_driver(vma = 0) {
+    if is_filled(vma) {
+        let (start, end) = (field!(vma, vma_start), field!(vma, vma_end));
+        walk::pages(field!(vma, vma_mm), start, end, Cause::Arrival);
+    }
+});
+
+#[inline(always)]
+fn is_filled(vma: u64) -> bool {
+    field!(vma, vma_flags) & (VM_PFNMAP | VM_MIXEDMAP) != 0
+}
 
 hook!(reclaimed(folio = 0, vma = 1, address = 2) { folio_at(folio, vma, address, Cause::Change) });
+hook!(poisoned(folio = 0, vma = 1, address = 2) { folio_at(folio, vma, address, Cause::Change) });
 hook!(migrated(folio = 0, vma = 1, address = 2) { folio_at(folio, vma, address, Cause::Fill) });
 
 #[inline(always)]
@@ -95,6 +127,7 @@ hook!(merged(vma = 0, page = 1) {
     one_page(vma, field!(vma, vma_start) + offset, Cause::Arrival);
 });
 hook!(replaced(vma = 0, address = 1) { one_page(vma, address, Cause::Fault) });
+hook!(probe_written(vma = 1, address = 2) { one_page(vma, address, Cause::Fill) });
 
 #[inline(always)]
 fn one_page(vma: u64, address: u64, cause: Cause) {
@@ -105,12 +138,8 @@ hook!(swapped_off(vma = 0, start = 2, end = 3) {
     walk::pages(field!(vma, vma_mm), start, end, Cause::Fault);
 });
 
-hook!(user_filled(vma = 1, address = 2) { walk::fault(field!(vma, vma_mm), address) });
-hook!(user_copied(mm = 0, start = 1, length = 3) {
-    walk::areas(mm, start, start + length, Cause::Fault as u16);
-});
-hook!(user_moved(to = 1, from = 2, length = 3) {
-    let mm = task::current_mm();
-    walk::pages(mm, from, from + length, Cause::Change);
-    walk::areas(mm, to, to + length, Cause::Arrival as u16);
+hook!(user_served(file = 0, command = 1, argument_address = 2) {
+    if userfault::changes_pages(command as u32) {
+        userfault::report(userfault::mm_of(file), command as u32, argument_address);
+    }
 });

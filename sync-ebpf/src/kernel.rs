@@ -17,10 +17,20 @@ pub fn read<T: Copy>(address: u64) -> T {
     unsafe { value.assume_init() }
 }
 
+/// Returns whether the source could be read.
 #[inline(always)]
-pub fn copy<T>(to: *mut T, bytes: u64, from: u64) {
+pub fn copy<T>(to: *mut T, bytes: u64, from: u64) -> bool {
     // SAFETY: the verifier checks the destination, and the helper survives any source.
-    unsafe { helper::bpf_probe_read_kernel(to.cast(), bytes as u32, from as *const c_void) };
+    unsafe { helper::bpf_probe_read_kernel(to.cast(), bytes as u32, from as *const c_void) == 0 }
+}
+
+/// A word of the current process. 0 if it cannot be read.
+#[inline(always)]
+pub fn read_user(address: u64) -> u64 {
+    let mut value = 0u64;
+    // SAFETY: the destination is 8 bytes long, and the helper survives any source.
+    unsafe { helper::bpf_probe_read_user((&raw mut value).cast(), 8, address as _) };
+    value
 }
 
 #[inline(always)]

@@ -12,20 +12,28 @@
 #![no_std]
 #![no_main]
 #![allow(internal_features)]
-#![feature(core_intrinsics)]
+#![feature(core_intrinsics, macro_metavar_expr_concat)]
 
 mod activity;
 mod area;
+mod cgroup;
+mod failure;
+mod fault;
 mod fentry;
 mod kernel;
+mod last_fault;
 mod loss;
 mod page_cache;
+mod path;
 mod process;
 mod record;
 mod request;
 mod shared;
+mod spare;
 mod task;
+mod thread_notes;
 mod tracepoints;
+mod userfault;
 mod walk;
 
 #[unsafe(link_section = "license")]

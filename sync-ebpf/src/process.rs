@@ -4,13 +4,15 @@ use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::RawTracePointContext;
+use hmtt_hook_abi::failure::SPACES_FULL;
 use hmtt_hook_abi::{Cause, Config, Space, Start, concern, kind};
 
 use crate::kernel::{self, field};
 use crate::record::{self, hmtt_signal};
 use crate::shared::{self, config, enabled, layout, machine, outbox};
+use crate::spare::with_spare;
 use crate::task::{self, SPACES};
-use crate::{loss, walk};
+use crate::{cgroup, failure, last_fault, loss, walk};
 
 const FAMILY_ROW: usize = 4096;
 const CGROUP_DEPTH: i32 = 32;
@@ -63,16 +65,20 @@ pub extern "C" fn hmtt_follow(task: u64, mm: u64) -> u32 {
     if SPACES.insert(mm, space, 0).is_ok() {
         return id;
     }
+    failure::note(SPACES_FULL);
     loss::count(concern::ANYTHING);
     0
 }
 
+/// The caller has spelled out the cgroup: from here, the chain of calls would be too long.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hmtt_announce(task: u64, mm: u64, id: u32, birth: u64, name: u64) -> u64 {
     let (pid, parent) = (task::pid(task), task::pid(field!(task, task_real_parent)));
+    let cgroup = cgroup::hmtt_cgroup_key(task);
     record::send(kind::START, id, task::tid(task), true, |start: &mut Start| {
         (start.mm, start.pid, start.parent, start.birth) = (mm, pid, parent, birth);
+        start.cgroup = cgroup;
         kernel::copy_text(&mut start.name, name);
     })
     .into()
@@ -83,6 +89,7 @@ pub extern "C" fn hmtt_announce(task: u64, mm: u64, id: u32, birth: u64, name: u
 fn born(task: u64, mm: u64, birth: u64, name: u64) {
     let id = hmtt_follow(task, mm);
     if id != 0 {
+        cgroup::hmtt_spell_cgroup(task);
         hmtt_announce(task, mm, id, birth, name);
         walk::areas(mm, 0, u64::MAX, Cause::Arrival as u16);
         hmtt_signal(kind::BORN, id, 0);
@@ -117,6 +124,7 @@ pub fn end_if_unused(mm: u64) -> bool {
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hmtt_running(task: u64, always: u64) -> u64 {
+    last_fault::forget();
     let Some(running) = RUNNING.get_ptr_mut(0) else { return 0 };
     let mut space = task::space_id(field!(task, task_mm));
     // Some kernels report a thread's end before it has let go of its space.
@@ -137,10 +145,15 @@ pub fn switched(context: RawTracePointContext) -> u32 {
     0
 }
 
+with_spare! {
+    #[program(raw_tracepoint)]
+    fn cloned(context: RawTracePointContext, _) { after_clone(context.arg(0)) }
+}
+
 /// Runs in the parent, before the child can.
-#[raw_tracepoint]
-pub fn cloned(context: RawTracePointContext) -> u32 {
-    let (parent, child): (u64, u64) = (task::current(), context.arg(0));
+#[inline(always)]
+fn after_clone(child: u64) {
+    let parent = task::current();
     let (mm, name) = (field!(child, task_mm), child + layout!(task_comm));
     let parent_pid = field!(parent, task_tgid as u32);
     let is_wanted = is_wanted(parent) || is_in_cgroup();
@@ -156,13 +169,16 @@ pub fn cloned(context: RawTracePointContext) -> u32 {
     } else if mm != 0 && is_wanted && (space != 0 || !enabled(Config::SPAWNED)) {
         born(child, mm, Start::FORK, name);
     }
-    0
+}
+
+with_spare! {
+    #[program(raw_tracepoint)]
+    fn renamed(context: RawTracePointContext, _) { after_rename(context.arg(0), context.arg(1)) }
 }
 
 /// `exec` renames its task just after it has installed the new address space.
-#[raw_tracepoint]
-pub fn renamed(context: RawTracePointContext) -> u32 {
-    let (task, name): (u64, u64) = (context.arg(0), context.arg(1));
+#[inline(always)]
+fn after_rename(task: u64, name: u64) {
     let mm = field!(task, task_mm);
     let is_exec = mm != 0 && field!(mm, mm_brk) == 0 && task == task::current();
     if !is_exec {
@@ -175,22 +191,21 @@ pub fn renamed(context: RawTracePointContext) -> u32 {
         born(task, mm, Start::EXEC, name);
         hmtt_running(task, 1);
     }
-    0
 }
 
-/// Runs in each thread that ends, however it does, while it still has its id.
-#[raw_tracepoint]
-pub fn exited(_: RawTracePointContext) -> u32 {
-    let task = task::current();
-    if is_wanted(task) || u64::from(field!(task, task_tgid as u32)) == machine!(tracer_pid) {
-        record::send(kind::THREAD_END, 0, task::tid(task), false, |(): &mut ()| {});
+with_spare! {
+    /// Runs in each thread that ends, however it does, while it still has its id.
+    #[program(raw_tracepoint)]
+    fn exited(_context: RawTracePointContext, _) {
+        let task = task::current();
+        if is_wanted(task) || u64::from(field!(task, task_tgid as u32)) == machine!(tracer_pid) {
+            record::send(kind::THREAD_END, 0, task::tid(task), false, |(): &mut ()| {});
+        }
     }
-    0
 }
 
-/// For a space whose teardown no other hook saw.
-#[raw_tracepoint]
-pub fn torn_down(context: RawTracePointContext) -> u32 {
-    hmtt_end(context.arg(0));
-    0
+with_spare! {
+    /// For a space whose teardown no other hook saw.
+    #[program(raw_tracepoint)]
+    fn torn_down(context: RawTracePointContext, _) { hmtt_end(context.arg(0)); }
 }

@@ -1,14 +1,17 @@
 //! The ring to the daemon, and markers.
 
+use core::mem::MaybeUninit;
+
 use aya_ebpf::bindings::{BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_PROD_POS};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{PerCpuArray, RingBuf};
 use hmtt_hook_abi::Header;
+use hmtt_hook_abi::failure::UNREADABLE_WINDOW;
 use hmtt_protocol::Mark;
 
-use crate::kernel;
 use crate::loss::hmtt_lose;
 use crate::shared::{self, config, machine, outbox};
+use crate::{failure, kernel};
 
 #[map]
 static RING: RingBuf = RingBuf::with_byte_size(4096, 0);
@@ -20,6 +23,14 @@ static SEQUENCE: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 struct Record<T> {
     header: Header,
     body: T,
+}
+
+impl<T> Record<T> {
+    #[inline(always)]
+    fn stamp(&mut self, kind: u16, space: u32, tid: u32, marked: bool) -> u64 {
+        (self.header.kind, self.header.space, self.header.tid) = (kind, space, tid);
+        hmtt_stamp(&raw mut self.header, marked.into(), size_of::<Self>() as u64)
+    }
 }
 
 /// Sends a record of something that happens now, or counts it as lost. With `marked`, also writes
@@ -51,10 +62,28 @@ pub fn try_send<T: 'static>(
     let Some(mut slot) = RING.reserve::<Record<T>>(0) else { return false };
     // SAFETY: records are plain integers, and the ring's memory is initialised.
     let record = unsafe { slot.assume_init_mut() };
-    let header = &mut record.header;
-    (header.kind, header.space, header.tid) = (kind, space, tid);
-    let flags = hmtt_stamp(header, marked.into(), size_of::<Record<T>>() as u64);
+    let flags = record.stamp(kind, space, tid, marked);
     fill(&mut record.body);
+    slot.submit(flags);
+    true
+}
+
+/// Like [`try_send`] with a marker, but `fill` comes first and may decide that nothing is sent.
+#[inline(always)]
+pub fn send_if<T: 'static>(
+    kind: u16,
+    space: u32,
+    tid: u32,
+    fill: impl FnOnce(&mut T) -> bool,
+) -> bool {
+    let Some(mut slot) = RING.reserve::<Record<T>>(0) else { return false };
+    // SAFETY: records are plain integers, and the ring's memory is initialised.
+    let record = unsafe { slot.assume_init_mut() };
+    if !fill(&mut record.body) {
+        slot.discard(BPF_RB_NO_WAKEUP.into());
+        return false;
+    }
+    let flags = record.stamp(kind, space, tid, true);
     slot.submit(flags);
     true
 }
@@ -83,7 +112,10 @@ fn write_marker(stream: u16) -> u64 {
         size: config!(window.size),
         channel_mask: config!(window.channel_mask),
     };
-    kernel::read::<u8>(machine!(window_address) + window.offset(Mark { stream, sequence }));
+    let address = machine!(window_address) + window.offset(Mark { stream, sequence });
+    if !kernel::copy(MaybeUninit::<u8>::uninit().as_mut_ptr(), 1, address) {
+        failure::note(UNREADABLE_WINDOW);
+    }
     sequence
 }
 

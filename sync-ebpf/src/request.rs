@@ -2,34 +2,28 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use aya_log_ebpf::warn;
 use hmtt_hook_abi::{Cause, Request, Start, kind};
 
 use crate::kernel::{self, field, read};
 use crate::process::{self, hmtt_announce, hmtt_end, hmtt_follow};
 use crate::shared::{layout, machine, outbox};
 use crate::walk::Walk;
-use crate::{record, task};
+use crate::{cgroup, failure, last_fault, record, task};
 
 const MAX_PROCESSES: u32 = 1 << 22;
 const KERNEL_THREAD: u32 = 0x0020_0000;
-/// In place of a space's id: no more can be followed.
-const NO_ROOM: u64 = 1 << 32;
 
 #[raw_tracepoint]
 pub fn request(context: RawTracePointContext) -> u32 {
     let argument = |position| context.arg::<u64>(position);
     let is = |request: Request| argument(0) == request as u64;
     let answer = if is(Request::Clock) {
+        failure::log_new(&context);
         record::hmtt_signal(kind::CLOCK, 0, 0)
     } else if is(Request::Running) {
         process::hmtt_running(task::current(), 1)
     } else if is(Request::Adopt) {
-        let id = hmtt_adopt_all(argument(1) as u32);
-        if id == NO_ROOM {
-            warn!(&context, "too many processes to follow them all");
-        }
-        id % NO_ROOM
+        hmtt_adopt_all(argument(1) as u32)
     } else if is(Request::Sweep) {
         hmtt_sweep(argument(1), argument(2) as u32, argument(3), argument(4), argument(5) as u32)
     } else if is(Request::Peek) {
@@ -49,6 +43,7 @@ pub extern "C" fn hmtt_sweep(mm: u64, id: u32, start: u64, end: u64, steps: u32)
     if start == 0 {
         space.suspect = 0;
     }
+    last_fault::outdate(id);
     let mut next = Request::GONE;
     Walk::with(mm, start, end, Cause::Sweep as u16, |walk| next = walk.take(steps).unwrap_or(end));
     next
@@ -98,7 +93,11 @@ pub extern "C" fn hmtt_adopt(leader: u64, pid: u32) -> u64 {
     if pid != 0 && u64::from(field!(leader, task_tgid as u32)) != machine!(tracer_pid) {
         process::set_wanted(leader, true);
     }
-    if known == 0 || pid == 0 { hmtt_take_in(task, mm, known) } else { known.into() }
+    if known != 0 && pid != 0 {
+        return known.into();
+    }
+    cgroup::hmtt_spell_cgroup(task);
+    hmtt_take_in(task, mm, known)
 }
 
 #[unsafe(no_mangle)]
@@ -106,7 +105,7 @@ pub extern "C" fn hmtt_adopt(leader: u64, pid: u32) -> u64 {
 pub extern "C" fn hmtt_take_in(task: u64, mm: u64, known: u32) -> u64 {
     let id = if known == 0 { hmtt_follow(task, mm) } else { known };
     if id == 0 {
-        return NO_ROOM;
+        return 0;
     }
     let name = field!(task, task_group_leader) + layout!(task_comm);
     hmtt_announce(task, mm, id, Start::EXISTING, name);

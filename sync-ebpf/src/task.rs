@@ -18,6 +18,14 @@ pub fn current() -> u64 {
     unsafe { helper::bpf_get_current_task() }
 }
 
+/// The same as a pointer whose type the verifier knows. Its members can be loaded without a helper,
+/// but a pointer among them can then only be compared.
+#[inline(always)]
+pub fn typed() -> *mut u8 {
+    // SAFETY: the helper takes nothing and cannot fail.
+    unsafe { helper::bpf_get_current_task_btf() }.cast()
+}
+
 #[inline(always)]
 pub fn current_mm() -> u64 {
     field!(current(), task_mm)

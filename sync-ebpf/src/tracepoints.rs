@@ -5,19 +5,23 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::bpf_perf_event_data;
-use aya_ebpf::helpers::generated as helper;
-use aya_ebpf::macros::{map, perf_event, raw_tracepoint};
-use aya_ebpf::maps::Array;
+use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use hmtt_hook_abi::{Cause, kind};
 use hmtt_protocol::PAGE_SIZE;
 
+use crate::activity::caller::{own_register, register};
 use crate::kernel::{field, read};
 use crate::record::hmtt_signal;
-use crate::{process, task, walk};
+use crate::shared::{self, layout};
+use crate::spare::with_spare;
+use crate::thread_notes::{self, Note};
+use crate::walk::hmtt_look;
+use crate::{fault, last_fault, process, task, userfault};
 
-const RECLAIMING: u32 = 0x800;
-const THREAD_SLOTS: u32 = 4096;
+/// The flags of a task that is reclaiming, or that works for io_uring, vhost or the kernel. No
+/// system call's return follows what it does.
+const WORKS_UNSEEN: u32 = 0x800 | 0x10 | 0x4000 | 0x20_0000;
 /// Return values from here on are errors.
 const FIRST_ERROR: u64 = -4095_i64 as u64;
 
@@ -32,6 +36,7 @@ mod call {
     pub const MPROTECT: u64 = 10;
     pub const MUNMAP: u64 = 11;
     pub const BRK: u64 = 12;
+    pub const IOCTL: u64 = 16;
     pub const MREMAP: u64 = 25;
     pub const MADVISE: u64 = 28;
     pub const SHMAT: u64 = 30;
@@ -44,32 +49,20 @@ mod call {
     pub const MADV_REMOVE: u64 = 9;
 }
 
-/// In the slot that it hashes to, each thread that has changed how many pages its process has, while
-/// no hook has yet said where. A slot is a cache line, since every fault writes it.
-#[map]
-static UNEXPLAINED: Array<[u32; 16]> = Array::with_max_entries(THREAD_SLOTS, 0);
-
-/// Sets whether the current thread has an unexplained change, and returns whether it had one.
 #[inline(always)]
 fn swap_unexplained(unexplained: bool) -> bool {
-    // SAFETY: the helper takes nothing and cannot fail.
-    let tid = unsafe { helper::bpf_get_current_pid_tgid() } as u32;
-    let Some(slot) = UNEXPLAINED.get_ptr_mut(tid % THREAD_SLOTS) else { return false };
-    // SAFETY: the slot belongs to an array map.
-    let slot = unsafe { &mut (*slot)[0] };
-    let had = *slot == tid;
-    if unexplained != had {
-        *slot = if unexplained { tid } else { 0 };
-    }
-    had
+    thread_notes::swap(Note::Unexplained, unexplained)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hmtt_suspect(mm: u64) -> u64 {
-    let Some(space) = task::space(mm).filter(|space| space.suspect == 0) else { return 0 };
-    space.suspect = 1;
-    hmtt_signal(kind::SUSPECT, space.id, 0)
+    let Some(space) = task::space(mm) else { return 0 };
+    last_fault::outdate(space.id);
+    match core::mem::replace(&mut space.suspect, 1) {
+        0 => hmtt_signal(kind::SUSPECT, space.id, 0),
+        _ => 0,
+    }
 }
 
 /// The software counters of minor and major faults tick once the fault has been handled.
@@ -78,14 +71,28 @@ pub fn fault_counted(context: PerfEventContext) -> u32 {
     // SAFETY: that is the context of this type of program.
     let address = unsafe { (*context.as_ptr().cast::<bpf_perf_event_data>()).addr };
     swap_unexplained(false);
-    walk::fault(task::current_mm(), address);
+    if fault::hmtt_report_nearby(address) == 0 {
+        fault::report(task::current_mm(), address, true);
+    }
+    0
+}
+
+/// The kernel skips [`fault_counted`], and counts no miss, on a CPU where a task has been preempted
+/// inside a call on any BPF map. That shows when the thread gives the CPU back.
+#[raw_tracepoint]
+pub fn switched_out(_: RawTracePointContext) -> u32 {
+    if own_register(register::SYSCALL) as i64 == -1 && swap_unexplained(false) {
+        hmtt_suspect(task::current_mm());
+    }
     0
 }
 
 #[raw_tracepoint]
 pub fn size_changed(context: RawTracePointContext) -> u32 {
-    let (mm, task): (u64, u64) = (context.arg(0), task::current());
-    if field!(task, task_mm) == mm && field!(task, task_flags as u32) & RECLAIMING == 0 {
+    let mm: u64 = context.arg(0);
+    let member = |offset: u64| task::typed().wrapping_add(offset as usize);
+    let is_own = shared::load(member(layout!(task_mm)).cast::<u64>()) == mm;
+    if is_own && shared::load(member(layout!(task_flags)).cast::<u32>()) & WORKS_UNSEEN == 0 {
         swap_unexplained(true);
     } else if !process::end_if_unused(mm) {
         hmtt_suspect(mm);
@@ -93,11 +100,15 @@ pub fn size_changed(context: RawTracePointContext) -> u32 {
     0
 }
 
-#[raw_tracepoint]
-pub fn call_returned(context: RawTracePointContext) -> u32 {
-    let (registers, result): (u64, u64) = (context.arg(0), context.arg(1));
+with_spare! {
+    #[program(raw_tracepoint)]
+    fn call_returned(context: RawTracePointContext, _) { after_call(context.arg(0), context.arg(1)) }
+}
+
+#[inline(always)]
+fn after_call(registers: u64, result: u64) {
     let is_unexplained = swap_unexplained(false);
-    match read(registers + NUMBER) {
+    match own_register(register::SYSCALL) {
         call::MMAP
         | call::MPROTECT
         | call::MUNMAP
@@ -109,10 +120,21 @@ pub fn call_returned(context: RawTracePointContext) -> u32 {
         call::EXECVE | call::EXECVEAT | call::SHMAT | call::SHMDT | call::MLOCKALL => {
             hmtt_look(task::current_mm(), 0, u64::MAX, Cause::Change as u16)
         }
+        call::IOCTL if userfault::changes_pages(read(registers + SECOND)) => {
+            let mm = hmtt_userfault_mm(read(registers + FIRST));
+            userfault::report(mm, read(registers + SECOND), read(registers + THIRD));
+            0
+        }
         _ if is_unexplained => hmtt_suspect(task::current_mm()),
         _ => 0,
     };
-    0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_userfault_mm(descriptor: u32) -> u64 {
+    let files = field!(field!(field!(task::current(), task_files), files_table), table_files);
+    userfault::mm_of(read(files + 8 * u64::from(descriptor)))
 }
 
 /// Not a call of its own: with the walk below it, that would be one more than Linux 6.12 allows.
@@ -142,13 +164,6 @@ fn memory_call(mm: u64, registers: u64, result: u64) -> u64 {
         }
         _ => hmtt_look(mm, address, length, Cause::Fill as u16),
     }
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn hmtt_look(mm: u64, start: u64, length: u64, cause: u16) -> u64 {
-    walk::areas(mm, start, start.saturating_add(length), cause);
-    0
 }
 
 /// Migration names neither an address space nor an address.

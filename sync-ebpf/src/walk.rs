@@ -2,35 +2,34 @@
 
 use core::mem::MaybeUninit;
 
-use hmtt_hook_abi::{Area, Cause, Observation, entry, kind};
+use hmtt_hook_abi::failure::UNREADABLE_TABLE;
+use hmtt_hook_abi::{Cause, Observation, entry, kind};
 use hmtt_protocol::PAGE_SIZE;
 
 use crate::kernel::{self, AGAIN, DONE, field, read};
 use crate::shared::{layout, machine};
-use crate::{area, record, task};
+use crate::{area, failure, last_fault, record, task};
 
 /// What one leaf table translates.
 pub const BLOCK: u64 = entry::PER_TABLE * PAGE_SIZE;
 /// The most turns that the kernel allows a loop.
 const MAX_STEPS: u32 = 1 << 23;
-/// How many pages the kernel maps around a file fault, unless told otherwise through debugfs.
-const FAULT_AROUND: u64 = 16;
 
 /// A walk in progress.
 #[repr(C)]
 pub struct Walk {
     mm: u64,
     /// The first address that has not been reported.
-    next: u64,
-    end: u64,
+    pub next: u64,
+    pub end: u64,
     /// The kernel's address of the lowest table on the way to `next`.
-    table: u64,
+    pub table: u64,
     /// Where the entry that points to that table is, and what it held.
     link: u64,
     link_value: u64,
-    space: u32,
-    tid: u32,
-    seen: Observation,
+    pub space: u32,
+    pub tid: u32,
+    pub seen: Observation,
 }
 
 impl Walk {
@@ -69,7 +68,7 @@ impl Walk {
 
     /// Covers the entries of the table from `next` up to `end`.
     #[inline(always)]
-    fn cover(&mut self, end: u64) {
+    pub fn cover(&mut self, end: u64) {
         self.seen.vaddr = self.next >> self.shift() << self.shift();
         let table_end = (self.next | ((entry::PER_TABLE << self.shift()) - 1)) + 1;
         self.seen.count = (((end.min(table_end) - 1 - self.seen.vaddr) >> self.shift()) + 1) as u32;
@@ -87,8 +86,8 @@ impl Walk {
         if !entry::is_table(value) {
             return false;
         }
-        self.seen.tables[LEVEL - 2] = value & entry::ADDRESS;
-        self.table = machine!(direct_map) + (value & entry::ADDRESS);
+        self.seen.tables[LEVEL - 2] = value & machine!(addresses);
+        self.table = machine!(direct_map) + self.seen.tables[LEVEL - 2];
         (self.seen.level, self.link, self.link_value) = (LEVEL as u16 - 1, link, value);
         true
     }
@@ -96,9 +95,14 @@ impl Walk {
     /// Nothing locks the table. If it has been freed meanwhile, what was read from it is void.
     #[inline(always)]
     fn still_holds(&self) -> bool {
-        let meaning = entry::ADDRESS | entry::PRESENT | entry::HUGE;
-        (read::<u64>(self.link) ^ self.link_value) & meaning == 0
+        still_holds(self.link, self.link_value)
     }
+}
+
+/// Whether the entry at `link` points to the same table as `value`.
+#[inline(always)]
+pub fn still_holds(link: u64, value: u64) -> bool {
+    (read::<u64>(link) ^ value) & (entry::ADDRESS | entry::PRESENT | entry::HUGE) == 0
 }
 
 /// The current thread's id, or 0 if it works on another's address space.
@@ -109,28 +113,30 @@ pub extern "C" fn hmtt_tid_in(mm: u64) -> u32 {
     if field!(task, task_mm) == mm { task::tid(task) } else { 0 }
 }
 
-/// Reports the pages that a fault at `address` may have mapped.
-#[inline(always)]
-pub fn fault(mm: u64, address: u64) {
-    Walk::with(mm, address, address + 1, Cause::Fault as u16, |walk| {
-        if walk.next < walk.end && hmtt_descend(walk) != 0 {
-            area::hmtt_describe(mm, address, &mut walk.seen.area);
-            hmtt_widen(walk);
-            hmtt_report(walk);
-        }
-    });
-}
-
 /// Reports a range in which mappings may be new too.
 #[inline(always)]
 pub fn areas(mm: u64, start: u64, end: u64, cause: u16) {
-    Walk::with(mm, start, end, cause, |walk| _ = walk.take(MAX_STEPS));
+    Walk::with(mm, start, end, cause, |walk| {
+        last_fault::outdate(walk.space);
+        walk.take(MAX_STEPS);
+    });
+}
+
+/// [`areas`] for a program that needs it in several places.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_look(mm: u64, start: u64, length: u64, cause: u16) -> u64 {
+    areas(mm, start, start.saturating_add(length), cause);
+    0
 }
 
 /// Reports a range without its mappings, which spares the verifier most of its work.
 #[inline(always)]
 pub fn pages(mm: u64, start: u64, end: u64, cause: Cause) {
-    Walk::with(mm, start, end, cause as u16, |walk| kernel::repeat(MAX_STEPS, walk, step));
+    Walk::with(mm, start, end, cause as u16, |walk| {
+        last_fault::outdate(walk.space);
+        kernel::repeat(MAX_STEPS, walk, step);
+    });
 }
 
 extern "C" fn step(_: u32, walk: &mut Walk) -> u64 {
@@ -209,56 +215,6 @@ pub extern "C" fn hmtt_empty_run(slot: u64, limit: u64) -> u64 {
     run.length
 }
 
-/// Extends the observation of a fault's entry to the neighbours that the same fault may have set.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn hmtt_widen(walk: *mut Walk) -> u64 {
-    let Some(walk) = kernel::lent(walk) else { return 0 };
-    let area = &walk.seen.area;
-    if walk.seen.level != 1 || area.end == 0 {
-        return 0;
-    }
-    let index = entry::index(walk.next, 1);
-    let (mut first, mut count) = (index & !(FAULT_AROUND - 1), 2 * FAULT_AROUND);
-    if area.name & Area::NAMED == 0 {
-        count = hmtt_folio_entries(walk.table, index);
-        first = index & !(count - 1);
-    } else if hmtt_is_joined(walk.table, first) | hmtt_is_joined(walk.table, first + count) != 0 {
-        (first, count) = (0, entry::PER_TABLE);
-    }
-    let start = (walk.next & !(BLOCK - 1)) + first * PAGE_SIZE;
-    let end = area.end.min(start + count * PAGE_SIZE);
-    walk.next = area.start.max(start);
-    walk.cover(end);
-    0
-}
-
-/// The size of the largest anonymous folio that the entry may be part of. Such a folio is aligned
-/// in both addresses.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn hmtt_folio_entries(table: u64, index: u64) -> u64 {
-    let page = read::<u64>(table + 8 * index) & entry::ADDRESS;
-    let mut size = 1;
-    while size < entry::PER_TABLE
-        && read::<u64>(table + 8 * (index ^ size)) & entry::ADDRESS == page ^ (size * PAGE_SIZE)
-    {
-        size *= 2;
-    }
-    size
-}
-
-/// Whether a large folio of a file may reach across the border before the entry.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn hmtt_is_joined(table: u64, index: u64) -> u64 {
-    if !(1..entry::PER_TABLE).contains(&index) {
-        return 0;
-    }
-    let [before, after] = read::<[u64; 2]>(table + 8 * (index - 1));
-    ((before & entry::ADDRESS) + PAGE_SIZE == after & entry::ADDRESS).into()
-}
-
 #[repr(C)]
 struct Report<const N: usize> {
     seen: Observation,
@@ -271,7 +227,7 @@ struct Report<const N: usize> {
 pub extern "C" fn hmtt_report(walk: *mut Walk) -> u64 {
     let Some(walk) = kernel::lent(walk) else { return 0 };
     // A record's size must be a constant.
-    match if walk.seen.level == 1 { walk.seen.count.into() } else { 1 } {
+    match hmtt_entries_to_send(walk) {
         count @ 0..=2 => send::<2>(walk, count),
         count @ 3..=32 => send::<32>(walk, count),
         count @ 33..=128 => send::<128>(walk, count),
@@ -280,11 +236,26 @@ pub extern "C" fn hmtt_report(walk: *mut Walk) -> u64 {
     .into()
 }
 
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_entries_to_send(walk: *mut Walk) -> u64 {
+    let Some(Walk { seen, .. }) = kernel::lent(walk) else { return 0 };
+    if seen.is_shareable() {
+        seen.vaddr &= !(entry::GIGABYTE - 1);
+        seen.count = entry::PER_TABLE as u32;
+    } else if seen.level > 1 {
+        return 1;
+    }
+    seen.count.into()
+}
+
 #[inline(always)]
 fn send<const N: usize>(walk: &mut Walk, count: u64) -> bool {
     record::send(kind::OBSERVATION, walk.space, walk.tid, true, |report: &mut Report<N>| {
         let bytes = 8 * kernel::opaque(count).min(N as u64);
-        kernel::copy(&raw mut report.entries, bytes, walk.slot());
+        if !kernel::copy(&raw mut report.entries, bytes, walk.slot()) {
+            failure::note(UNREADABLE_TABLE);
+        }
         hmtt_conclude(walk, report.entries[0], &mut report.seen);
     })
 }
@@ -294,7 +265,7 @@ fn send<const N: usize>(walk: &mut Walk, count: u64) -> bool {
 pub extern "C" fn hmtt_conclude(walk: *mut Walk, first: u64, seen: *mut Observation) -> u64 {
     let (Some(walk), Some(seen)) = (kernel::lent(walk), kernel::lent(seen)) else { return 0 };
     let mut count = walk.seen.count.into();
-    if walk.seen.level > 1 {
+    if walk.seen.level > 1 && !walk.seen.is_shareable() {
         count = match first {
             0 => hmtt_empty_run(walk.slot(), count),
             _ => (!entry::is_table(first)).into(),

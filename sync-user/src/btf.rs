@@ -67,13 +67,16 @@ impl<'a> KernelTypes<'a> {
     }
 
     /// Whether the function exists and its first parameters are as `expected` has them: the name of
-    /// the struct that one points to, `n` for a number, or `_` for anything.
+    /// the struct that one points to, `n` for a number, `_` for anything, or `.` for the list's end.
     pub(crate) fn has_function(&self, name: &str, expected: &str) -> bool {
         let function = self.functions.get(OsStr::new(name));
         let function = function.and_then(|id| self.btf.type_by_id::<Func>(*id));
         let prototype = function.and_then(|f| FuncProto::try_from(f.referenced_type()).ok());
         let Some(prototype) = prototype else { return false };
         expected.split(' ').enumerate().all(|(position, expected)| {
+            if expected == "." {
+                return prototype.len() == position;
+            }
             let actual = prototype.get(position).and_then(|parameter| self.plain(parameter.ty));
             actual.is_some_and(|actual| match (expected, Ptr::try_from(actual)) {
                 ("_", _) => true,
@@ -85,12 +88,13 @@ impl<'a> KernelTypes<'a> {
         })
     }
 
+    pub(crate) fn has_tracepoint(&self, name: &str, expected: &str) -> bool {
+        self.has_function(&format!("__traceiter_{name}"), &format!("_ {expected}"))
+    }
+
     /// aya takes a function to hook from a `Btf` of its own, and only to learn its id. This one has
     /// nothing but these functions, at the kernel's ids, which spares parsing the kernel's again.
-    pub(crate) fn ids_for_aya<'n>(
-        &self,
-        names: impl IntoIterator<Item = &'n str>,
-    ) -> Result<aya::Btf, Error> {
+    pub(crate) fn ids_for_aya<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> aya::Btf {
         const MAGIC_AND_VERSION: u32 = 0x0001_eb9f;
         const HEADER_SIZE: u32 = 24;
         let nameless_pointer = [0, (BtfKind::Ptr as u32) << 24, 0];
@@ -107,7 +111,7 @@ impl<'a> KernelTypes<'a> {
         let size = types.len() as u32;
         let header = [MAGIC_AND_VERSION, HEADER_SIZE, 0, size, size, texts.len() as u32];
         let file = [header.as_bytes(), types, &texts].concat();
-        aya::Btf::parse(&file, aya::Endianness::Little).map_err(|cause| Error::NoBtf(cause.into()))
+        aya::Btf::parse(&file, aya::Endianness::Little).expect("it is well formed")
     }
 
     fn named<T: TryFrom<BtfType<'a>>>(&self, name: &str) -> Option<T> {

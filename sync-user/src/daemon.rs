@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use aya::maps::{MapData, RingBuf};
-use hmtt_hook_abi::{Header, Request, concern, kind};
+use hmtt_hook_abi::{Header, Request, concern, entry, kind};
 use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{Event, EventSink, KernelEvent, LossCause};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -14,7 +14,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use crate::activity::Activity;
 use crate::delivery::Delivery;
 use crate::error::cannot;
-use crate::hooks::{Doubts, Hooks, Losses, split};
+use crate::hooks::{Doubts, Hooks, Losses, Skipped, Skips, split};
 use crate::mirror::Mirror;
 use crate::options::CGROUP_PERIOD;
 use crate::stamp::Stamp;
@@ -28,6 +28,8 @@ const MAX_STEPS: u64 = 256;
 /// After sweeping, the daemon does not sweep for this many times the CPU time that it took. Waiting
 /// for the receiver does not count, or a stall would leave a far longer stretch unknown.
 const SWEEP_REST: u32 = 8;
+/// How often each page table that processes share is read.
+const SHARED_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Summary {
@@ -66,12 +68,12 @@ pub struct Daemon {
     /// The last clock record.
     clock: Stamp,
     losses: Losses,
-    /// How many of the hooks' skipped runs have been reported.
-    skipped: u64,
+    skips: Skips,
     lost_events: u64,
     repairs: Repairs,
     next_sweep: Instant,
     next_cgroup_look: Instant,
+    next_shared_look: Instant,
 }
 
 impl Daemon {
@@ -108,7 +110,8 @@ impl Daemon {
         let sources = delivery.sources.iter().filter_map(|source| source.wake());
         let wakers = wakers(sources.chain([bell.as_fd(), ring_fd])).map_err(cannot("wait"))?;
         let mut daemon = Self {
-            mirror: Mirror::new(hooks.machine.levels),
+            mirror: Mirror::new(&hooks.machine),
+            skips: Skips::new(&hooks.ebpf, hooks.outbox()?.made_up),
             activity,
             hooks,
             ring,
@@ -119,11 +122,11 @@ impl Daemon {
             latest: start.time,
             clock: start,
             losses,
-            skipped: 0,
             lost_events: 0,
             repairs: Repairs::default(),
             next_sweep: began,
             next_cgroup_look: began,
+            next_shared_look: began,
         };
         daemon.adopt_target(options.window.is_some())?;
         daemon.repair()?;
@@ -184,10 +187,10 @@ impl Daemon {
         loop {
             self.drain();
             let now = now();
-            let skipped = self.hooks.skipped();
-            if skipped > self.skipped {
-                let count = skipped - std::mem::replace(&mut self.skipped, skipped);
-                self.report_skipped(count);
+            let made_up = || self.hooks.outbox().map_or(0, |outbox| outbox.made_up);
+            let skipped = self.skips.take(made_up);
+            if skipped != Skipped::default() {
+                self.report_skipped(skipped);
             }
             if self.hooks.ask(Request::Clock, &[])? != 0 {
                 while !self.drain() {
@@ -237,8 +240,9 @@ impl Daemon {
     }
 
     /// The kernel tells neither when it skipped a hook, nor in which task.
-    fn report_skipped(&mut self, count: u64) {
-        let (since, doubts) = (self.clock.time, Doubts::anything());
+    fn report_skipped(&mut self, Skipped { vital, futexes }: Skipped) {
+        let doubts = if vital == 0 { Doubts::default() } else { Doubts::anything() };
+        let (since, count) = (self.clock.time, vital + futexes);
         let emit = &mut |event| self.delivery.push(event);
         self.mirror.lose(since, LossCause::HookSkipped, count, &doubts, emit);
         self.activity.lose(since, &doubts);
@@ -351,7 +355,22 @@ impl Daemon {
         for id in suspects.map(|(id, _)| *id).collect::<BTreeSet<_>>() {
             self.sweep(id)?;
         }
+        if Instant::now() >= self.next_shared_look {
+            self.look_at_shared_tables()?;
+        }
         self.next_sweep = Instant::now() + (cpu_time() - began) * SWEEP_REST;
+        Ok(())
+    }
+
+    fn look_at_shared_tables(&mut self) -> Result<(), Error> {
+        self.next_shared_look = Instant::now() + SHARED_PERIOD;
+        for ((id, start), since) in self.mirror.shared.next_looks(&self.mirror.spaces) {
+            let Some(space) = self.mirror.spaces.get_mut(&id) else { continue };
+            space.sweeping_since = Some(since);
+            self.hooks
+                .ask(Request::Sweep, &[space.mm, id.into(), start, start + entry::GIGABYTE, 1])?;
+            self.catch_up()?;
+        }
         Ok(())
     }
 

@@ -3,6 +3,8 @@ use std::path::PathBuf;
 
 use hmtt_protocol::event::SinkError;
 
+use crate::refusal::Refusal;
+
 pub(crate) const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -24,6 +26,8 @@ pub enum Error {
     UnknownKernel(&'static str),
     #[error("the kernel refused the hook on {point}; `hmtt doctor` shows what it allows")]
     Hook { point: &'static str, source: Cause },
+    #[error("the {0} tier cannot be had, as {1}; `hmtt doctor` shows what the kernel allows")]
+    Tier(&'static str, Refusal),
     #[error("cannot {action}")]
     System { action: &'static str, source: Cause },
     #[error("there is no running process {0}")]

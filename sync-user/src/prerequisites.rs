@@ -3,7 +3,7 @@
 use std::{fs, io};
 
 use crate::error::BTF_PATH;
-use crate::{Error, Tier};
+use crate::{BestTier, Error};
 
 const OLDEST_KERNEL: [u32; 2] = [6, 1];
 
@@ -22,7 +22,7 @@ pub enum Privileges {
 
 impl Privileges {
     /// `attempt` is what [`crate::best_tier`] has returned.
-    pub fn judge(attempt: &Result<Tier, Error>) -> Self {
+    pub fn judge(attempt: &Result<BestTier, Error>) -> Self {
         match attempt {
             Ok(_) => Self::Enough,
             _ if !nix::unistd::geteuid().is_root() => Self::NotRoot,

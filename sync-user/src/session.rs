@@ -16,6 +16,7 @@ pub fn describe(options: &Options, hooks: &Hooks) -> KernelEvent {
         tier: hooks.tier.name().into(),
         blind_spots: hooks.blind_spots.clone(),
         whole_system: options.target == Target::System,
+        refusal: hooks.refusal.as_ref().map(ToString::to_string),
         window: options.window.map(|window| window.layout),
     }))
 }

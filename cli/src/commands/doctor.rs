@@ -7,7 +7,7 @@ use anyhow::Result;
 use hmtt_card::End;
 use hmtt_sync_user::module::{self, ModuleError};
 use hmtt_sync_user::prerequisites::{self, Privileges};
-use hmtt_sync_user::{Error, Tier, best_tier};
+use hmtt_sync_user::{BestTier, Error, best_tier};
 use hmtt_vm::{Guest, Kernel};
 use serde::Serialize;
 
@@ -128,7 +128,7 @@ fn btf() -> Check {
     }
 }
 
-fn privileges(hooks: &Result<Tier, Error>) -> Check {
+fn privileges(hooks: &Result<BestTier, Error>) -> Check {
     match Privileges::judge(hooks) {
         Privileges::Enough => passed("may load eBPF programs"),
         Privileges::NotRoot => failed("not root", &["sudo hmtt doctor"]),
@@ -143,19 +143,28 @@ fn privileges(hooks: &Result<Tier, Error>) -> Check {
     }
 }
 
-fn tier(hooks: Result<Tier, Error>) -> Check {
+fn tier(hooks: Result<BestTier, Error>) -> Check {
     match hooks {
-        Ok(Tier::Fentry) => passed("fentry: each change of a page table is seen as it happens"),
-        Ok(Tier::Tracepoints) => Check {
+        Ok(BestTier { refusal: None, blind_spots, .. }) => {
+            let finding = "fentry: each change of a page table is seen as it happens".to_owned();
+            passed(
+                blind_spots
+                    .iter()
+                    .fold(finding, |all, spot| format!("{all}. {}", spot.trim_end_matches('.'))),
+            )
+        }
+        Ok(BestTier { refusal: Some(refusal), .. }) => Check {
             fix: vec!["for the fentry tier, boot a kernel that allows it, such as Debian's".into()],
-            ..passed("tracepoints: changes by other tasks, such as reclaim, are seen a little late")
+            ..passed(format!(
+                "tracepoints, as {refusal}. Changes by other tasks, such as reclaim, are seen a little late"
+            ))
         },
         Err(Error::NoPrivileges | Error::NoBtf(_)) => {
             failed("not probed", &["fix the checks above"])
         }
         Err(error) => failed(
             format!("{:#}", anyhow::Error::from(error)).lines().next().unwrap_or_default(),
-            &["boot a kernel that the hooks are tested on: Debian's 6.1 or 6.12"],
+            &["boot a kernel that the hooks are tested on: Debian's 6.1, 6.12, 6.18 or 7.3"],
         ),
     }
 }

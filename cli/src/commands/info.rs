@@ -40,6 +40,8 @@ struct Info<'a> {
     kernel: Option<&'a str>,
     cpus: Option<u16>,
     tier: Option<&'a str>,
+    /// Why the tier is not a better one.
+    refusal: Option<&'a str>,
     blind_spots: &'a [String],
     notes: Vec<&'a str>,
     unfollowed: &'a [UnfollowedGroup],
@@ -83,6 +85,7 @@ impl<'a> Info<'a> {
             kernel: session.map(|session| session.kernel.as_str()),
             cpus: trace.cpus(),
             tier: session.map(|session| session.tier.as_str()),
+            refusal: session.and_then(|session| session.refusal.as_deref()),
             blind_spots: session.map_or(&[], |session| &session.blind_spots),
             notes: manifest.notes.iter().chain(catalogue.notices()).map(String::as_str).collect(),
             unfollowed: catalogue.unfollowed(),
@@ -103,7 +106,8 @@ impl<'a> Info<'a> {
             let cpus = self.cpus.map_or("unknown".into(), |cpus| cpus.to_string());
             line("machine", &format!("{host}, Linux {kernel}, CPUs: {cpus}"))?;
         }
-        line("hooks", self.tier.unwrap_or_default())?;
+        let why = self.refusal.map_or(String::new(), |why| format!(", as {why}"));
+        line("hooks", &format!("{}{why}", self.tier.unwrap_or_default()))?;
         line("length", &format!("{:.3?}", Duration::from_nanos(self.length_ns)))?;
         line("records", &count(self.records))?;
         line("details", &self.details.join(", "))?;

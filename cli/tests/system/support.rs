@@ -52,18 +52,41 @@ impl Need {
 }
 
 pub struct Case {
-    pub name: &'static str,
+    pub name: String,
     /// Gets an empty folder of its own, and fails by panicking.
-    pub body: fn(&Path),
+    pub body: Box<dyn Fn(&Path) + Send>,
     pub needs: Vec<Need>,
+}
+
+/// The newest release of this series is the newest kernel that is tested.
+pub const NEWEST_KERNEL: &str = "7";
+
+/// A case for each series in `HMTT_TEST_KERNELS`, or else for the oldest and the newest kernel.
+/// `body` gets the series too. Each case needs that guest, and what `needs` adds for it.
+pub fn on_each_kernel(
+    name: &str,
+    body: fn(&Path, &str),
+    needs: impl Fn(&'static str) -> Vec<Need>,
+) -> Vec<Case> {
+    let all = std::env::var("HMTT_TEST_KERNELS").unwrap_or(format!("6.1,{NEWEST_KERNEL}")).leak();
+    let case = |series: &'static str| Case {
+        name: name_on_kernel(name, series),
+        body: Box::new(move |folder| body(folder, series)),
+        needs: [vec![Need::Guest(series)], needs(series)].concat(),
+    };
+    all.split(',').map(case).collect()
+}
+
+pub fn name_on_kernel(name: &str, series: &str) -> String {
+    format!("{name}_on_linux_{}", series.replace('.', "_"))
 }
 
 /// `cases![plain_function, another: [Need::Root]]`
 macro_rules! cases {
     ($($body:ident $(: [$($need:expr),*])?),* $(,)?) => {
         vec![$($crate::support::Case {
-            name: stringify!($body),
-            body: $body,
+            name: stringify!($body).into(),
+            body: Box::new($body),
             needs: vec![$($($need),*)?],
         }),*]
     };

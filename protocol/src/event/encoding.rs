@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::envelope::{Body, Event};
 use super::kernel::LossCause;
-use crate::{Mark, Nanos, SpaceId, VirtAddr};
+use crate::{Mark, MarkerWindow, Nanos, SpaceId, VirtAddr};
 
 /// So many bytes may be missing from an event's end. Without a limit, a list could be endless.
 const MAX_MISSING: u8 = 64;
@@ -22,6 +22,7 @@ type Head = (Nanos, Nanos, u32, u32, Option<Mark>);
 /// The numbers of the variants in `Body` and in the enum inside it.
 type Kind = (u8, u8);
 
+const SESSION: Kind = (0, 0);
 const MAPPING: Kind = (0, 6);
 const KERNEL_LOSS: Kind = (0, 12);
 const PROGRAM_LOSS: Kind = (1, 16);
@@ -64,6 +65,9 @@ impl Event {
         let (head, rest) = postcard::take_from_bytes(bytes)?;
         // Each kind that has gained fields since is listed with those that it had.
         let (body, rest) = match postcard::take_from_bytes(rest)?.0 {
+            SESSION => {
+                grown::<([&str; 2], u16, i64, &str, Vec<&str>, bool, Option<MarkerWindow>)>(rest)?
+            }
             MAPPING => grown::<(SpaceId, VirtAddr, u64, &str, u64, [bool; 3])>(rest)?,
             KERNEL_LOSS => grown::<(Option<SpaceId>, LossCause, u64)>(rest)?,
             PROGRAM_LOSS => grown::<u64>(rest)?,

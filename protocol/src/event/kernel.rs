@@ -156,6 +156,8 @@ pub struct Session {
     pub whole_system: bool,
     /// `None` if no markers were written.
     pub window: Option<MarkerWindow>,
+    /// Which hook of a better tier the kernel did not take, and why.
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

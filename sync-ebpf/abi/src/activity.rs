@@ -14,6 +14,8 @@ pub mod kind {
     pub const HEAP: u16 = FIRST + 2;
     /// The `u64` that a driver has passed to `hmtt_mark`.
     pub const DRIVER: u16 = FIRST + 3;
+    /// [`super::RequestRecord`]
+    pub const REQUEST: u16 = FIRST + 4;
 }
 
 /// A `futex` call that waited, or woke somebody.
@@ -39,6 +41,8 @@ pub struct DmaRecord {
     /// Where the CPU finds it, or [`Self::UNKNOWN`] if the call names only the bus address.
     pub paddr: u64,
     pub size: u64,
+    /// The kernel's address of the task that made the call.
+    pub task: u64,
     /// One of [`dma_step`].
     pub step: u16,
     /// The kernel's `enum dma_data_direction`.
@@ -60,6 +64,19 @@ pub mod dma_step {
     pub const SYNC_FOR_DEVICE: u16 = 3;
     pub const ALLOC: u16 = 4;
     pub const FREE: u16 = 5;
+    /// Unmaps all pieces in a range of bus addresses.
+    pub const UNLINK: u16 = 6;
+}
+
+/// A request of the block layer has gone to its device, or has come back.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
+#[repr(C)]
+pub struct RequestRecord {
+    /// The kernel's address of the request.
+    pub request: u64,
+    /// The [`DmaRecord::task`] that has issued it, or 0 once it is back.
+    pub issuer: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -4,6 +4,7 @@
 #![no_std]
 
 pub mod activity;
+pub mod entry;
 mod layout;
 mod loss;
 mod record;

@@ -45,6 +45,7 @@ pub const fn concern_of(record: u16, space: u32) -> usize {
         kind::SWITCH => concern::SWITCHES,
         kind::THREAD_START | kind::THREAD_END => concern::THREADS,
         kind::OBSERVATION
+        | kind::FAULT
         | kind::SUSPECT
         | kind::BORN
         | kind::END
@@ -56,6 +57,16 @@ pub const fn concern_of(record: u16, space: u32) -> usize {
         }
         _ => concern::ANYTHING,
     }
+}
+
+/// What has gone wrong in a hook, a bit each. The hooks log each once.
+pub mod failure {
+    pub const SPACES_FULL: u64 = 1;
+    pub const DEEP_PATH: u64 = 1 << 1;
+    pub const UNREADABLE_WINDOW: u64 = 1 << 2;
+    pub const UNREADABLE_TABLE: u64 = 1 << 3;
+    pub const WAITS_FULL: u64 = 1 << 4;
+    pub const HEAP_THREADS_FULL: u64 = 1 << 5;
 }
 
 /// Addresses around the object of a lost heap record. A key in a set, which the daemon empties.

@@ -3,6 +3,8 @@
 #[cfg(feature = "daemon")]
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::entry;
+
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
 #[repr(C)]
@@ -51,6 +53,10 @@ pub mod kind {
     pub const THREAD_START: u16 = 11;
     /// Names no space, since the thread may have let go of it.
     pub const THREAD_END: u16 = 12;
+    /// [`super::Fault`]
+    pub const FAULT: u16 = 13;
+    /// The process has been moved. The body is a [`super::Start::cgroup`].
+    pub const CGROUP: u16 = 14;
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,6 +68,8 @@ pub struct Start {
     pub parent: u32,
     /// One of the constants below.
     pub birth: u64,
+    /// The key of earlier [`PathPart`]s, [`Self::ROOT_CGROUP`], or 0 in a kernel without cgroups.
+    pub cgroup: u64,
     pub name: [u8; 16],
 }
 
@@ -69,6 +77,8 @@ impl Start {
     pub const EXISTING: u64 = 0;
     pub const FORK: u64 = 1;
     pub const EXEC: u64 = 2;
+
+    pub const ROOT_CGROUP: u64 = 1;
 }
 
 /// Why the hooks looked at a range.
@@ -109,11 +119,38 @@ pub struct Observation {
     /// The physical address of the table at each level from 1, valid from `level` up.
     pub tables: [u64; 5],
     pub area: Area,
-    /// Above level 1 only the first entry follows: any others are empty, as it is.
+    /// Above level 1 only the first entry follows: any others are empty, as it is. But a table that
+    /// [may be shared](Self::is_shareable) follows whole.
     pub count: u32,
     pub level: u16,
     /// A [`Cause`].
     pub cause: u16,
+}
+
+impl Observation {
+    /// Processes that map the same aligned GiB of a hugetlb file use one table for it, so a fault of
+    /// one maps the page for all.
+    #[inline]
+    pub const fn is_shareable(&self) -> bool {
+        const FLAGS: u64 = Area::HUGETLB | Area::MAY_SHARE;
+        let start = self.vaddr & !(entry::GIGABYTE - 1);
+        self.level == 2
+            && self.area.flags & FLAGS == FLAGS
+            && self.area.start <= start
+            && start + entry::GIGABYTE <= self.area.end
+    }
+}
+
+/// In short, an [`Observation`] of one entry after a fault. It lies in an anonymous area and under a
+/// table of level 2 that earlier observations have told of.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
+#[repr(C)]
+pub struct Fault {
+    pub vaddr: u64,
+    /// The physical address of the table that holds the entry.
+    pub table: u64,
+    pub entry: u64,
 }
 
 /// The VMA around an observation. All zero if there is none, or if the hook cannot be about a new one.
@@ -140,6 +177,7 @@ impl Area {
     pub const WRITE: u64 = 0x2;
     pub const EXECUTE: u64 = 0x4;
     pub const MAY_SHARE: u64 = 0x80;
+    pub const HUGETLB: u64 = 0x40_0000;
 }
 
 /// Tells which file lies behind the name of a private or executable area, for a process that may be
@@ -185,50 +223,4 @@ pub struct CachedFolio {
     pub pages: u32,
     /// 1 if it enters the page cache, and 0 if it leaves.
     pub added: u32,
-}
-
-/// The format of x86-64 page tables.
-pub mod entry {
-    pub const PER_TABLE: u64 = 512;
-    pub const PRESENT: u64 = 1;
-    pub const WRITABLE: u64 = 1 << 1;
-    pub const DIRTY: u64 = 1 << 6;
-    pub const HUGE: u64 = 1 << 7;
-    /// Linux: mapped without rights, and with the address inverted.
-    pub const PROT_NONE: u64 = 1 << 8;
-    /// Linux: the zero page, or memory of a driver.
-    pub const SPECIAL: u64 = 1 << 9;
-    /// Linux: where `DIRTY` goes while an entry is read-only.
-    pub const SAVED_DIRTY: u64 = 1 << 58;
-    pub const ADDRESS: u64 = 0x000f_ffff_ffff_f000;
-
-    /// The logarithm of how many bytes an entry at `level` translates.
-    #[inline]
-    pub const fn shift(level: u64) -> u64 {
-        3 + 9 * level
-    }
-
-    #[inline]
-    pub const fn index(address: u64, level: u64) -> u64 {
-        (address >> shift(level)) % PER_TABLE
-    }
-
-    /// For an entry above level 1.
-    #[inline]
-    pub const fn is_table(entry: u64) -> bool {
-        entry & (PRESENT | HUGE) == PRESENT
-    }
-
-    /// The physical address of the page that a last-level entry maps.
-    #[inline]
-    pub const fn page(entry: u64, level: u64) -> Option<u64> {
-        let mask = ADDRESS >> shift(level) << shift(level);
-        if entry & PRESENT != 0 {
-            Some(entry & mask)
-        } else if entry & PROT_NONE != 0 {
-            Some(!entry & mask)
-        } else {
-            None
-        }
-    }
 }

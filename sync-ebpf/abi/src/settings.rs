@@ -26,6 +26,8 @@ impl Config {
     pub const CGROUP: u64 = 1 << 2;
     pub const EXACT_FUTEXES: u64 = 1 << 3;
     pub const EXACT_HEAP: u64 = 1 << 4;
+    /// The hooks that can be preempted have spares.
+    pub const SPARES: u64 = 1 << 5;
 
     pub const UNSET: Self = Self {
         window: MarkerWindow { base: PhysAddr(0), size: 0, channel_mask: 0 },
@@ -46,6 +48,8 @@ pub struct Machine {
     pub page_array: u64,
     /// Of page tables: 4 or 5.
     pub levels: u64,
+    /// The bits of an entry that are a physical address.
+    pub addresses: u64,
     /// The kernel's address of the marker window.
     pub window_address: u64,
     /// The daemon's pid namespace, in which all ids are given.
@@ -68,8 +72,13 @@ pub struct Outbox {
     /// Records that found the ring or a table full.
     pub lost: u64,
     pub spaces_started: u64,
+    /// How often a spare has run for a hook that the kernel skipped.
+    pub made_up: u64,
     /// The result of the daemon's last request.
     pub answer: u64,
+    /// Sets of [`crate::failure`]s: all so far, and those that have been logged.
+    pub failed: u64,
+    pub logged: u64,
 }
 
 /// A followed address space, filed under the address of its `mm_struct`.
@@ -90,7 +99,7 @@ pub struct Space {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u64)]
 pub enum Request {
-    /// Writes a clock record.
+    /// Writes a clock record, and logs new failures.
     Clock,
     /// Writes a switch record for the task on this CPU.
     Running,

@@ -1,4 +1,4 @@
-//! The thread that has run into a hook: its registers, its memory and its space.
+//! The thread that has run into a hook: its registers and its space.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated as helper;
@@ -15,24 +15,25 @@ pub mod register {
     pub const DX: usize = 12;
     pub const SI: usize = 13;
     pub const DI: usize = 14;
+    /// -1 if the thread has entered the kernel by an interrupt or a fault.
     pub const SYSCALL: usize = 15;
     pub const CS: usize = 17;
     pub const SP: usize = 19;
+}
+
+/// A register as it was when the current thread entered the kernel. The verifier knows the type of
+/// this pointer, so the load needs no helper.
+#[inline(always)]
+pub fn own_register(position: usize) -> u64 {
+    // SAFETY: the helper takes a task that the verifier knows.
+    let registers = unsafe { helper::bpf_task_pt_regs(task::typed().cast()) };
+    load((registers as *const u64).wrapping_add(position))
 }
 
 /// A raw tracepoint's argument, or a uprobe's register.
 #[inline(always)]
 pub fn word(context: &impl EbpfContext, position: usize) -> u64 {
     load(context.as_ptr().cast::<u64>().cast_const().wrapping_add(position))
-}
-
-/// 0 if the address cannot be read.
-#[inline(always)]
-pub fn read_user(address: u64) -> u64 {
-    let mut value = 0u64;
-    // SAFETY: the destination is 8 bytes long, and the helper survives any source.
-    unsafe { helper::bpf_probe_read_user((&raw mut value).cast(), 8, address as _) };
-    value
 }
 
 /// The space of a task that is followed, or 0. Never the daemon's, whose work on a record would

@@ -1,11 +1,13 @@
-//! The kernel's DMA API, through its tracepoints or, before Linux 6.12, its functions.
+//! The kernel's DMA API, through its tracepoints, and through its functions where it has none.
 //!
 //! A call has a record and a marker for each physically contiguous piece of its buffer.
 
 use aya_ebpf::macros::{fentry, fexit, raw_tracepoint};
 use aya_ebpf::programs::{FEntryContext, FExitContext, RawTracePointContext};
-use hmtt_hook_abi::activity::dma_step::{ALLOC, FREE, MAP, SYNC_FOR_CPU, SYNC_FOR_DEVICE, UNMAP};
-use hmtt_hook_abi::activity::{DmaRecord, kind};
+use hmtt_hook_abi::activity::dma_step::{
+    ALLOC, FREE, MAP, SYNC_FOR_CPU, SYNC_FOR_DEVICE, UNLINK, UNMAP,
+};
+use hmtt_hook_abi::activity::{DmaRecord, RequestRecord, kind};
 use hmtt_hook_abi::entry;
 use hmtt_protocol::PAGE_SIZE;
 
@@ -78,6 +80,34 @@ hooks! {
         hmtt_dma_coherent(arg(0), call(ALLOC, 0), read(arg(2)), arg(5), arg(1));
     #[fentry] dma_called_free(FEntryContext) |arg|
         hmtt_dma_coherent(arg(0), call(FREE, 0), arg(3), arg(2), arg(1));
+
+    // A driver reserves bus addresses, links pieces to them one by one, and unlinks all at once.
+    #[fexit] dma_linked(FExitContext) |arg|
+        if arg(7) as i32 == 0 {
+            hmtt_dma_single(arg(0), call(MAP, arg(5)), reserved(arg(1)) + arg(3), arg(2), arg(4));
+        };
+    #[fentry] dma_unlinking(FEntryContext) |arg|
+        hmtt_dma_single(arg(0), call(UNLINK, arg(4)), reserved(arg(1)) + arg(2), UNKNOWN, arg(3));
+    #[fentry] dma_unlinking_all(FEntryContext) |arg|
+        hmtt_dma_single(arg(0), call(UNLINK, arg(3)), reserved(arg(1)), UNKNOWN, arg(2));
+
+    #[raw_tracepoint] request_issued(RawTracePointContext) |arg|
+        send_request(arg(0), task::current());
+    #[raw_tracepoint] request_ended(RawTracePointContext) |arg|
+        send_request(arg(0), 0);
+}
+
+#[inline(always)]
+fn reserved(state: u64) -> u64 {
+    field!(state, reserved_bus_address)
+}
+
+/// Only the end of a request hands buffers over, and so has a marker.
+#[inline(always)]
+fn send_request(request: u64, issuer: u64) {
+    record::send(kind::REQUEST, 0, 0, issuer == 0, |body| {
+        *body = RequestRecord { request, issuer }
+    });
 }
 
 /// Step and direction in one word, since a function takes at most five.
@@ -107,6 +137,7 @@ impl Buffer {
         let current = task::current();
         let mut piece =
             DmaRecord { step: call as u16, direction: (call >> 16) as u16, ..DmaRecord::default() };
+        piece.task = current;
         kernel::copy_text(&mut piece.device, field!(device, device_name));
         Self { space: followed_space(current), tid: task::tid(current), piece, next: 0, left: 0 }
     }
@@ -195,9 +226,10 @@ pub extern "C" fn hmtt_dma_translate(address: u64) -> u64 {
         let found: u64 = read(table + 8 * entry::index(address, level));
         if level == 1 || !entry::is_table(found) {
             let inside = address % (1 << entry::shift(level));
-            return entry::page(found, level).map_or(UNKNOWN, |page| page + inside);
+            return entry::page(found, level, machine!(addresses))
+                .map_or(UNKNOWN, |page| page + inside);
         }
-        table = machine!(direct_map) + (found & entry::ADDRESS);
+        table = machine!(direct_map) + (found & machine!(addresses));
     }
     UNKNOWN
 }

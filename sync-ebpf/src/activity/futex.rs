@@ -1,14 +1,15 @@
 //! Futex waits and wakes, seen at the system call, which every kernel lets us hook.
 
-use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::HashMap;
 use aya_ebpf::programs::RawTracePointContext;
 use hmtt_hook_abi::activity::{FutexRecord, kind};
+use hmtt_hook_abi::failure::WAITS_FULL;
 use hmtt_hook_abi::{Config, concern};
 
-use super::caller::{SYS_EXIT, followed_space, read_user, register, word};
-use crate::{kernel, loss, record, shared, task};
+use super::caller::{SYS_EXIT, followed_space, own_register, register, word};
+use crate::kernel::read_user;
+use crate::{failure, kernel, loss, record, shared, task};
 
 const SYS_FUTEX: u64 = 202;
 const SYS_FUTEX_WAITV: u64 = 449;
@@ -81,6 +82,7 @@ pub fn futex_enter(context: RawTracePointContext) -> u32 {
     if space != 0 && is_64_bit(registers) && waits(number, registers) {
         let wait = Wait { since: kernel::now(), space, waker: 0 };
         if WAITING.insert(current, wait, 0).is_err() {
+            failure::note(WAITS_FULL);
             loss::count(concern::NOTHING);
         }
     }
@@ -91,9 +93,7 @@ pub fn futex_enter(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 pub fn futex_waking(context: RawTracePointContext) -> u32 {
     let Some(wait) = WAITING.get_ptr_mut(word(&context, 0)) else { return 0 };
-    // SAFETY: the first helper takes nothing, and the second takes what the first returns.
-    let registers = unsafe { helper::bpf_task_pt_regs(helper::bpf_get_current_task_btf()) };
-    let number = saved(registers as u64, register::SYSCALL);
+    let number = own_register(register::SYSCALL);
     // A thread that exits wakes the one that joins it.
     let wakes = number == SYS_EXIT || is_futex_call(number);
     let waker = if wakes { task::tid(task::current()) } else { 0 };
@@ -105,7 +105,7 @@ pub fn futex_waking(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 pub fn futex_exit(context: RawTracePointContext) -> u32 {
     let (registers, result) = (word(&context, 0), word(&context, 1) as i64);
-    let number = saved(registers, register::SYSCALL);
+    let number = own_register(register::SYSCALL);
     if !is_futex_call(number) {
         return 0;
     }

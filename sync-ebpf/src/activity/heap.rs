@@ -6,10 +6,13 @@ use aya_ebpf::macros::{map, raw_tracepoint, uprobe, uretprobe};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::{ProbeContext, RawTracePointContext, RetProbeContext};
 use hmtt_hook_abi::activity::{HeapCall, HeapRecord, heap_role as role, heap_step as step, kind};
+use hmtt_hook_abi::failure::HEAP_THREADS_FULL;
 use hmtt_hook_abi::{Config, LostObject, concern};
 use hmtt_protocol::PAGE_SIZE;
 
-use super::caller::{SYS_EXIT, followed_space, read_user, register, word};
+use super::caller::{SYS_EXIT, followed_space, register, word};
+use crate::failure;
+use crate::kernel::read_user;
 use crate::kernel::{self, field};
 use crate::shared::{self, layout};
 use crate::{loss, record, task};
@@ -86,6 +89,7 @@ fn followed_thread() -> Option<&'static mut Thread> {
     }
     let thread = Thread { space, tid: task::tid(current), ..Thread::default() };
     if HEAP_THREADS.insert(key(), thread, 0).is_err() {
+        failure::note(HEAP_THREADS_FULL);
         loss::count(concern::OBJECTS);
         return None;
     }

@@ -1,6 +1,6 @@
 //! What threads and devices do with their memory: futexes, DMA, the heap, and drivers' own marks.
 
-mod caller;
+pub mod caller;
 mod dma;
 mod driver;
 mod futex;

@@ -10,14 +10,20 @@ use std::ffi::CStr;
 use std::fs;
 use std::path::Path;
 
-use hmtt_hook_abi::activity::{DmaRecord, dma_step};
+use hmtt_hook_abi::activity::{DmaRecord, RequestRecord, dma_step};
+use hmtt_hook_abi::entry;
 use hmtt_protocol::PhysAddr;
 use hmtt_protocol::event::{DmaAction, DmaDirection, KernelEvent};
 use rustc_hash::FxHashMap;
 
-#[derive(Default)]
+use super::requests::{Piece, Requests};
+
 pub struct Devices {
     by_name: FxHashMap<[u8; 32], Device>,
+    /// `None` unless the hooks report the block layer's requests.
+    requests: Option<Requests>,
+    /// The bit that an untranslated bus address has besides the physical address, if any.
+    encryption: u64,
 }
 
 struct Device {
@@ -33,6 +39,19 @@ struct Device {
 type Uses = Vec<(Option<u64>, u64)>;
 
 impl Devices {
+    /// `addresses` is [`hmtt_hook_abi::Machine::addresses`].
+    pub fn new(addresses: u64) -> Self {
+        Self {
+            by_name: FxHashMap::default(),
+            requests: None,
+            encryption: entry::ADDRESS & !addresses,
+        }
+    }
+
+    pub fn follow_requests(&mut self) {
+        self.requests = Some(Requests::default());
+    }
+
     pub fn decode(&mut self, record: &DmaRecord, mut emit: impl FnMut(KernelEvent)) {
         let number = self.by_name.len() as u32;
         let device = self.by_name.entry(record.device).or_insert_with(|| {
@@ -41,14 +60,31 @@ impl Devices {
             emit(KernelEvent::Device { device: number, name: device.name.clone() });
             device
         });
+        let direction = direction(record.direction);
+        let piece = |paddr, size| Piece { device: device.number, direction, paddr, size };
+        if record.step == dma_step::UNLINK {
+            let range = record.bus_address..record.bus_address.saturating_add(record.size);
+            let linked = device.translations.iter_mut();
+            let linked = linked.flat_map(|all| all.extract_if(range.clone(), |_, _| true));
+            for (paddr, size) in linked.flat_map(|(_, uses)| uses) {
+                paddr
+                    .into_iter()
+                    .for_each(|paddr| emit(event(DmaAction::Unmap, piece(paddr, size))));
+            }
+            return;
+        }
+        let piece = piece(0, record.size);
         match device.locate(record) {
-            Some(paddr) => emit(KernelEvent::Dma {
-                action: action(record.step),
-                device: device.number,
-                direction: direction(record.direction),
-                paddr: PhysAddr(paddr),
-                size: record.size,
-            }),
+            Some(paddr) => {
+                let piece = Piece { paddr: paddr & !self.encryption, ..piece };
+                let requests = self.requests.as_mut().filter(|_| device.may_omit_unmaps());
+                match (requests.filter(|_| record.listed == 0), record.step) {
+                    (Some(requests), dma_step::MAP) => requests.map(record.task, piece),
+                    (Some(requests), dma_step::UNMAP) => requests.unmap(piece),
+                    _ => {}
+                }
+                emit(event(action(record.step), piece));
+            }
             None if std::mem::replace(&mut device.has_missed, true) => {}
             None => emit(KernelEvent::Notice {
                 text: format!(
@@ -60,8 +96,15 @@ impl Devices {
         }
     }
 
+    pub fn decode_request(&mut self, record: &RequestRecord, mut emit: impl FnMut(KernelEvent)) {
+        if let Some(requests) = &mut self.requests {
+            requests.decode(record, |piece| emit(event(DmaAction::Unmap, piece)));
+        }
+    }
+
     /// After a loss, a remembered bus address may have gone to another buffer.
-    pub fn forget_translations(&mut self) {
+    pub fn forget_buffers(&mut self) {
+        self.requests.iter_mut().for_each(|requests| *requests = Requests::default());
         let tables = self.by_name.values_mut().filter_map(|device| device.translations.as_mut());
         tables.for_each(BTreeMap::clear);
     }
@@ -86,6 +129,10 @@ impl Device {
                 .is_ok_and(|domain| domain.trim() != "identity")
         });
         Self { number, name, translations: translated.then(BTreeMap::new), has_missed: false }
+    }
+
+    fn may_omit_unmaps(&self) -> bool {
+        self.translations.is_none() && self.name.starts_with("nvme ")
     }
 
     fn locate(&mut self, record: &DmaRecord) -> Option<u64> {
@@ -120,6 +167,10 @@ impl Device {
             }
         }
     }
+}
+
+fn event(action: DmaAction, Piece { device, direction, paddr, size }: Piece) -> KernelEvent {
+    KernelEvent::Dma { action, device, direction, paddr: PhysAddr(paddr), size }
 }
 
 fn action(step: u16) -> DmaAction {

@@ -3,11 +3,10 @@
 
 mod dma;
 mod heap;
-mod hooks;
+mod requests;
 
 use std::process::Command;
 
-use aya::programs::ProgramError;
 use hmtt_hook_abi::activity::{FutexRecord, kind};
 use hmtt_hook_abi::{Header, Observation, concern};
 use hmtt_protocol::event::{Body, Event, KernelEvent, ProgramEvent};
@@ -15,15 +14,19 @@ use hmtt_protocol::{Nanos, VirtAddr};
 
 use self::dma::Devices;
 use self::heap::{Caller, Heap};
-use self::hooks::Family;
-use crate::hooks::{Doubts, Hooks, split};
+use crate::hooks::points::{self, Family};
+use crate::hooks::{Doubts, Group, Hooks, split};
 use crate::mirror::Mirror;
+use crate::refusal::Refusal;
 use crate::stamp::Stamp;
-use crate::{Error, KernelTypes, Options, Tier};
+use crate::{Error, KernelTypes, Options};
+
+const NO_SYNCS: &str = "This kernel leaves out most DMA syncs, so a buffer that a network driver uses \
+    again counts as the device's from its map to its unmap.";
 
 pub struct Activity {
     /// Loaded, and yet to be attached.
-    families: Vec<Family>,
+    families: Vec<(&'static str, Group)>,
     devices: Devices,
     heap: Option<Heap>,
 }
@@ -32,31 +35,38 @@ impl Activity {
     /// Comes before any hook is attached, since it may run a program that must not be followed.
     pub fn load(hooks: &mut Hooks, options: &Options, types: &KernelTypes) -> Result<Self, Error> {
         let has_module = options.window.is_some_and(|window| window.kernel_address.is_some());
+        let has = |(function, parameters)| options.dma && types.has_function(function, parameters);
+        let wanted = [
+            (options.futexes, points::FUTEXES),
+            (options.heap_uprobes, points::THREAD_ENDS),
+            (has_module, points::DRIVER_MARKS),
+            (has(points::OMITS_UNMAPS), points::DISK_REQUESTS),
+            (options.dma, points::DMA),
+        ];
         let mut families = Vec::new();
-        families.extend(options.futexes.then(Family::futexes));
-        families.extend(options.heap_uprobes.then(Family::thread_ends));
-        families.extend(has_module.then(Family::driver_marks));
-        if options.dma {
-            let may_hook_functions = hooks.tier == Tier::Fentry;
-            match Family::dma_tracepoints(types).or(may_hook_functions.then(Family::dma_functions))
-            {
-                Some(family) => families.push(family),
-                None => hooks.blind_spots.push(blind_spot("DMA")),
+        for (_, Family { covers, hooks: list }) in wanted.into_iter().filter(|(wanted, _)| *wanted)
+        {
+            match Group::load(&mut hooks.ebpf, list, hooks.tier, types) {
+                Ok(group) => families.push((covers, group)),
+                Err(refusal) => do_without(covers, &refusal, hooks),
             }
         }
-        let ids = types.ids_for_aya(families.iter().flat_map(Family::points))?;
-        families.retain(|family| succeeded(family.load(&mut hooks.ebpf, &ids), family, hooks));
+        hooks.blind_spots.extend(has(points::OMITS_SYNCS).then(|| NO_SYNCS.into()));
         let heap = options.heap_uprobes.then(|| Heap::attach(&mut hooks.ebpf, options));
         let heap = heap.transpose().map_err(|cause| Error::Hook {
             point: "the allocator's functions",
             source: cause.into(),
         })?;
-        Ok(Self { families, devices: Devices::default(), heap })
+        Ok(Self { families, devices: Devices::new(hooks.machine.addresses), heap })
     }
 
     pub fn attach(&mut self, hooks: &mut Hooks) {
-        for family in self.families.drain(..) {
-            succeeded(family.attach(&mut hooks.ebpf), &family, hooks);
+        for (covers, group) in self.families.drain(..) {
+            match group.attach(&mut hooks.ebpf, &hooks.cpus) {
+                Ok(_) if covers == points::DISK_REQUESTS.covers => self.devices.follow_requests(),
+                Ok(gaps) => hooks.blind_spots.extend(gaps),
+                Err(refusal) => do_without(covers, &refusal, hooks),
+            }
         }
     }
 
@@ -101,6 +111,9 @@ impl Activity {
             |span, event| Event { time, span, pid, tid, mark, body: Body::Program(event) };
         match (header.kind, &mut self.heap) {
             (kind::DMA, _) => self.devices.decode(split(body).0, |event| emit(stamp.event(event))),
+            (kind::REQUEST, _) => {
+                self.devices.decode_request(split(body).0, |event| emit(stamp.event(event)));
+            }
             (kind::DRIVER, _) => {
                 emit(of_program(Nanos(0), ProgramEvent::Tag { value: *split(body).0 }));
             }
@@ -118,7 +131,7 @@ impl Activity {
     /// Records have been lost, none before `since`.
     pub fn lose(&mut self, since: Nanos, doubts: &Doubts) {
         if doubts.has(concern::ANYTHING) {
-            self.devices.forget_translations();
+            self.devices.forget_buffers();
         }
         self.heap.iter_mut().for_each(|heap| heap.lose(since, doubts));
     }
@@ -140,15 +153,7 @@ fn futex(record: &FutexRecord) -> KernelEvent {
     }
 }
 
-fn succeeded(result: Result<(), ProgramError>, family: &Family, hooks: &mut Hooks) -> bool {
-    let Err(cause) = result else { return true };
-    log::debug!("no hooks for {}: {cause:?}", family.covers);
-    family.unload(&mut hooks.ebpf);
-    hooks.blind_spots.push(blind_spot(family.covers));
-    false
-}
-
-fn blind_spot(what: &str) -> String {
-    log::warn!("this kernel offers no hook for {what}");
-    format!("This kernel offers no hook for {what}.")
+fn do_without(what: &str, refusal: &Refusal, hooks: &mut Hooks) {
+    log::warn!("this kernel offers no hook for {what}: {refusal}");
+    hooks.blind_spots.push(refusal.blind_spot(what));
 }

@@ -2,21 +2,19 @@
 //! and so does the death of the process: nothing is pinned.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
 
 use aya::maps::{Array, MapData, RingBuf};
-use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
-use aya::programs::{Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
+use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use hmtt_hook_abi::{Config, FAMILY_ROWS, Layout, LostObject, Machine, Outbox, Request};
-use libbpf_rs::libbpf_sys;
 
+use super::group::{BUILT_IN, Group, has_spares, program};
 use super::losses::Losses;
-use super::machine;
 use super::plain::Plain;
-use super::points::{self, Place, Point};
+use super::{machine, points};
 use crate::error::cannot;
+use crate::refusal::Refusal;
 use crate::{Error, KernelTypes, Options, Target, Tier, btf, target};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../sync-ebpf/hooks.o");
@@ -25,25 +23,36 @@ const RING_SIZES: std::ops::RangeInclusive<u64> = 1 << 14..=1 << 30;
 pub struct Hooks {
     pub ebpf: Ebpf,
     pub tier: Tier,
+    /// Why the tier is not the fentry one, unless the user has chosen it.
+    pub refusal: Option<Refusal>,
     pub blind_spots: Vec<String>,
     pub cpus: Vec<u32>,
     pub ring_size: u64,
     pub machine: Machine,
-    /// The points whose programs are loaded, in the order in which they are attached.
-    loaded: Vec<&'static Point>,
+    /// Those of the tier, until they are attached.
+    loaded: Group,
     machine_map: Array<MapData, Plain<Machine>>,
     outbox: Array<MapData, Plain<Outbox>>,
     logger: EbpfLogger<&'static dyn log::Log>,
 }
 
-/// The best tier that this kernel allows, or why it allows none.
-pub fn best_tier() -> Result<Tier, Error> {
+/// The best tier that a kernel allows.
+pub struct BestTier {
+    pub tier: Tier,
+    /// Why that is not the fentry tier.
+    pub refusal: Option<Refusal>,
+    pub blind_spots: Vec<String>,
+}
+
+/// Loads and attaches the hooks for a moment.
+pub fn best_tier() -> Result<BestTier, Error> {
     let options = Options { ring_size: 0, ..Options::new(Target::Spawned) };
     let types = btf::read()?;
     let types = KernelTypes::index(&types);
     let mut hooks = Hooks::load(&options, &types)?;
     hooks.attach(&options, &types)?;
-    Ok(hooks.tier)
+    let Hooks { tier, refusal, blind_spots, .. } = hooks;
+    Ok(BestTier { tier, refusal, blind_spots })
 }
 
 impl Hooks {
@@ -57,7 +66,7 @@ impl Hooks {
         let ring_size = options.ring_size.clamp(*RING_SIZES.start(), *RING_SIZES.end());
         let ring_size = ring_size.next_power_of_two();
         let layout = Plain(Layout::resolve(|query| types.answer(query))?);
-        let config = Plain(config(options, ring_size)?);
+        let config = Plain(config(options, ring_size, has_spares(types))?);
         // `new` always reads the kernel's types for itself. The hooks have no relocations to use them.
         let mut ebpf = EbpfLoader::new()
             .btf(None)
@@ -78,11 +87,12 @@ impl Hooks {
         request.load().map_err(unless_forbidden)?;
         let mut hooks = Self {
             tier: options.tier.unwrap_or(Tier::Fentry),
+            refusal: None,
             blind_spots: Vec::new(),
             cpus,
             ring_size,
             machine: Machine::default(),
-            loaded: Vec::new(),
+            loaded: Group::default(),
             machine_map: take_map(&mut ebpf, ".data.machine")?,
             outbox: take_map(&mut ebpf, ".data.outbox")?,
             logger: EbpfLogger::init(&mut ebpf).map_err(cannot("read the hooks' log"))?,
@@ -101,85 +111,38 @@ impl Hooks {
     }
 
     pub fn attach(&mut self, options: &Options, types: &KernelTypes) -> Result<(), Error> {
-        if let Err(refusal) = self.attach_loaded() {
-            self.fall_back(refusal, options, types)?;
-            self.attach_loaded()?;
-        }
-        self.blind_spots.extend(self.tier.blind_spots().iter().map(|spot| spot.to_string()));
-        for point in self.tier.points() {
-            let Some(what) = point.covers.filter(|what| !what.is_empty()) else { continue };
-            let spot = format!("This kernel offers no hook for {what}.");
-            let is_covered = self.loaded.iter().any(|other| other.covers == point.covers);
-            if !is_covered && !self.blind_spots.contains(&spot) {
-                self.blind_spots.push(spot);
+        loop {
+            match std::mem::take(&mut self.loaded).attach(&mut self.ebpf, &self.cpus) {
+                Ok(gaps) => {
+                    self.blind_spots
+                        .extend(self.tier.blind_spots().iter().map(|it| it.to_string()));
+                    self.blind_spots.extend(gaps);
+                    return Ok(());
+                }
+                Err(refusal) => self.fall_back(refusal, options, types)?,
             }
         }
-        Ok(())
     }
 
     fn fall_back(
         &mut self,
-        refusal: Error,
+        refusal: Refusal,
         options: &Options,
         types: &KernelTypes,
     ) -> Result<(), Error> {
         if options.tier.is_some() || self.tier == Tier::Tracepoints {
-            return Err(refusal);
+            return Err(Error::Tier(self.tier.name(), refusal));
         }
-        log::debug!("taking the tracepoint tier: {refusal:?}");
-        for point in self.loaded.drain(..) {
-            let unloaded = match program(&mut self.ebpf, point.program) {
-                Program::FExit(program) => program.unload(),
-                Program::RawTracePoint(program) => program.unload(),
-                _ => Ok(()),
-            };
-            unloaded.map_err(cannot("unload a hook"))?;
-        }
-        self.tier = Tier::Tracepoints;
-        self.load_tier(options, types)
+        (self.tier, self.refusal) = (Tier::Tracepoints, Some(refusal));
+        self.load_tier(options, types).or_else(|refusal| self.fall_back(refusal, options, types))
     }
 
-    fn load_tier(&mut self, options: &Options, types: &KernelTypes) -> Result<(), Error> {
+    fn load_tier(&mut self, options: &Options, types: &KernelTypes) -> Result<(), Refusal> {
         // Only a trace of the whole bus has traffic that no process owns.
         let sees_kernel = options.window.is_some() && self.machine.page_array != 0;
         let page_cache = if sees_kernel { points::PAGE_CACHE } else { &[] };
-        let functions = self.tier.points().iter().filter(|it| matches!(it.place, Place::Return(_)));
-        let ids = types.ids_for_aya(functions.map(|point| point.name))?;
-        for point in self.tier.points().iter().chain(page_cache).chain(points::PROCESSES) {
-            let loaded = match (program(&mut self.ebpf, point.program), point.place) {
-                (_, Place::Return(parameters)) if !types.has_function(point.name, parameters) => {
-                    Err(ProgramError::IOError(io::ErrorKind::NotFound.into()))
-                }
-                (Program::FExit(program), _) => program.load(point.name, &ids),
-                (Program::RawTracePoint(program), _) => program.load(),
-                (Program::PerfEvent(program), _) => program.load(),
-                _ => unreachable!("{BUILT_IN}"),
-            };
-            if succeeded(point, loaded)? {
-                self.loaded.push(point);
-            }
-        }
-        Ok(())
-    }
-
-    fn attach_loaded(&mut self) -> Result<(), Error> {
-        for point in self.loaded.clone() {
-            let attached = match program(&mut self.ebpf, point.program) {
-                Program::FExit(program) => program.attach().map(drop),
-                Program::RawTracePoint(program) => program.attach(point.name).map(drop),
-                Program::PerfEvent(program) => self.cpus.iter().try_for_each(|&cpu| {
-                    let faults = [SoftwareEvent::PageFaultsMin, SoftwareEvent::PageFaultsMaj];
-                    faults.into_iter().map(PerfEventConfig::Software).try_for_each(|counter| {
-                        let scope = PerfEventScope::AllProcessesOneCpu { cpu };
-                        program.attach(counter, scope, SamplePolicy::Period(1), false).map(drop)
-                    })
-                }),
-                _ => unreachable!("{BUILT_IN}"),
-            };
-            if !succeeded(point, attached)? {
-                self.loaded.retain(|other| other.program != point.program);
-            }
-        }
+        let hooks = self.tier.hooks().iter().chain(page_cache).chain(points::PROCESSES);
+        self.loaded = Group::load(&mut self.ebpf, hooks, self.tier, types)?;
         Ok(())
     }
 
@@ -227,28 +190,12 @@ impl Hooks {
         }
     }
 
-    /// How often the kernel has not run a hook, because it was running on that CPU already.
-    pub fn skipped(&self) -> u64 {
-        let loaded = self.ebpf.programs().filter_map(|(_, program)| program.fd().ok());
-        let misses = loaded.map(|program| {
-            let mut info = libbpf_sys::bpf_prog_info::default();
-            let mut size = size_of_val(&info) as u32;
-            let program = program.as_fd().as_raw_fd();
-            // SAFETY: the kernel writes at most `size` bytes, and `info` points to no arrays.
-            unsafe { libbpf_sys::bpf_prog_get_info_by_fd(program, &raw mut info, &raw mut size) };
-            info.recursion_misses
-        });
-        misses.sum()
-    }
-
     pub fn flush_log(&mut self) {
         self.logger.flush();
     }
 }
 
-const BUILT_IN: &str = "the object that is built in has this program";
-
-fn config(options: &Options, ring_size: u64) -> Result<Config, Error> {
+fn config(options: &Options, ring_size: u64, has_spares: bool) -> Result<Config, Error> {
     let (follows, cgroup) = match &options.target {
         Target::Spawned => (Config::SPAWNED, 0),
         Target::Process(_) => (0, 0),
@@ -261,13 +208,10 @@ fn config(options: &Options, ring_size: u64) -> Result<Config, Error> {
         wake_bytes: ring_size / 8,
         flags: follows
             | flag(Config::EXACT_FUTEXES, options.exact_futexes)
-            | flag(Config::EXACT_HEAP, options.exact_heap),
+            | flag(Config::EXACT_HEAP, options.exact_heap)
+            | flag(Config::SPARES, has_spares),
         cgroup,
     })
-}
-
-pub fn program<'a>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut Program {
-    ebpf.program_mut(name).expect(BUILT_IN)
 }
 
 fn take_map<M: TryFrom<aya::maps::Map, Error = aya::maps::MapError>>(
@@ -276,18 +220,6 @@ fn take_map<M: TryFrom<aya::maps::Map, Error = aya::maps::MapError>>(
 ) -> Result<M, Error> {
     let map = ebpf.take_map(name).expect("the object that is built in has this map");
     map.try_into().map_err(cannot("open a map of the hooks"))
-}
-
-/// The refusal of a point is an error only if the tier needs it.
-fn succeeded(point: &Point, result: Result<(), ProgramError>) -> Result<bool, Error> {
-    match result {
-        Ok(()) => Ok(true),
-        Err(cause) if point.covers.is_some() => {
-            log::debug!("no hook {} on {}: {cause}", point.program, point.name);
-            Ok(false)
-        }
-        Err(cause) => Err(Error::Hook { point: point.name, source: cause.into() }),
-    }
 }
 
 fn unless_forbidden(error: impl std::error::Error + Send + Sync + 'static) -> Error {

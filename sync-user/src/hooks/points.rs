@@ -1,99 +1,197 @@
-//! Which program hooks what. All that differs between kernels, apart from offsets, is here.
+//! Which program hooks what. All that differs between kernels, apart from offsets, is here, and the
+//! kernel's BTF decides: its version is never asked.
 
 use crate::Tier;
 
-#[derive(Clone, Copy)]
-pub enum Place {
-    Tracepoint,
-    /// The return of a function with these first parameters: see `KernelTypes::has_function`.
-    Return(&'static str),
-    /// The software counters of faults.
-    FaultCounters,
-}
-
+/// A tracepoint, a function or the counters of faults, as the type of the program says.
 pub struct Point {
     pub program: &'static str,
     pub name: &'static str,
-    pub place: Place,
-    /// What goes unseen if no point for it can be hooked. `None` if the tier needs this one.
-    pub covers: Option<&'static str>,
+    /// What it must take, in the words of `KernelTypes::has_function`. Not checked if empty.
+    pub parameters: &'static str,
 }
 
-const fn tracepoint(program: &'static str, name: &'static str) -> Point {
-    Point { program, name, place: Place::Tracepoint, covers: None }
+/// What follows if no point can be hooked.
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// The hook's whole family is given up.
+    Vital,
+    /// This goes unseen.
+    Covers(&'static str),
+    /// The same, unless the kernel has none of the points: then it cannot do this either.
+    IfPresent(&'static str),
 }
 
-const fn after(program: &'static str, name: &'static str, parameters: &'static str) -> Point {
-    Point { program, name, place: Place::Return(parameters), covers: None }
+/// One thing to be seen. Of its points, the first that the kernel has is taken.
+pub struct Hook {
+    pub need: Need,
+    pub points: &'static [Point],
 }
 
-impl Point {
-    const fn covers(self, what: &'static str) -> Self {
-        Self { covers: Some(what), ..self }
-    }
+/// Hooks that work only together, in the order of attaching.
+pub struct Family {
+    pub covers: &'static str,
+    pub hooks: &'static [Hook],
 }
+
+/// `hooks![need: "program" at "name"("parameters") | "program" at …; …]`
+macro_rules! hooks {
+    ($($need:expr => $($program:literal at $name:literal($($parameters:literal)?))|+;)*) => {
+        &[$(Hook {
+            need: $need,
+            points: &[$(Point {
+                program: $program,
+                name: $name,
+                parameters: concat!($($parameters)?),
+            }),+],
+        }),*]
+    };
+}
+
+use Need::{Covers, IfPresent, Vital};
 
 /// Attached last, since they start to follow address spaces.
-pub const PROCESSES: &[Point] = &[
-    tracepoint("torn_down", "exit_mmap"),
-    tracepoint("exited", "sched_process_exit"),
-    tracepoint("switched", "sched_switch"),
-    tracepoint("renamed", "task_rename"),
-    tracepoint("cloned", "task_newtask"),
+pub const PROCESSES: &[Hook] = hooks![
+    Vital => "torn_down" at "exit_mmap"();
+    Vital => "exited" at "sched_process_exit"();
+    Vital => "switched" at "sched_switch"();
+    IfPresent("moves between cgroups")
+        => "cgroup_changed" at "cgroup_attach_task"("cgroup _ task_struct");
+    Vital => "renamed" at "task_rename"();
+    Vital => "cloned" at "task_newtask"();
 ];
 
-pub const PAGE_CACHE: &[Point] = &[
-    tracepoint("uncached", "mm_filemap_delete_from_page_cache"),
-    tracepoint("cached", "mm_filemap_add_to_page_cache"),
+pub const PAGE_CACHE: &[Hook] = hooks![
+    Vital => "uncached" at "mm_filemap_delete_from_page_cache"();
+    Vital => "cached" at "mm_filemap_add_to_page_cache"();
 ];
 
-#[rustfmt::skip]
-const FENTRY: &[Point] = &[
-    after("faulted", "handle_mm_fault", "vm_area_struct n n"),
-    after("unmapped", "unmap_page_range", "mmu_gather vm_area_struct n n"),
-    after("tables_freed", "free_pgd_range", "mmu_gather n n"),
-    after("moved", "move_page_tables", "vm_area_struct n vm_area_struct n n"),
-    after("reclaimed", "try_to_unmap_one", "folio vm_area_struct n"),
-    after("protected", "vma_set_page_prot", "vm_area_struct")
-        .covers("pages that a driver maps"),
-    after("unmapped_huge", "__unmap_hugepage_range", "mmu_gather vm_area_struct n n")
-        .covers("the unmapping of hugetlb pages"),
-    after("migrated", "remove_migration_pte", "folio vm_area_struct n")
-        .covers("migration and compaction"),
-    after("split", "__split_huge_pmd", "vm_area_struct _ n")
-        .covers("the splitting of huge pages"),
-    after("flushed", "flush_tlb_mm_range", "mm_struct n n")
-        .covers("page tables that a collapse frees"),
-    after("collapsed", "collapse_huge_page", "mm_struct n")
-        .covers("the collapse into huge pages"),
-    after("collapsed_file", "collapse_pte_mapped_thp", "mm_struct n")
-        .covers("the collapse of files into huge pages"),
-    after("merged", "try_to_merge_one_page", "vm_area_struct page")
-        .covers("the merging of equal pages"),
-    after("replaced", "__replace_page", "vm_area_struct n")
-        .covers("pages that a uprobe copies"),
-    after("swapped_off", "unuse_pte_range", "vm_area_struct _ n n")
-        .covers("swapoff"),
-    after("user_filled", "mfill_atomic_install_pte", "_ vm_area_struct n")
-        .covers("pages that userfaultfd fills"),
-    after("user_copied", "mcopy_atomic", "mm_struct n n n")
-        .covers("pages that userfaultfd fills"),
-    // Kernels before 6.8 cannot do that, so nothing goes unseen.
-    after("user_moved", "move_pages", "userfaultfd_ctx n n n").covers(""),
+const FENTRY: &[Hook] = hooks![
+    Vital => "faulted" at "handle_mm_fault"("vm_area_struct n n");
+    Vital => "unmapped" at "unmap_page_range"("mmu_gather vm_area_struct n n")
+        | "unmapped" at "__zap_vma_range"("mmu_gather vm_area_struct n n");
+    Vital => "tables_freed" at "free_pgd_range"("mmu_gather n n");
+    Vital => "moved" at "move_page_tables"("vm_area_struct n vm_area_struct n n")
+        | "moved_by_control" at "move_page_tables"("pagetable_move_control");
+    Vital => "reclaimed" at "try_to_unmap_one"("folio vm_area_struct n");
+    IfPresent("hugetlb pages with a memory error")
+        => "poisoned" at "try_to_unmap_poisoned_hugetlb_one"("folio vm_area_struct n");
+    Covers("pages that a driver maps") => "protected" at "vma_set_page_prot"("vm_area_struct");
+    IfPresent("pages that the kernel maps for a driver")
+        => "filled_for_driver" at "mmap_action_complete"("vm_area_struct mmap_action");
+    Covers("the unmapping of hugetlb pages")
+        => "unmapped_huge" at "__unmap_hugepage_range"("mmu_gather vm_area_struct n n");
+    Covers("migration and compaction")
+        => "migrated" at "remove_migration_pte"("folio vm_area_struct n");
+    Covers("the splitting of huge pages") => "split" at "__split_huge_pmd"("vm_area_struct _ n");
+    Covers("page tables that a collapse frees")
+        => "flushed" at "flush_tlb_mm_range"("mm_struct n n");
+    Covers("the collapse into huge pages") => "collapsed" at "collapse_huge_page"("mm_struct n");
+    Covers("the collapse of files into huge pages")
+        => "collapsed_file" at "try_collapse_pte_mapped_thp"("mm_struct n")
+        | "collapsed_file" at "collapse_pte_mapped_thp"("mm_struct n");
+    Covers("the merging of equal pages")
+        => "merged" at "try_to_merge_one_page"("vm_area_struct page");
+    Covers("pages that a uprobe copies") => "replaced" at "__replace_page"("vm_area_struct n")
+        | "probe_written" at "uprobe_write"("arch_uprobe vm_area_struct n")
+        | "probe_written" at "uprobe_write_opcode"("arch_uprobe vm_area_struct n");
+    Covers("swapoff") => "swapped_off" at "unuse_pte_range"("vm_area_struct _ n n");
+    Covers("pages that userfaultfd fills") => "user_served" at "userfaultfd_ioctl"("file n n");
 ];
 
-const TRACEPOINTS: &[Point] = &[
-    Point { program: "fault_counted", name: "faults", place: Place::FaultCounters, covers: None },
-    tracepoint("call_returned", "sys_exit"),
-    tracepoint("size_changed", "rss_stat"),
-    tracepoint("batch_migrated", "mm_migrate_pages").covers("migration and compaction"),
-    tracepoint("collapse_tried", "mm_collapse_huge_page").covers("the collapse into huge pages"),
-    tracepoint("merge_tried", "ksm_merge_with_ksm_page").covers("the merging of equal pages"),
-    tracepoint("merged_page_gone", "ksm_remove_ksm_page").covers("the undoing of merges"),
+const TRACEPOINTS: &[Hook] = hooks![
+    Vital => "fault_counted" at "the counters of faults"();
+    Vital => "call_returned" at "sys_exit"();
+    Vital => "size_changed" at "rss_stat"();
+    Vital => "switched_out" at "sched_switch"();
+    Covers("migration and compaction") => "batch_migrated" at "mm_migrate_pages"();
+    Covers("the collapse into huge pages") => "collapse_tried" at "mm_collapse_huge_page"();
+    Covers("the merging of equal pages") => "merge_tried" at "ksm_merge_with_ksm_page"();
+    Covers("the undoing of merges") => "merged_page_gone" at "ksm_remove_ksm_page"();
 ];
+
+/// A wait's end is hooked before its start, so that none is left open.
+pub const FUTEXES: Family = Family {
+    covers: "futexes",
+    hooks: hooks![
+        Vital => "futex_exit" at "sys_exit"();
+        Vital => "futex_waking" at "sched_waking"();
+        Vital => "futex_enter" at "sys_enter"();
+    ],
+};
+
+pub const THREAD_ENDS: Family = Family {
+    covers: "the ends of threads, which the heap probes may not outlast",
+    hooks: hooks![Vital => "heap_leaving" at "sys_enter"();],
+};
+
+pub const DRIVER_MARKS: Family = Family {
+    covers: "the marks of drivers",
+    hooks: hooks![Vital => "driver_mark" at "hmtt_mark"();],
+};
+
+const BEHIND_AN_IOMMU: Need = IfPresent("the larger transfers of NVMe disks behind an IOMMU");
+const UNTRACED_PAGES: Need = IfPresent("pages that are allocated for a device");
+
+/// Here too, ends come before starts.
+pub const DMA: Family = Family {
+    covers: "DMA",
+    hooks: hooks![
+        Vital => "dma_traced_unmap" at "dma_unmap_phys"("device n n n")
+            | "dma_traced_unmap" at "dma_unmap_page"("device n n n")
+            | "dma_called_unmap" at "dma_unmap_page_attrs"("device n n n");
+        Vital => "dma_traced_unmap_list" at "dma_unmap_sg"("device scatterlist n n")
+            | "dma_called_unmap_list" at "dma_unmap_sg_attrs"("device scatterlist n n");
+        BEHIND_AN_IOMMU => "dma_unlinking" at "dma_iova_unlink"("device dma_iova_state n n n");
+        BEHIND_AN_IOMMU => "dma_unlinking_all" at "dma_iova_destroy"("device dma_iova_state n n");
+        Vital => "dma_traced_free" at "dma_free"("device _ n n")
+            | "dma_called_free" at "dma_free_attrs"("device n _ n");
+        UNTRACED_PAGES => "dma_traced_free" at "dma_free_pages"("device _ n n");
+        Vital => "dma_traced_for_cpu" at "dma_sync_single_for_cpu"("device n n n")
+            | "dma_called_for_cpu" at "dma_sync_single_for_cpu"("device n n n")
+            | "dma_called_for_cpu" at "__dma_sync_single_for_cpu"("device n n n");
+        Vital => "dma_traced_list_for_cpu" at "dma_sync_sg_for_cpu"("device scatterlist n n")
+            | "dma_called_list_for_cpu" at "dma_sync_sg_for_cpu"("device scatterlist n n")
+            | "dma_called_list_for_cpu" at "__dma_sync_sg_for_cpu"("device scatterlist n n");
+        Vital => "dma_traced_for_device" at "dma_sync_single_for_device"("device n n n")
+            | "dma_called_for_device" at "dma_sync_single_for_device"("device n n n")
+            | "dma_called_for_device" at "__dma_sync_single_for_device"("device n n n");
+        Vital => "dma_traced_list_for_device" at "dma_sync_sg_for_device"("device scatterlist n n")
+            | "dma_called_list_for_device" at "dma_sync_sg_for_device"("device scatterlist n n")
+            | "dma_called_list_for_device" at "__dma_sync_sg_for_device"("device scatterlist n n");
+        Vital => "dma_traced_map" at "dma_map_phys"("device n n n n")
+            | "dma_traced_map" at "dma_map_page"("device n n n n")
+            | "dma_called_map" at "dma_map_page_attrs"("device page n n n n .");
+        Vital => "dma_traced_map_list" at "dma_map_sg"("device scatterlist n n n")
+            | "dma_called_map_list" at "__dma_map_sg_attrs"("device scatterlist n n n .");
+        BEHIND_AN_IOMMU => "dma_linked" at "dma_iova_link"("device dma_iova_state n n n n n .");
+        Vital => "dma_traced_alloc" at "dma_alloc"("device _ n n")
+            | "dma_called_alloc" at "dma_alloc_attrs"("device n _ n n .");
+        UNTRACED_PAGES => "dma_traced_alloc" at "dma_alloc_pages"("device _ n n");
+    ],
+};
+
+/// A kernel with this function lets NVMe's driver leave out an unmap that has nothing to do.
+pub const OMITS_UNMAPS: (&str, &str) = ("dma_need_unmap", "device");
+
+/// The end of its request then ends a buffer.
+pub const DISK_REQUESTS: Family = Family {
+    covers: "the end of NVMe's larger transfers",
+    hooks: hooks![
+        Vital => "request_ended" at "block_rq_complete"("request");
+        Vital => "request_ended" at "block_rq_requeue"("request");
+        Vital => "request_issued" at "block_rq_issue"("request");
+    ],
+};
+
+/// A kernel with this function skips, in the driver's own code, a sync that has nothing to do.
+pub const OMITS_SYNCS: (&str, &str) = ("__dma_sync_single_for_cpu", "device");
+
+/// A kernel with this function preempts lazily by default, and so inside hooks too. They get spares.
+pub const PREEMPTS: (&str, &str) = ("resched_curr_lazy", "rq");
 
 impl Tier {
-    pub(super) fn points(self) -> &'static [Point] {
+    pub(super) fn hooks(self) -> &'static [Hook] {
         match self {
             Self::Fentry => FENTRY,
             Self::Tracepoints => TRACEPOINTS,
@@ -104,8 +202,8 @@ impl Tier {
         match self {
             Self::Fentry => &[],
             Self::Tracepoints => &[
-                "Reclaim, migration, collapse, merging, truncation and changes by other processes \
-                 are found by a sweep some milliseconds later.",
+                "Reclaim, migration, collapse, merging, truncation and changes by io_uring or other \
+                 processes are found by a sweep some milliseconds later.",
                 "A page that the kernel copies on write without a fault (direct I/O, ptrace, \
                  uprobes) is not seen until the next sweep of its process.",
             ],

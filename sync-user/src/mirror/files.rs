@@ -1,4 +1,4 @@
-//! The mapped files, by the keys that the hooks give their names.
+//! The mapped files and the cgroups, by the keys that the hooks give their names.
 
 use hmtt_hook_abi::{Area, FileVersion, PathPart};
 use hmtt_protocol::PAGE_SIZE;
@@ -7,6 +7,8 @@ use rustc_hash::FxHashMap;
 
 use crate::hooks::text;
 use crate::names::{self, Version};
+
+pub const UNNAMED: &str = "[unnamed]";
 
 #[derive(Default)]
 pub struct Files {
@@ -68,6 +70,10 @@ impl Files {
         self.known.get(&key).or_else(|| self.retired.get(&key))?.version
     }
 
+    pub fn path(&self, key: u64) -> Option<&str> {
+        Some(&self.known.get(&key).or_else(|| self.retired.get(&key))?.path)
+    }
+
     /// The process `pid` has mapped the area.
     pub fn describe(&mut self, area: &Area, pid: u32) -> Mapping {
         let file = self.known.get_mut(&area.name).or(self.retired.get_mut(&area.name));
@@ -77,7 +83,7 @@ impl Files {
             Area::ANONYMOUS => "[anon]",
             Area::HEAP => "[heap]",
             Area::STACK => "[stack]",
-            _ => file.map_or("[unnamed]", |file| &file.path),
+            _ => file.map_or(UNNAMED, |file| &file.path),
         };
         let is_file = area.name & Area::NAMED != 0;
         Mapping {

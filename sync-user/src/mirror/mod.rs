@@ -2,6 +2,7 @@
 
 mod areas;
 mod files;
+mod shared;
 mod space;
 mod spaces;
 mod tables;

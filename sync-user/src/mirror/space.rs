@@ -1,12 +1,12 @@
 //! One followed address space, and whether its copy can be trusted.
 
-use hmtt_hook_abi::{Cause, Observation, Start};
-use hmtt_protocol::event::{Event, KernelEvent};
+use hmtt_hook_abi::{Area, Cause, Fault, Observation, Start, entry};
+use hmtt_protocol::event::{Event, KernelEvent, Origin};
 use hmtt_protocol::{Nanos, PhysAddr, SpaceId, VirtAddr};
 
 use super::areas::{self, Areas};
-use super::files::Files;
-use super::tables::{Change, Places, Tables};
+use super::files::{Files, UNNAMED};
+use super::tables::{Change, Paging, Places, Tables};
 use crate::stamp::Stamp;
 
 pub struct Space {
@@ -25,14 +25,15 @@ pub struct Space {
     pub losses: u64,
     /// Records of two CPUs may be stamped out of the ring's order, in which they are compared.
     latest: Nanos,
-    levels: u64,
+    /// The key of the cgroup that was reported last.
+    cgroup: u64,
     tables: Tables,
     places: Places,
     areas: Areas,
 }
 
 impl Space {
-    pub fn new(id: SpaceId, start: &Start, levels: u64, time: Nanos) -> Self {
+    pub fn new(id: SpaceId, start: &Start, paging: Paging, time: Nanos) -> Self {
         let is_unknown = start.birth == Start::EXISTING;
         Self {
             id,
@@ -44,8 +45,8 @@ impl Space {
             is_blind: false,
             losses: 0,
             latest: time,
-            levels,
-            tables: Tables::default(),
+            cgroup: 0,
+            tables: Tables::new(paging),
             places: Places::default(),
             areas: Areas::default(),
         }
@@ -110,14 +111,68 @@ impl Space {
         }
         let origin = |value| areas::origin(area, seen.cause as u8, value);
         let mut has_removed = false;
-        self.tables.observe(seen, entries, self.levels, origin, &mut |change| {
+        let pass = &mut |change| {
             has_removed |= matches!(change, Change::Unmap(_));
             self.places.pass(change, |change| emit(stamp.event(event(space, change))));
-        });
+        };
+        if seen.is_shareable() {
+            let addresses = (seen.vaddr..).step_by(1 << entry::shift(2));
+            for (vaddr, value) in addresses.zip(entries) {
+                self.tables.observe(
+                    &Observation { vaddr, count: 1, ..*seen },
+                    &[*value],
+                    origin,
+                    pass,
+                );
+            }
+        } else {
+            self.tables.observe(seen, entries, origin, pass);
+        }
         // A sweep takes no lock, so it may have met an entry that was empty only for a moment.
         if std::mem::take(&mut self.tables.has_guessed) || (is_sweep && has_removed) {
             self.suspect_since.get_or_insert(stamp.time);
         }
+    }
+
+    #[inline]
+    pub fn observe_fault(&mut self, stamp: Stamp, fault: &Fault, emit: &mut impl FnMut(Event)) {
+        let origin = |value| areas::origin(&Area::default(), Cause::Fault as u8, value);
+        let is_placed = self.tables.observe_fault(fault, origin, &mut |change| {
+            self.places.pass(change, |change| emit(stamp.event(event(self.id, change))));
+        });
+        if std::mem::take(&mut self.tables.has_guessed) || !is_placed {
+            self.suspect_since.get_or_insert(stamp.time);
+        }
+    }
+
+    /// Another process has put this entry into a table that the two share.
+    pub fn gain_huge_page(
+        &mut self,
+        stamp: Stamp,
+        vaddr: u64,
+        value: u64,
+        emit: &mut impl FnMut(Event),
+    ) {
+        self.tables.add_huge(vaddr, value, Origin::File, &mut |change| {
+            emit(stamp.event(event(self.id, change)));
+        });
+    }
+
+    /// The table of level 2 whose first entry translates `vaddr`.
+    pub fn directory(&self, vaddr: u64) -> Option<u64> {
+        self.tables.directory(vaddr)
+    }
+
+    pub fn join_cgroup(&mut self, stamp: Stamp, key: u64, files: &Files, emit: impl FnOnce(Event)) {
+        let path = match key {
+            _ if key == self.cgroup => return,
+            Start::ROOT_CGROUP => Some("/"),
+            _ => files.path(key),
+        };
+        // A name that was lost comes again, and is news then.
+        self.cgroup = if path.is_some() { key } else { 0 };
+        let path = path.unwrap_or(UNNAMED).into();
+        emit(Stamp { tid: 0, ..stamp }.event(KernelEvent::Cgroup { space: self.id, path }));
     }
 
     /// After a loss, a name may have been missing when a mapping was reported.

@@ -1,12 +1,14 @@
 //! All followed address spaces and their threads: what each record and each loss does to them.
 
-use hmtt_hook_abi::{CachedFolio, Header, Start, concern, kind};
+use hmtt_hook_abi::{CachedFolio, Header, Machine, Observation, Start, concern, kind};
 use hmtt_protocol::event::{Birth, Event, KernelEvent, LossCause, LossScope, Purpose};
 use hmtt_protocol::{Nanos, PAGE_SIZE, PhysAddr, SpaceId};
 use rustc_hash::FxHashMap;
 
 use super::files::Files;
+use super::shared::SharedTables;
 use super::space::Space;
+use super::tables::Paging;
 use super::threads::Threads;
 use crate::hooks::{Doubts, entries, split, text};
 use crate::stamp::Stamp;
@@ -15,17 +17,19 @@ pub struct Mirror {
     pub spaces: FxHashMap<u32, Space>,
     pub threads: Threads,
     pub files: Files,
+    pub shared: SharedTables,
     /// By [`concern`], the last space that it may have been about, whose start may still be in the
     /// ring, and the cause of that loss.
     doubted: FxHashMap<usize, (u32, LossCause)>,
     ids_by_mm: FxHashMap<u64, u32>,
-    levels: u64,
+    paging: Paging,
 }
 
 impl Mirror {
-    pub fn new(levels: u64) -> Self {
-        let (spaces, threads, files, doubted, ids_by_mm) = Default::default();
-        Self { spaces, threads, files, doubted, ids_by_mm, levels }
+    pub fn new(machine: &Machine) -> Self {
+        let paging = Paging { levels: machine.levels, addresses: machine.addresses };
+        let (spaces, threads, files, shared, doubted, ids_by_mm) = Default::default();
+        Self { spaces, threads, files, shared, doubted, ids_by_mm, paging }
     }
 
     pub fn decode(&mut self, header: &Header, body: &[u8], emit: &mut impl FnMut(Event)) {
@@ -41,9 +45,13 @@ impl Mirror {
             }
         }
         match (header.kind, space) {
+            (kind::FAULT, Some(space)) => space.observe_fault(stamp, split(body).0, emit),
             (kind::OBSERVATION, Some(space)) => {
-                let (seen, rest) = split(body);
+                let (seen, rest) = split::<Observation>(body);
                 space.observe(stamp, seen, entries(rest), &mut self.files, emit);
+                if seen.is_shareable() && seen.count != 0 {
+                    self.shared.spread(id, stamp, seen, entries(rest), &mut self.spaces, emit);
+                }
             }
             (kind::CLOCK, _) => emit(stamp.event(KernelEvent::Clock)),
             (kind::SWITCH, space) => {
@@ -54,6 +62,12 @@ impl Mirror {
                 emit(stamp.event(KernelEvent::Switch { cpu: header.cpu, space }));
             }
             (kind::START, None) => self.start(id, stamp, split(body).0, emit),
+            (kind::START, Some(space)) => {
+                space.join_cgroup(stamp, split::<Start>(body).0.cgroup, &self.files, emit);
+            }
+            (kind::CGROUP, Some(space)) => {
+                space.join_cgroup(stamp, *split(body).0, &self.files, emit)
+            }
             (kind::END, Some(_)) => self.end(id, stamp, emit),
             (kind::BORN, Some(space)) if space.losses == 0 => emit(space.snapshot(stamp)),
             (kind::NAME, Some(_)) => self.name_thread(id, stamp, text(body), emit),
@@ -115,7 +129,8 @@ impl Mirror {
             tracer: std::process::id()
                 == if cause == Birth::Fork { start.parent } else { start.pid },
         }));
-        let mut space = Space::new(SpaceId(id), start, self.levels, stamp.time);
+        let mut space = Space::new(SpaceId(id), start, self.paging, stamp.time);
+        space.join_cgroup(stamp, start.cgroup, &self.files, &mut *emit);
         let doubt = self.doubted.get(&concern::space(id)).filter(|(last, _)| id <= *last);
         if let Some(&(_, cause)) = doubt {
             space.lose(stamp.time);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hmtt_hook_abi::{Cause, Observation, entry};
+use hmtt_hook_abi::{Cause, Fault, Observation, entry};
 use hmtt_protocol::PAGE_SIZE;
 use hmtt_protocol::event::Origin;
 use rustc_hash::FxHashMap;
@@ -32,9 +32,19 @@ struct Leaf {
     pages: [u64; PER_TABLE],
 }
 
+/// The form of the machine's page tables.
+#[derive(Clone, Copy, Default)]
+pub struct Paging {
+    /// That of the top table.
+    pub levels: u64,
+    /// The bits of an entry that are its address.
+    pub addresses: u64,
+}
+
 /// Each map's key is the first address that its value translates.
 #[derive(Default)]
 pub struct Tables {
+    paging: Paging,
     leaves: BTreeMap<u64, Box<Leaf>>,
     huge: BTreeMap<u64, Run>,
     /// The physical addresses of the tables from level 2 up.
@@ -44,33 +54,44 @@ pub struct Tables {
 }
 
 impl Tables {
-    /// `origin` judges a new entry. The top table is at level `levels`.
+    pub fn new(paging: Paging) -> Self {
+        Self { paging, ..Self::default() }
+    }
+
+    /// `origin` judges a new entry.
     pub fn observe(
         &mut self,
         seen: &Observation,
         entries: &[u64],
-        levels: u64,
         origin: impl Fn(u64) -> Origin,
         emit: &mut impl FnMut(Change),
     ) {
         let (level, only_adds) = (u64::from(seen.level), Cause::only_adds(seen.cause as u8));
+        let addresses = self.paging.addresses;
         if level == 1 {
             let block = seen.vaddr & !(BLOCK - 1);
             let first = entry::index(seen.vaddr, 1) as usize;
             let entries = &entries[..seen.count as usize];
             let leaf = match self.leaves.get_mut(&block) {
                 Some(leaf) if leaf.paddr == seen.tables[0] => leaf,
-                _ => self.new_leaf(seen, levels, emit),
+                _ => {
+                    self.note_upper(seen, emit);
+                    self.new_leaf(block, seen.tables[0], entries.len(), emit)
+                }
             };
-            return update(&mut leaf.pages[first..], seen.vaddr, entries, only_adds, origin, emit);
+            let pages = &mut leaf.pages[first..];
+            return update(pages, seen.vaddr, entries, addresses, only_adds, origin, emit);
         }
         let size = u64::from(seen.count) << entry::shift(level);
-        let page =
-            entry::page(entries[0], level).map(|paddr| Run { vaddr: seen.vaddr, paddr, size });
+        let page = entry::page(entries[0], level, addresses).map(|paddr| Run {
+            vaddr: seen.vaddr,
+            paddr,
+            size,
+        });
         if page.is_none() && only_adds {
             return;
         }
-        self.note_upper(seen, levels, emit);
+        self.note_upper(seen, emit);
         if page.is_none() || self.huge.get(&seen.vaddr) != page.as_ref() {
             self.clear(seen.vaddr..seen.vaddr + size, level, emit);
             if let Some(run) = page {
@@ -78,6 +99,49 @@ impl Tables {
                 emit(Change::Map { run, huge: true, origin: origin(entries[0]) });
             }
         }
+    }
+
+    /// Returns false if the tables above the entry are not known, as after a loss.
+    #[inline]
+    pub fn observe_fault(
+        &mut self,
+        fault: &Fault,
+        origin: impl Fn(u64) -> Origin,
+        emit: &mut impl FnMut(Change),
+    ) -> bool {
+        let (block, addresses) = (fault.vaddr & !(BLOCK - 1), self.paging.addresses);
+        let leaf = match self.leaves.get_mut(&block) {
+            Some(leaf) if leaf.paddr == fault.table => leaf,
+            _ if self.upper[0].contains_key(&(block & !(entry::GIGABYTE - 1))) => {
+                self.new_leaf(block, fault.table, 1, emit)
+            }
+            _ => return false,
+        };
+        let page = &mut leaf.pages[entry::index(fault.vaddr, 1) as usize..][..1];
+        update(page, fault.vaddr, &[fault.entry], addresses, true, origin, emit);
+        true
+    }
+
+    /// For an entry of a known table of level 2 that holds only huge pages.
+    pub fn add_huge(
+        &mut self,
+        vaddr: u64,
+        value: u64,
+        origin: Origin,
+        emit: &mut impl FnMut(Change),
+    ) {
+        let Some(paddr) = entry::page(value, 2, self.paging.addresses) else { return };
+        let run = Run { vaddr, paddr, size: BLOCK };
+        let before = self.huge.insert(vaddr, run);
+        if before != Some(run) {
+            before.into_iter().for_each(|run| emit(Change::Unmap(run)));
+            emit(Change::Map { run, huge: true, origin });
+        }
+    }
+
+    /// The table of level 2 whose first entry translates `vaddr`.
+    pub fn directory(&self, vaddr: u64) -> Option<u64> {
+        self.upper[0].get(&vaddr).copied()
     }
 
     /// Whether there is a table for the largest page that fits into `range`, which is not empty.
@@ -99,7 +163,7 @@ impl Tables {
     /// Removes the pages in a range, and its tables below `level`.
     fn clear(&mut self, range: Range<u64>, level: u64, emit: &mut impl FnMut(Change)) {
         for (block, mut leaf) in self.leaves.extract_if(range.clone(), |_, _| true) {
-            update(&mut leaf.pages, block, &[0; PER_TABLE], false, |_| Origin::Existing, emit);
+            update(&mut leaf.pages, block, &[0; PER_TABLE], 0, false, |_| Origin::Existing, emit);
             emit(Change::TableFree { paddr: leaf.paddr, vaddr: block, level: 1 });
         }
         for (_, run) in self.huge.extract_if(range.clone(), |_, _| true) {
@@ -112,8 +176,8 @@ impl Tables {
         }
     }
 
-    fn note_upper(&mut self, seen: &Observation, levels: u64, emit: &mut impl FnMut(Change)) {
-        for level in (u64::from(seen.level).max(2)..=levels).rev() {
+    fn note_upper(&mut self, seen: &Observation, emit: &mut impl FnMut(Change)) {
+        for level in (u64::from(seen.level).max(2)..=self.paging.levels).rev() {
             let vaddr = seen.vaddr >> entry::shift(level + 1) << entry::shift(level + 1);
             let paddr = seen.tables[level as usize - 1];
             let before = self.upper[level as usize - 2].insert(vaddr, paddr);
@@ -131,15 +195,15 @@ impl Tables {
         }
     }
 
+    /// `seen` of its entries are about to be compared.
     #[cold]
     fn new_leaf(
         &mut self,
-        seen: &Observation,
-        levels: u64,
+        block: u64,
+        paddr: u64,
+        seen: usize,
         emit: &mut impl FnMut(Change),
     ) -> &mut Box<Leaf> {
-        self.note_upper(seen, levels, emit);
-        let (block, paddr) = (seen.vaddr & !(BLOCK - 1), seen.tables[0]);
         let fresh = || Box::new(Leaf { paddr: EMPTY, pages: [EMPTY; PER_TABLE] });
         let leaf = self.leaves.entry(block).or_insert_with(fresh);
         if leaf.paddr != EMPTY {
@@ -151,7 +215,7 @@ impl Tables {
             emit(Change::Unmap(run));
             emit(Change::Map { run, huge: false, origin: Origin::Existing });
             leaf.pages = std::array::from_fn(|index| run.paddr + index as u64 * PAGE_SIZE);
-            self.has_guessed |= seen.count as usize != PER_TABLE;
+            self.has_guessed |= seen != PER_TABLE;
         }
         leaf
     }
@@ -201,10 +265,12 @@ impl<K: Copy + PartialEq> Runs<K> {
 }
 
 /// Brings `pages`, which start at `vaddr`, in line with `entries`: first what went, then what came.
+#[inline]
 fn update(
     pages: &mut [u64],
     vaddr: u64,
     entries: &[u64],
+    address_bits: u64,
     only_adds: bool,
     origin: impl Fn(u64) -> Origin,
     emit: &mut impl FnMut(Change),
@@ -212,7 +278,8 @@ fn update(
     let addresses = || (vaddr..).step_by(PAGE_SIZE as usize).zip(entries);
     let mut gone = Runs(None);
     for (page, (vaddr, &value)) in pages.iter_mut().zip(addresses()) {
-        let now = entry::page(value, 1).unwrap_or(if only_adds { *page } else { EMPTY });
+        let now =
+            entry::page(value, 1, address_bits).unwrap_or(if only_adds { *page } else { EMPTY });
         if *page != EMPTY && *page != now {
             let paddr = std::mem::replace(page, EMPTY);
             gone.add(vaddr, paddr, ()).into_iter().for_each(|(run, ())| emit(Change::Unmap(run)));
@@ -224,7 +291,7 @@ fn update(
     let mut come = Runs(None);
     for (page, (vaddr, &value)) in pages.iter_mut().zip(addresses()) {
         if *page == EMPTY
-            && let Some(paddr) = entry::page(value, 1)
+            && let Some(paddr) = entry::page(value, 1, address_bits)
         {
             *page = paddr;
             come.add(vaddr, paddr, origin(value)).into_iter().for_each(&mut map);

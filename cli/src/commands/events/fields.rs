@@ -40,7 +40,8 @@ fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
         Session(session) => (
             "session",
             json!({"host": session.host, "kernel": session.kernel, "cpus": session.cpus,
-                   "tier": session.tier, "unix_offset_ns": session.unix_offset_ns}),
+                   "tier": session.tier, "refusal": session.refusal,
+                   "unix_offset_ns": session.unix_offset_ns}),
         ),
         Clock => ("clock", json!({})),
         Switch { cpu, .. } => ("switch", json!({"cpu": cpu})),

@@ -12,7 +12,7 @@ use hmtt_protocol::event::DmaDirection::{self, Both, FromDevice, ToDevice};
 use hmtt_protocol::event::{Body, KernelEvent};
 
 use super::{HERE, events, facts};
-use crate::support::{Case, HMTT, Need, cases, compile, hmtt};
+use crate::support::{Case, HMTT, Need, compile, hmtt, json, on_each_kernel};
 
 /// The cards are wired to each other, and to nothing else.
 const DEVICES: &str = "-drive if=none,id=disk,driver=null-co,read-zeroes=on,size=64M \
@@ -27,28 +27,11 @@ const SECTOR: u64 = 0x12340;
 const QUEUE_BYTES: u64 = 1024 * (64 + 16);
 
 pub fn cases() -> Vec<Case> {
-    cases![
-        dma_is_placed_on_6_1: [Need::Guest("6.1")],
-        dma_is_placed_on_6_1_behind_an_iommu: [Need::Guest("6.1"), Need::Seconds(30)],
-        dma_is_placed_on_6_12: [Need::Guest("6.12"), Need::Seconds(30)],
-        dma_is_placed_on_6_12_behind_an_iommu: [Need::Guest("6.12")],
-    ]
-}
-
-fn dma_is_placed_on_6_1(folder: &Path) {
-    check(folder, "6.1", false);
-}
-
-fn dma_is_placed_on_6_1_behind_an_iommu(folder: &Path) {
-    check(folder, "6.1", true);
-}
-
-fn dma_is_placed_on_6_12(folder: &Path) {
-    check(folder, "6.12", false);
-}
-
-fn dma_is_placed_on_6_12_behind_an_iommu(folder: &Path) {
-    check(folder, "6.12", true);
+    let needs = |_| vec![Need::Seconds(30)];
+    let mut cases = on_each_kernel("dma_is_placed", |at, series| check(at, series, false), needs);
+    let behind_an_iommu = |folder: &Path, series: &str| check(folder, series, true);
+    cases.extend(on_each_kernel("dma_is_placed_behind_an_iommu", behind_an_iommu, needs));
+    cases
 }
 
 #[derive(Debug)]
@@ -89,10 +72,12 @@ fn check(folder: &Path, series: &str, iommu: bool) {
             "{action:?} of the received one"
         );
     }
-    // Later kernels leave out a sync that has nothing to do.
-    if series == "6.1" {
-        assert!(holds("e1000", SyncForCpu, FromDevice, &[b'S'; 100]), "no sync of the short frame");
-    }
+    // Later kernels leave out a sync that has nothing to do, which must be said.
+    let info = json(hmtt().arg("info").arg(folder.join("capture")));
+    let spots = info["blind_spots"].as_array().unwrap();
+    assert!(spots.iter().all(|spot| spot.to_string().contains("most DMA syncs")), "{spots:?}");
+    let has_sync = holds("e1000", SyncForCpu, FromDevice, &[b'S'; 100]);
+    assert!(has_sync || !spots.is_empty(), "no sync of the short frame");
 
     let mut live = HashMap::new();
     for Piece { action, paddr, size, .. } in of("e1000") {
@@ -102,6 +87,8 @@ fn check(folder: &Path, series: &str, iommu: bool) {
         assert!(*count >= 0, "{action:?} of {paddr:#x}, which had no start");
     }
     assert!(of("e1000").any(|piece| piece.action == FreeCoherent));
+    let bytes = |action| of("nvme").filter(|at| at.action == action).map(|at| at.size).sum::<u64>();
+    assert_eq!(bytes(Map), bytes(Unmap), "the disk has kept a buffer");
 }
 
 fn record(folder: &Path, series: &str, iommu: bool) -> (String, Vec<Piece>) {

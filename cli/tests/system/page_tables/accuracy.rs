@@ -16,12 +16,13 @@ const MUST_HAPPEN: [&str; 6] = [
     "pgmigrate_success",
 ];
 
-pub fn accuracy_holds_under_huge_pages_swap_and_compaction(folder: &Path) {
+pub fn accuracy_holds_while_pages_move(folder: &Path, series: &str) {
     compile::<&str>(folder, "cli/tests/system/page_tables/pressure.c", &[]);
     let mut run = hmtt();
     run.current_dir(folder)
-        .args("run -o capture --truth --cpus 2 --llc 256K --memory 6G".split(' '));
-    let kernel = succeeds(hmtt().args(["setup", "--kernel", "6.1"]));
+        .args("run -o capture --truth --cpus 2 --llc 256K --memory 6G --kernel".split(' '))
+        .arg(series);
+    let kernel = succeeds(hmtt().args(["setup", "--kernel", series]));
     let counters = succeeds(run.args(["--", "sh", "-ec", SCRIPT, &kernel]));
     for counter in MUST_HAPPEN {
         let count = counters.lines().find_map(|line| line.strip_prefix(&format!("{counter} ")));

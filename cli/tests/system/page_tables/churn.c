@@ -3,8 +3,10 @@
 // It does what each line of its input names, answers with a line, and then sleeps.
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <linux/io_uring.h>
 #include <linux/userfaultfd.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -36,6 +38,8 @@ static struct worker {
 
 static const char *folder;
 static int zeros;
+// What `lay out` has mapped: blocks for other tasks, and 64 pages of which the first half is filled.
+static char *blocks, *spare;
 
 static void check(int ok, const char *what) {
     if (!ok) {
@@ -197,7 +201,72 @@ static char *lay_out(void) {
     file = openat(file, "shared", O_CREAT | O_RDWR, 0600);
     check(ftruncate(file, HUGE) == 0, "truncate");
     memset(mmap(start + 2 * HUGE, HUGE, RW, MAP_SHARED | MAP_FIXED, file, 0), 1, 64 * PAGE);
-    return start;
+    spare = mmap(0, 64 * PAGE, RW, PRIVATE, -1, 0);
+    madvise(spare, 64 * PAGE, MADV_NOHUGEPAGE);
+    memset(spare, 1, 32 * PAGE);
+    return blocks = start;
+}
+
+// A worker does it, which never leaves a system call.
+static int advise_through_io_uring(void) {
+    struct io_uring_params layout = {0};
+    int ring = syscall(SYS_io_uring_setup, 1, &layout);
+    if (ring < 0) return 0;
+    char *queue = mmap(0, PAGE, RW, MAP_SHARED | MAP_POPULATE, ring, IORING_OFF_SQ_RING);
+    struct io_uring_sqe *request = mmap(0, PAGE, RW, MAP_SHARED | MAP_POPULATE, ring, IORING_OFF_SQES);
+    *request = (struct io_uring_sqe){
+        .opcode = IORING_OP_MADVISE, .addr = (uintptr_t)spare, .len = 8 * PAGE, .fadvise_advice = MADV_DONTNEED};
+    __atomic_add_fetch((unsigned *)(queue + layout.sq_off.tail), 1, __ATOMIC_RELEASE);
+    check(syscall(SYS_io_uring_enter, ring, 1, 1, IORING_ENTER_GETEVENTS, 0, 0) == 1, "io_uring_enter");
+    munmap(queue, PAGE);
+    munmap(request, PAGE);
+    unsigned char is_resident;
+    return !close(ring) && !mincore(spare, PAGE, &is_resident) && !(is_resident & 1);
+}
+
+// Neither changes how many pages the process has.
+static int serve_spare_pages(int moves) {
+    enum { MOVE_FEATURE = 1 << 16 };
+    int file = syscall(SYS_userfaultfd, 0);
+    struct uffdio_api api = {.api = UFFD_API, .features = moves ? MOVE_FEATURE : 0};
+    struct uffdio_register range = {{(uintptr_t)spare, 64 * PAGE}, UFFDIO_REGISTER_MODE_MISSING, 0};
+    struct uffdio_zeropage zero = {{(uintptr_t)spare + 32 * PAGE, 8 * PAGE}, 0, 0};
+    uint64_t move[5] = {(uintptr_t)spare + 48 * PAGE, (uintptr_t)spare + 16 * PAGE, 8 * PAGE};
+    int can = !ioctl(file, UFFDIO_API, &api) && !ioctl(file, UFFDIO_REGISTER, &range);
+    if (can) check(!(moves ? ioctl(file, _IOWR(UFFDIO, 5, move), move) : ioctl(file, UFFDIO_ZEROPAGE, &zero)), "serve");
+    close(file);
+    return can;
+}
+
+// Stays on the first CPU, and puts its pages on the node that this is not on.
+static void stray(void) {
+    unsigned long first = 1, node = 0;
+    check(!syscall(SYS_sched_setaffinity, 0, sizeof first, &first) && !getcpu(0, (unsigned *)&node), "pin");
+    unsigned long near = 1 << node, far = 3 ^ near;
+    check(syscall(SYS_migrate_pages, 0, 8, &near, &far) >= 0, "migrate_pages");
+}
+
+static void spin(void) {
+    for (int pass = 0; pass < 1000; pass++)
+        for (size_t at = 0; at < HUGE / 2; at += PAGE) ((volatile char *)blocks)[at + 8]++;
+}
+
+// An aligned GiB, whose table a child shares. Each touches pages that the other does not.
+static char *share(void) {
+    int flags = MAP_SHARED | MAP_ANONYMOUS | MAP_HUGETLB | MAP_NORESERVE | MAP_FIXED_NOREPLACE, done[2];
+    volatile char *start = mmap((void *)(64ul << 30), 512 * HUGE, RW, flags, -1, 0);
+    check(start != MAP_FAILED && pipe(done) == 0, "share");
+    start[0] = 1;
+    if (fork() == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        start[HUGE] = 1;
+        close(done[1]);
+        for (;;) pause();
+    }
+    close(done[1]);
+    check(read(done[0], &flags, 1) == 0, "read");
+    start[2 * HUGE] = 1;
+    return (char *)start;
 }
 
 static void *storm(void *unused) {
@@ -216,15 +285,21 @@ int main(int count, char **arguments) {
     zeros = open("/dev/zero", O_RDONLY);
     char line[32];
     while (fgets(line, sizeof line, stdin)) {
-        char *answer = 0;
+        uintptr_t answer = 0;
         if (!strcmp(line, "change\n")) round_of_changes();
-        if (!strcmp(line, "lay out\n")) answer = lay_out();
+        if (!strcmp(line, "lay out\n")) answer = (uintptr_t)lay_out();
+        if (!strcmp(line, "advise through io_uring\n")) answer = advise_through_io_uring();
+        if (!strcmp(line, "fill with zero pages\n")) answer = serve_spare_pages(0);
+        if (!strcmp(line, "move pages\n")) answer = serve_spare_pages(1);
+        if (!strcmp(line, "stray\n")) stray();
+        if (!strcmp(line, "spin\n")) spin();
+        if (!strcmp(line, "share\n")) answer = (uintptr_t)share();
         if (!strcmp(line, "storm\n")) {
             pthread_t threads[THREADS];
             for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], 0, storm, 0);
             for (int i = 0; i < THREADS; i++) pthread_join(threads[i], 0);
         }
-        printf("%lu\n", (uintptr_t)answer);
+        printf("%lu\n", answer);
         fflush(stdout);
     }
 }

@@ -1,4 +1,5 @@
 mod accuracy;
+mod complaints;
 mod flags;
 mod loss;
 mod model;
@@ -7,16 +8,21 @@ mod record;
 mod rig;
 mod workload;
 
-use self::{accuracy::*, flags::*, loss::*, record::*, workload::*};
-use crate::support::Need::{Guest, Program, Root};
-use crate::support::{Case, cases};
+use self::{accuracy::*, complaints::*, flags::*, loss::*, record::*, workload::*};
+use crate::support::Need::{Custom, Guest, Program, Root, Seconds};
+use crate::support::{Case, cases, on_each_kernel};
 
 pub fn cases() -> Vec<Case> {
-    cases![
-        events_add_up_to_pagemap_on_linux_6_1: [Guest("6.1")],
-        events_add_up_to_pagemap_on_linux_6_12: [Guest("6.12")],
+    let on_kernels = [
+        on_each_kernel(PAGEMAP_TEST, events_add_up_to_pagemap, |_| vec![Seconds(120)]),
+        on_each_kernel("accuracy_holds_while_pages_move", accuracy_holds_while_pages_move, |_| {
+            vec![Root, Seconds(60)]
+        }),
+    ];
+    let others = cases![
         events_add_up_to_pagemap_on_this_kernel: [Root],
-        accuracy_holds_under_huge_pages_swap_and_compaction: [Guest("6.1"), Root],
+        a_hook_says_what_it_cannot_do: [Root],
+        a_tier_that_is_refused_is_explained: [Root, Custom(allows_fentry)],
         a_running_process_and_its_child_are_snapshotted: [Root],
         the_comparison_notices_a_wrong_frame: [Root],
         a_full_ring_is_counted_and_mended: [Root],
@@ -35,5 +41,6 @@ pub fn cases() -> Vec<Case> {
         the_ring_has_the_size_given_rounded_up: [Root],
         repeated_runs_read_the_same_input_and_end_at_a_failure: [Root],
         without_the_module_the_flags_for_markers_make_none_and_record_says_so: [Root],
-    ]
+    ];
+    on_kernels.into_iter().flatten().chain(others).collect()
 }

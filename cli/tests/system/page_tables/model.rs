@@ -10,6 +10,7 @@ use hmtt_protocol::{Nanos, PAGE_SIZE, SpaceId};
 pub struct Process {
     pub pid: u32,
     pub name: String,
+    pub cgroup: String,
     /// Physical by virtual address.
     pub pages: BTreeMap<u64, u64>,
     /// Level and first address, by physical address.
@@ -26,6 +27,7 @@ pub struct Process {
 pub struct Model {
     pub time: Nanos,
     pub tier: String,
+    pub blind_spots: Vec<String>,
     pub processes: BTreeMap<SpaceId, Process>,
     pub ended: Vec<Process>,
     pub losses: Vec<LossCause>,
@@ -40,7 +42,11 @@ impl Model {
         let Body::Kernel(body) = &event.body else { return };
         let offsets = |size: &u64| (0..*size).step_by(PAGE_SIZE as usize);
         match body {
-            KernelEvent::Session(session) => self.tier = session.tier.clone(),
+            KernelEvent::Session(session) => {
+                self.tier = session.tier.clone();
+                self.blind_spots = session.blind_spots.clone();
+            }
+            KernelEvent::Cgroup { space, path } => self.of(space).cgroup = path.clone(),
             KernelEvent::ProcessStart { space, name, .. } => {
                 let process = Process { pid: event.pid, name: name.clone(), ..Process::default() };
                 assert!(self.processes.insert(*space, process).is_none(), "{event:?}");

@@ -19,6 +19,8 @@ pub struct Truth {
     /// Addresses, file offset and name.
     areas: Vec<(Range<u64>, u64, String)>,
     tables: usize,
+    /// From the root of our cgroup namespace. Empty if the machine has only version 1.
+    cgroup: String,
 }
 
 impl Truth {
@@ -28,7 +30,10 @@ impl Truth {
         let tables = status.lines().find_map(|line| line.strip_prefix("VmPTE:"));
         let kilobytes: usize =
             tables.map_or(0, |size| size.replace("kB", "").trim().parse().unwrap());
-        let mut truth = Self { pages: BTreeMap::new(), areas: Vec::new(), tables: kilobytes / 4 };
+        let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
+        let cgroup = cgroups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("").into();
+        let (pages, areas) = Default::default();
+        let mut truth = Self { pages, areas, tables: kilobytes / 4, cgroup };
         for line in fs::read_to_string(format!("/proc/{pid}/maps"))?.lines() {
             let fields: Vec<&str> = line.splitn(6, ' ').collect();
             let number = |text| u64::from_str_radix(text, 16).unwrap();
@@ -58,6 +63,11 @@ impl Truth {
         let mut found = Vec::new();
         if !process.is_known {
             found.push("no snapshot".into());
+        }
+        if !process.cgroup.starts_with('/')
+            || !process.cgroup.ends_with(self.cgroup.trim_end_matches('/'))
+        {
+            found.push(format!("in the cgroup {}, not {}", self.cgroup, process.cgroup));
         }
         let has_ended =
             |tid: &&u32| !Path::new(&format!("/proc/{}/task/{tid}", process.pid)).exists();

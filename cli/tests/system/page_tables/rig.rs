@@ -31,7 +31,8 @@ pub fn in_guest(folder: &Path, kernel: &str, name: &str, body: impl FnOnce()) {
         return body();
     }
     let mut guest = hmtt();
-    guest.env(CHURN, churn(folder)).args(["boot", "--kernel", kernel, "--cpus", "2", "--"]);
+    guest.env(CHURN, churn(folder)).args(["boot", "--kernel", kernel, "--cpus", "2"]);
+    guest.args(["--kernel-arg", "numa=fake=2", "--"]);
     guest.arg(env::current_exe().unwrap()).args(["--exact", &format!("page_tables::{name}")]);
     let output = succeeds(&mut guest);
     assert!(output.contains("ok. 1 passed"), "{output}");

@@ -1,6 +1,7 @@
 //! The state rebuilt from events against pagemap, under a seeded random workload.
 
 use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,13 +10,18 @@ use hmtt_sync_user::{Options, Target, Tier};
 use super::loss::spares_the_bystanders;
 use super::oracle::Truth;
 use super::rig::{Churn, Rig, churn, in_guest, shell, wait_until};
+use crate::support::name_on_kernel;
 
+pub const PAGEMAP_TEST: &str = "events_add_up_to_pagemap";
 const BLOCK: u64 = 2 << 20;
 const MADV_COLLAPSE: i32 = 25;
 
 const GUEST: &str = "
     modprobe zram; echo 128M > /sys/block/zram0/disksize; mkswap /dev/zram0; swapon /dev/zram0
     echo 8 > /proc/sys/vm/nr_hugepages
+    mkdir /sys/fs/cgroup/pod /sys/fs/cgroup/pod/box
+    mount -t debugfs none /sys/kernel/debug; cd /sys/kernel/debug/sched/numa_balancing
+    echo 10 > scan_delay_ms; echo 10 > scan_period_min_ms; echo 0 > /proc/sys/kernel/numa_balancing
     cd /sys/kernel/mm/transparent_hugepage
     echo always > enabled; echo advise > shmem_enabled
     if [ -d hugepages-64kB ]; then echo always > hugepages-64kB/enabled; fi";
@@ -62,6 +68,13 @@ fn disturb_while_asleep(rig: &mut Rig, program: &Path, folder: &Path, owns_machi
     let first = workload.ask("lay out") / BLOCK;
     let (mergeable, collapsible, file) = (first, first + 1, first + 2);
     rig.compare(1, "the lay-out");
+    for deed in ["advise through io_uring", "fill with zero pages", "move pages"] {
+        // Or a sweep that is still due would find the change.
+        rig.follow_for(Duration::from_millis(100));
+        // Some kernels cannot move pages, and some hosts forbid the rest.
+        assert!(workload.ask(deed) != 0 || !owns_machine || deed == "move pages", "{deed}");
+        rig.compare(1, deed);
+    }
     let workload = &workload;
     disturb(rig, workload, file, "truncation", || _ = File::create(folder.join("shared")).unwrap());
     disturb(rig, workload, collapsible, "a collapse", || {
@@ -74,6 +87,9 @@ fn disturb_while_asleep(rig: &mut Rig, program: &Path, folder: &Path, owns_machi
         advise(workload, mergeable, libc::MADV_PAGEOUT)
     });
     disturb(rig, workload, mergeable, "swapoff", || shell("swapoff /dev/zram0; swapon /dev/zram0"));
+    fs::write("/sys/fs/cgroup/pod/box/cgroup.procs", workload.0.id().to_string()).unwrap();
+    rig.compare(1, "a move to another cgroup");
+    assert_eq!(rig.model.with_pid(workload.0.id()).cgroup, "/pod/box");
     let set = |path, value| fs::write(path, value).unwrap();
     // Compaction may find nothing of ours to move, but taking a frame offline always migrates it.
     set("/proc/sys/vm/compact_memory", "1");
@@ -93,6 +109,58 @@ fn disturb_while_asleep(rig: &mut Rig, program: &Path, folder: &Path, owns_machi
     }
 }
 
+fn counter(file: &str, name: &str) -> u64 {
+    let text = fs::read_to_string(file).unwrap();
+    text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+}
+
+/// The kernel takes the rights to pages away to see who uses them, and moves them to that node.
+fn balance_between_nodes(rig: &mut Rig, program: &Path, folder: &Path) {
+    fs::write("/proc/sys/kernel/numa_balancing", "1").unwrap();
+    let mut workload = rig.spawn(program, 0, folder);
+    workload.ask("lay out");
+    workload.ask("stray");
+    rig.compare(1, "a move to the other node");
+    let moved = || counter("/proc/vmstat", "numa_pages_migrated");
+    let before = moved();
+    wait_until("pages were balanced", || workload.ask("spin") == 0 && moved() > before);
+    fs::write("/proc/sys/kernel/numa_balancing", "0").unwrap();
+    rig.compare(1, "NUMA balancing");
+    drop(workload);
+    rig.compare(0, "the exit");
+}
+
+fn share_a_table(rig: &mut Rig, program: &Path, folder: &Path) {
+    const GIGABYTE: u64 = 1 << 30;
+    let mut workload = rig.spawn(program, 0, folder);
+    let start = workload.ask("share");
+    rig.compare(2, "faults in a shared table");
+    let has_page = |rig: &Rig, page: u64| {
+        rig.model
+            .processes
+            .values()
+            .all(|process| process.pages.contains_key(&(start + page * BLOCK)))
+    };
+    assert!((0..3).all(|page| has_page(rig, page)), "the table is not shared");
+
+    // This process is not followed.
+    let file = format!("/proc/{}/map_files/{start:x}-{:x}", workload.0.id(), start + GIGABYTE);
+    let file = File::options().read(true).write(true).open(file).unwrap();
+    let (rights, size) = (libc::PROT_READ | libc::PROT_WRITE, GIGABYTE as usize);
+    let flags = libc::MAP_SHARED | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
+    // SAFETY: the mapping replaces nothing, and is written only once it is known to be there.
+    unsafe {
+        let own = libc::mmap(start as _, size, rights, flags, file.as_raw_fd(), 0);
+        assert_eq!(own as u64, start);
+        own.byte_add(3 * BLOCK as usize).cast::<u8>().write_volatile(1);
+        libc::munmap(own, size);
+    }
+    rig.compare(2, "a stranger's fault");
+    assert!(has_page(rig, 3));
+    drop(workload);
+    rig.compare(0, "the exit");
+}
+
 fn in_both_tiers(folder: &Path, first_seed: u32) {
     shell(GUEST);
     let (program, folder) = (churn(folder), Path::new("/dev/shm"));
@@ -100,23 +168,26 @@ fn in_both_tiers(folder: &Path, first_seed: u32) {
         let options = Options { tier: Some(tier), ..Rig::options(Target::Spawned) };
         let mut rig = Rig::attach(options, 1 << 16);
         disturb_while_asleep(&mut rig, &program, folder, true);
+        rig.compare(0, "the exit");
+        balance_between_nodes(&mut rig, &program, folder);
+        share_a_table(&mut rig, &program, folder);
         seeds(first_seed)
             .for_each(|seed| change_at_random(&mut rig, &program, folder, seed, rounds));
         assert_eq!(rig.model.losses, []);
         assert_ne!(rig.model.huge_pages, 0);
+        if tier == Tier::Fentry {
+            assert_eq!(rig.model.blind_spots, [""; 0]);
+        }
         rig.recorder.finish().unwrap();
     }
+    let large_folios = "/sys/kernel/mm/transparent_hugepage/hugepages-64kB/stats/anon_fault_alloc";
+    assert!(!Path::new(large_folios).exists() || counter(large_folios, "") != 0);
     spares_the_bystanders(&program, folder, Some(Tier::Fentry));
 }
 
-pub fn events_add_up_to_pagemap_on_linux_6_1(folder: &Path) {
-    in_guest(folder, "6.1", "events_add_up_to_pagemap_on_linux_6_1", || in_both_tiers(folder, 100));
-}
-
-pub fn events_add_up_to_pagemap_on_linux_6_12(folder: &Path) {
-    in_guest(folder, "6.12", "events_add_up_to_pagemap_on_linux_6_12", || {
-        in_both_tiers(folder, 200)
-    });
+pub fn events_add_up_to_pagemap(folder: &Path, series: &str) {
+    let seed = 100 * series.bytes().map(u32::from).sum::<u32>();
+    in_guest(folder, series, &name_on_kernel(PAGEMAP_TEST, series), || in_both_tiers(folder, seed));
 }
 
 pub fn events_add_up_to_pagemap_on_this_kernel(folder: &Path) {
