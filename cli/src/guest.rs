@@ -18,7 +18,7 @@ pub struct GuestOptions {
     /// How much memory the guest has
     #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = quantity::size)]
     memory: u64,
-    /// A kernel image, or the series of a Debian kernel: 6.1 (the default) or 6.12
+    /// A kernel image, or a series such as 6.12 or 7; `hmtt doctor` names the default
     #[arg(long, value_name = "FILE")]
     kernel: Option<PathBuf>,
     /// Let the program write here too, besides the working directory and /tmp

@@ -4,9 +4,10 @@ use std::env;
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use hmtt_distribution::Distribution;
 
 use crate::shell::{cache_folder, output, run};
 
@@ -21,7 +22,52 @@ pub const BASE: &[&str] = &[
     "zlib1g-dev",
 ];
 
+/// `wanted` are Debian's names. Without apt, fails with the command that installs what is missing.
 pub fn packages(wanted: &[&str]) -> Result<()> {
+    let distribution = Distribution::of_host();
+    // Fedora and Arch have an apt too, for building Debian's packages.
+    let uses_apt = matches!(distribution, Distribution::Debian | Distribution::Ubuntu);
+    if uses_apt && has_program("apt-get") {
+        return install_with_apt(wanted);
+    }
+    let having = |answer| -> Vec<&str> {
+        wanted.iter().copied().filter(|package| is_present(package) == answer).collect()
+    };
+    let (missing, unknown) = (having(Some(false)), having(None));
+    if !unknown.is_empty() {
+        eprintln!("This also needs what Debian calls {}", unknown.join(" "));
+    }
+    ensure!(missing.is_empty(), "packages are missing: {}", distribution.advice(&missing));
+    Ok(())
+}
+
+/// Judges the packages of [`BASE`] by what they bring.
+fn is_present(package: &str) -> Option<bool> {
+    Some(match package {
+        "build-essential" => ["cc", "c++", "make"].into_iter().all(has_program),
+        "busybox-static" => ["busybox-static", "busybox"].into_iter().any(has_program),
+        "kmod" => has_program("modprobe"),
+        "libelf-dev" => has_header("libelf.h"),
+        "pkg-config" => has_program("pkg-config"),
+        "qemu-system-x86" => has_program("qemu-system-x86_64"),
+        "zlib1g-dev" => has_header("zlib.h"),
+        _ => return None,
+    })
+}
+
+fn has_program(name: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let mut folders = env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
+    folders.any(|folder| folder.join(name).is_file())
+}
+
+fn has_header(name: &str) -> bool {
+    let mut compiler = Command::new("cc");
+    compiler.args(["-E", "-include", name, "-x", "c", "/dev/null"]);
+    compiler.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|it| it.success())
+}
+
+fn install_with_apt(wanted: &[&str]) -> Result<()> {
     let format = "--showformat=${db:Status-Status} ${Package}\n";
     let known = output(Command::new("dpkg-query").args(["--show", format]))?;
     let installed: Vec<&str> =
@@ -31,16 +77,21 @@ pub fn packages(wanted: &[&str]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
-    eprintln!("Installing with apt-get: {}", missing.join(" "));
-    run(apt_get()?.arg("update"))?;
-    run(apt_get()?.args(["install", "--yes", "--no-install-recommends"]).args(missing))
-}
-
-fn apt_get() -> Result<Command> {
+    let names = missing.join(" ");
     let is_root = output(Command::new("id").arg("-u"))?.trim() == "0";
-    let mut command = Command::new(if is_root { "env" } else { "sudo" });
-    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
-    Ok(command)
+    ensure!(
+        is_root || has_program("sudo"),
+        "packages are missing, and there is no sudo: as root, run \
+         `apt-get update && apt-get install {names}`"
+    );
+    let apt_get = || {
+        let mut command = Command::new(if is_root { "env" } else { "sudo" });
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]);
+        command
+    };
+    eprintln!("Installing with apt-get: {names}");
+    run(apt_get().arg("update"))?;
+    run(apt_get().args(["install", "--yes", "--no-install-recommends"]).args(missing))
 }
 
 /// Unpacks Debian 11's C library into the cache, from the mirror that this machine uses.
@@ -95,4 +146,16 @@ pub fn python_environment() -> Result<PathBuf> {
 pub fn path_with_python() -> Result<OsString> {
     let inherited = env::var_os("PATH").unwrap_or_default();
     Ok(env::join_paths([python_environment()?].into_iter().chain(env::split_paths(&inherited)))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_apt_each_base_package_can_be_judged() {
+        assert!(BASE.iter().all(|package| is_present(package).is_some()));
+        assert!(has_program("cc") && has_header("stdio.h"));
+        assert!(!has_program("no-such-program") && !has_header("no-such-header.h"));
+    }
 }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use hmtt_card::End;
+use hmtt_distribution::{Distribution, KERNEL_HEADERS, QEMU};
 use hmtt_sync_user::module::{self, ModuleError};
 use hmtt_sync_user::prerequisites::{self, Privileges};
 use hmtt_sync_user::{BestTier, Error, best_tier};
@@ -100,14 +101,23 @@ fn print_group(purpose: &str, checks: &[(&str, Check)]) -> std::io::Result<()> {
 fn qemu() -> Check {
     match hmtt_vm::qemu_version() {
         Ok(version) => passed(version),
-        Err(error) => explained(error, "sudo apt-get install --reinstall qemu-system-x86"),
+        Err(error) => explained(error, &Distribution::of_host().advice(&[QEMU])),
     }
 }
 
+/// Names the kernel that `hmtt run` would use.
 fn guest() -> Check {
-    match Kernel::find(None).and_then(|kernel| Guest::check(&kernel).map(|()| kernel)) {
-        Ok(kernel) => passed(format!("Linux {}", kernel.release)),
-        Err(error) => explained(error, "hmtt setup"),
+    let kernel = match Kernel::find(None) {
+        Ok(kernel) => kernel,
+        Err(error) => return explained(error, "name an image with `--kernel FILE`"),
+    };
+    let name = format!("Linux {} from {}", kernel.release, kernel.image.display());
+    match Guest::check(&kernel) {
+        Ok(()) => passed(name),
+        Err(error) => {
+            let check = explained(error, "fix the check above");
+            Check { finding: format!("{name}, but {}", check.finding), ..check }
+        }
     }
 }
 
@@ -178,7 +188,7 @@ fn kernel_module() -> Check {
             let unpack = format!("sudo hmtt doctor --module-source {}", module::DKMS_FOLDER);
             let steps = [
                 &unpack,
-                "sudo apt-get install dkms linux-headers-amd64",
+                &Distribution::of_host().advice(&["dkms", KERNEL_HEADERS]),
                 &format!("sudo dkms install {}", module::DKMS_NAME),
                 "boot with memmap=32M$0x40000000, or another range of System RAM in /proc/iomem",
                 "sudo modprobe hmtt_shim window=32M@0x40000000",

@@ -8,10 +8,10 @@ use hmtt_vm::{Guest, Kernel};
 
 use crate::terminal;
 
-/// Download a guest kernel for `hmtt run` into the cache; needs no root
+/// Find a guest kernel for `hmtt run`, or download one into the cache; needs no root
 #[derive(clap::Args)]
 pub struct Args {
-    /// The series of a Debian kernel: 6.1 (the default) or 6.12
+    /// A series such as 6.12, or 7 for the newest 7.x
     #[arg(long, value_name = "SERIES")]
     kernel: Option<PathBuf>,
     /// Download nothing, and fail if something is missing

@@ -3,19 +3,33 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use hmtt_distribution::Distribution;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{what} is missing: install it with `sudo apt-get install {package}`")]
-    NotInstalled { what: &'static str, package: &'static str },
-    #[error("there is no guest kernel {0} yet: fetch it with `hmtt setup --kernel {0}`")]
-    KernelNotFetched(String),
+    #[error("{what} is missing: {fix}")]
+    NotInstalled { what: &'static str, fix: String },
+    #[error("Linux {release} is not in the cache yet: fetch it with `{command}`")]
+    KernelNotFetched { release: String, command: String },
     #[error(
-        "apt knows no Debian kernel {0}: run `sudo apt-get update` and then `hmtt setup`, or name \
-         a kernel image with `--kernel FILE`"
+        "there is no Linux {wanted} for the guest ({}): {fix}, or name an image with `--kernel FILE`",
+        reasons.join("; ")
     )]
-    KernelUnavailable(String),
+    NoKernel { wanted: String, reasons: Vec<String>, fix: String },
+    #[error(
+        "apt cannot download Linux {release}: if its lists are old, run `sudo apt-get update`\n\
+         {output}"
+    )]
+    Download { release: String, output: String },
+    #[error("{0} hold no image, or no modules: choose another kernel with `--kernel`")]
+    IncompletePackages(String),
+    #[error(
+        "Linux {release} has no module {name}: run `depmod` if its modules are new, or choose \
+         another kernel with `--kernel`"
+    )]
+    NoModule { release: String, name: String },
     #[error("{} is not an x86 Linux kernel image, such as /boot/vmlinuz-…", .0.display())]
     NotAKernel(PathBuf),
     #[error("{0:?} is not supported: the virtual card needs QEMU 7.2 or later")]
@@ -44,6 +58,11 @@ pub enum Error {
     Interrupted,
     #[error("cannot run QEMU: {0}")]
     Io(#[from] io::Error),
+}
+
+/// `package` is Debian's name for it.
+pub(crate) fn not_installed(what: &'static str, package: &str) -> Error {
+    Error::NotInstalled { what, fix: Distribution::of_host().advice(&[package]) }
 }
 
 pub(crate) fn at(path: impl AsRef<Path>) -> impl FnOnce(io::Error) -> Error {

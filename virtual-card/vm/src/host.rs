@@ -10,20 +10,26 @@ use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::error::{Error, Result, at, in_cache};
+use crate::error::{Error, Result, at, in_cache, not_installed};
 
 const TICK: Duration = Duration::from_millis(50);
 
 /// Says whether the user has asked us to stop.
 pub type Interrupted<'a> = &'a dyn Fn() -> bool;
 
-/// Looks in `sbin` too, which is not on an ordinary user's `PATH`.
+/// Looks in `sbin` too, which is not on an ordinary user's `PATH`. `package` is Debian's name.
 pub(crate) fn program(name: &'static str, package: &'static str) -> Result<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .chain(["/usr/sbin".into(), "/sbin".into()])
         .map(|folder| folder.join(name))
         .find(|path| path.is_file())
-        .ok_or(Error::NotInstalled { what: name, package })
+        .ok_or_else(|| not_installed(name, package))
+}
+
+/// None if the folder cannot be listed.
+pub(crate) fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }
 
 /// The standard output of a command that must succeed.

@@ -19,10 +19,25 @@ ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 ip link set lo up
 
-for module in /modules/*; do
-    # An optional one may not suit this CPU. A vital one is missed below.
-    insmod "$module" 2>/dev/null || true
+give_up() {
+    echo "hmtt: error: $1"
+    exit 1
+}
+
+# An optional module may not suit this CPU. Its failure counts once something that needs it fails.
+failures=
+for module in /modules/*.ko; do
+    if [ -e "$module" ] && ! why=$(insmod "$module" 2>&1); then
+        name=${module##*-}
+        name=${name%.ko}
+        logged=$(dmesg | sed -n "s/.*] $name: //p" | tail -n 1)
+        failures="$failures; $name did not load: ${why##*: }${logged:+ ($logged)}"
+        case $module in *-vital-*) give_up "${failures#; }" ;; esac
+    fi
 done
+if [ ! -d /sys/bus/pci/drivers/virtio-pci ] || [ ! -d /sys/bus/virtio/drivers/virtio_console ]; then
+    give_up "this kernel needs virtio_pci and virtio_console, built in or in lib/modules above it"
+fi
 if ! grep -q virtiofs /proc/filesystems; then
     why_9p="this kernel has no virtiofs"
 elif [ -n "${hmtt_private_memory:-}" ]; then
@@ -31,9 +46,8 @@ elif dmesg | grep -q 'heap alloc:off'; then
     # QEMU does not see the host fill a page, and would run the code that it held before.
     why_9p="virtiofs needs init_on_alloc=1 here"
 fi
-if [ -n "$why_9p" ] && ! grep -q 9p /proc/filesystems; then
-    echo "hmtt: error: $why_9p, and there is no 9p file system"
-    exit 1
+if [ -n "$why_9p" ] && ! { grep -q 9p /proc/filesystems && [ -d /sys/bus/virtio/drivers/9pnet_virtio ]; }; then
+    give_up "$why_9p, and there is no 9p file system$failures"
 fi
 # Reading all symbols takes seconds here, so it is done before the guest is saved.
 grep -wF -e __per_cpu_offset -e current_task -e pcpu_hot /proc/kallsyms >/dev/hmtt/symbols || true
@@ -47,7 +61,7 @@ IFS= read -r hmtt <&3
 IFS= read -r HMTT_LOG <&3
 export HMTT_LOG
 if [ -n "$why_9p" ]; then
-    echo "hmtt: warning: $why_9p, so files come by 9p: sockets, FIFOs and unlinked files fail"
+    echo "hmtt: warning: $why_9p, so files come by 9p: sockets, FIFOs and unlinked files fail$failures"
     mount -t 9p -o noatime,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
 else
     # The device has only just been plugged in.

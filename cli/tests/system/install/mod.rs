@@ -1,5 +1,7 @@
-//! What is installed beside the command: man pages, completions and the manual.
+//! What is installed beside the command: man pages, completions, the manual and a guest's kernel.
 
+mod distributions;
+mod system;
 mod tutorial;
 
 use std::fs;
@@ -10,11 +12,13 @@ use self::tutorial::the_tutorial_finds_and_fixes_the_slow_loop;
 use crate::support::{Case, Need, cases, hmtt, succeeds};
 
 pub fn cases() -> Vec<Case> {
-    cases![
+    let mut cases = cases![
         each_command_has_a_man_page,
         bash_completes_commands_and_flags,
         the_tutorial_finds_and_fixes_the_slow_loop: [Need::Guest("6.1"), Need::Seconds(140)],
-    ]
+    ];
+    cases.extend(distributions::cases());
+    cases
 }
 
 fn each_command_has_a_man_page(folder: &Path) {
