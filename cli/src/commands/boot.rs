@@ -14,13 +14,17 @@ use crate::{exit, signals};
 pub struct Args {
     #[command(flatten)]
     guest: GuestOptions,
+    /// Run the CPUs in turn, and let each instruction take a nanosecond
+    #[arg(long)]
+    count_instructions: bool,
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let interrupts = signals::catch_interrupts()?;
-    let machine = args.guest.machine(Clock::Host, &interrupts)?;
+    let clock = if args.count_instructions { Clock::Instructions } else { Clock::Host };
+    let machine = args.guest.machine(clock, &interrupts)?;
     let job = args.guest.job(&args.command)?;
     let ending = hmtt_vm::run_as_root(&machine, job, args.guest.patience, &interrupts)?;
     Ok(exit::as_in_guest(ending, &args.command[0]))

@@ -5,6 +5,7 @@ mod analyses;
 mod annotator;
 mod classic_trace;
 mod exports;
+mod guest_cost;
 mod heap_uprobes;
 mod page;
 mod real_captures;
@@ -35,6 +36,7 @@ benchmarks! {
     analyses,
     annotator,
     exports,
+    guest_cost,
     heap_uprobes,
     page,
     receiver,

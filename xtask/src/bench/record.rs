@@ -1,4 +1,4 @@
-//! `hmtt record` on this machine's kernel: what it costs programs, beside perf and bpftrace, and its
+//! `hmtt record` on this machine's kernel: what a fault costs, beside perf and bpftrace, and its
 //! memory. Needs root.
 
 use std::fs;
@@ -16,6 +16,8 @@ pub(super) const SQL: &str = "
         select i, hex(i * 2654435761 % 4294967296) as h from n;
     create index by_h on t(h);
     select count(*) from t a join t b on a.h = b.h;";
+pub(super) const STORM: &str = "./faults 64 12";
+pub(super) const FAULTS: f64 = (64 * 256 * 12) as f64;
 /// Prints less than we record: no frame, and nothing but faults.
 const BPFTRACE: &str = r#"software:minor-faults:1 /comm == "faults"/ {
     printf("%lu %d %lx\n", nsecs, tid, ctx->addr); }"#;
@@ -29,39 +31,21 @@ enum Tracer {
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    install::packages(&["bpftrace", "linux-perf", "sqlite3"])?;
+    install::packages(&["bpftrace", "linux-perf"])?;
     let faults = bench.compile("xtask/src/bench/faults.c", &[])?;
     let start_up = bench.seconds(3, |run| record(bench, &format!("true{run}"), &["true"]))?;
     show("hmtt record -- true", &format!("{start_up:.2} s"), "");
 
-    let storm = format!("{} 64 12", faults.display());
     let tracers = [Tracer::None, Tracer::Hmtt, Tracer::Perf, Tracer::Bpftrace];
-    let [native, ours, perf, bpftrace] = fastest(bench, &storm, tracers)?;
-    let storm_faults = (64 * 256 * 12) as f64;
+    let [native, ours, perf, bpftrace] = fastest(bench, STORM, tracers)?;
     for (name, seconds, target) in [
-        ("hmtt record", ours, "at most 1.4×"),
+        ("hmtt record", ours, "no more than perf"),
         ("perf record", perf, ""),
         ("bpftrace", bpftrace, ""),
     ] {
-        let each = (seconds - native) / storm_faults * 1e9;
+        let each = (seconds - native) / FAULTS * 1e9;
         let figure = format!("{:.2}× ({each:.0} ns a fault)", seconds / native);
         show(&format!("fault storm under {name}"), &figure, target);
-    }
-
-    fs::write(bench.scratch.join("load.sql"), SQL)?;
-    let numbers: String = (0..400_000_u64).map(|n| format!("{}\n", n * n % 1_000_003)).collect();
-    fs::write(bench.scratch.join("numbers"), numbers)?;
-    let source = shell::root().join("cli/tests/system/page_tables/churn.c");
-    for (name, script) in [
-        ("sqlite", "rm -f db; sqlite3 -cmd 'pragma synchronous = off' db < load.sql"),
-        ("gzip", "gzip < numbers"),
-        ("a compile", &format!("cc -O2 -g -c '{}'", source.display())),
-    ] {
-        let [native, ours, perf] =
-            fastest(bench, script, [Tracer::None, Tracer::Hmtt, Tracer::Perf])?;
-        let slower = |seconds: f64| (seconds / native - 1.0) * 100.0;
-        let figure = format!("{:+.1}% (perf {:+.1}%) of {native:.2} s", slower(ours), slower(perf));
-        show(name, &figure, "at most +2%");
     }
 
     // The daemon's peak is read by its child, as `time` would give the larger of the two.
@@ -107,7 +91,7 @@ fn fastest<const N: usize>(bench: &Bench, script: &str, tracers: [Tracer; N]) ->
                         "record",
                         "-qN",
                         "-e",
-                        "minor-faults",
+                        "page-faults",
                         "-c",
                         "1",
                         "-d",

@@ -4,8 +4,7 @@ use std::path::Path;
 
 use crate::support::{compile, hmtt, json, succeeds};
 
-const SCRIPT: &str =
-    "modprobe --dirname \"${0%/boot/*}\" zram; echo 64M > /sys/block/zram0/disksize
+const SCRIPT: &str = "modprobe --dirname \"$0\" zram; echo 64M > /sys/block/zram0/disksize
     mkswap -q /dev/zram0; swapon /dev/zram0; ./pressure 4; cat /proc/vmstat";
 const MUST_HAPPEN: [&str; 6] = [
     "pswpout",
@@ -22,8 +21,8 @@ pub fn accuracy_holds_while_pages_move(folder: &Path, series: &str) {
     run.current_dir(folder)
         .args("run -o capture --truth --cpus 2 --llc 256K --memory 6G --kernel".split(' '))
         .arg(series);
-    let kernel = succeeds(hmtt().args(["setup", "--kernel", series]));
-    let counters = succeeds(run.args(["--", "sh", "-ec", SCRIPT, &kernel]));
+    let modules = hmtt_vm::Kernel::find(Some(series.as_ref())).unwrap().module_root.unwrap();
+    let counters = succeeds(run.args(["--", "sh", "-ec", SCRIPT]).arg(modules));
     for counter in MUST_HAPPEN {
         let count = counters.lines().find_map(|line| line.strip_prefix(&format!("{counter} ")));
         assert!(count.is_some_and(|count| count != "0"), "no {counter}");
