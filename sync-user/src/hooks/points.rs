@@ -206,6 +206,8 @@ impl Tier {
                  processes are found by a sweep some milliseconds later.",
                 "A page that the kernel copies on write without a fault (direct I/O, ptrace, \
                  uprobes) is not seen until the next sweep of its process.",
+                "While a task is preempted inside a call on a BPF map, faults on its CPU are found \
+                 only by a sweep.",
             ],
         }
     }

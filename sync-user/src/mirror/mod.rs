@@ -1,7 +1,9 @@
 //! Turns the hooks' records into events, by keeping a copy of each followed address space.
 
 mod areas;
+mod change;
 mod files;
+mod leaf;
 mod shared;
 mod space;
 mod spaces;

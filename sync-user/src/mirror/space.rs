@@ -5,8 +5,9 @@ use hmtt_protocol::event::{Event, KernelEvent, Origin};
 use hmtt_protocol::{Nanos, PhysAddr, SpaceId, VirtAddr};
 
 use super::areas::{self, Areas};
+use super::change::{Change, Places};
 use super::files::{Files, UNNAMED};
-use super::tables::{Change, Paging, Places, Tables};
+use super::tables::{Paging, Tables};
 use crate::stamp::Stamp;
 
 pub struct Space {

@@ -6,31 +6,11 @@ use std::ops::Range;
 use hmtt_hook_abi::{Cause, Fault, Observation, entry};
 use hmtt_protocol::PAGE_SIZE;
 use hmtt_protocol::event::Origin;
-use rustc_hash::FxHashMap;
 
-const PER_TABLE: usize = entry::PER_TABLE as usize;
+use super::change::{Change, Run};
+use super::leaf::{Leaf, PER_TABLE, Seen};
+
 const BLOCK: u64 = entry::PER_TABLE * PAGE_SIZE;
-const EMPTY: u64 = u64::MAX;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Run {
-    pub vaddr: u64,
-    pub paddr: u64,
-    pub size: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
-    Map { run: Run, huge: bool, origin: Origin },
-    Unmap(Run),
-    Table { paddr: u64, vaddr: u64, level: u8 },
-    TableFree { paddr: u64, vaddr: u64, level: u8 },
-}
-
-struct Leaf {
-    paddr: u64,
-    pages: [u64; PER_TABLE],
-}
 
 /// The form of the machine's page tables.
 #[derive(Clone, Copy, Default)]
@@ -70,7 +50,6 @@ impl Tables {
         let addresses = self.paging.addresses;
         if level == 1 {
             let block = seen.vaddr & !(BLOCK - 1);
-            let first = entry::index(seen.vaddr, 1) as usize;
             let entries = &entries[..seen.count as usize];
             let leaf = match self.leaves.get_mut(&block) {
                 Some(leaf) if leaf.paddr == seen.tables[0] => leaf,
@@ -79,8 +58,11 @@ impl Tables {
                     self.new_leaf(block, seen.tables[0], entries.len(), emit)
                 }
             };
-            let pages = &mut leaf.pages[first..];
-            return update(pages, seen.vaddr, entries, addresses, only_adds, origin, emit);
+            return leaf.update(
+                Seen { vaddr: seen.vaddr, entries, addresses, only_adds },
+                origin,
+                emit,
+            );
         }
         let size = u64::from(seen.count) << entry::shift(level);
         let page = entry::page(entries[0], level, addresses).map(|paddr| Run {
@@ -117,8 +99,15 @@ impl Tables {
             }
             _ => return false,
         };
-        let page = &mut leaf.pages[entry::index(fault.vaddr, 1) as usize..][..1];
-        update(page, fault.vaddr, &[fault.entry], addresses, true, origin, emit);
+        let Fault { vaddr, entry: value, .. } = *fault;
+        match leaf.add(vaddr, value, addresses) {
+            Some(run) => emit(Change::Map { run, huge: false, origin: origin(value) }),
+            None => leaf.update(
+                Seen { vaddr, entries: &[value], addresses, only_adds: true },
+                origin,
+                emit,
+            ),
+        }
         true
     }
 
@@ -163,7 +152,7 @@ impl Tables {
     /// Removes the pages in a range, and its tables below `level`.
     fn clear(&mut self, range: Range<u64>, level: u64, emit: &mut impl FnMut(Change)) {
         for (block, mut leaf) in self.leaves.extract_if(range.clone(), |_, _| true) {
-            update(&mut leaf.pages, block, &[0; PER_TABLE], 0, false, |_| Origin::Existing, emit);
+            leaf.clear(block, emit);
             emit(Change::TableFree { paddr: leaf.paddr, vaddr: block, level: 1 });
         }
         for (_, run) in self.huge.extract_if(range.clone(), |_, _| true) {
@@ -204,98 +193,18 @@ impl Tables {
         seen: usize,
         emit: &mut impl FnMut(Change),
     ) -> &mut Box<Leaf> {
-        let fresh = || Box::new(Leaf { paddr: EMPTY, pages: [EMPTY; PER_TABLE] });
-        let leaf = self.leaves.entry(block).or_insert_with(fresh);
-        if leaf.paddr != EMPTY {
-            emit(Change::TableFree { paddr: leaf.paddr, vaddr: block, level: 1 });
+        if let Some(old) = self.leaves.get(&block) {
+            emit(Change::TableFree { paddr: old.paddr, vaddr: block, level: 1 });
         }
+        let leaf = self.leaves.entry(block).or_insert_with(|| Leaf::empty(paddr));
         leaf.paddr = paddr;
         emit(Change::Table { paddr, vaddr: block, level: 1 });
         if let Some(run) = self.huge.remove(&block) {
             emit(Change::Unmap(run));
             emit(Change::Map { run, huge: false, origin: Origin::Existing });
-            leaf.pages = std::array::from_fn(|index| run.paddr + index as u64 * PAGE_SIZE);
+            leaf.fill(run.paddr);
             self.has_guessed |= seen != PER_TABLE;
         }
         leaf
     }
-}
-
-/// Where each table's frame was last seen. After a loss, a frame can turn up in a new place before
-/// its old one is looked at again, and the old one must then not free it.
-#[derive(Default)]
-pub struct Places(FxHashMap<u64, (u64, u8)>);
-
-impl Places {
-    #[inline]
-    pub fn pass(&mut self, change: Change, mut emit: impl FnMut(Change)) {
-        match change {
-            Change::Table { paddr, vaddr, level } => {
-                if let Some((vaddr, level)) = self.0.insert(paddr, (vaddr, level)) {
-                    emit(Change::TableFree { paddr, vaddr, level });
-                }
-            }
-            Change::TableFree { paddr, vaddr, level } => {
-                if self.0.get(&paddr) != Some(&(vaddr, level)) {
-                    return;
-                }
-                self.0.remove(&paddr);
-            }
-            _ => {}
-        }
-        emit(change);
-    }
-}
-
-/// Joins pages into runs that are contiguous in both addresses and alike in `K`.
-struct Runs<K>(Option<(Run, K)>);
-
-impl<K: Copy + PartialEq> Runs<K> {
-    /// Returns the run that this page does not continue.
-    fn add(&mut self, vaddr: u64, paddr: u64, kind: K) -> Option<(Run, K)> {
-        if let Some((run, run_kind)) = &mut self.0
-            && (run.vaddr + run.size, run.paddr + run.size) == (vaddr, paddr)
-            && *run_kind == kind
-        {
-            run.size += PAGE_SIZE;
-            return None;
-        }
-        self.0.replace((Run { vaddr, paddr, size: PAGE_SIZE }, kind))
-    }
-}
-
-/// Brings `pages`, which start at `vaddr`, in line with `entries`: first what went, then what came.
-#[inline]
-fn update(
-    pages: &mut [u64],
-    vaddr: u64,
-    entries: &[u64],
-    address_bits: u64,
-    only_adds: bool,
-    origin: impl Fn(u64) -> Origin,
-    emit: &mut impl FnMut(Change),
-) {
-    let addresses = || (vaddr..).step_by(PAGE_SIZE as usize).zip(entries);
-    let mut gone = Runs(None);
-    for (page, (vaddr, &value)) in pages.iter_mut().zip(addresses()) {
-        let now =
-            entry::page(value, 1, address_bits).unwrap_or(if only_adds { *page } else { EMPTY });
-        if *page != EMPTY && *page != now {
-            let paddr = std::mem::replace(page, EMPTY);
-            gone.add(vaddr, paddr, ()).into_iter().for_each(|(run, ())| emit(Change::Unmap(run)));
-        }
-    }
-    gone.0.into_iter().for_each(|(run, ())| emit(Change::Unmap(run)));
-
-    let mut map = |(run, origin)| emit(Change::Map { run, huge: false, origin });
-    let mut come = Runs(None);
-    for (page, (vaddr, &value)) in pages.iter_mut().zip(addresses()) {
-        if *page == EMPTY
-            && let Some(paddr) = entry::page(value, 1, address_bits)
-        {
-            *page = paddr;
-            come.add(vaddr, paddr, origin(value)).into_iter().for_each(&mut map);
-        }
-    }
-    come.0.into_iter().for_each(map);
 }

@@ -33,3 +33,28 @@ pub fn accuracy_holds_while_pages_move(folder: &Path, series: &str) {
     assert!(checked > 100_000, "{accuracy}");
     assert!((right + ambiguous) * 1000 >= checked * 999 && wrong * 10_000 <= checked, "{accuracy}");
 }
+
+/// The benchmark of the hooks' cost rests on this.
+pub fn a_guest_can_count_instructions(folder: &Path) {
+    let program = compile::<&str>(folder, "cli/tests/system/page_tables/count.c", &[]);
+    let counted = succeeds(hmtt().args(["boot", "--count-instructions", "--"]).arg(program));
+    assert!((20_000..21_000).contains(&counted.parse::<u32>().unwrap()), "{counted}");
+}
+
+/// As PostgreSQL's backends do on huge pages.
+pub fn readers_through_a_shared_table_get_their_reads(folder: &Path) {
+    compile::<&str>(folder, "cli/tests/system/page_tables/backends.c", &[]);
+    let hmtt = |words: &str| {
+        let mut command = hmtt();
+        command.current_dir(folder).args(words.split(' '));
+        command
+    };
+    let script = "echo 8 > /proc/sys/vm/nr_hugepages; ./backends";
+    succeeds(hmtt("run -o capture --llc 256K --heap off -- sh -ec").arg(script));
+    let report = json(&mut hmtt("report capture --by process"));
+    let rows = report["rows"].as_array().unwrap().iter();
+    let readers = rows.filter(|row| row["name"].as_str().unwrap().starts_with("reader"));
+    let lines = (8 << 20) / 64;
+    let reads: Vec<_> = readers.map(|row| row["reads"].as_u64().unwrap() * 10 / lines).collect();
+    assert!(reads.len() == 2 && reads.iter().all(|tenths| (9..=10).contains(tenths)), "{report:#}");
+}

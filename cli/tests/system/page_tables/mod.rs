@@ -21,6 +21,8 @@ pub fn cases() -> Vec<Case> {
     ];
     let others = cases![
         events_add_up_to_pagemap_on_this_kernel: [Root],
+        a_guest_can_count_instructions: [Guest("6.1")],
+        readers_through_a_shared_table_get_their_reads: [Guest("6.1"), Root],
         a_hook_says_what_it_cannot_do: [Root],
         a_tier_that_is_refused_is_explained: [Root, Custom(allows_fentry)],
         a_running_process_and_its_child_are_snapshotted: [Root],
