@@ -126,8 +126,12 @@ impl<T: Copy> Layout<'_, T> {
         run: &Run,
         rows: impl IntoIterator<Item = (Process, T)>,
     ) {
-        let rows = rows.into_iter().map(|(process, value)| (run.process_cells(process), value));
-        self.rank(findings, ("processes", "By process", Extent::Top), "process pid", rows);
+        let rows = rows.into_iter().map(|(process, value)| {
+            let cgroup = process.id().and_then(|id| run.catalogue().last_cgroup(id));
+            ([run.process_cells(process), vec![cgroup.into()]].concat(), value)
+        });
+        self.rank(findings, ("processes", "By process", Extent::Top), "process pid cgroup", rows);
+        findings.leave_to_scripts("cgroup");
     }
 
     /// Adds the table `rows` if the grouping has it, and says how much of it is unsure.

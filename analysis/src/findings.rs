@@ -33,6 +33,8 @@ pub struct Table {
     pub columns: Vec<String>,
     pub rows: Vec<Vec<Cell>>,
     pub extent: Extent,
+    /// Further columns, which only JSON has: each one's key, and a cell for each row.
+    pub for_scripts: Vec<(String, Vec<Cell>)>,
 }
 
 /// How much of a table a person wants to see. JSON has all of it.
@@ -91,7 +93,16 @@ impl Findings {
         let columns: Vec<_> = columns.split_whitespace().map(String::from).collect();
         let rows: Vec<_> = rows.into_iter().collect();
         assert!(rows.iter().all(|row| row.len() == columns.len()), "the columns of {key}");
-        self.tables.push(Table { key, title: title.into(), columns, rows, extent });
+        let (title, for_scripts) = (title.into(), Vec::new());
+        self.tables.push(Table { key, title, columns, rows, extent, for_scripts });
+    }
+
+    /// Takes a column of the last table out of what people see.
+    pub(crate) fn leave_to_scripts(&mut self, column: &str) {
+        let table = self.tables.last_mut().expect("a table has been added");
+        let index = table.columns.iter().position(|key| key == column).expect("it has the column");
+        let cells = table.rows.iter_mut().map(|row| row.remove(index)).collect();
+        table.for_scripts.push((table.columns.remove(index), cells));
     }
 }
 
@@ -212,13 +223,15 @@ impl Serialize for Cell {
 
 impl Serialize for Table {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        struct Row<'a>(&'a [String], &'a [Cell]);
+        struct Row<'a>(&'a Table, usize);
         impl Serialize for Row<'_> {
             fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-                out.collect_map(self.0.iter().zip(self.1))
+                let Self(table, index) = *self;
+                let further = table.for_scripts.iter().map(|(key, cells)| (key, &cells[index]));
+                out.collect_map(table.columns.iter().zip(&table.rows[index]).chain(further))
             }
         }
-        out.collect_seq(self.rows.iter().map(|row| Row(&self.columns, row)))
+        out.collect_seq((0..self.rows.len()).map(|index| Row(self, index)))
     }
 }
 

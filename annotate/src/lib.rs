@@ -37,8 +37,9 @@ pub use attribute::{
 pub use compile::{Area, Placed, Runner};
 pub use error::Error;
 pub use names::{
-    BuildId, Catalogue, FunctionId, MappingId, MappingInfo, Object, ObjectId, OwnerId, Process,
-    ProcessId, RegionId, SiteId, Stack, Thread, ThreadId, UnfollowedGroup, UnfollowedGroups,
+    BuildId, Catalogue, CgroupId, FunctionId, MappingId, MappingInfo, Object, ObjectId, OwnerId,
+    Process, ProcessId, RegionId, SiteId, Stack, Thread, ThreadId, UnfollowedGroup,
+    UnfollowedGroups,
 };
 pub use query::{Live, Options, Ownership, Progress, Report, Round, Row, Tenure, Timing, Trace};
 pub use replay::{Buffer, FrameUse, Holding, ObjectAnswer, ObjectPart, Unsure, View};

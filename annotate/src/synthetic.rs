@@ -115,6 +115,10 @@ impl Synthetic {
         task
     }
 
+    pub fn cgroup(&mut self, task: Task, path: &str) {
+        self.kernel(task, KernelEvent::Cgroup { space: task.space, path: path.into() });
+    }
+
     pub fn run(&mut self, cpu: u16, task: Task) {
         self.kernel(task, KernelEvent::Switch { cpu, space: Some(task.space) });
     }

@@ -65,7 +65,10 @@ impl<'a> Run<'a> {
 
     /// The group's name, and then the columns `process` and `pid`.
     pub fn group_cells(&self, group: Group) -> Vec<Cell> {
-        let process = self.process_cells(Process::of_group(group, self.catalogue()));
+        let process = match group {
+            Group::Cgroup(_) => row![Cell::None, Cell::None],
+            _ => self.process_cells(Process::of_group(group, self.catalogue())),
+        };
         [row![self.catalogue().label(group).name], process].concat()
     }
 

@@ -12,6 +12,7 @@ const TABLES: u64 = MIB;
 pub fn busy_machine() -> Synthetic {
     let (mut machine, mut random) = (Synthetic::default(), fastrand::Rng::with_seed(1));
     let task = machine.process(10, "program");
+    machine.cgroup(task, "/service");
     for number in 0..2 {
         let paddr = PhysAddr(TABLES + 4096 * number);
         let (space, vaddr) = (task.space, VirtAddr(VIRTUAL + HEAP + 2 * MIB * number));
@@ -112,6 +113,14 @@ fn a_lock_is_counted_with_its_memory_its_thread_and_its_region() {
         let result = ask_by(&machine, key, "locks");
         assert_eq!(row(&result["rows"], "name", name)["acquisitions"], count);
     }
+}
+
+#[test]
+fn a_process_has_its_cgroup_and_a_cgroup_no_process() {
+    let result = ask_by(&busy_machine(), Key::Cgroup, "locks");
+    assert_eq!(row(&result["processes"], "process", "program")["cgroup"], "/service");
+    let service = row(&result["rows"], "name", "/service");
+    assert!(service["acquisitions"] == 30 && service["process"].is_null(), "{service}");
 }
 
 #[test]

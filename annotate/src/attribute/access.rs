@@ -4,7 +4,7 @@ use hmtt_protocol::{BusRecord, Cycles, Op, PhysAddr, VirtAddr};
 
 use super::owner::{Class, Made, Owner, Source};
 use crate::names::{
-    FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId, ThreadId,
+    CgroupId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId, ThreadId,
 };
 use crate::replay::{Activity, Moment, ObjectAnswer, Unsure};
 
@@ -23,6 +23,8 @@ pub struct Access {
     pub process: Option<ProcessId>,
     /// For the class `Kernel`, the kind of kernel memory.
     pub mapping: Option<MappingId>,
+    /// That of the process, or the one that all the candidates are in.
+    pub cgroup: Option<CgroupId>,
     /// A write has a thread only in a process that never had a second one.
     pub thread: Option<ThreadId>,
     pub object: Option<ObjectId>,
@@ -60,6 +62,7 @@ impl Access {
             selected: true,
             process: owner.process,
             mapping: owner.mapping,
+            cgroup: owner.cgroup,
             thread,
             object: object.object,
             site: object.site,

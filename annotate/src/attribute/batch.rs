@@ -163,6 +163,7 @@ impl<'a> Batch<'a> {
         };
         match key {
             Key::Process => Group::Process(process),
+            Key::Cgroup => self.view.0.cgroups.of(process).map_or(Group::Unknown, Group::Cgroup),
             Key::Thread => placed.thread.map_or(unsure, Group::Thread),
             Key::Mapping => mapping(),
             Key::Page => Group::Page(process, VirtAddr(page_start(address.0))),

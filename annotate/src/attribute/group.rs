@@ -9,7 +9,7 @@ use super::access::Access;
 use super::owner::{Class, Source};
 use crate::lines::page_start;
 use crate::names::{
-    Catalogue, FunctionId, MappingId, ObjectId, ProcessId, RegionId, SiteId, ThreadId,
+    Catalogue, CgroupId, FunctionId, MappingId, ObjectId, ProcessId, RegionId, SiteId, ThreadId,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,10 +23,11 @@ pub enum Key {
     Function,
     Page,
     Source,
+    Cgroup,
 }
 
 impl Key {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Process,
         Self::Thread,
         Self::Mapping,
@@ -36,6 +37,7 @@ impl Key {
         Self::Function,
         Self::Page,
         Self::Source,
+        Self::Cgroup,
     ];
 
     pub fn needs_objects(self) -> bool {
@@ -53,6 +55,7 @@ impl Key {
             Self::Function => "function",
             Self::Page => "page",
             Self::Source => "source",
+            Self::Cgroup => "cgroup",
         }
     }
 }
@@ -87,6 +90,7 @@ pub enum Group {
     Function(ProcessId, FunctionId),
     Page(ProcessId, VirtAddr),
     Source(Option<ProcessId>, Source),
+    Cgroup(CgroupId),
     Preparation(ProcessId),
     /// Writes, which belong to no thread, region or function.
     Evictions(ProcessId),
@@ -117,6 +121,9 @@ impl Access {
                 Group::Source(None, self.source)
             }
             (Class::Kernel, _, Some(kind)) => Group::Kernel(kind),
+            (Class::Ambiguous, ..) if key == Key::Cgroup => {
+                self.cgroup.map_or(Group::Ambiguous, Group::Cgroup)
+            }
             (Class::Ambiguous, ..) => Group::Ambiguous,
             _ => Group::Unknown,
         }
@@ -134,6 +141,7 @@ impl Access {
         };
         match key {
             Key::Process => Group::Process(process),
+            Key::Cgroup => self.cgroup.map_or(Group::Unknown, Group::Cgroup),
             Key::Mapping => mapping,
             Key::Page => {
                 self.vaddr.map_or(unsure, |at| Group::Page(process, VirtAddr(page_start(at.0))))
@@ -183,7 +191,11 @@ impl Catalogue {
             Group::Thread(thread) => Some(self.thread(thread).process),
             Group::Mapping(mapping) => self.mapping(mapping).process,
             Group::Object(object) => Some(self.object(object).process),
-            Group::Kernel(_) | Group::Ambiguous | Group::Tracer | Group::Unknown => None,
+            Group::Cgroup(_)
+            | Group::Kernel(_)
+            | Group::Ambiguous
+            | Group::Tracer
+            | Group::Unknown => None,
         }
     }
 
@@ -202,6 +214,7 @@ impl Catalogue {
             Group::Function(_, function) => self.function(function).into(),
             Group::Page(_, vaddr) => vaddr.to_string(),
             Group::Source(_, source) => source.name().into(),
+            Group::Cgroup(cgroup) => self.cgroup(cgroup).into(),
             Group::Preparation(_) => "[preparation]".into(),
             Group::Evictions(_) => "[evictions]".into(),
             Group::Unsure(_) => "[one of several]".into(),

@@ -68,6 +68,15 @@ impl<'a> Judge<'a> {
     }
 
     pub fn verdict(&mut self) -> Verdict {
+        let mut verdict = self.verdict_on_page();
+        if let Some(process) = verdict.owner.process {
+            verdict.owner.cgroup = self.state.cgroups.of(process);
+        }
+        verdict
+    }
+
+    #[inline(always)]
+    fn verdict_on_page(&mut self) -> Verdict {
         let State { frames, devices, activity, .. } = self.state;
         let has_buffers = devices.has_buffers_in(self.frame);
         let former = frames.former_owners(self.frame).filter(|_| self.is_eviction());
@@ -266,7 +275,11 @@ impl<'a> Judge<'a> {
         } else {
             let is_tracer = pages.iter().all(|page| page.is_tracer());
             let class = if is_tracer { Class::Tracer } else { Class::Ambiguous };
-            verdict.owner = Owner { class, ..Owner::UNKNOWN };
+            let cgroup_of = |page: &MappedPage| self.state.cgroups.of(page.process);
+            let cgroup = cgroup_of(&first).filter(|&cgroup| {
+                is_sure && pages.iter().all(|it| !it.is_tracer() && cgroup_of(it) == Some(cgroup))
+            });
+            verdict.owner = Owner { class, cgroup, ..Owner::UNKNOWN };
         }
         verdict.owner.has_candidates = true;
         self.candidates = pages;

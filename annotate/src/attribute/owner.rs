@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::compile::MappedPage;
-use crate::names::{MappingId, OwnerId, ProcessId, ThreadId};
+use crate::names::{CgroupId, MappingId, OwnerId, ProcessId, ThreadId};
 
 /// How sure we are of the owner. Each access counts in exactly one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -84,6 +84,8 @@ pub struct Owner {
     pub process: Option<ProcessId>,
     /// For the class `Kernel`, the kind of kernel memory.
     pub mapping: Option<MappingId>,
+    /// That of the process, or the one that all the candidates are in.
+    pub cgroup: Option<CgroupId>,
     /// Several pages may be meant, so each access has its own candidates.
     pub has_candidates: bool,
     pub(super) made: Made,
@@ -96,6 +98,7 @@ impl Owner {
         source: Source::Cpu,
         process: None,
         mapping: None,
+        cgroup: None,
         has_candidates: false,
         made: Made::Otherwise(None),
         objects: ObjectSource::Nowhere,

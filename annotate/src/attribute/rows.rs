@@ -46,7 +46,7 @@ impl Rows {
     pub fn number(&mut self, batch: &Batch, numbers: &mut Vec<u32>) {
         numbers.clear();
         match self.key {
-            Key::Process | Key::Mapping | Key::Source => {
+            Key::Process | Key::Mapping | Key::Source | Key::Cgroup => {
                 self.number_by::<false>(batch, numbers, |_| 0);
             }
             Key::Thread | Key::Region | Key::Function => {

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::lines::page_start;
 use crate::names::{
-    BuildId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId, ThreadId,
+    BuildId, CgroupId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId,
+    ThreadId,
 };
 
 /// Takes effect before the first record whose cycle, or in a classic trace index, reaches `at`.
@@ -108,6 +109,19 @@ pub(crate) enum Change {
         frame: Frame,
         kind: MappingId,
     },
+    Cgroup {
+        process: ProcessId,
+        change: CgroupChange,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum CgroupChange {
+    /// The process may have left its cgroup, until `Enter` says where it is.
+    Leave,
+    Enter(Option<CgroupId>),
+    /// It ended long ago.
+    Forget,
 }
 
 /// What a range of a process's addresses maps.

@@ -18,7 +18,7 @@ use super::numbering::Numbering;
 use super::output::{Output, When};
 use super::placed::Placement;
 use super::scopes;
-use super::tasks::{Missing, Tasks};
+use super::tasks::{Missing, Tasks, enter_cgroup};
 use crate::align::{Alignment, Place};
 use crate::names::{Catalogue, Object, ObjectId, ProcessId};
 
@@ -216,6 +216,10 @@ impl Compiler {
             (KernelEvent::Name { name, .. }, Some(process)) => {
                 let is_main = event.tid == out.catalogue.process(process).pid;
                 self.rename(process, event.tid, name, is_main);
+            }
+            (KernelEvent::Cgroup { path, .. }, Some(process)) => {
+                let number = || self.numbering.cgroup(&mut out.catalogue, path);
+                enter_cgroup(process, (!path.is_empty()).then(number), out);
             }
             (&KernelEvent::Loss { count, scope, .. }, _) => {
                 self.lost_events = self.lost_events.saturating_add(count);

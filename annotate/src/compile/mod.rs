@@ -14,8 +14,8 @@ mod tasks;
 
 pub use change::{Area, Runner};
 pub(crate) use change::{
-    Change, Changes, Identity, KernelUse, Known, Layer, MappedPage, ObjectChange, Scope, Step,
-    Timed,
+    CgroupChange, Change, Changes, Identity, KernelUse, Known, Layer, MappedPage, ObjectChange,
+    Scope, Step, Timed,
 };
 pub(crate) use intake::Intake;
 pub(crate) use memory::MAX_LOOK_AHEAD;

@@ -1,10 +1,12 @@
-//! Gives one id to all sites, regions, functions, build ids and kinds of kernel memory that are alike.
+//! Gives one id to all sites, regions, functions, build ids, cgroups and kinds of kernel memory that
+//! are alike.
 
 use hmtt_protocol::event::{NameId, StackFrame, StackId};
 use rustc_hash::FxHashMap;
 
 use crate::names::{
-    BuildId, Catalogue, FunctionId, MappingId, MappingInfo, NestId, RegionId, SiteId, Stack,
+    BuildId, Catalogue, CgroupId, FunctionId, MappingId, MappingInfo, NestId, RegionId, SiteId,
+    Stack,
 };
 
 #[derive(Default)]
@@ -16,6 +18,7 @@ pub(super) struct Numbering {
     functions: FxHashMap<String, FunctionId>,
     function_of_stack: FxHashMap<StackId, FunctionId>,
     build_ids: FxHashMap<Vec<u8>, BuildId>,
+    cgroups: FxHashMap<String, CgroupId>,
     kernel_kinds: FxHashMap<String, MappingId>,
 }
 
@@ -64,6 +67,11 @@ impl Numbering {
     pub fn build_id(&mut self, names: &mut Catalogue, bytes: &[u8]) -> BuildId {
         let new = || BuildId::from_index(append(&mut names.build_ids, bytes.into()));
         *self.build_ids.entry(bytes.into()).or_insert_with(new)
+    }
+
+    pub fn cgroup(&mut self, names: &mut Catalogue, path: &str) -> CgroupId {
+        let new = || CgroupId::from_index(append(&mut names.cgroups, path.into()));
+        *self.cgroups.entry(path.into()).or_insert_with(new)
     }
 
     pub fn kernel_kind(&mut self, names: &mut Catalogue, name: &str) -> MappingId {

@@ -6,12 +6,12 @@ use std::mem;
 use hmtt_protocol::SpaceId;
 use rustc_hash::FxHashMap;
 
-use super::change::Change;
+use super::change::{CgroupChange, Change};
 use super::heap::Heap;
 use super::memory::Mappings;
 use super::output::Output;
 use super::scopes::Scopes;
-use crate::names::{Process, ProcessId, Thread, ThreadId};
+use crate::names::{CgroupId, Process, ProcessId, Thread, ThreadId};
 
 /// The kernel is at work for a task after the event of its end, so this many ended processes, and
 /// as many threads, keep their numbers.
@@ -80,6 +80,7 @@ impl Tasks {
             parent: 0,
             name: format!("pid {pid}"),
             tracer: false,
+            cgroups: Vec::new(),
         });
         self.by_space.insert(space, process);
         self.give_pid(pid, process);
@@ -154,6 +155,7 @@ impl Tasks {
         }
         // Once more, for what the events after its end have left in the replay.
         out.at_latest(Change::ProcessEnd(process));
+        out.at_latest(Change::Cgroup { process, change: CgroupChange::Forget });
     }
 
     /// Events about the pages of the process are missing, from the start of the event's interval.
@@ -193,4 +195,17 @@ impl Tasks {
             out.at_latest(Change::Unlisted { process, count: -1 });
         }
     }
+}
+
+/// The process comes to `cgroup` somewhere in the event's interval.
+pub(super) fn enter_cgroup(process: ProcessId, cgroup: Option<CgroupId>, out: &mut Output) {
+    let known = &mut out.catalogue.processes[process.index()];
+    if known.last_cgroup() == cgroup {
+        return;
+    }
+    // The first event tells of no move: the process has been there since its start.
+    let arrival = if known.cgroups.is_empty() { out.when.earliest } else { out.when.latest };
+    known.cgroups.push((out.when.noted, cgroup));
+    out.at_earliest(Change::Cgroup { process, change: CgroupChange::Leave });
+    out.emit(arrival, Change::Cgroup { process, change: CgroupChange::Enter(cgroup) });
 }

@@ -2,13 +2,14 @@
 
 use std::fmt::{self, Write};
 
-use hmtt_protocol::SpaceId;
 use hmtt_protocol::event::{NameId, Session, StackFrame, StackId};
+use hmtt_protocol::{Cycles, SpaceId};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::ids::{
-    BuildId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId, ThreadId,
+    BuildId, CgroupId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId,
+    ThreadId,
 };
 use super::object_table::{Object, ObjectTable};
 use super::unfollowed::{UnfollowedGroup, UnfollowedGroups};
@@ -23,6 +24,7 @@ pub struct Catalogue {
     pub(crate) notices: Vec<String>,
     pub(crate) unfollowed: UnfollowedGroups,
     pub(crate) processes: Vec<Process>,
+    pub(crate) cgroups: Vec<String>,
     pub(crate) threads: Vec<Thread>,
     pub(crate) mappings: Vec<MappingInfo>,
     pub(crate) build_ids: Vec<Vec<u8>>,
@@ -44,6 +46,18 @@ pub struct Process {
     pub parent: u32,
     pub name: String,
     pub tracer: bool,
+    /// Each cgroup that it has been in, with the time at which it came there.
+    pub(crate) cgroups: Vec<(Cycles, Option<CgroupId>)>,
+}
+
+impl Process {
+    pub fn last_cgroup(&self) -> Option<CgroupId> {
+        self.cgroups.last()?.1
+    }
+
+    pub(crate) fn cgroup_at(&self, cycle: Cycles) -> Option<CgroupId> {
+        self.cgroups[..self.cgroups.partition_point(|(since, _)| *since <= cycle)].last()?.1
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,6 +149,16 @@ impl Catalogue {
     #[inline]
     pub fn mapping(&self, id: MappingId) -> &MappingInfo {
         &self.mappings[id.index()]
+    }
+
+    /// The path, as `/proc/PID/cgroup` spells it.
+    pub fn cgroup(&self, id: CgroupId) -> &str {
+        &self.cgroups[id.index()]
+    }
+
+    /// The path of the cgroup that the process was in last.
+    pub fn last_cgroup(&self, process: ProcessId) -> Option<&str> {
+        self.process(process).last_cgroup().map(|id| self.cgroup(id))
     }
 
     pub fn build_id(&self, id: BuildId) -> &[u8] {

@@ -39,6 +39,8 @@ ids! {
     /// A region's name.
     RegionId(u32);
     FunctionId(u32);
+    /// A cgroup's path.
+    CgroupId(u32);
     /// The identity that the linker gave a mapped file.
     BuildId(u32);
     /// A region together with those that enclose it.

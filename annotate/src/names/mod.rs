@@ -9,7 +9,8 @@ pub(crate) use catalogue::kernel;
 pub use catalogue::{Catalogue, MappingInfo, Process, Stack, Thread};
 pub(crate) use ids::NestId;
 pub use ids::{
-    BuildId, FunctionId, MappingId, ObjectId, OwnerId, ProcessId, RegionId, SiteId, ThreadId,
+    BuildId, CgroupId, FunctionId, MappingId, ObjectId, OwnerId, ProcessId, RegionId, SiteId,
+    ThreadId,
 };
 pub use object_table::Object;
 pub(crate) use object_table::ObjectTable;

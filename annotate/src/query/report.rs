@@ -31,12 +31,15 @@ pub struct Row {
     pub pid: Option<u32>,
     pub reads: u64,
     pub writes: u64,
+    /// Only by process: the cgroup that the row's process was in last, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<Option<String>>,
 }
 
 impl Trace {
     fn count_part(&self, plan: &Plan, key: Key) -> Result<(Vec<Total>, Trust), Error> {
         // The annotator counts by owner in any case, and that is all that these keys need.
-        if matches!(key, Key::Process | Key::Mapping | Key::Source) {
+        if matches!(key, Key::Process | Key::Mapping | Key::Source | Key::Cgroup) {
             let (annotator, _, trust) = self.run(plan, |_| Ok::<_, Error>(()))?;
             return Ok((annotator.counts_by(key).collect(), trust));
         }
@@ -71,7 +74,11 @@ impl Trace {
         let unsure = unsure.map(|(_, [reads, writes])| reads + writes).sum();
         let rows = totals.into_par_iter().map(|(group, [reads, writes])| {
             let Label { name, pid } = self.catalogue().label(group);
-            Row { group, name, pid, reads, writes }
+            let cgroup = (key == Key::Process).then(|| {
+                let process = self.catalogue().group_process(group)?;
+                self.catalogue().last_cgroup(process).map(String::from)
+            });
+            Row { group, name, pid, reads, writes, cgroup }
         });
         Ok(Report { rows: rows.collect(), unsure, trust })
     }

@@ -11,7 +11,7 @@ use crate::align::Alignment;
 use crate::attribute::{Group, Needs};
 use crate::compile::{Area, Change, KernelUse, Timed};
 use crate::error::Error;
-use crate::names::{MappingId, ObjectId, ProcessId};
+use crate::names::{CgroupId, MappingId, ObjectId, ProcessId};
 use crate::replay::{Holding, View};
 
 /// One page's hold on the address.
@@ -23,6 +23,8 @@ pub struct Tenure {
     /// When it was mapped, and unmapped if it was. Given only in a history.
     pub from: Option<Cycles>,
     pub to: Option<Cycles>,
+    /// That of the process at the moment, or in a history when the page was mapped.
+    pub cgroup: Option<CgroupId>,
     /// Given only for a moment.
     pub object: Option<ObjectId>,
     pub area: Option<Area>,
@@ -41,8 +43,8 @@ pub struct Ownership {
 
 fn tenure(Holding { process, page, mapping, is_sure }: Holding, address: PhysAddr) -> Tenure {
     let vaddr = VirtAddr(page.0 | address.page_offset());
-    let (from, to, object, area) = (None, None, None, None);
-    Tenure { process, vaddr, mapping, from, to, object, area, is_former: false, is_sure }
+    let (from, to, cgroup, object, area) = (None, None, None, None, None);
+    Tenure { process, vaddr, mapping, from, to, cgroup, object, area, is_former: false, is_sure }
 }
 
 impl Trace {
@@ -96,6 +98,7 @@ impl Trace {
             }
         }
         tenures.retain(|tenure| self.selects(tenure) && self.selects_object(tenure));
+        tenures.iter_mut().for_each(|it| it.cgroup = annotator.state.cgroups.of(it.process));
         let kernel = annotator.state.frames.purposes.get(&address.frame()).map(|it| match *it {
             KernelUse::Kind(kind) => Group::Kernel(kind),
             KernelUse::Tracer => Group::Tracer,
@@ -141,7 +144,8 @@ impl Trace {
             let (holds, index) = open.entry((tenure.process, tenure.vaddr)).or_insert((0, 0));
             if *holds == 0 && count > 0 {
                 *index = tenures.len();
-                tenures.push(Tenure { from: Some(cycle), ..tenure });
+                let cgroup = self.catalogue().process(tenure.process).cgroup_at(cycle);
+                tenures.push(Tenure { from: Some(cycle), cgroup, ..tenure });
             } else if *holds == 1 && count < 0 {
                 tenures[*index].to = Some(cycle);
             }

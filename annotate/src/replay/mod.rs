@@ -2,6 +2,7 @@
 
 mod activity;
 mod by_frame;
+mod cgroups;
 mod devices;
 mod former_objects;
 mod frames;

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::activity::Activity;
+use super::cgroups::Cgroups;
 use super::devices::{Buffer, Devices};
 use super::frames::{Frames, Holder, Outcome};
 use super::objects::Objects;
@@ -49,6 +50,7 @@ pub(crate) struct State {
     pub activity: Activity,
     pub devices: Devices,
     pub areas: Areas,
+    pub cgroups: Cgroups,
     /// Only for a pass that needs them, so a checkpoint stores them apart.
     #[serde(skip)]
     pub objects: Option<Objects>,
@@ -67,6 +69,7 @@ impl State {
             activity: Activity::default(),
             devices: Devices::default(),
             areas: Areas::default(),
+            cgroups: Cgroups::default(),
             objects: keeps_objects.then(Objects::default),
             has_evictions: alignment == Alignment::ByMarkers,
             epoch: 0,
@@ -77,7 +80,7 @@ impl State {
     /// About how many entries a checkpoint would have.
     pub fn len(&self) -> usize {
         let objects = self.objects.as_ref().map_or(0, Objects::len);
-        self.frames.len() + self.activity.len() + self.devices.len() + objects
+        self.frames.len() + self.activity.len() + self.devices.len() + self.cgroups.len() + objects
     }
 
     pub fn milliseconds(&self, cycle: Cycles) -> u32 {
@@ -139,6 +142,10 @@ impl State {
                 };
                 self.devices.apply(action, named, noted);
                 named.frames().for_each(|frame| stale(Stale::Frame(frame)));
+            }
+            Change::Cgroup { process, change } => {
+                self.cgroups.apply(process, change);
+                stale(Stale::Everything);
             }
             Change::ProcessEnd(process) => {
                 self.areas.0.remove(&process);

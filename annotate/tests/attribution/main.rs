@@ -1,6 +1,7 @@
 //! The annotator on made-up captures whose answers are known.
 
 mod alignment;
+mod cgroups;
 mod filters;
 mod index;
 mod losses;

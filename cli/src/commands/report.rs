@@ -15,7 +15,7 @@ use crate::terminal::{self, count, percent};
 /// Show who causes the DRAM traffic
 #[derive(clap::Args)]
 pub struct Args {
-    /// process, thread, mapping, object, site, region, function, page or source
+    /// process, cgroup, thread, mapping, object, site, region, function, page or source
     #[arg(long, value_name = "KEY", default_value_t = Key::Process)]
     by: Key,
     /// Print every row, and the trust figures, as JSON
@@ -80,7 +80,8 @@ fn print_json(Report { rows, unsure, trust }: &Report) -> io::Result<()> {
 fn print_rows(report: &Report, key: Key, top: usize, catalogue: &Catalogue) -> io::Result<()> {
     let cells = |reads: u64, writes: u64, owner: String, name: String| {
         let share = percent(reads + writes, report.trust.accesses);
-        vec![count(reads), count(writes), share, owner, name]
+        let owner = (key != Key::Cgroup).then_some(owner);
+        [count(reads), count(writes), share].into_iter().chain(owner).chain([name]).collect()
     };
     let owner = |row: &Row| match catalogue.group_process(row.group).map(|id| catalogue.process(id))
     {
@@ -91,13 +92,18 @@ fn print_rows(report: &Report, key: Key, top: usize, catalogue: &Catalogue) -> i
     let top = if top == 0 { usize::MAX } else { top };
     let (listed, rest) = report.rows.split_at(top.min(report.rows.len()));
     let row = |row: &Row| cells(row.reads, row.writes, owner(row), row.name.clone());
-    let mut rows: Vec<_> = listed.iter().map(row).collect();
+    let mut rows: Vec<Vec<String>> = listed.iter().map(row).collect();
     if !rest.is_empty() {
         let (reads, writes) =
             (rest.iter().map(|row| row.reads).sum(), rest.iter().map(|row| row.writes).sum());
         let name = format!("({} more; --top lists them)", count(rest.len() as u64));
         rows.push(cells(reads, writes, String::new(), name));
     }
-    let owner = if key == Key::Process { "pid" } else { "process" };
-    terminal::print_table(&["reads", "writes", "share", owner, key.name()], &rows)
+    let owner = match key {
+        Key::Process => Some("pid"),
+        Key::Cgroup => None,
+        _ => Some("process"),
+    };
+    let headers = ["reads", "writes", "share"].into_iter().chain(owner).chain([key.name()]);
+    terminal::print_table(&headers.collect::<Vec<_>>(), &rows)
 }

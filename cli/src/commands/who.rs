@@ -42,6 +42,7 @@ struct Answer {
 struct Owner {
     name: String,
     pid: u32,
+    cgroup: Option<String>,
     vaddr: String,
     mapping: String,
     object: Option<String>,
@@ -92,6 +93,7 @@ impl Owner {
         Self {
             name: process.name.clone(),
             pid: process.pid,
+            cgroup: tenure.cgroup.map(|id| catalogue.cgroup(id).into()),
             vaddr: tenure.vaddr.to_string(),
             mapping: mapping.clone(),
             object: tenure.object.map(|object| catalogue.object_name(object)),
@@ -116,9 +118,10 @@ impl Owner {
 }
 
 fn print_moment(owners: &[Owner]) -> io::Result<()> {
-    let row = |owner: &Owner| owner.cells().into_iter().chain(owner.object.clone()).collect();
-    let rows: Vec<Vec<String>> = owners.iter().map(row).collect();
-    terminal::print_table(&["pid", "process", "address", "mapping", "object"], &rows)
+    let row = |owner: &Owner| {
+        owner.cells().into_iter().chain([owner.object.clone().unwrap_or_default()]).collect()
+    };
+    print_owners(&["pid", "process", "address", "mapping", "object"], owners, row)
 }
 
 fn print_history(owners: &[Owner]) -> io::Result<()> {
@@ -128,6 +131,21 @@ fn print_history(owners: &[Owner]) -> io::Result<()> {
     let row = |owner: &Owner| {
         [owner.from_ns, owner.to_ns].map(seconds).into_iter().chain(owner.cells()).collect()
     };
-    let rows: Vec<Vec<String>> = owners.iter().map(row).collect();
-    terminal::print_table(&["from", "to", "pid", "process", "address", "mapping"], &rows)
+    print_owners(&["from", "to", "pid", "process", "address", "mapping"], owners, row)
+}
+
+/// With a last column for the cgroup, if any is known.
+fn print_owners(
+    headers: &[&str],
+    owners: &[Owner],
+    row: impl Fn(&Owner) -> Vec<String>,
+) -> io::Result<()> {
+    let (mut headers, mut rows) = (headers.to_vec(), owners.iter().map(row).collect::<Vec<_>>());
+    if owners.iter().any(|owner| owner.cgroup.is_some()) {
+        headers.push("cgroup");
+        for (row, owner) in rows.iter_mut().zip(owners) {
+            row.push(owner.cgroup.as_deref().unwrap_or("[unknown]").into());
+        }
+    }
+    terminal::print_table(&headers, &rows)
 }

@@ -23,8 +23,8 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct Common {
-    /// process, thread, mapping, object, site, region, function, page or source [default: site;
-    /// object with --json]
+    /// process, cgroup, thread, mapping, object, site, region, function, page or source [default:
+    /// site; object with --json]
     #[arg(long, value_name = "KEY")]
     by: Option<Key>,
     /// Print every figure and table as JSON

@@ -43,7 +43,8 @@ fn ask(question: &str, capture: &Path, flags: &[&str]) -> Command {
 fn a_report_has_the_documented_fields(folder: &Path) {
     let (capture, _) = scene::small(folder);
     let report = json(&mut ask("report", &capture, &[]));
-    assert_eq!(report["rows"][0], json!({"name": "sort", "pid": 100, "reads": 2, "writes": 1}));
+    let sort = json!({"name": "sort", "pid": 100, "reads": 2, "writes": 1, "cgroup": null});
+    assert_eq!(report["rows"][0], sort);
     let kernel = report["rows"].as_array().unwrap().iter().find(|row| row["pid"].is_null());
     assert_eq!(kernel.unwrap()["reads"], 1);
     let trust = json!({"accesses": 5, "attributed": 4, "ambiguous": 0, "kernel": 1, "tracer": 0,
