@@ -77,7 +77,7 @@ fn an_owner_has_the_cgroup_of_the_moment_or_of_its_mapping() {
     machine.cgroup(a, "/first");
     machine.map(a, 0x2000, OTHER, PAGE);
     machine.cgroup(a, "/second");
-    let moment = Duration::from_nanos(machine.cycle - machine.records[0].cycle.0);
+    let moment = Duration::from_nanos(machine.cycle);
     machine.read(OTHER);
     machine.cgroup(a, "/third");
     let trace = open(&machine);

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod cache;
+mod cgroups;
 mod doubts;
 mod failures;
 mod files;
@@ -26,6 +27,7 @@ pub fn cases() -> Vec<Case> {
     let areas = [
         accuracy::cases,
         cache::cases,
+        cgroups::cases,
         doubts::cases,
         failures::cases,
         files::cases,
