@@ -81,6 +81,11 @@ fn damaged(path: &Path, cause: &io::Error) -> Error {
 }
 
 fn without_samples(file: &PerfFile, path: &Path) -> Error {
+    if file.has_arm_spe {
+        let problem = "has Arm SPE's samples, which hmtt cannot read: it reads those of Intel's \
+                       PEBS and AMD's IBS";
+        return Error::invalid(path, problem);
+    }
     let problem =
         format!("has no memory samples: it was not recorded with `perf mem`; use `{COMMAND}`");
     file.damage.as_ref().map_or_else(|| Error::invalid(path, problem), |cause| damaged(path, cause))

@@ -27,7 +27,11 @@ const MAX_PART: u64 = 512;
 
 const ATTRIBUTES: u32 = 64;
 const FINISHED_ROUND: u32 = 68;
+const AUXTRACE_INFO: u32 = 70;
 const FEATURE: u32 = 80;
+
+/// The first field of `AUXTRACE_INFO` names the hardware.
+const ARM_SPE: u32 = 4;
 
 const HOSTNAME: u64 = 3;
 const OS_RELEASE: u64 = 4;
@@ -39,6 +43,8 @@ pub(super) struct PerfFile {
     pub session: Session,
     /// Why the file's end could not be read.
     pub damage: Option<io::Error>,
+    /// Whether Arm's profiling extension took samples, which lie in data that is passed over.
+    pub has_arm_spe: bool,
     frames: Frames,
     body: Vec<u8>,
     order: Order,
@@ -64,6 +70,7 @@ impl PerfFile {
             formats,
             session,
             damage: None,
+            has_arm_spe: false,
             frames,
             body: Vec::new(),
             order: Order::default(),
@@ -102,6 +109,7 @@ impl PerfFile {
                 self.formats.add(attributes, ids)?;
             }
             FEATURE => _ = fields.word().and_then(|id| learn(&mut self.session, id, fields)),
+            AUXTRACE_INFO => self.has_arm_spe |= fields.half() == Some(ARM_SPE),
             FINISHED_ROUND => self.order.end_round(),
             _ => {
                 if let Some((time, record)) = Record::parse(header, fields, &self.formats) {

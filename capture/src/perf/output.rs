@@ -27,6 +27,9 @@ pub(super) struct Counts {
     pub joined: u64,
     lost_in_all: u64,
     lost: u64,
+    filtered: u64,
+    /// The shortest and the longest.
+    periods: Option<(u64, u64)>,
     from_memory: u64,
     without_frame: u64,
     without_address: u64,
@@ -34,7 +37,7 @@ pub(super) struct Counts {
 
 impl Counts {
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        let Self { samples, from_memory, without_frame, without_address, .. } = *self;
+        let Self { samples, from_memory, without_frame, without_address, filtered, .. } = *self;
         let notes = [
             Some(format!(
                 "These are {samples} samples of loads and stores, not a complete trace; \
@@ -49,6 +52,13 @@ impl Counts {
             }),
             (without_address > 0).then(|| {
                 format!("Samples without a data address, which were left out: {without_address}.")
+            }),
+            (filtered > 0).then(|| format!("Samples that perf's filter left out: {filtered}.")),
+            self.periods.filter(|(least, most)| least != most).map(|(least, most)| {
+                format!(
+                    "Each sample counts as one access, but stands for {least} to {most}, so shares \
+                     and the mix of reads and writes are skewed; record with -c N for one period."
+                )
             }),
         ];
         notes.into_iter().flatten()
@@ -97,6 +107,7 @@ impl<'a> Output<'a> {
             }
             Record::Lost(count) => self.lose(count)?,
             Record::LostInAll(count) => self.counts.lost_in_all += count.min(MAX_LOSS),
+            Record::Filtered(count) => self.counts.filtered += count.min(MAX_LOSS),
             Record::Unreadable => self.lose(1)?,
         }
         Ok(())
@@ -141,6 +152,10 @@ impl<'a> Output<'a> {
         let record = BusRecord::new(Cycles(self.now), address, op);
         self.writer.bus().write_detailed(record, &sample.details())?;
         self.counts.samples += 1;
+        if let Some(period) = sample.period {
+            let (least, most) = self.counts.periods.unwrap_or((period, period));
+            self.counts.periods = Some((least.min(period), most.max(period)));
+        }
         self.counts.joined += u64::from(followed.is_some());
         self.counts.from_memory += u64::from(level == MemoryLevel::Memory);
         self.counts.without_frame += u64::from(known.is_none());

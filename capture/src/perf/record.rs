@@ -22,6 +22,8 @@ const LOST_SAMPLES: u32 = 13;
 const EXEC_OR_DATA: u16 = 1 << 13;
 /// With this one, a mapping has its file's build id in place of device and inode.
 const HAS_BUILD_ID: u16 = 1 << 14;
+/// With this one, the samples were not lost: the BPF program of `--filter` has left them out.
+const FILTERED: u16 = 1 << 15;
 const PROT_WRITE: u32 = 2;
 const PROT_EXEC: u32 = 4;
 const MAP_SHARED: u32 = 1;
@@ -32,6 +34,7 @@ pub(super) enum Record {
     Lost(u64),
     /// perf reports losses as they happen, and their total again at the end.
     LostInAll(u64),
+    Filtered(u64),
     Unreadable,
 }
 
@@ -58,6 +61,7 @@ impl Record {
                 sample.map(Self::Sample)
             }
             LOST => fields.word_at(1).map(Self::Lost),
+            LOST_SAMPLES if header.misc & FILTERED != 0 => fields.word().map(Self::Filtered),
             LOST_SAMPLES => fields.word().map(Self::LostInAll),
             MMAP | MMAP2 | COMM | FORK | EXIT => task(header, fields).map(Self::Task),
             _ => return None,

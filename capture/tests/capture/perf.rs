@@ -290,3 +290,39 @@ fn a_file_with_sections_and_a_compressed_one_read_like_the_pipe() {
     });
     assert!(read.iter().all(|events| *events == read[0]));
 }
+
+#[test]
+fn samples_that_a_filter_left_out_are_no_loss() {
+    let (folder, mut file) = (tempdir().unwrap(), PerfFile::new(MEM, false));
+    file.sample(1000, 10, [0x1000, 0], L3_LOAD, 1);
+    file.lost_in_all(3, false);
+    file.lost_in_all(500, true);
+    let capture = Capture::open(file.save(folder.path())).unwrap();
+    assert_eq!(capture.lost_records(), 3);
+    assert!(capture.manifest().notes.iter().any(|note| note.ends_with("filter left out: 500.")));
+}
+
+#[test]
+fn a_recording_of_arm_spe_is_refused_as_that() {
+    let (intel_pt, arm_spe) = (1, 4);
+    for (hardware, words) in [(intel_pt, "not recorded with `perf mem`"), (arm_spe, "Arm SPE")] {
+        for format in [MEM, MEM & !ADDR] {
+            let (folder, mut file) = (tempdir().unwrap(), PerfFile::new(format, false));
+            file.auxiliary_trace(hardware);
+            file.exec(10, "program");
+            let error = Capture::open(file.save(folder.path())).err().unwrap().to_string();
+            assert!(error.contains(words), "{error}");
+        }
+    }
+}
+
+#[test]
+fn unequal_periods_are_noted() {
+    for (format, is_noted) in [(MEM, false), (MEM | PERIOD, true)] {
+        let folder = tempdir().unwrap();
+        let capture = Capture::open(family(format).save(folder.path())).unwrap();
+        let notes = &capture.manifest().notes;
+        let note = notes.iter().find(|note| note.contains("-c N"));
+        assert_eq!(note.map(|it| it.contains("1007 to 1707")), is_noted.then_some(true));
+    }
+}

@@ -94,6 +94,18 @@ impl PerfFile {
         self.side_record(2, 0, &[0, count], None);
     }
 
+    /// The total that perf writes at its end.
+    pub fn lost_in_all(&mut self, count: u64, is_filtered: bool) {
+        self.side_record(13, u64::from(is_filtered) << 15, &[count], None);
+    }
+
+    /// What perf writes for hardware that traces into a buffer of its own.
+    pub fn auxiliary_trace(&mut self, hardware: u64) {
+        self.record(70, 0, &[hardware, 0, 0]);
+        self.record(71, 0, &[16, 0, 0, 0, 0]);
+        self.bytes.extend([0; 16]);
+    }
+
     /// Its CPU is `pid` modulo 4, and its period `time` plus 7. The kernel runs for its own addresses.
     pub fn sample(
         &mut self,

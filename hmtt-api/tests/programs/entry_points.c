@@ -9,6 +9,8 @@ static void *new(void *object) {
     return keep(object);
 }
 
+void cfree(void *), *reallocf(void *, size_t);
+
 #if defined JEMALLOC
 #include <jemalloc/jemalloc.h>
 
@@ -39,6 +41,9 @@ __attribute__((noinline)) static void use(void) {
     assert(mi_posix_memalign(&object, 64, SIZE) == 0);
     mi_free(new(object));
     mi_free(new(malloc(SIZE)));
+    cfree(new(reallocf(malloc(10), SIZE)));
+    free(new(reallocarray(malloc(10), 1, SIZE)));
+    assert(reallocf(new(malloc(SIZE)), (size_t)1 << 60) == NULL);
 }
 #else
 void *tc_malloc(size_t), *tc_realloc(void *, size_t), *tc_memalign(size_t, size_t), *tc_new(size_t);
@@ -51,6 +56,7 @@ __attribute__((noinline)) static void use(void) {
     tc_free(new(tc_realloc(malloc(10), SIZE)));
     tc_free(new(tc_memalign(64, SIZE)));
     tc_delete(new(tc_new(SIZE)));
+    cfree(new(malloc(SIZE)));
 }
 #endif
 
