@@ -6,7 +6,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// Of the format that is written. Every earlier one is read.
-pub(crate) const VERSION: u64 = 2;
+pub(crate) const VERSION: u64 = 3;
 /// The most records or events that one block holds.
 pub const BLOCK_RECORDS: usize = 1 << 16;
 pub(crate) const BLOCK_MAGIC: [u8; 4] = *b"HMTb";

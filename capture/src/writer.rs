@@ -66,8 +66,7 @@ impl Writer {
         let events = EventWriter {
             directory: directory.into(),
             segments: SegmentWriter::create(directory, Stream::Events)?,
-            encoder: EventEncoder::default(),
-            level: if lifetime == Lifetime::Kept { 1 } else { -100 },
+            encoder: EventEncoder::new(if lifetime == Lifetime::Kept { 1 } else { -100 }),
         };
         let lock = File::open(directory).at(directory)?;
         if let Err(cause) = lock.lock() {
@@ -220,14 +219,12 @@ pub struct EventWriter {
     directory: PathBuf,
     segments: SegmentWriter,
     encoder: EventEncoder,
-    /// zstd's.
-    level: i32,
 }
 
 impl EventWriter {
-    pub fn write(&mut self, events: &[Event]) -> Result<()> {
-        for event in events {
-            self.encoder.push(event).at(&self.directory)?;
+    pub fn write(&mut self, mut events: &[Event]) -> Result<()> {
+        while !events.is_empty() {
+            self.encoder.fill(&mut events).at(&self.directory)?;
             if self.encoder.is_full() {
                 self.flush()?;
             }
@@ -246,10 +243,7 @@ impl EventWriter {
 
     /// Ends the block, so that readers see its events.
     pub fn flush(&mut self) -> Result<()> {
-        match self.encoder.take(self.level).at(&self.directory)? {
-            Some(block) => self.segments.append(&block),
-            None => Ok(()),
-        }
+        self.encoder.take().map_or(Ok(()), |block| self.segments.append(block))
     }
 
     /// Bytes stored so far.

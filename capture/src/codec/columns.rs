@@ -11,16 +11,21 @@ pub(super) struct Packer(CCtx<'static>);
 
 impl Default for Packer {
     fn default() -> Self {
-        let mut context = CCtx::create();
-        // Short matches cost the decoder more time than they save space.
-        for parameter in [CParameter::CompressionLevel(1), CParameter::MinMatch(7)] {
-            context.set_parameter(parameter).expect("the parameters are in range");
-        }
-        Self(context)
+        Self::at(1)
     }
 }
 
 impl Packer {
+    /// `level` is zstd's.
+    pub fn at(level: i32) -> Self {
+        let mut context = CCtx::create();
+        // Short matches cost the decoder more time than they save space.
+        for parameter in [CParameter::CompressionLevel(level), CParameter::MinMatch(7)] {
+            context.set_parameter(parameter).expect("the parameters are in range");
+        }
+        Self(context)
+    }
+
     pub fn pack(&mut self, column: &[u8], payload: &mut Vec<u8>) {
         let start = payload.len() + size_of::<u32>();
         payload.resize(start + column.len(), 0);
@@ -37,6 +42,12 @@ impl Packer {
         };
         payload[start - size_of::<u32>()..start].copy_from_slice(&length.to_le_bytes());
     }
+}
+
+/// For a column that is not worth the time.
+pub(super) fn store(column: &[u8], payload: &mut Vec<u8>) {
+    payload.extend((column.len() as u32).to_le_bytes());
+    payload.extend_from_slice(column);
 }
 
 #[derive(Default)]

@@ -4,11 +4,9 @@
 use std::io;
 
 use super::columns::{Packer, Unpacker, malformed, skip};
+use super::numbers::{MAX_NUMBER, put, step_by, step_to, take};
 use crate::details::{Detail, Details, RecordDetails};
 use crate::frame::Encoded;
-
-/// The most bytes that a value takes, at seven bits each.
-const MAX_VALUE: usize = 10;
 
 #[derive(Default)]
 struct Columns {
@@ -35,19 +33,11 @@ impl DetailEncoder {
     /// Takes the details of the block's record at `position`, which lies after those so far.
     #[inline]
     pub fn push(&mut self, position: usize, details: &RecordDetails) {
-        details.for_each_known(|detail, mut word| {
+        details.for_each_known(|detail, word| {
             let Columns { known, values, previous } = &mut self.columns[detail as usize];
             known.resize(position, 0);
             known.push(1);
-            if is_relative(detail) {
-                let step = word.wrapping_sub(std::mem::replace(previous, word)) as i64;
-                word = (step << 1 ^ step >> 63) as u64;
-            }
-            while word >= 0x80 {
-                values.push(word as u8 | 0x80);
-                word >>= 7;
-            }
-            values.push(word as u8);
+            put(values, if is_relative(detail) { step_to(previous, word) } else { word });
         });
     }
 
@@ -103,7 +93,7 @@ impl DetailDecoder {
                 continue;
             };
             self.unpacker.unpack(&mut payload, count, &mut self.known)?;
-            self.unpacker.unpack(&mut payload, count * MAX_VALUE, &mut self.values)?;
+            self.unpacker.unpack(&mut payload, count * MAX_NUMBER, &mut self.values)?;
             if self.known.is_empty() {
                 self.known.resize(count, 1);
             }
@@ -121,26 +111,9 @@ impl DetailDecoder {
         self.words.clear();
         self.words.resize(self.known.len(), None);
         for (slot, _) in self.words.iter_mut().zip(&self.known).filter(|(_, known)| **known != 0) {
-            let mut word = take_value(&mut values)?;
-            if is_relative {
-                word = previous.wrapping_add(word >> 1 ^ (word & 1).wrapping_neg());
-                previous = word;
-            }
-            *slot = Some(word);
+            let word = take(&mut values)?;
+            *slot = Some(if is_relative { step_by(&mut previous, word) } else { word });
         }
         values.is_empty().then_some(())
     }
-}
-
-#[inline]
-fn take_value(bytes: &mut &[u8]) -> Option<u64> {
-    let mut word = 0;
-    for position in 0..MAX_VALUE {
-        let byte = *bytes.split_off_first()?;
-        word |= u64::from(byte & 0x7f) << (7 * position);
-        if byte < 0x80 {
-            return Some(word);
-        }
-    }
-    None
 }

@@ -4,6 +4,7 @@ mod bus;
 mod columns;
 mod details;
 mod events;
+mod numbers;
 mod packed;
 
 pub(crate) use bus::BusDecoder;

@@ -15,6 +15,7 @@ pub fn cases() -> Vec<Case> {
         a_capture_of_format_1_opens_whole,
         a_real_capture_of_format_1_gives_the_answers_that_it_gave,
         a_real_capture_of_format_2_gives_the_answers_and_details_that_it_gave,
+        a_real_capture_of_format_3_gives_the_answers_that_it_gave,
     ]
 }
 
@@ -69,6 +70,10 @@ fn assert_answers_are_kept(name: &str, folder: &Path, correct: impl Fn(&mut Valu
 /// `fixtures/bank.c` under `hmtt run --truth --llc 512K`, with the index of that release.
 fn a_real_capture_of_format_1_gives_the_answers_that_it_gave(folder: &Path) {
     assert_answers_are_kept("format-1-bank", folder, give_bank_its_ambiguous_reads);
+    let by_cgroup = json(&mut ask("report", &folder.join("format-1-bank"), &["--by", "cgroup"]));
+    let rows = by_cgroup["rows"].as_array().unwrap();
+    assert!(rows.iter().all(|row| row["name"].as_str().unwrap().starts_with('[')), "{by_cgroup}");
+    assert!(by_cgroup["unsure"].as_u64() >= by_cgroup["trust"]["attributed"].as_u64());
 }
 
 /// Four reads went to one of several anonymous pages of `bank`. The release called them ambiguous,
@@ -110,6 +115,11 @@ fn a_real_capture_of_format_2_gives_the_answers_and_details_that_it_gave(folder:
     let listed = fs::read_to_string(source("cli/tests/fixtures/format-2-bank/samples.txt"));
     let expected = samples::listed_details(&listed.unwrap());
     assert_eq!(samples::stored_details(&folder.join("format-2-bank")), expected);
+}
+
+/// `fixtures/bank.c` under `hmtt run --llc 1M`.
+fn a_real_capture_of_format_3_gives_the_answers_that_it_gave(folder: &Path) {
+    assert_answers_are_kept("format-3-bank", folder, |_, _| ());
 }
 
 /// It is made up, and has every kind of event.

@@ -1,59 +1,21 @@
-//! Events end to end, each time given from the previous one, inside one zstd frame.
+//! Reads the events of formats 1 and 2: end to end, inside one zstd frame.
 
+use std::fmt::Display;
 use std::io;
 
 use hmtt_protocol::Nanos;
 use hmtt_protocol::event::Event;
 use zstd::zstd_safe::{self, DCtx};
 
-use crate::frame::{Encoded, MAX_PAYLOAD};
-
-const BLOCK_EVENTS: u32 = 1 << 13;
-const BLOCK_BYTES: usize = 1 << 20;
-const MAX_EVENT: usize = MAX_PAYLOAD / 2;
+use crate::frame::MAX_PAYLOAD;
 
 #[derive(Default)]
-pub(crate) struct EventEncoder {
-    plain: Encoded,
-    previous: Nanos,
-}
-
-impl EventEncoder {
-    pub fn push(&mut self, event: &Event) -> io::Result<()> {
-        let (plain, Nanos(time)) = (&mut self.plain, event.time);
-        let before = plain.payload.len();
-        event.encode(self.previous, &mut plain.payload).map_err(io::Error::other)?;
-        if plain.payload.len() - before > MAX_EVENT {
-            plain.payload.truncate(before);
-            return Err(io::Error::other("an event is larger than 4 MiB"));
-        }
-        plain.start = if plain.count == 0 { time } else { plain.start.min(time) };
-        plain.end = plain.end.max(time);
-        plain.count += 1;
-        self.previous = event.time;
-        Ok(())
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.plain.count >= BLOCK_EVENTS || self.plain.payload.len() >= BLOCK_BYTES
-    }
-
-    pub fn take(&mut self, level: i32) -> io::Result<Option<Encoded>> {
-        let Self { plain, .. } = std::mem::take(self);
-        if plain.count == 0 {
-            return Ok(None);
-        }
-        Ok(Some(Encoded { payload: zstd::bulk::compress(&plain.payload, level)?, ..plain }))
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct EventDecoder {
+pub(super) struct RowDecoder {
     context: DCtx<'static>,
     plain: Vec<u8>,
 }
 
-impl EventDecoder {
+impl RowDecoder {
     /// `version` is the capture's.
     pub fn decode(
         &mut self,
@@ -69,7 +31,6 @@ impl EventDecoder {
         self.plain.reserve(size as usize);
         let name = |code| io::Error::other(zstd_safe::get_error_name(code));
         self.context.decompress(&mut self.plain, payload).map_err(name)?;
-        events.clear();
         let decoded = match version {
             ..=1 => take(
                 &self.plain,
@@ -80,10 +41,12 @@ impl EventDecoder {
             ),
             _ => take(&self.plain, count, Event::decode_heap, Event::decode, events),
         };
-        decoded.map_err(|cause| {
-            io::Error::other(format!("an event is unknown to this hmtt, or malformed ({cause})"))
-        })
+        decoded.map_err(unreadable)
     }
+}
+
+pub(super) fn unreadable(cause: impl Display) -> io::Error {
+    io::Error::other(format!("an event is unknown to this hmtt, or malformed ({cause})"))
 }
 
 fn take<E>(
