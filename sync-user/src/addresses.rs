@@ -8,6 +8,7 @@ use rangemap::RangeSet;
 /// No address space is larger, so ranges are cut here and their ends cannot overflow.
 const LIMIT: u64 = 1 << 57;
 
+#[inline]
 pub fn clipped(address: u64, size: u64) -> (VirtAddr, u64) {
     let address = address.min(LIMIT);
     (VirtAddr(address), size.min(LIMIT - address))

@@ -10,13 +10,12 @@ use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{Body, Event, EventSink, KernelEvent, SinkError};
 
 use crate::error::cannot;
+use crate::merge::Batch;
 use crate::{Error, Source};
 
 /// So many events are delivered without waiting for the period to end. One record, such as the end
 /// of a large process, can make millions.
 const BATCH: usize = 1 << 13;
-/// The sink goes over its events several times, so it gets as many as stay in the cache.
-const PART: usize = 1 << 11;
 const QUEUED_BATCHES: usize = 32;
 
 pub struct Delivery {
@@ -26,12 +25,12 @@ pub struct Delivery {
     pub delivered: u64,
     /// The queue has been full since this was last cleared.
     pub has_waited: bool,
-    pending: Vec<Event>,
+    pending: Batch,
     /// How many pending events the last delivery held back.
     held: usize,
-    queue: SyncSender<Vec<Event>>,
+    queue: SyncSender<Batch>,
     /// Emptied batches, so that the daemon does not fault in new memory for each.
-    spare: Receiver<Vec<Event>>,
+    spare: Receiver<Batch>,
     sender: JoinHandle<Result<(), SinkError>>,
 }
 
@@ -40,17 +39,17 @@ impl Delivery {
         mut sink: Box<dyn EventSink>,
         sources: Vec<Box<dyn Source>>,
     ) -> Result<Self, Error> {
-        let (queue, batches) = mpsc::sync_channel::<Vec<Event>>(QUEUED_BATCHES);
+        let (queue, batches) = mpsc::sync_channel::<Batch>(QUEUED_BATCHES);
         let (emptied, spare) = mpsc::sync_channel(4);
         let sender = thread::Builder::new().name("hmtt-sink".into()).spawn(move || {
+            let mut gathered = Vec::new();
             // An empty batch ends the stream. Without one the daemon has failed, and the sink
             // stays unfinished.
             for mut batch in batches {
-                if batch.is_empty() {
+                if batch.events.is_empty() {
                     return sink.finish();
                 }
-                batch.chunks_mut(PART).try_for_each(|part| sink.send(part))?;
-                batch.clear();
+                batch.send(&mut *sink, &mut gathered)?;
                 let _ = emptied.try_send(batch);
             }
             Ok(())
@@ -60,7 +59,7 @@ impl Delivery {
             horizon: Nanos(0),
             delivered: 0,
             has_waited: false,
-            pending: Vec::new(),
+            pending: Batch::default(),
             held: 0,
             queue,
             spare,
@@ -79,8 +78,8 @@ impl Delivery {
             self.sources.iter_mut().for_each(|source| source.observe(&event));
         }
         let time = event.time;
-        self.pending.push(event);
-        if self.pending.len() >= BATCH + 2 * self.held {
+        self.pending.events.push(event);
+        if self.pending.events.len() >= BATCH + 2 * self.held {
             self.deliver(time);
         }
     }
@@ -90,28 +89,22 @@ impl Delivery {
         let now = now.max(self.horizon);
         let mut complete = now;
         for source in &mut self.sources {
-            source.poll(now, &mut self.pending);
+            source.poll(now, &mut self.pending.events);
             complete = complete.min(source.complete_until(now));
         }
         self.send_until(complete);
     }
 
     fn send_until(&mut self, limit: Nanos) {
-        for late in self.pending.iter_mut().filter(|event| event.time < self.horizon) {
-            late.span.0 += self.horizon.0 - late.time.0;
-            late.time = self.horizon;
-        }
-        if !self.pending.is_sorted_by_key(|event| event.time) {
-            self.pending.sort_by_key(|event| event.time);
-        }
+        self.pending.find_runs(self.horizon);
         self.horizon = self.horizon.max(limit);
-        let due = self.pending.partition_point(|event| event.time <= self.horizon);
-        self.held = self.pending.len() - due;
+        let due = self.pending.count_until(self.horizon);
+        self.held = self.pending.events.len() - due;
         if due == 0 {
             return;
         }
         let mut rest = self.spare.try_recv().unwrap_or_default();
-        rest.extend(self.pending.drain(due..));
+        self.pending.hold_back(self.horizon, &mut rest.events);
         let batch = std::mem::replace(&mut self.pending, rest);
         self.delivered += due as u64;
         // If the sink has failed, `has_failed` tells.
@@ -128,11 +121,62 @@ impl Delivery {
     /// Delivers the rest, and returns how many events there were in all.
     pub fn finish(mut self, now: Nanos) -> Result<u64, Error> {
         for source in &mut self.sources {
-            source.finish(now, &mut self.pending);
+            source.finish(now, &mut self.pending.events);
         }
         self.send_until(Nanos(u64::MAX));
-        let _ = self.queue.send(Vec::new());
+        let _ = self.queue.send(Batch::default());
         self.sender.join().map_err(|_| Error::Stopped)?.map_err(Error::Sink)?;
         Ok(self.delivered)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::Sender;
+
+    use super::*;
+
+    struct Collector(Sender<Event>);
+
+    impl EventSink for Collector {
+        fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
+            Ok(events.iter().try_for_each(|event| self.0.send(event.clone()))?)
+        }
+
+        fn finish(&mut self) -> Result<(), SinkError> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn each_event_arrives_once_by_time_and_then_as_it_came() {
+        let (sender, arrived) = mpsc::channel();
+        let mut delivery = Delivery::start(Box::new(Collector(sender)), Vec::new()).unwrap();
+        let (mut random, mut expected) = (fastrand::Rng::with_seed(3), Vec::new());
+        for round in 1..200 {
+            let horizon = delivery.horizon.0;
+            let mut times: Vec<u64> = Vec::new();
+            for _ in 0..random.u32(..5) {
+                // Some are late, and some must wait for a later round.
+                let (start, width) = (100 * round + random.u64(..150), 1 << random.u32(..8));
+                let (first, count) = (times.len(), random.usize(..3000) >> random.u32(..10));
+                times.extend((0..count).map(|_| (start + random.u64(..width)).saturating_sub(120)));
+                if random.u32(..4) > 0 {
+                    times[first..].sort_unstable();
+                }
+            }
+            for time in times {
+                let body = Body::Kernel(KernelEvent::Notice { text: expected.len().to_string() });
+                let event =
+                    Event { time: Nanos(time), span: Nanos(0), pid: 1, tid: 1, mark: None, body };
+                let (time, span) = (Nanos(time.max(horizon)), Nanos(horizon.saturating_sub(time)));
+                expected.push(Event { time, span, ..event.clone() });
+                delivery.pending.events.push(event);
+            }
+            delivery.deliver(Nanos(100 * round));
+        }
+        assert_eq!(delivery.finish(Nanos(u64::MAX)).unwrap(), expected.len() as u64);
+        expected.sort_by_key(|event| event.time);
+        assert!(arrived.iter().eq(expected));
     }
 }

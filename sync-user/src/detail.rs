@@ -41,7 +41,9 @@ impl Detail {
     /// On their way to `sink`, the events gain names, and word of the processes that the shim misses.
     pub fn completing(&self, sink: Box<dyn EventSink>) -> Symbolizer {
         let sink = Coverage::around(sink, self.heap == Heap::Shim);
-        Symbolizer::new(sink).with_allocators(&self.allocators, self.heap == Heap::Uprobes)
+        let names =
+            Symbolizer::new(sink).with_allocators(&self.allocators, self.heap == Heap::Uprobes);
+        if self.heap == Heap::Shim { names.expecting_libc() } else { names }
     }
 
     /// Adds the programs' own events to `options`. The shim and the socket go below `folder`, and

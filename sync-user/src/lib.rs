@@ -11,6 +11,7 @@ mod delivery;
 mod detail;
 mod error;
 mod hooks;
+mod merge;
 mod mirror;
 pub mod module;
 pub mod names;

@@ -10,7 +10,7 @@ use super::debuginfod::Servers;
 use super::origins::{self, Origins};
 use super::site::{is_called, site};
 use super::symbols::Symbols;
-use super::{Identity, Module};
+use super::{Identity, Module, executable_areas, open_regular};
 
 /// Past this many, what was read of modules is forgotten, which bounds the memory.
 const MOST_MODULES: usize = 512;
@@ -29,13 +29,15 @@ pub struct Symbolizer {
     /// With servers, modules are read on other threads while the events wait.
     loading: FxHashMap<Identity, JoinHandle<Option<Symbols>>>,
     waiting: Vec<Event>,
+    /// A module that is being read before any stack has asked for it.
+    expected: Option<(Identity, JoinHandle<Option<Symbols>>)>,
 }
 
 impl Symbolizer {
     pub fn new(sink: Box<dyn EventSink>) -> Self {
         let servers = Servers::from_environment().map(Arc::new);
-        let (allocators, unseen, symbols, origins, loading, waiting) = Default::default();
-        Self { sink, allocators, unseen, symbols, origins, servers, loading, waiting }
+        let (allocators, unseen, symbols, origins, loading, waiting, expected) = Default::default();
+        Self { sink, allocators, unseen, symbols, origins, servers, loading, waiting, expected }
     }
 
     /// Sites lie outside these functions too. If they `are_probed`, no stack is expected to have them.
@@ -44,12 +46,26 @@ impl Symbolizer {
         Self { allocators: names.into(), unseen, ..self }
     }
 
+    /// Starts to read our own C library, which nearly every stack has frames of. With its debug
+    /// file that takes as long as a million events, and the program would have to wait for it.
+    pub fn expecting_libc(self) -> Self {
+        // Nothing is downloaded unless a stack needs it.
+        let expected = self.servers.is_none().then(own_libc).flatten().and_then(|module| {
+            let identity = module.identity.clone();
+            let loader = thread::Builder::new().spawn(move || Symbols::load(&module, None));
+            Some((identity, loader.ok()?))
+        });
+        Self { expected, ..self }
+    }
+
     fn load(&mut self, module: &Arc<Module>) {
         let identity = &module.identity;
         if self.symbols.contains_key(identity) || self.loading.contains_key(identity) {
             return;
         }
-        if let Some(servers) = self.servers.clone() {
+        if let Some((identity, loader)) = self.expected.take_if(|(own, _)| own == identity) {
+            self.symbols.insert(identity, loader.join().ok().flatten());
+        } else if let Some(servers) = self.servers.clone() {
             let module = module.clone();
             let loader = thread::spawn(move || Symbols::load(&module, Some(servers)));
             self.loading.insert(identity.clone(), loader);
@@ -100,8 +116,18 @@ impl Symbolizer {
     }
 }
 
+fn own_libc() -> Option<Arc<Module>> {
+    let mut paths = executable_areas("/proc/self".as_ref())?.into_iter().map(|it| it.area.path);
+    let path = paths.find(|path| path.ends_with("libc.so.6"))?;
+    Module::hold(open_regular(&path, |_| true)?, path, None)
+}
+
 impl EventSink for Symbolizer {
     fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
+        let is_stack = |it: &Event| matches!(it.body, Body::Program(ProgramEvent::Stack { .. }));
+        if self.loading.is_empty() && !events.iter().any(is_stack) {
+            return self.sink.send(events);
+        }
         if self.symbols.len() > MOST_MODULES && self.origins.is_empty() {
             self.symbols.clear();
         }

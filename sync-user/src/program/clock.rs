@@ -20,6 +20,7 @@ struct Reading {
     ns: u64,
 }
 
+#[derive(Clone, Copy)]
 pub struct Clock {
     tsc: bool,
     baseline: Reading,

@@ -113,11 +113,51 @@ impl Decoder {
 
     fn read(&mut self, ring: &mut Ring, context: &mut Context) -> Result<(), Corrupt> {
         let mut words = [0; _];
-        while let Some((tag, stamp)) = ring.next(&mut words)? {
+        context.events.reserve(ring.most_records());
+        loop {
+            self.read_heap(ring, context);
+            let Some((tag, stamp)) = ring.next(&mut words)? else { return Ok(()) };
             context.is_last = ring.is_empty();
             self.decode(tag, stamp, &words[..tag.words.into()], context)?;
         }
-        Ok(())
+    }
+
+    /// Does what [`Self::decode`] would, for the unmarked records of `malloc` and `free` that
+    /// come next. They are nearly all records, so they get a loop that makes no call.
+    #[inline(never)]
+    fn read_heap(&mut self, ring: &mut Ring, context: &mut Context) {
+        const ALLOC: u64 = Tag { words: 2, ..Tag::new(Kind::Alloc, detail::HEAP, 0) }.to_word();
+        const FREE: u64 = Tag { words: 1, ..Tag::new(Kind::Free, detail::HEAP, 0) }.to_word();
+
+        let Self { last_time: mut time, pid, tid, .. } = *self;
+        let (stacks, clock, first) = (&self.stacks[..], *context.clock, context.events.len());
+        let (room, mut count, mut is_free) = (context.events.spare_capacity_mut(), 0, false);
+        ring.take_short(|[tag, stamp, address, size]| {
+            let place = room.get_mut(count)?;
+            let mut put = |event| {
+                time = time.max(clock.time(stamp));
+                let body = Body::Program(event);
+                place.write(Event { time, span: Nanos(0), pid, tid, mark: None, body });
+            };
+            let allocator = Allocator::Heap;
+            if tag == FREE {
+                put(ProgramEvent::Free { vaddr: clipped(address, 0).0, size: 0, allocator });
+            } else if tag & u64::from(u32::MAX) == ALLOC {
+                let stack = *stacks.get(((tag >> u32::BITS) as usize).wrapping_sub(1))?;
+                let (vaddr, size) = clipped(address, size);
+                put(ProgramEvent::Alloc { vaddr, size, stack, allocator });
+            } else {
+                return None;
+            }
+            (count, is_free) = (count + 1, tag == FREE);
+            Some(if is_free { 3 } else { 4 })
+        });
+        if count > 0 {
+            // SAFETY: so many events have been written behind the others.
+            unsafe { context.events.set_len(first + count) };
+            context.last_free = is_free.then_some(first + count - 1);
+            self.last_time = time;
+        }
     }
 
     /// Each arm has an `add` of its own, so that the event is built where it will lie.

@@ -107,6 +107,25 @@ impl Ring {
         Ok(Some((tag, stamp)))
     }
 
+    /// Offers `take` the next four words, for as long as there are as many. It says how many of
+    /// them it has taken, or `None` to leave them to [`Self::next`].
+    #[inline(always)]
+    pub fn take_short(&mut self, mut take: impl FnMut([u64; 4]) -> Option<u32>) {
+        let (waiting, mut taken) = (self.head.wrapping_sub(self.tail), 0);
+        while waiting <= self.capacity
+            && taken + 4 <= waiting
+            && let Some(length) = take([0, 1, 2, 3].map(|ahead| self.word(taken + ahead)))
+        {
+            taken += length;
+        }
+        self.tail = self.tail.wrapping_add(taken);
+    }
+
+    /// No more records are waiting, if the ring is intact.
+    pub fn most_records(&self) -> usize {
+        self.head.wrapping_sub(self.tail).min(self.capacity) as usize / 2
+    }
+
     pub fn is_empty(&self) -> bool {
         self.head == self.tail
     }

@@ -176,9 +176,7 @@ impl Stacks {
                     place = (place + 1) & self.edge_mask;
                 };
                 for index in start + 1..start + list.checks as usize {
-                    let check = word(index).check;
-                    let found = check.observe(base);
-                    if found != check {
+                    if let Some(found) = word(index).check.failure(base) {
                         at = Miss { parent: index, found, passed: at.passed + index - start };
                         continue 'list;
                     }

@@ -12,8 +12,8 @@ use crate::system;
 pub const MAX_CHECKS: usize = 3 * MAX_FRAMES;
 const MAX_RULES: usize = 1 << 13;
 
-/// A word of the stack and its value: 47 bits of value, a flag for a value that is counted from the
-/// base, and the word's index from the base in 16 bits.
+/// A word of the stack and its value: a flag for a value that is counted from the base, 47 bits of
+/// value, and the word's index from the base in 16 bits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Check(u64);
@@ -21,8 +21,9 @@ pub struct Check(u64);
 impl Check {
     /// The innermost return address.
     pub const FIRST: Self = Self(1);
-    const RELATIVE: u64 = 1 << 16;
-    const VALUE_SHIFT: u32 = 17;
+    const RELATIVE: u64 = 1 << 63;
+    const VALUE_SHIFT: u32 = 16;
+    const VALUE: u64 = !Self::RELATIVE & u64::MAX << Self::VALUE_SHIFT;
 
     #[inline(always)]
     pub fn bits(self) -> u64 {
@@ -36,12 +37,34 @@ impl Check {
     #[inline(always)]
     pub unsafe fn observe(self, base: *const u64) -> Self {
         // SAFETY: the caller vouches for it.
-        let word = unsafe { base.wrapping_add(self.0 as u16 as usize).read_volatile() };
+        self.with(unsafe { self.word(base) }, base)
+    }
+
+    /// What [`Self::observe`] gives, if that differs.
+    ///
+    /// # Safety
+    /// The word must be readable.
+    #[inline(always)]
+    pub unsafe fn failure(self, base: *const u64) -> Option<Self> {
+        // SAFETY: the caller vouches for it.
+        let word = unsafe { self.word(base) };
+        // Most checks are of a return address, and hold.
+        if word == self.0 >> Self::VALUE_SHIFT {
+            return None;
+        }
+        Some(self.with(word, base)).filter(|found| *found != self)
+    }
+
+    #[inline(always)]
+    unsafe fn word(self, base: *const u64) -> u64 {
+        // SAFETY: the caller vouches for it.
+        unsafe { base.wrapping_add(self.0 as u16 as usize).read_volatile() }
+    }
+
+    #[inline(always)]
+    fn with(self, word: u64, base: *const u64) -> Self {
         let origin = if self.0 & Self::RELATIVE == 0 { 0 } else { base as u64 };
-        Self(
-            word.wrapping_sub(origin) << Self::VALUE_SHIFT
-                | self.0 & ((1 << Self::VALUE_SHIFT) - 1),
-        )
+        Self(word.wrapping_sub(origin) << Self::VALUE_SHIFT & Self::VALUE | self.0 & !Self::VALUE)
     }
 }
 

@@ -53,12 +53,21 @@ impl Coverage {
         })
     }
 
+    #[inline(always)]
+    fn is_news(&self, event: &Event) -> bool {
+        match event.body {
+            Body::Program(ProgramEvent::Alloc { allocator, .. }) => {
+                self.last_object != Some((event.pid, allocator))
+            }
+            Body::Kernel(_) => true,
+            _ => false,
+        }
+    }
+
     /// Returns the events that belong before this one.
     fn observe(&mut self, event: &Event) -> Vec<Event> {
         match &event.body {
-            &Body::Program(ProgramEvent::Alloc { allocator, .. })
-                if self.last_object != Some((event.pid, allocator)) =>
-            {
+            &Body::Program(ProgramEvent::Alloc { allocator, .. }) => {
                 self.last_object = Some((event.pid, allocator));
                 let space = self.spaces.get(&event.pid);
                 if let Some(process) = space.and_then(|space| self.processes.get_mut(space)) {
@@ -158,6 +167,9 @@ impl EventSink for Coverage {
         self.now = events.last().map_or(self.now, |event| event.time);
         let mut sent = 0;
         for index in 0..events.len() {
+            if !self.is_news(&events[index]) {
+                continue;
+            }
             let verdicts = self.observe(&events[index]);
             if !verdicts.is_empty() {
                 if sent < index {
