@@ -19,16 +19,22 @@ pub fn note(failure: u64) {
 
 #[inline(always)]
 pub fn log_new(context: &RawTracePointContext) {
+    // The command shows only its own targets.
+    macro_rules! complain {
+        ($text:literal) => {
+            warn!(context, target: "hmtt", $text)
+        };
+    }
     let new = shared::load(outbox!(failed)) & !shared::load(outbox!(logged));
     // One at a time, which spares the verifier their combinations.
     let first = new & new.wrapping_neg();
     match first {
-        SPACES_FULL => warn!(context, "the hooks cannot follow so many processes at once"),
-        DEEP_PATH => warn!(context, "the hooks cannot name a file or cgroup that lies so deep"),
-        UNREADABLE_WINDOW => warn!(context, "the hooks cannot read the marker window"),
-        UNREADABLE_TABLE => warn!(context, "the hooks cannot read a page table"),
-        WAITS_FULL => warn!(context, "the hooks cannot time so many futex waits at once"),
-        HEAP_THREADS_FULL => warn!(context, "the heap probes cannot follow so many threads"),
+        SPACES_FULL => complain!("the hooks cannot follow so many processes at once"),
+        DEEP_PATH => complain!("the hooks cannot name a file or cgroup that lies so deep"),
+        UNREADABLE_WINDOW => complain!("the hooks cannot read the marker window"),
+        UNREADABLE_TABLE => complain!("the hooks cannot read a page table"),
+        WAITS_FULL => complain!("the hooks cannot time so many futex waits at once"),
+        HEAP_THREADS_FULL => complain!("the heap probes cannot follow so many threads"),
         _ => return,
     }
     // SAFETY: the field belongs to a static, and only the daemon's thread makes requests.

@@ -31,7 +31,7 @@ pub extern "C" fn hmtt_report_nearby(address: u64) -> u64 {
         let (vaddr, table) = (address & !(PAGE_SIZE - 1), link_value & machine!(addresses));
         let index = entry::index(address, 1);
         let [even, odd] = read::<[u64; 2]>(machine!(direct_map) + table + 8 * (index & !1));
-        *fault = Fault { vaddr, table, entry: if index % 2 == 0 { even } else { odd } };
+        *fault = Fault { vaddr, table, entry: if index & 1 == 0 { even } else { odd } };
         // A large folio would have filled both entries of the pair at once.
         let is_small =
             (even ^ odd) & entry::ADDRESS != PAGE_SIZE || last.small_page == vaddr ^ PAGE_SIZE;

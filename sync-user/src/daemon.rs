@@ -35,6 +35,8 @@ const SHARED_PERIOD: Duration = Duration::from_millis(100);
 pub struct Summary {
     pub events: u64,
     pub lost_events: u64,
+    /// Those of the lost that no ring could have saved.
+    pub skipped_hooks: u64,
 }
 
 /// What is due after losses, besides the sweeps of the spaces that they concern.
@@ -70,6 +72,7 @@ pub struct Daemon {
     losses: Losses,
     skips: Skips,
     lost_events: u64,
+    skipped_hooks: u64,
     repairs: Repairs,
     next_sweep: Instant,
     next_cgroup_look: Instant,
@@ -123,6 +126,7 @@ impl Daemon {
             clock: start,
             losses,
             lost_events: 0,
+            skipped_hooks: 0,
             repairs: Repairs::default(),
             next_sweep: began,
             next_cgroup_look: began,
@@ -170,7 +174,7 @@ impl Daemon {
         self.tick()?;
         self.activity.poll(now(), true, |event| self.delivery.push(event));
         let events = self.delivery.finish(now())?;
-        Ok(Summary { events, lost_events: self.lost_events })
+        Ok(Summary { events, lost_events: self.lost_events, skipped_hooks: self.skipped_hooks })
     }
 
     /// Reads every record up to now, and delivers the events.
@@ -248,6 +252,7 @@ impl Daemon {
         self.activity.lose(since, &doubts);
         self.repairs.add(&doubts);
         self.lost_events += count;
+        self.skipped_hooks += count;
     }
 
     fn report_running(&mut self) {

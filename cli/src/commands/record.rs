@@ -192,10 +192,14 @@ fn wait_for(mut child: Child, signals: &mut SignalsInfo<WithRawSiginfo>) -> io::
     }
 }
 
-fn report(Summary { events, lost_events }: Summary) {
+fn report(Summary { events, lost_events, skipped_hooks }: Summary) {
     log::info!("recorded {} events", terminal::count(events));
-    if lost_events != 0 {
-        let lost = terminal::count(lost_events);
+    if lost_events != skipped_hooks {
+        let lost = terminal::count(lost_events - skipped_hooks);
         log::warn!("{lost} records were lost, so some stretches are unknown: try a larger --ring");
+    }
+    if skipped_hooks != 0 {
+        let runs = terminal::count(skipped_hooks);
+        log::warn!("{runs} runs of hooks were lost, as the kernel skips one that it has preempted");
     }
 }

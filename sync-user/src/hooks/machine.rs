@@ -30,7 +30,7 @@ pub fn survey(ask: Ask, types: &KernelTypes, window: Option<Window>) -> Result<M
     let root = kernel.field(kernel.field(task, "task_struct.mm")?, "mm_struct.pgd")?;
     let word = RandomState::new().hash_one(root);
     let sample = (black_box(&raw const word) as u64, word);
-    let addresses = address_bits(|leaf| std::arch::x86_64::__cpuid(leaf));
+    let addresses = address_bits(std::arch::x86_64::__cpuid);
     let mut machine =
         find_direct_map(&|address| kernel.peek(address).ok(), root, addresses, sample)
             .ok_or(Error::UnknownKernel("readable direct map"))?;

@@ -5,6 +5,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::Duration;
 
+use hmtt_protocol::event::LossCause;
 use hmtt_sync_user::{Options, Target, Tier};
 
 use super::loss::spares_the_bystanders;
@@ -164,6 +165,8 @@ fn share_a_table(rig: &mut Rig, program: &Path, folder: &Path) {
 fn in_both_tiers(folder: &Path, first_seed: u32) {
     shell(GUEST);
     let (program, folder) = (churn(folder), Path::new("/dev/shm"));
+    let preemption = fs::read_to_string("/sys/kernel/debug/sched/preempt").unwrap();
+    let preempts = preemption.contains("(lazy)");
     for (tier, rounds) in [(Tier::Fentry, 4), (Tier::Tracepoints, 2)] {
         let options = Options { tier: Some(tier), ..Rig::options(Target::Spawned) };
         let mut rig = Rig::attach(options, 1 << 16);
@@ -173,7 +176,9 @@ fn in_both_tiers(folder: &Path, first_seed: u32) {
         share_a_table(&mut rig, &program, folder);
         seeds(first_seed)
             .for_each(|seed| change_at_random(&mut rig, &program, folder, seed, rounds));
-        assert_eq!(rig.model.losses, []);
+        // A slow guest on a kernel that preempts may hold up a hook that has no spare.
+        let is_excused = |cause: &LossCause| preempts && *cause == LossCause::HookSkipped;
+        assert!(rig.model.losses.iter().all(is_excused), "{:?}", rig.model.losses);
         assert_ne!(rig.model.huge_pages, 0);
         if tier == Tier::Fentry {
             assert_eq!(rig.model.blind_spots, [""; 0]);
