@@ -1,17 +1,19 @@
 //! Decides, as QEMU translates the guest's code, which callbacks that code will make.
 
 use std::ffi::c_uint;
+use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use hmtt_protocol::Signal;
 use hmtt_protocol::{LINE_SHIFT, PAGE_SIZE, VirtAddr};
 
+use crate::callbacks;
 use crate::card::Card;
-use crate::qemu::{self, AccessInfo, Block, Datum, Id, Instruction, NO_REGISTERS, OnAccess, OnRun};
+use crate::qemu::{
+    self, AccessInfo, Block, Datum, Id, Info, Instruction, NO_REGISTERS, OnAccess, OnRun,
+};
 
 static CARD: AtomicPtr<Card> = AtomicPtr::new(std::ptr::null_mut());
-static ID: AtomicU64 = AtomicU64::new(0);
 
 #[inline(always)]
 fn card<'a>() -> &'a mut Card {
@@ -20,15 +22,9 @@ fn card<'a>() -> &'a mut Card {
     unsafe { &mut *CARD.load(Relaxed) }
 }
 
-pub fn install(id: Id, card: Card) {
+pub fn install(id: Id, info: &Info, card: Card) {
     CARD.store(Box::into_raw(Box::new(card)), Relaxed);
-    ID.store(id, Relaxed);
-    register(id);
-}
-
-extern "C" fn register(id: Id) {
-    qemu::qemu_plugin_register_vcpu_tb_trans_cb(id, on_translation);
-    qemu::qemu_plugin_register_atexit_cb(id, on_exit, 0);
+    callbacks::install(id, info, on_translation, on_exit);
 }
 
 /// A block's constants, packed into its callback's one datum.
@@ -50,7 +46,7 @@ impl Packed {
     }
 }
 
-extern "C" fn on_translation(_: Id, block: &Block) {
+fn on_translation(block: &Block) {
     let card = card();
     if let Some(lockstep) = &mut card.lockstep {
         lockstep.await_job();
@@ -164,12 +160,11 @@ extern "C" fn on_signal(_: c_uint, number: Datum) {
     let followed = card.follows_the_guest();
     card.signal(Signal::ALL[number]);
     if card.follows_the_guest() && !followed {
-        // Makes QEMU translate everything again. Before 8.0 a reset can free memory callbacks
-        // that are still in use, but we have registered none yet.
-        qemu::qemu_plugin_reset(ID.load(Relaxed), register);
+        // Before 8.0 this can free memory callbacks that are still in use, but we have none yet.
+        callbacks::translate_again();
     }
 }
 
-extern "C" fn on_exit(_: Id, _: Datum) {
+fn on_exit() {
     card().signal(Signal::End);
 }

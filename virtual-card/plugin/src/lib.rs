@@ -5,6 +5,7 @@
 //! thread, and an instruction takes one bus cycle, as it takes one nanosecond of the guest's clock.
 
 mod bus;
+mod callbacks;
 mod card;
 mod causes;
 mod clock;
@@ -21,7 +22,7 @@ mod settings;
 mod translations;
 mod witness;
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -46,15 +47,19 @@ static ON_LOAD: extern "C" fn() = {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn qemu_plugin_install(
     id: qemu::Id,
-    _info: *const c_void,
+    info: &qemu::Info,
     count: c_int,
     arguments: *const *const c_char,
 ) -> c_int {
+    if count == 0 {
+        // The host only wants to know whether QEMU takes the plugin.
+        return 0;
+    }
     // SAFETY: the caller's promise.
     let argument = |index| unsafe { CStr::from_ptr(*arguments.add(index)) }.to_string_lossy();
     match Settings::parse((0..count as usize).map(argument)) {
         Some(settings) => {
-            instrument::install(id, card::Card::new(settings));
+            instrument::install(id, info, card::Card::new(settings));
             0
         }
         None => -1,

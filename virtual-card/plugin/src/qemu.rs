@@ -1,4 +1,5 @@
-//! The few functions of QEMU's plugin interface that we call. They are the same from 7.2 on.
+//! The few functions of QEMU's plugin interface that we call. They are the same from 7.2 on,
+//! but for the three that `callbacks` declares.
 
 use std::ffi::{c_char, c_int, c_uint};
 use std::marker::{PhantomData, PhantomPinned};
@@ -21,14 +22,19 @@ macro_rules! opaque {
 
 opaque!(Block, Instruction, Target);
 
+/// The start of `qemu_info_t`.
+#[repr(C)]
+pub struct Info {
+    _target_name: *const c_char,
+    _oldest_interface: c_int,
+    pub interface: c_int,
+}
+
 pub type OnRun = extern "C" fn(cpu: c_uint, Datum);
 pub type OnAccess = extern "C" fn(cpu: c_uint, AccessInfo, vaddr: u64, Datum);
 
 // QEMU lends blocks and instructions for the length of a callback, and the references say so.
 unsafe extern "C" {
-    pub safe fn qemu_plugin_reset(id: Id, then: extern "C" fn(Id));
-    pub safe fn qemu_plugin_register_atexit_cb(id: Id, call: extern "C" fn(Id, Datum), _: Datum);
-    pub safe fn qemu_plugin_register_vcpu_tb_trans_cb(id: Id, call: extern "C" fn(Id, &Block));
     pub safe fn qemu_plugin_register_vcpu_tb_exec_cb(_: &Block, _: OnRun, flags: c_int, _: Datum);
     pub safe fn qemu_plugin_register_vcpu_insn_exec_cb(
         instruction: &Instruction,

@@ -34,6 +34,8 @@ pub enum Error {
     NotAKernel(PathBuf),
     #[error("{0:?} is not supported: the virtual card needs QEMU 7.2 or later")]
     QemuVersion(String),
+    #[error("{version} lacks {lack}: {fix}")]
+    QemuUnfit { version: String, lack: String, fix: String },
     #[error(
         "{mebibytes} MiB is too little memory for the guest: give it at least --memory {least}M"
     )]

@@ -16,6 +16,7 @@ use crate::files::{FileService, Unwritten};
 use crate::host::{Interrupted, lock, memory_file};
 use crate::monitor::Monitor;
 use crate::plugin::Plugin;
+use crate::probe::Abilities;
 use crate::qemu::{Launch, Qemu, Version};
 use crate::{Kernel, Machine, initramfs, saved};
 
@@ -77,12 +78,14 @@ impl<'a> Recipe<'a> {
         memory: Option<&File>,
         plugin: Option<&Plugin>,
     ) -> Result<Guest> {
-        let lockstep = plugin.map(|it| it.install(&mut launch, self.machine)).transpose()?;
-        let (gate, asking) = lockstep.flatten().map(|ends| (ends.gate, ends.files)).unzip();
+        let lockstep = match plugin {
+            Some(it) => it.install(&mut launch, self.machine, Abilities::probe()?.interface)?,
+            None => None,
+        };
+        let (gate, asking) = lockstep.map(|ends| (ends.gate, ends.files)).unzip();
         let (control, streams) = (launch.socket("control")?, launch.socket("streams")?);
         let files = FileService::start(launch.socket("files")?, asking)?;
-        let monitor = launch.socket("monitor")?;
-        launch.option("-mon", "chardev=monitor,mode=control");
+        let monitor = launch.monitor("monitor")?;
 
         let backend = match memory {
             Some(file) => format!("file,share=on,mem-path={}", launch.pass_file(file.try_clone()?)),
@@ -95,7 +98,7 @@ impl<'a> Recipe<'a> {
         launch.option("-chardev", format!("file,id=console,append=on,path={path}"));
         let path = launch.pass_bytes(&self.initramfs)?;
         launch.option("-initrd", path);
-        launch.command.args(self.machine.hardware());
+        launch.command.args(self.machine.hardware(&launch.version));
         let own_path = format!("/proc/self/fd/{}", console.as_raw_fd());
         let qemu = launch.spawn(OpenOptions::new().append(true).open(own_path)?)?;
         let monitor = Monitor::greet(monitor).ok();
@@ -103,11 +106,7 @@ impl<'a> Recipe<'a> {
     }
 
     fn boot(&self, memory: Option<&File>, plugin: Option<&Plugin>) -> Result<Guest> {
-        let launch = Launch::new()?;
-        if launch.version.number >= (10, 0) && self.machine.kernel.release.starts_with("6.1.") {
-            log::warn!("Linux 6.1 can hang as it boots under QEMU 10: use `--kernel 6.12`");
-        }
-        let mut guest = self.spawn(launch, memory, plugin)?;
+        let mut guest = self.spawn(Launch::new()?, memory, plugin)?;
         guest.gate = None;
         guest.control.set_nonblocking(true)?;
         let is_ready = |guest: &mut Guest| Ok(matches!(guest.control.read(&mut [0]), Ok(1)));
@@ -161,7 +160,7 @@ impl Guest {
 
     /// Whether the host has all the programs that a guest needs.
     pub fn check(kernel: &Kernel) -> Result<()> {
-        Launch::new().and(initramfs::build(kernel, &[])).map(drop)
+        Abilities::probe().and(initramfs::build(kernel, &[])).map(drop)
     }
 
     pub fn start(

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use hmtt_vm_abi::{LOW_MEMORY, WINDOW};
 use rustix::process::{Resource, getrlimit};
 
+use crate::qemu::Version;
 use crate::{Error, Kernel, Result};
 
 #[derive(Clone, Debug)]
@@ -48,7 +49,7 @@ impl Machine {
     }
 
     /// All that the guest can see, which must be the same when a saved guest is restored.
-    pub(crate) fn hardware(&self) -> Vec<OsString> {
+    pub(crate) fn hardware(&self, qemu: &Version) -> Vec<OsString> {
         let clock = match self.clock {
             Clock::Host => "-accel tcg,thread=multi",
             Clock::Instructions => "-accel tcg,thread=single -icount shift=0",
@@ -56,11 +57,14 @@ impl Machine {
                 "-accel tcg,thread=single -icount shift=0,sleep=off -seed 1 -rtc clock=vm"
             }
         };
-        // Without fast strings, copies go by words: QEMU runs `rep movsb` a byte at a time.
+        // Without fast strings, copies go by words: QEMU runs `rep movsb` a byte at a time. The
+        // short forms come with 8.0, and Linux 6.1's `memmove` runs wild on FSRM without ERMS.
+        let short_strings = if qemu.number >= (8, 0) { ",-fsrm,-fsrs,-fsrc,-fzrm" } else { "" };
         let words = format!(
             "-nodefaults -no-user-config -no-reboot -display none -serial chardev:console {clock} \
              -machine q35,max-ram-below-4g={LOW_MEMORY},sata=off,smbus=off,i8042=off \
-             -cpu max,-erms,-la57 {} -m {}M -device virtio-serial-pci,id=virtio-serial,max_ports=3,ioeventfd=off \
+             -cpu max,-erms,-la57{short_strings} {} -m {}M \
+             -device virtio-serial-pci,id=virtio-serial,max_ports=3,ioeventfd=off \
              -device virtserialport,nr=1,chardev=control -device virtserialport,nr=2,chardev=streams \
              -fsdev local,id=host,path=/,security_model=none,multidevs=remap \
              -device virtio-9p-pci,id=virtio-9p,fsdev=host,mount_tag=host,ioeventfd=off \

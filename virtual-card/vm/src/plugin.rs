@@ -1,5 +1,6 @@
 //! Puts the card into QEMU. Its code is in `virtual-card/plugin`, and is carried inside this crate.
 
+use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::unix::net::UnixStream;
 
@@ -13,8 +14,35 @@ use crate::{Clock, Machine};
 
 const LIBRARY: &[u8] = include_bytes!(env!("HMTT_PLUGIN"));
 /// What QEMU logs of the disk's commands, from which the plugin learns the device's accesses.
-const DISK_EVENTS: [&str; 4] =
+pub(crate) const DISK_EVENTS: [&str; 4] =
     ["pci_nvme_admin_cmd", "pci_nvme_read", "pci_nvme_write", "pci_nvme_map_addr"];
+
+/// A version of QEMU's plugin interface, which the plugin claims to be built for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Interface(u8);
+
+impl Interface {
+    /// Each is the oldest that some QEMUs take: those before 9.0, those up to 11.0, and 11.1.
+    pub const KNOWN: [Self; 3] = [Self(1), Self(2), Self(7)];
+
+    /// Without settings, the plugin does nothing.
+    pub fn load_plugin(self, launch: &mut Launch, settings: &[(&str, u64)]) -> io::Result<()> {
+        let library = launch.pass_bytes(LIBRARY)?;
+        let settings = settings.iter().map(|(name, value)| format!(",{name}={value}"));
+        launch.option("-plugin", library + &settings.collect::<String>());
+        launch.command.env("HMTT_PLUGIN_VERSION", self.0.to_string());
+        Ok(())
+    }
+}
+
+/// The file into which QEMU will log these trace events.
+pub(crate) fn log_events(launch: &mut Launch, events: &[&str]) -> io::Result<File> {
+    let log = memory_file()?;
+    let path = launch.pass_file(log.try_clone()?);
+    launch.option("-D", path);
+    events.iter().for_each(|event| launch.option("-trace", event));
+    Ok(log)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Model {
@@ -48,6 +76,7 @@ impl Plugin {
         &self,
         launch: &mut Launch,
         machine: &Machine,
+        interface: Interface,
     ) -> io::Result<Option<Lockstep>> {
         let Model { cache, truth, tlb, from_boot } = self.model;
         let qemu = launch.version.number;
@@ -63,25 +92,19 @@ impl Plugin {
             ("host_time", (machine.clock == Clock::Instructions).into()),
         ];
         if machine.disk.is_some() {
-            let log = launch.pass(memory_file()?);
-            launch.option("-D", format!("/proc/self/fd/{log}"));
-            DISK_EVENTS.iter().for_each(|event| launch.option("-trace", event));
-            settings.push(("disk_log", log as u64));
+            let log = log_events(launch, &DISK_EVENTS)?;
+            settings.push(("disk_log", launch.pass(log) as u64));
         }
         let mut lockstep = None;
         if machine.clock == Clock::InstructionsOnly {
             let (waiting, gate) = io::pipe()?;
             settings.push(("gate", launch.pass(waiting) as u64));
-            let monitor = launch.socket("lockstep")?;
-            launch.option("-mon", "chardev=lockstep,mode=control");
+            let monitor = launch.monitor("lockstep")?;
             let (asking, asked) = UnixStream::pair()?;
             settings.push(("lockstep", launch.pass(asking) as u64));
             lockstep = Some(Lockstep::start(gate, asked, monitor)?);
         }
-        let library = launch.pass_bytes(LIBRARY)?;
-        let settings = settings.iter().map(|(name, value)| format!(",{name}={value}"));
-        launch.option("-plugin", library + &settings.collect::<String>());
-        launch.command.env("HMTT_PLUGIN_VERSION", if qemu < (9, 0) { "1" } else { "2" });
+        interface.load_plugin(launch, &settings)?;
         Ok(lockstep)
     }
 }

@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::OnceLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,7 @@ pub(crate) struct Version {
     /// With the distribution's revision.
     pub text: String,
     pub number: (u32, u32),
+    patch: u32,
 }
 
 impl Version {
@@ -35,22 +37,37 @@ impl Version {
         let text = banner.lines().next().unwrap_or_default().to_owned();
         let mut numbers = text.split([' ', '.']).filter_map(|word| word.parse().ok());
         match numbers.next().zip(numbers.next()) {
-            Some(number) if number >= (7, 2) => Ok(Self { text, number }),
+            Some(number) if number >= (7, 2) => {
+                let patch = numbers.next().unwrap_or(0);
+                Ok(Self { text, number, patch })
+            }
             _ => Err(Error::QemuVersion(text)),
+        }
+    }
+
+    /// From 10.1, `qemu_plugin_hwaddr_is_io` took a device for RAM, until commit f371388029c9.
+    pub fn shows_stores_to_devices(&self) -> bool {
+        match self.number {
+            (10, 1..) => false,
+            (11, 0) => self.patch >= 5,
+            (11, 1) => self.patch >= 2,
+            _ => true,
         }
     }
 }
 
-/// The banner of the QEMU that would run the guest, if it is a supported one.
-pub fn qemu_version() -> Result<String> {
-    Ok(Launch::new()?.version.text)
-}
-
 impl Launch {
     pub fn new() -> Result<Self> {
+        static VERSION: OnceLock<Version> = OnceLock::new();
         let qemu = program("qemu-system-x86_64", "qemu-system-x86")?;
-        let banner = output(Command::new(&qemu).arg("--version"))?;
-        let version = Version::parse(&String::from_utf8_lossy(&banner))?;
+        let version = match VERSION.get() {
+            Some(version) => version.clone(),
+            None => {
+                let banner = output(Command::new(&qemu).arg("--version"))?;
+                let version = Version::parse(&String::from_utf8_lossy(&banner))?;
+                VERSION.get_or_init(|| version).clone()
+            }
+        };
         Ok(Self { command: Command::new(qemu), version, inherited: Vec::new() })
     }
 
@@ -83,6 +100,13 @@ impl Launch {
         let theirs = self.pass(theirs);
         self.option("-chardev", format!("socket,id={id},fd={theirs}"));
         Ok(ours)
+    }
+
+    /// Our end of a new monitor, which speaks QEMU's machine protocol.
+    pub fn monitor(&mut self, id: &str) -> io::Result<UnixStream> {
+        let socket = self.socket(id)?;
+        self.option("-qmp", format!("chardev:{id}"));
+        Ok(socket)
     }
 
     /// The calling thread must last as long as the guest, which dies with it.

@@ -31,7 +31,7 @@ const MAX_PIECE: u64 = 256 << 10;
 pub(crate) fn path(machine: &Machine, qemu: &Version, initramfs: &[u8]) -> Result<PathBuf> {
     let image = &machine.kernel.image;
     let changed = fs::metadata(image).and_then(|image| image.modified()).map_err(at(image))?;
-    let recipe = format!("{} {:?} {changed:?}", qemu.text, machine.hardware());
+    let recipe = format!("{} {:?} {changed:?}", qemu.text, machine.hardware(qemu));
     let hash = Sha256::new_with_prefix(recipe).chain_update(initramfs).finalize();
     Ok(cache_folder("guests")?.join(&format!("{hash:x}")[..24]))
 }

@@ -7,13 +7,13 @@ use hmtt_protocol::{BusRecord, Mark, Op, Sighting};
 use hmtt_vm_abi::WINDOW;
 
 use super::{GUEST, LARGE, PIPELINE, assert_meets_the_bar, assert_rarely_wrong, info, run, share};
-use crate::support::{Case, Need, cases, compile, hmtt, json, succeeds};
+use crate::support::{Case, NEWEST_KERNEL, Need, cases, compile, hmtt, json, succeeds};
 
 pub fn cases() -> Vec<Case> {
     cases![
         sort_meets_the_bar_and_is_reported_by_mapping: [GUEST],
         the_walk_meets_the_bar_above_4_gib: [GUEST],
-        a_python_dict_meets_the_bar_on_the_newer_kernel: [Need::Guest("6.12"), Need::Program("python3")],
+        a_python_dict_meets_the_bar_on_the_newest_kernel: [Need::Guest(NEWEST_KERNEL), Need::Program("python3")],
         a_pipeline_on_two_cpus_meets_the_bar: [GUEST],
         the_score_falls_with_shifted_markers_or_withheld_events: [GUEST],
         a_flawed_bus_gives_unknowns_and_no_wrong_answers: [GUEST],
@@ -60,9 +60,9 @@ fn the_walk_meets_the_bar_above_4_gib(folder: &Path) {
     assert_meets_the_bar(&info(&folder.join("cap"))["accuracy"]);
 }
 
-fn a_python_dict_meets_the_bar_on_the_newer_kernel(folder: &Path) {
+fn a_python_dict_meets_the_bar_on_the_newest_kernel(folder: &Path) {
     let script = "print(len({str(n): [n] for n in range(30000)}))";
-    let flags = [&TRUTH[..], &["--kernel", "6.12"]].concat();
+    let flags = [&TRUTH[..], &["--kernel", NEWEST_KERNEL]].concat();
     assert_eq!(succeeds(run(folder, &flags).args(["python3", "-S", "-c", script])), "30000\n");
     assert_meets_the_bar(&info(&folder.join("cap"))["accuracy"]);
 }

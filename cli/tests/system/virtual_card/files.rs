@@ -6,12 +6,12 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::{GUEST, boot, run, under};
-use crate::support::{Case, Need, cases, compile, succeeds};
+use crate::support::{Case, NEWEST_KERNEL, Need, cases, compile, succeeds};
 
 pub fn cases() -> Vec<Case> {
     cases![
         files_act_as_they_do_natively: [GUEST],
-        files_act_as_they_do_natively_on_the_newer_kernel: [Need::Guest("6.12")],
+        files_act_as_they_do_natively_on_the_newest_kernel: [Need::Guest(NEWEST_KERNEL)],
         pythons_temporary_files_and_processes_work: [GUEST, Need::Program("python3")],
         only_writable_folders_take_writes: [GUEST],
         a_file_that_the_host_has_replaced_is_opened_anew: [GUEST],
@@ -41,8 +41,8 @@ fn files_act_as_they_do_natively(folder: &Path) {
     assert_as_native(folder, |folder| run(folder, &[]));
 }
 
-fn files_act_as_they_do_natively_on_the_newer_kernel(folder: &Path) {
-    assert_as_native(folder, |folder| boot(folder, &["--kernel", "6.12", "--cpus", "2"]));
+fn files_act_as_they_do_natively_on_the_newest_kernel(folder: &Path) {
+    assert_as_native(folder, |folder| boot(folder, &["--kernel", NEWEST_KERNEL, "--cpus", "2"]));
 }
 
 fn pythons_temporary_files_and_processes_work(folder: &Path) {

@@ -9,6 +9,7 @@ mod files;
 mod lab;
 mod models;
 mod surroundings;
+mod unfit_qemu;
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -34,6 +35,7 @@ pub fn cases() -> Vec<Case> {
         lab::cases,
         models::cases,
         surroundings::cases,
+        unfit_qemu::cases,
     ];
     areas.into_iter().flat_map(|cases| cases()).collect()
 }

@@ -10,13 +10,13 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::{GUEST, LARGE, boot, run};
-use crate::support::{Case, Need, cases, succeeds};
+use crate::support::{Case, NEWEST_KERNEL, Need, cases, succeeds};
 
 pub fn cases() -> Vec<Case> {
     cases![
         arguments_environment_streams_files_and_status_are_as_on_the_host: [GUEST],
         a_file_as_input_keeps_its_offset_and_a_closed_pipe_ends_the_program: [GUEST],
-        the_guest_has_the_shape_that_was_asked_for: [GUEST, Need::Guest("6.12")],
+        the_guest_has_the_shape_that_was_asked_for: [GUEST, Need::Guest(NEWEST_KERNEL)],
         arguments_reach_the_kernel_and_qemu_and_files_still_work_by_9p: [GUEST],
     ]
 }
@@ -66,7 +66,12 @@ fn the_guest_has_the_shape_that_was_asked_for(folder: &Path) {
     let script = "uname -r; nproc; grep MemTotal /proc/meminfo";
     for (mut guest, series, cpus, gibs) in [
         (run(folder, &LARGE), "6.1.", "2", 5.5..6.0),
-        (boot(folder, &["--kernel", "6.12", "--cpus", "2"]), "6.12.", "2", 1.8..2.0),
+        (
+            boot(folder, &["--kernel", NEWEST_KERNEL, "--cpus", "2"]),
+            &format!("{NEWEST_KERNEL}."),
+            "2",
+            1.8..2.0,
+        ),
         (boot(folder, &["--memory", "256M"]), "6.1.", "1", 0.15..0.25),
     ] {
         let printed = succeeds(guest.args(["sh", "-c", script]));

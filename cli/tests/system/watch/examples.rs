@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::parse;
 use crate::support::{Case, Need, cases, compile, hmtt, source, succeeds};
 
-const GUEST: Need = Need::Guest("6.12");
+const GUEST: Need = Need::Guest("6.1");
 
 pub fn cases() -> Vec<Case> {
     cases![

@@ -11,6 +11,7 @@ use super::destination::{Lab, Local, Rehearsal, Store};
 use super::truth;
 use crate::job::description::Tracing;
 use crate::job::{Observer, cannot, supervise};
+use crate::probe::Abilities;
 use crate::{
     CHANNEL_MASK, Clock, Ending, Flaw, Guest, Interrupts, Job, JobError, Machine, Model,
     VirtualCard,
@@ -72,6 +73,13 @@ impl TracedRun {
             && folder.symlink_metadata().is_ok()
         {
             return Err(JobError::CaptureExists(folder.into()));
+        }
+        let qemu = Abilities::probe()?;
+        if self.disk.is_some() {
+            qemu.check_disk()?;
+        }
+        if self.is_repeatable {
+            qemu.check_lockstep()?;
         }
         let clock = if self.is_repeatable { Clock::InstructionsOnly } else { Clock::Instructions };
         let machine = self.equip(machine(clock)?)?;
