@@ -27,6 +27,9 @@
 #define WINDOW_STEP SZ_512K
 #define WINDOW_MAX SZ_1G
 
+/* The memory map from before memmap= changed it. Linux 7 exports its table to KVM alone. */
+#define FIRMWARE_MAP "/sys/firmware/memmap"
+
 static char *window;
 module_param(window, charp, 0444);
 MODULE_PARM_DESC(window, "SIZE@ADDRESS of memory that memmap=SIZE$ADDRESS has reserved");
@@ -132,16 +135,58 @@ malformed:
 	return -EINVAL;
 }
 
+/* The text of one of an entry's files, or false if there is none. */
+static bool __init read_firmware_map(unsigned int entry, const char *field, char *text, size_t size)
+{
+	struct file *file;
+	loff_t position = 0;
+	ssize_t length;
+	char path[64];
+
+	snprintf(path, sizeof(path), FIRMWARE_MAP "/%u/%s", entry, field);
+	file = filp_open(path, O_RDONLY, 0);
+	if (IS_ERR(file))
+		return false;
+	length = kernel_read(file, text, size - 1, &position);
+	filp_close(file, NULL);
+	if (length < 0)
+		return false;
+	text[length] = '\0';
+	return true;
+}
+
+/* Where the firmware's entry of RAM that holds `address` ends, or 0 if there is none. */
+static u64 __init end_of_firmware_ram(u64 address)
+{
+	char type[32], start[32], end[32];
+	unsigned int entry;
+	u64 first, last;
+
+	for (entry = 0; read_firmware_map(entry, "type", type, sizeof(type)); entry++) {
+		if (sysfs_streq(type, "System RAM") &&
+		    read_firmware_map(entry, "start", start, sizeof(start)) &&
+		    read_firmware_map(entry, "end", end, sizeof(end)) &&
+		    !kstrtou64(start, 0, &first) && !kstrtou64(end, 0, &last) &&
+		    first <= address && address <= last)
+			return last + 1;
+	}
+	if (!entry)
+		pr_err("cannot read " FIRMWARE_MAP ": it needs sysfs and CONFIG_FIRMWARE_MEMMAP\n");
+	return 0;
+}
+
 /*
  * Only DRAM that the firmware offered and the command line took away will do. The kernel's own
  * memory holds users' data, and a read of a device's registers can have effects.
  */
 static int __init check_reserved(void)
 {
-	u64 page;
+	u64 page, ram_end = 0;
 
 	for (page = window_base; page < window_base + window_size; page += PAGE_SIZE) {
-		if (!e820__mapped_raw_any(page, page + PAGE_SIZE, E820_TYPE_RAM)) {
+		if (page >= ram_end)
+			ram_end = end_of_firmware_ram(page);
+		if (page + PAGE_SIZE > ram_end) {
 			pr_err("%#llx is not usable DRAM: choose a range of System RAM\n", page);
 			return -ENXIO;
 		}

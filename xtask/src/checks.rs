@@ -7,9 +7,8 @@ use std::thread;
 use anyhow::Result;
 
 use crate::install;
+use crate::matrix::{KERNELS, PROFILE};
 use crate::shell::{build_all, cargo, output, run};
-
-const PROFILE: &str = "quick";
 
 /// The peers, oracles and traced programs of the tests.
 const PACKAGES: &[&str] = &[
@@ -45,9 +44,8 @@ pub fn run_all() -> Result<()> {
     lint_scripts(&path)?;
 
     let hmtt = build_all(PROFILE)?;
-    for series in ["6.1", "6.12"] {
-        run(Command::new(&hmtt).args(["setup", "--kernel", series]))?;
-    }
+    let [oldest, .., newest] = &KERNELS;
+    oldest.fetch(&hmtt).and_then(|_| newest.fetch(&hmtt))?;
     let test = ["test", "--profile", PROFILE, "--workspace", "--no-fail-fast"];
     run(cargo().args(test).env("PATH", path))
 }

@@ -3,10 +3,12 @@
 mod bench;
 mod checks;
 mod circles;
+mod debian;
 mod demo;
 mod ebpf;
 mod fuzz;
 mod install;
+mod matrix;
 mod package;
 mod shell;
 
@@ -21,6 +23,14 @@ enum Task {
     Demo,
     /// Run the linters and all tests
     Test,
+    /// Test each supported kernel and QEMU, and print the tables of docs/systems.md
+    Matrix {
+        /// Only these rows or columns, such as linux-6.18, qemu-11.1 or dma
+        names: Vec<String>,
+        /// Put the kernels, their headers and the QEMUs into the cache, and run no test
+        #[arg(long)]
+        fetch: bool,
+    },
     /// Look for source files that import each other in a circle
     Circles {
         /// Only the crates in these folders
@@ -50,6 +60,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo => demo::show(),
         Task::Test => checks::run_all(),
+        Task::Matrix { names, fetch } => matrix::run(&names, fetch),
         Task::Circles { folders } => circles::check(&folders),
         Task::Ebpf => ebpf::build(),
         Task::Package => package::build(),

@@ -14,6 +14,8 @@ pub enum Need {
     Root,
     /// QEMU and a guest kernel of this series, such as "6.1".
     Guest(&'static str),
+    /// What building a module for that guest takes.
+    Headers(&'static str),
     Program(&'static str),
     PythonModule(&'static str),
     /// How long the test takes on a slow machine. Such tests start first.
@@ -32,6 +34,9 @@ impl Need {
                 (!works(Command::new(HMTT_BINARY).args(["setup", "--check", "--kernel", series])))
                     .then(|| format!("needs a guest: hmtt setup --kernel {series}"))
             }
+            Self::Headers(series) => kbuild(series)
+                .is_none()
+                .then(|| format!("needs headers: cargo xtask matrix --fetch linux-{series}")),
             Self::Program(name) => {
                 (!works(Command::new("which").arg(name))).then(|| format!("needs {name}"))
             }
@@ -49,6 +54,13 @@ impl Need {
     pub fn seconds(self) -> Option<u64> {
         if let Self::Seconds(seconds) = self { Some(seconds) } else { None }
     }
+}
+
+/// The `make` for the modules of a guest's kernel, which xtask has put into the cache.
+pub fn kbuild(series: &str) -> Option<PathBuf> {
+    let kernel = hmtt_vm::Kernel::find(Some(Path::new(series))).ok()?;
+    let make = format!("debian/headers-{}/make", kernel.release);
+    kernel.image.ancestors().map(|folder| folder.join(&make)).find(|make| make.exists())
 }
 
 pub struct Case {

@@ -1,5 +1,6 @@
 #!/bin/sh
-# The module's whole life, in a guest that has reserved 1M at 0x10000000. The argument is hmtt.
+# The module's whole life, in a guest that has reserved 1M at 0x10000000, and 1M at 0xd0000000 where
+# there is no DRAM. The argument is hmtt.
 set -eux
 hmtt=$1
 
@@ -12,6 +13,7 @@ refused window=1M 'name the reserved memory'
 refused window=100K@0x10000000 'multiple of 512K'
 refused window=2M@0x10000000 '0x10100000 is not reserved'
 refused window=1M@0xfec00000 'not usable DRAM'
+refused window=1M@0xd0000000 'not usable DRAM'
 
 ./window fill
 insmod hmtt-shim/hmtt_shim.ko window=1M@0x10000000
