@@ -12,6 +12,7 @@ use hmtt_vm_abi::{Cause, WINDOW};
 use crate::bus::Bus;
 use crate::causes::{Causes, Cpu, Maker};
 use crate::clock::Clock;
+use crate::cpus::{Cpus, Runner};
 use crate::disk::DiskLog;
 use crate::lockstep::Lockstep;
 use crate::memory::Memory;
@@ -24,10 +25,13 @@ use crate::settings::Settings;
 use crate::translations::{Kinds, Translations};
 
 const NO_CPU: u32 = u32::MAX;
+const NO_KEY: usize = usize::MAX;
 
 pub struct Card {
-    /// The one that runs.
+    /// The one that runs, and its [`Runner::key`].
     cpu: u32,
+    key: usize,
+    pub cpus: Cpus,
     memory: Memory,
     tlbs: Tlbs,
     translations: Translations,
@@ -49,6 +53,8 @@ impl Card {
         let causes = Causes::new(settings.truth, &ram);
         Self {
             cpu: NO_CPU,
+            key: NO_KEY,
+            cpus: Cpus::new(settings.cpus, settings.misnamed_cpus),
             memory: Memory { cache: Cache::new(settings.cache), bus, causes },
             tlbs: Tlbs::new(if settings.tlb { settings.cpus } else { 0 }),
             translations: Translations::new(),
@@ -97,23 +103,23 @@ impl Card {
 
     /// A block of `instructions` begins, whose code lies in `lines`.
     #[inline(always)]
-    pub fn execute(&mut self, cpu: u32, instructions: u64, lines: Range<Line>, user: bool) {
+    pub fn execute(&mut self, runner: Runner, instructions: u64, lines: Range<Line>, user: bool) {
         self.memory.bus.clock.advance(instructions);
-        if cpu != self.cpu || !lines.clone().all(|line| self.memory.cache.hits_newest(line, false))
+        if runner.key != self.key
+            || !lines.clone().all(|line| self.memory.cache.hits_newest(line, false))
         {
-            self.fetch(cpu, lines, user);
+            self.fetch(runner, lines, user);
         }
     }
 
     #[inline(never)]
-    fn fetch(&mut self, cpu: u32, lines: Range<Line>, user: bool) {
-        if cpu != self.cpu {
-            self.cpu = cpu;
-            self.memory.bus.clock.wake(cpu);
-            self.translations_changed();
+    fn fetch(&mut self, runner: Runner, lines: Range<Line>, user: bool) {
+        if runner.key != self.key {
+            self.key = runner.key;
+            self.switch_to(self.cpus.number(runner));
         }
         let maker = if user { Maker::UserCode } else { Maker::Kernel };
-        let (is_watched, cpu) = (self.is_watched(), Cpu { number: cpu, ram: &self.ram });
+        let (is_watched, cpu) = (self.is_watched(), Cpu { number: self.cpu, ram: &self.ram });
         for line in lines {
             if is_watched {
                 self.memory.touch::<true>(cpu, line, false, maker);
@@ -123,9 +129,22 @@ impl Card {
         }
     }
 
-    pub fn halt(&mut self, cpu: u32) {
-        self.cpu = NO_CPU;
-        self.memory.bus.halt(cpu);
+    fn switch_to(&mut self, cpu: u32) {
+        self.cpu = cpu;
+        self.memory.bus.clock.wake(cpu);
+        self.translations_changed();
+    }
+
+    /// `cpu` is the true number of the one that runs.
+    pub fn name_cpu(&mut self, cpu: u32) {
+        if self.cpus.name(self.key, cpu) {
+            self.switch_to(cpu);
+        }
+    }
+
+    pub fn halt(&mut self) {
+        self.key = NO_KEY;
+        self.memory.bus.halt(std::mem::replace(&mut self.cpu, NO_CPU));
     }
 
     pub fn translations_changed(&mut self) {
@@ -133,9 +152,9 @@ impl Card {
         self.memory.causes.witness.look_again();
     }
 
-    pub fn flush_tlb(&mut self, cpu: u32) {
+    pub fn flush_tlb(&mut self) {
         self.translations_changed();
-        self.tlbs.flush(cpu);
+        self.tlbs.flush(self.cpu);
     }
 
     /// Must be called from QEMU's callback for this access.

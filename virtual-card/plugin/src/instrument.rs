@@ -9,9 +9,12 @@ use hmtt_protocol::{LINE_SHIFT, PAGE_SIZE, VirtAddr};
 
 use crate::callbacks;
 use crate::card::Card;
+use crate::cpus::Runner;
 use crate::qemu::{
     self, AccessInfo, Block, Datum, Id, Info, Instruction, NO_REGISTERS, OnAccess, OnRun,
 };
+
+const IRETQ: &[u8] = &[0x48, 0xcf];
 
 static CARD: AtomicPtr<Card> = AtomicPtr::new(std::ptr::null_mut());
 
@@ -73,7 +76,9 @@ fn on_translation(block: &Block) {
             if let Some(call) = privileged(bytes).filter(|_| !user) {
                 on_run(call, 0);
             }
+            let names_cpu = card.cpus.are_misnamed && !user && bytes == Some(IRETQ);
             let call: OnAccess = match (card.is_watched(), user) {
+                _ if names_cpu => on_access_of_iret,
                 (true, true) => on_access::<true, true>,
                 (true, false) => on_access::<true, false>,
                 (false, _) => on_access::<false, false>,
@@ -95,7 +100,12 @@ fn on_translation(block: &Block) {
             )
         });
         let datum = Packed { first_line, lines, instructions: count as u64 }.pack();
-        let call: OnRun = if user { on_block::<true> } else { on_block::<false> };
+        let call: OnRun = match (card.cpus.are_misnamed, user) {
+            (false, true) => on_block::<true>,
+            (false, false) => on_block::<false>,
+            (true, true) => on_block_with_rbp::<true>,
+            (true, false) => on_block_with_rbp::<false>,
+        };
         qemu::qemu_plugin_register_vcpu_tb_exec_cb(block, call, NO_REGISTERS, datum);
     }
 }
@@ -130,8 +140,32 @@ fn privileged(bytes: Option<&[u8]>) -> Option<OnRun> {
 }
 
 extern "C" fn on_block<const USER: bool>(cpu: c_uint, datum: Datum) {
+    run_block::<USER>(cpu, datum, cpu as usize);
+}
+
+// SAFETY: it only adds a third argument, in a register that the caller does not keep.
+#[unsafe(naked)]
+extern "C" fn on_block_with_rbp<const USER: bool>(_: c_uint, _: Datum) {
+    extern "C" fn with_key<const USER: bool>(cpu: c_uint, datum: Datum, key: usize) {
+        run_block::<USER>(cpu, datum, key);
+    }
+    std::arch::naked_asm!("mov rdx, rbp", "jmp {}", sym with_key::<USER>);
+}
+
+#[inline(always)]
+fn run_block<const USER: bool>(said_number: c_uint, datum: Datum, key: usize) {
     let Packed { first_line, lines, instructions } = Packed::unpack(datum);
-    card().execute(cpu, instructions, first_line..first_line + lines, USER);
+    card().execute(Runner { key, said_number }, instructions, first_line..first_line + lines, USER);
+}
+
+extern "C" fn on_access_of_iret(cpu: c_uint, info: AccessInfo, vaddr: u64, _: Datum) {
+    let card = card();
+    card.name_cpu(cpu);
+    if card.is_watched() {
+        card.access::<true>(info, VirtAddr(vaddr), false);
+    } else {
+        card.access::<false>(info, VirtAddr(vaddr), false);
+    }
 }
 
 extern "C" fn on_access<const WATCHED: bool, const USER: bool>(
@@ -143,12 +177,12 @@ extern "C" fn on_access<const WATCHED: bool, const USER: bool>(
     card().access::<WATCHED>(info, VirtAddr(vaddr), USER);
 }
 
-extern "C" fn on_halt(cpu: c_uint, _: Datum) {
-    card().halt(cpu);
+extern "C" fn on_halt(_: c_uint, _: Datum) {
+    card().halt();
 }
 
-extern "C" fn on_tlb_flush(cpu: c_uint, _: Datum) {
-    card().flush_tlb(cpu);
+extern "C" fn on_tlb_flush(_: c_uint, _: Datum) {
+    card().flush_tlb();
 }
 
 extern "C" fn on_translations_changed(_: c_uint, _: Datum) {

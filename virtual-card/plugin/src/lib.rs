@@ -9,6 +9,7 @@ mod callbacks;
 mod card;
 mod causes;
 mod clock;
+mod cpus;
 mod disk;
 mod instrument;
 mod lockstep;

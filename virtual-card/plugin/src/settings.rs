@@ -16,6 +16,8 @@ pub struct Settings {
     pub from_boot: bool,
     /// Before 8.2, QEMU gives an offset into RAM where it says "physical address".
     pub ram_offsets: bool,
+    /// Whether QEMU may give a block's callbacks the number of another CPU.
+    pub misnamed_cpus: bool,
     /// Whether the guest's clock follows the host's while all CPUs are halted.
     pub host_time: bool,
     pub disk_log: Option<File>,
@@ -44,6 +46,7 @@ impl Settings {
             tlb: flag("tlb"),
             from_boot: flag("from_boot"),
             ram_offsets: flag("ram_offsets"),
+            misnamed_cpus: flag("misnamed_cpus"),
             host_time: flag("host_time"),
             disk_log: file("disk_log"),
             lockstep: file("lockstep"),

@@ -89,6 +89,7 @@ impl Plugin {
             ("tlb", tlb.into()),
             ("from_boot", from_boot.into()),
             ("ram_offsets", (qemu < (8, 2)).into()),
+            ("misnamed_cpus", (qemu >= (10, 0) && machine.cpus > 1).into()),
             ("host_time", (machine.clock == Clock::Instructions).into()),
         ];
         if machine.disk.is_some() {
