@@ -115,6 +115,7 @@ hook!(flushed(mm = 0, start = 1, end = 2) {
 });
 hook!(collapsed(mm = 0, address = 1) { block(mm, address, Cause::Fill) });
 hook!(collapsed_file(mm = 0, address = 1) { block(mm, address, Cause::Change) });
+hook!(mapped_huge(vma = 0, address = 1) { block(field!(vma, vma_mm), address, Cause::Arrival) });
 
 #[inline(always)]
 fn block(mm: u64, address: u64, cause: Cause) {

@@ -195,24 +195,29 @@ pub extern "C" fn hmtt_select(walk: *mut Walk) -> u64 {
 }
 
 struct Run {
-    slot: u64,
-    length: u64,
+    next: u64,
+    end: u64,
 }
 
 /// How many of the entries from `slot` on are empty, up to `limit`.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hmtt_empty_run(slot: u64, limit: u64) -> u64 {
-    extern "C" fn check(index: u32, run: &mut Run) -> u64 {
-        if read::<u64>(run.slot + 8 * u64::from(index)) == 0 {
-            return AGAIN;
+    /// A read costs about the same for so many entries as for one.
+    const GROUP: usize = 8;
+
+    extern "C" fn check(_: u32, run: &mut Run) -> u64 {
+        let is_group = run.next.is_multiple_of(8 * GROUP as u64)
+            && read::<[u64; GROUP]>(run.next).iter().fold(0, |all, one| all | one) == 0;
+        if !is_group && read::<u64>(run.next) != 0 {
+            return DONE;
         }
-        run.length = index.into();
-        DONE
+        run.next += if is_group { 8 * GROUP as u64 } else { 8 };
+        kernel::done_if(run.next >= run.end)
     }
-    let mut run = Run { slot, length: limit };
+    let mut run = Run { next: kernel::unknown(slot), end: slot + 8 * limit };
     kernel::repeat(limit as u32, &mut run, check);
-    run.length
+    ((run.next - slot) / 8).min(limit)
 }
 
 #[repr(C)]

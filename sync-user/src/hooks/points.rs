@@ -90,6 +90,8 @@ const FENTRY: &[Hook] = hooks![
     Covers("the collapse of files into huge pages")
         => "collapsed_file" at "try_collapse_pte_mapped_thp"("mm_struct n")
         | "collapsed_file" at "collapse_pte_mapped_thp"("mm_struct n");
+    IfPresent("the huge page that `MADV_COLLAPSE` makes of a file")
+        => "mapped_huge" at "set_huge_pmd"("vm_area_struct n");
     Covers("the merging of equal pages")
         => "merged" at "try_to_merge_one_page"("vm_area_struct page");
     Covers("pages that a uprobe copies") => "replaced" at "__replace_page"("vm_area_struct n")

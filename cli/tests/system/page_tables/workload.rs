@@ -77,6 +77,13 @@ fn disturb_while_asleep(rig: &mut Rig, program: &Path, folder: &Path, owns_machi
         rig.compare(1, deed);
     }
     let workload = &workload;
+    if owns_machine {
+        wait_until("a file was collapsed", || {
+            advise(workload, file, MADV_COLLAPSE);
+            Truth::of(workload.0.id()).unwrap().pages.contains_key(&((file + 1) * BLOCK - 4096))
+        });
+        rig.compare(1, "the collapse of a file");
+    }
     disturb(rig, workload, file, "truncation", || _ = File::create(folder.join("shared")).unwrap());
     disturb(rig, workload, collapsible, "a collapse", || {
         advise(workload, collapsible, MADV_COLLAPSE)
