@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -11,6 +12,11 @@ use super::{Bench, show};
 use crate::{install, shell};
 
 const TIERS: [&str; 2] = ["fentry", "tracepoints"];
+/// For the host's files a guest's compiler would wait thousands of times, as no real one does.
+const COPY_COMPILER: &str = r#"
+    programs="$(which cc as) $(cc -print-prog-name=cc1)"
+    libraries=$(ldd $programs | grep -o '/[^ ]* (' | tr -d '(')
+    cp -L --parents $({ echo $programs $libraries; cc -O2 -M churn.c; } | grep -o '/[^ ]*' | sort -u) ."#;
 
 pub fn run(bench: &Bench) -> Result<()> {
     install::packages(&["sqlite3"])?;
@@ -18,7 +24,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     let programs = write_loads(bench)?;
     let loads = bench.scratch.join("loads");
     fs::create_dir(&loads)?;
-    for (name, script) in programs.iter().chain([&("storm", STORM)]) {
+    for (name, script) in programs.iter().chain(&[("storm", STORM), ("nothing", "")]) {
         fs::write(loads.join(name), script)?;
     }
     let mut guest = bench.hmtt();
@@ -30,10 +36,12 @@ pub fn run(bench: &Bench) -> Result<()> {
 
     let lines = String::from_utf8(output.stdout)?;
     let counts: HashMap<_, _> = lines.lines().filter_map(|line| line.rsplit_once(' ')).collect();
-    let count = |tier: &str, load: &str| -> Result<f64> {
+    let gross = |tier: &str, load: &str| -> Result<f64> {
         let thousands = counts.get(&*format!("{tier} {load}")).context("a load has not run")?;
         Ok(thousands.parse::<f64>()? * 1e3)
     };
+    // The script's own shell, `sleep` and `sed` are recorded too.
+    let count = |tier, load| anyhow::Ok(gross(tier, load)? - gross(tier, "nothing")?);
     for tier in TIERS {
         let (native, ours) = (count("none", "storm")?, count(tier, "storm")?);
         let (each, own) = ((ours - native) / FAULTS, native / FAULTS);
@@ -53,11 +61,13 @@ fn write_loads(bench: &Bench) -> Result<[(&'static str, &'static str); 3]> {
     fs::write(bench.scratch.join("load.sql"), SQL)?;
     let numbers: String = (0..400_000_u64).map(|n| format!("{}\n", n * n % 1_000_003)).collect();
     fs::write(bench.scratch.join("numbers"), numbers)?;
-    let source = shell::root().join("cli/tests/system/page_tables/churn.c");
-    fs::copy(source, bench.scratch.join("churn.c"))?;
+    let (source, root) = ("cli/tests/system/page_tables/churn.c", bench.scratch.join("compiler"));
+    fs::create_dir_all(root.join("dev/shm"))?;
+    fs::copy(source, root.join("churn.c"))?;
+    shell::run(Command::new("sh").args(["-ec", COPY_COMPILER]).current_dir(root))?;
     Ok([
         ("sqlite", "rm -f db; sqlite3 -cmd 'pragma synchronous = off' db < load.sql"),
         ("gzip", "gzip < numbers"),
-        ("compile", "cc -O2 -g -c churn.c"),
+        ("compile", "/usr/sbin/chroot compiler cc -O2 -g -c churn.c"),
     ])
 }
