@@ -5,12 +5,28 @@ pub(super) const MAX_NUMBER: usize = 10;
 
 /// As LEB128: seven bits a byte, the lowest first.
 #[inline(always)]
-pub(super) fn put(column: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        column.push(number as u8 | 0x80);
-        number >>= 7;
+pub(super) fn put(column: &mut Vec<u8>, number: u64) {
+    put_all(column, [number]);
+}
+
+#[inline(always)]
+pub(super) fn put_all<const N: usize>(column: &mut Vec<u8>, numbers: [u64; N]) {
+    column.reserve(N * MAX_NUMBER);
+    let (start, mut length) = (column.as_mut_ptr(), column.len());
+    let mut push = |byte| {
+        // SAFETY: there is room for the longest numbers.
+        unsafe { start.add(length).write(byte) };
+        length += 1;
+    };
+    for mut number in numbers {
+        while number >= 0x80 {
+            push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        push(number as u8);
     }
-    column.push(number as u8);
+    // SAFETY: all bytes up to there have been written.
+    unsafe { column.set_len(length) };
 }
 
 #[inline(always)]

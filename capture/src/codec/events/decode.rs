@@ -127,8 +127,7 @@ fn take_body(kind: u8, vaddr: VirtAddr, slot: &mut Slot, fields: &mut &[u8]) -> 
         }
         kind::LOCK => {
             let (kind, wait_ns) = (*LOCK_KINDS.get(narrow::<usize>(fields)?)?, take(fields)?);
-            let holder = take(fields)?.checked_sub(1).map(u32::try_from).transpose().ok()?;
-            let stack = StackId(narrow(fields)?);
+            let (holder, stack) = (optional(fields)?, StackId(narrow(fields)?));
             Body::Program(ProgramEvent::Lock { vaddr, kind, wait_ns, holder, stack })
         }
         kind::UNLOCK => Body::Program(ProgramEvent::Unlock { vaddr }),
@@ -136,6 +135,10 @@ fn take_body(kind: u8, vaddr: VirtAddr, slot: &mut Slot, fields: &mut &[u8]) -> 
             Body::Program(ProgramEvent::FunctionEnter { function: StackId(narrow(fields)?) })
         }
         kind::FUNCTION_EXIT => Body::Program(ProgramEvent::FunctionExit),
+        kind::SWITCH => {
+            let (cpu, space) = (narrow(fields)?, optional(fields)?.map(SpaceId));
+            Body::Kernel(KernelEvent::Switch { cpu, space })
+        }
         _ => return None,
     })
 }
@@ -143,4 +146,10 @@ fn take_body(kind: u8, vaddr: VirtAddr, slot: &mut Slot, fields: &mut &[u8]) -> 
 #[inline(always)]
 fn narrow<T: TryFrom<u64>>(column: &mut &[u8]) -> Option<T> {
     take(column)?.try_into().ok()
+}
+
+/// Stored as one more, with 0 for none.
+#[inline(always)]
+fn optional(column: &mut &[u8]) -> Option<Option<u32>> {
+    take(column)?.checked_sub(1).map(u32::try_from).transpose().ok()
 }

@@ -9,7 +9,7 @@ use super::layout::{
     Columns, HAS_MARK, HAS_NEW_THREAD, HAS_SPAN, Recent, SLOTS, STEP_BYTES, Slot, kind,
 };
 use crate::codec::columns::{Packer, store};
-use crate::codec::numbers::{put, step_to};
+use crate::codec::numbers::{put, put_all, step_to};
 use crate::frame::{Encoded, MAX_PAYLOAD};
 
 const BLOCK_EVENTS: usize = 1 << 13;
@@ -127,7 +127,7 @@ fn put_fields(body: &Body, slot: &mut Slot, fields: &mut Vec<u8>) -> Option<(u8,
         }
         Body::Program(ProgramEvent::Lock { vaddr, kind, wait_ns, holder, stack }) => {
             let holder = holder.map_or(0, |tid| u64::from(tid) + 1);
-            put_all(fields, &[kind as u64, wait_ns, holder, stack.0.into()]);
+            put_all(fields, [kind as u64, wait_ns, holder, stack.0.into()]);
             (kind::LOCK, vaddr.0)
         }
         Body::Program(ProgramEvent::Unlock { vaddr }) => (kind::UNLOCK, vaddr.0),
@@ -140,19 +140,19 @@ fn put_fields(body: &Body, slot: &mut Slot, fields: &mut Vec<u8>) -> Option<(u8,
             if is_frame(paddr) =>
         {
             let frame = step_to(&mut slot.frame, paddr.frame().0);
-            put_all(fields, &[space.0.into(), frame, size, 2 * origin as u64 + u64::from(huge)]);
+            put_all(fields, [space.0.into(), frame, size, 2 * origin as u64 + u64::from(huge)]);
             (kind::MAP, vaddr.0)
         }
         Body::Kernel(KernelEvent::Unmap { space, vaddr, paddr, size }) if is_frame(paddr) => {
-            put_all(fields, &[space.0.into(), step_to(&mut slot.frame, paddr.frame().0), size]);
+            put_all(fields, [space.0.into(), step_to(&mut slot.frame, paddr.frame().0), size]);
             (kind::UNMAP, vaddr.0)
+        }
+        Body::Kernel(KernelEvent::Switch { cpu, space }) => {
+            put_all(fields, [cpu.into(), space.map_or(0, |space| u64::from(space.0) + 1)]);
+            (kind::SWITCH, slot.address)
         }
         _ => return None,
     })
-}
-
-fn put_all(column: &mut Vec<u8>, numbers: &[u64]) {
-    numbers.iter().for_each(|&number| put(column, number));
 }
 
 /// Returns the flags that say what it has written.
@@ -163,7 +163,7 @@ fn put_head(event: &Event, slot: &mut Slot, heads: &mut Vec<u8>) -> u8 {
     if (slot.pid, slot.tid) != (pid, tid) {
         flags |= HAS_NEW_THREAD;
         (slot.pid, slot.tid) = (pid, tid);
-        put_all(heads, &[pid.into(), tid.into()]);
+        put_all(heads, [pid.into(), tid.into()]);
     }
     if span.0 != 0 {
         flags |= HAS_SPAN;
@@ -171,7 +171,7 @@ fn put_head(event: &Event, slot: &mut Slot, heads: &mut Vec<u8>) -> u8 {
     }
     if let Some(mark) = mark {
         flags |= HAS_MARK;
-        put_all(heads, &[mark.stream.into(), step_to(&mut slot.sequence, mark.sequence)]);
+        put_all(heads, [mark.stream.into(), step_to(&mut slot.sequence, mark.sequence)]);
     }
     flags
 }

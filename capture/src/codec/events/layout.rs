@@ -16,6 +16,7 @@ pub(super) mod kind {
     pub const UNLOCK: u8 = 10;
     pub const FUNCTION_ENTER: u8 = 11;
     pub const FUNCTION_EXIT: u8 = 12;
+    pub const SWITCH: u8 = 13;
     pub const BITS: u32 = 5;
 }
 

@@ -18,7 +18,7 @@ fn any_event(random: &mut fastrand::Rng) -> Event {
     let (allocator, origin) = (ALLOCATORS[random.usize(..3)], ORIGINS[random.usize(..3)]);
     let (kind, holder) = (LOCK_KINDS[random.usize(..5)], random.bool().then_some(pid as u32));
     let huge = random.bool();
-    let body = match random.u8(..9) {
+    let body = match random.u8(..10) {
         0 => Body::Program(ProgramEvent::Alloc { vaddr, size, stack, allocator }),
         1 => Body::Program(ProgramEvent::Free { vaddr, size, allocator }),
         2 => Body::Program(ProgramEvent::Lock { vaddr, kind, wait_ns: size, holder, stack }),
@@ -27,6 +27,7 @@ fn any_event(random: &mut fastrand::Rng) -> Event {
         5 => Body::Program(ProgramEvent::FunctionExit),
         6 => Body::Kernel(KernelEvent::Map { space, vaddr, paddr, size, huge, origin }),
         7 => Body::Kernel(KernelEvent::Unmap { space, vaddr, paddr, size }),
+        8 => Body::Kernel(KernelEvent::Switch { cpu: size as u16, space: huge.then_some(space) }),
         _ => Body::Kernel(KernelEvent::Notice { text: size.to_string() }),
     };
     let mark = random.bool().then_some(Mark { stream: id as u16, sequence });
