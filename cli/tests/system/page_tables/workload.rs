@@ -64,6 +64,17 @@ fn advise(workload: &Churn, block: u64, advice: i32) {
     }
 }
 
+/// Not through [`disturb`], as khugepaged may have been there first.
+fn collapse(rig: &mut Rig, workload: &Churn, block: u64, what: &str) {
+    wait_until(&format!("{what} made a huge page"), || {
+        advise(workload, block, MADV_COLLAPSE);
+        let pages = Truth::of(workload.0.id()).unwrap().pages;
+        let pages = pages.range(block * BLOCK..(block + 1) * BLOCK);
+        pages.filter(|(vaddr, paddr)| *vaddr % BLOCK == *paddr % BLOCK).count() == 512
+    });
+    rig.compare(1, what);
+}
+
 fn disturb_while_asleep(rig: &mut Rig, program: &Path, folder: &Path, owns_machine: bool) {
     let mut workload = rig.spawn(program, 0, folder);
     let first = workload.ask("lay out") / BLOCK;
@@ -78,16 +89,10 @@ fn disturb_while_asleep(rig: &mut Rig, program: &Path, folder: &Path, owns_machi
     }
     let workload = &workload;
     if owns_machine {
-        wait_until("a file was collapsed", || {
-            advise(workload, file, MADV_COLLAPSE);
-            Truth::of(workload.0.id()).unwrap().pages.contains_key(&((file + 1) * BLOCK - 4096))
-        });
-        rig.compare(1, "the collapse of a file");
+        collapse(rig, workload, file, "the collapse of a file");
     }
     disturb(rig, workload, file, "truncation", || _ = File::create(folder.join("shared")).unwrap());
-    disturb(rig, workload, collapsible, "a collapse", || {
-        advise(workload, collapsible, MADV_COLLAPSE)
-    });
+    collapse(rig, workload, collapsible, "a collapse");
     if !owns_machine {
         return;
     }
