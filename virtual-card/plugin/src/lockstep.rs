@@ -13,7 +13,7 @@ use crate::qemu::{self, Target};
 
 pub struct Lockstep {
     host: File,
-    /// The host closes its end once the guest's memory holds the job.
+    /// We tell the host that the guest stands, and it closes its end once the guest's memory holds the job.
     gate: Option<File>,
 }
 
@@ -25,7 +25,7 @@ impl Lockstep {
     /// To be called before the guest's first instruction.
     pub fn await_job(&mut self) {
         if let Some(mut gate) = self.gate.take() {
-            let _ = io::copy(&mut gate, &mut io::sink());
+            let _ = gate.write_all(&[0]).and_then(|()| io::copy(&mut gate, &mut io::sink()));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Starts a guest, by booting or from a saved one, and ends it.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, PipeWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::autopsy::diagnose;
 use crate::error::{Error, Result, at, in_cache};
 use crate::files::{FileService, Unwritten};
-use crate::host::{Interrupted, lock, memory_file};
+use crate::host::{Interrupted, is_readable, lock, memory_file};
 use crate::monitor::Monitor;
 use crate::plugin::Plugin;
 use crate::probe::Abilities;
@@ -36,7 +36,7 @@ pub struct Guest {
     files: FileService,
     /// The serial console, and QEMU's own messages.
     console: File,
-    gate: Option<PipeWriter>,
+    gate: Option<UnixStream>,
 }
 
 /// What each QEMU for one kind of guest is started from.
@@ -182,18 +182,19 @@ impl Guest {
             });
             guest.once(|monitor| monitor.ask("device_add", device))?;
         }
-        if guest.gate.is_none() {
-            guest.once(|monitor| monitor.ask("cont", json!({})))?;
-        }
+        guest.once(|monitor| monitor.ask("cont", json!({})))?;
+        // A timer must wake the guest before its orders come, or the two would race.
+        let stands = |guest: &mut Guest| Ok(guest.gate.as_ref().is_none_or(is_readable));
+        guest.wait_until(interrupted, stands)?;
         Ok(guest)
     }
 
-    /// To be called once the guest has its orders. One that must not see the host's timing has
-    /// stood still so far, and goes on with all of them in its memory.
-    pub fn release(&mut self) -> Result<()> {
+    /// Gives the guest its first orders. One that must not see the host's timing has stood still so
+    /// far, and goes on with all of them in its memory.
+    pub fn release(&mut self, orders: &[u8]) -> Result<()> {
+        // In the pieces that QEMU reads, so that it cuts them alike however soon it comes.
+        orders.chunks(4096).try_for_each(|piece| self.control.write_all(piece))?;
         if let Some(_gate) = self.gate.take() {
-            // A stopped QEMU reads nothing, so the plugin holds the CPU meanwhile.
-            self.ask("cont")?;
             self.wait_until(&|| false, |guest| Ok(unread_bytes(&guest.control) == 0))?;
             // Once this is answered, QEMU has also passed on what it read.
             self.ask("query-status")?;

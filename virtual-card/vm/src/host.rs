@@ -3,11 +3,13 @@
 use std::env;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::error::{Error, Result, at, in_cache, not_installed};
@@ -94,4 +96,8 @@ pub(crate) fn lock(folder: &Path, interrupted: Interrupted) -> Result<File> {
             }
         }
     }
+}
+
+pub(crate) fn is_readable(source: &impl AsFd) -> bool {
+    poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }

@@ -1,7 +1,7 @@
 //! The host's half of `--deterministic`. The plugin holds the guest still at each doorbell, and we
 //! let it go on once that device has answered every request.
 
-use std::io::{self, PipeWriter, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::thread;
 
@@ -12,15 +12,15 @@ use crate::monitor::Monitor;
 
 /// Our ends of what keeps the host's timing from the guest.
 pub struct Lockstep {
-    /// The guest runs no instruction until this is dropped.
-    pub gate: PipeWriter,
+    /// Gets a byte as the guest comes to its first instruction, which waits until this is dropped.
+    pub gate: UnixStream,
     /// For the file service, which is asked here to serve the requests of a guest that stands still.
     pub files: UnixStream,
 }
 
 impl Lockstep {
     /// Answers the plugin until QEMU has gone.
-    pub fn start(gate: PipeWriter, plugin: UnixStream, monitor: UnixStream) -> io::Result<Self> {
+    pub fn start(gate: UnixStream, plugin: UnixStream, monitor: UnixStream) -> io::Result<Self> {
         let (asking, files) = UnixStream::pair()?;
         thread::spawn(move || answer(plugin, monitor, asking));
         Ok(Self { gate, files })

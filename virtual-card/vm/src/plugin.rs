@@ -98,7 +98,7 @@ impl Plugin {
         }
         let mut lockstep = None;
         if machine.clock == Clock::InstructionsOnly {
-            let (waiting, gate) = io::pipe()?;
+            let (waiting, gate) = UnixStream::pair()?;
             settings.push(("gate", launch.pass(waiting) as u64));
             let monitor = launch.monitor("lockstep")?;
             let (asking, asked) = UnixStream::pair()?;

@@ -70,7 +70,8 @@ fn misses_agree_with_cachegrind(folder: &Path) {
 fn two_deterministic_runs_give_one_trace(folder: &Path) {
     let program = compile::<&str>(folder, "cli/tests/system/virtual_card/contended.c", &[]);
     let flags = ["--deterministic", "--llc", "256K", "--repeat", "2"];
-    let orders = succeeds(run(folder, &flags).arg(program));
+    // So large a job reaches the guest in pieces.
+    let orders = succeeds(run(folder, &flags).env("BALLAST", "x".repeat(100 << 10)).arg(program));
     let orders: Vec<&str> = orders.lines().collect();
     assert_eq!(orders, [orders[0]; 2]);
 

@@ -14,6 +14,7 @@ use vm_memory::{FileOffset, GuestAddress, GuestMemoryMmap};
 use super::Unwritten;
 use super::server::Server;
 use super::vhost::{self, Message, QueueAddresses, Region};
+use crate::host::is_readable;
 
 /// Indirect descriptors, the protocol's own features, and virtio 1. Without event indexes, the guest
 /// rings for every request.
@@ -176,8 +177,4 @@ impl Channel {
         }
         Ok(())
     }
-}
-
-fn is_readable(source: &impl AsFd) -> bool {
-    poll(&mut [PollFd::new(source.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
 }

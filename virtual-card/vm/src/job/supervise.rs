@@ -1,6 +1,6 @@
 //! Hands a job to a guest, and stays with it until it ends, one way or another.
 
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -104,13 +104,13 @@ fn follow(
 ) -> Result<Ending, JobError> {
     let mut greeting = env::current_exe()?.into_os_string();
     greeting.push(format!("\n{}\n", env::var("HMTT_LOG").unwrap_or("warn".into())));
-    guest.control.write_all(greeting.as_encoded_bytes())?;
     let forwards_input = !matches!(job.streams.input, Input::File { .. });
+    let mut orders = greeting.into_encoded_bytes();
+    messages::send(&mut orders, &Order::Run(Box::new(job)))?;
+    guest.release(&orders)?;
     let control = Arc::new(Mutex::new(guest.control.try_clone()?));
     // A failure to send shows as the end of the news.
     let order = move |order| drop(messages::send(&*control.lock().expect("no panics"), &order));
-    order(Order::Run(Box::new(job)));
-    guest.release()?;
 
     let (input_port, output_port) = (guest.streams.try_clone()?, guest.streams.try_clone()?);
     if forwards_input {
