@@ -14,6 +14,7 @@ pub struct Space {
     id: SpaceId,
     pub mm: u64,
     pub pid: u32,
+    pub started: Nanos,
     /// Since when the copy may differ from the page tables, until a sweep has ended.
     pub suspect_since: Option<Nanos>,
     /// It was suspect before the running sweep began.
@@ -40,6 +41,7 @@ impl Space {
             id,
             mm: start.mm,
             pid: start.pid,
+            started: time,
             suspect_since: is_unknown.then_some(time),
             sweeping_since: None,
             is_unknown,

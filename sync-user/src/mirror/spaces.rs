@@ -38,11 +38,14 @@ impl Mirror {
             _ => header.space,
         };
         let (mut stamp, mut space) = (Stamp::of(header), self.spaces.get_mut(&id));
+        // A switch must keep its time, or it could pass the next one of its CPU. It is stamped
+        // before its space's start if that hook was preempted, which then reports the CPU again.
+        let is_switch = header.kind == kind::SWITCH;
+        space.take_if(|space| is_switch && stamp.time < space.started);
         if let Some(space) = &mut space {
             stamp.pid = space.pid;
-            if header.kind != kind::SWITCH {
-                stamp = space.in_order(stamp);
-            }
+            let in_order = space.in_order(stamp);
+            stamp = if is_switch { stamp } else { in_order };
         }
         match (header.kind, space) {
             (kind::FAULT, Some(space)) => space.observe_fault(stamp, split(body).0, emit),
@@ -180,5 +183,33 @@ impl Mirror {
             let loss = KernelEvent::Loss { space, cause, count: std::mem::take(&mut count), scope };
             emit(Stamp { pid, ..Stamp::at(time) }.event(loss));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hmtt_protocol::event::Body;
+    use zerocopy::{FromZeros, IntoBytes};
+
+    use super::*;
+
+    #[test]
+    fn a_switch_names_a_space_only_between_its_start_and_its_end() {
+        let (mut mirror, mut events) = (Mirror::new(&Machine::new_zeroed()), Vec::new());
+        let start = Start { birth: Start::EXEC, pid: 9, ..Start::new_zeroed() };
+        let ring = [(kind::START, 20), (kind::SWITCH, 10), (kind::SWITCH, 40), (kind::END, 30)];
+        for (kind, time) in ring {
+            let header = Header { kind, time, space: 1, tid: 9, ..Header::new_zeroed() };
+            mirror.decode(&header, start.as_bytes(), &mut |event| events.push(event));
+        }
+        events.sort_by_key(|event| event.time);
+        let gist = events.iter().filter_map(|event| match event.body {
+            Body::Kernel(KernelEvent::ProcessStart { .. }) => Some("start"),
+            Body::Kernel(KernelEvent::Switch { space: None, .. }) => Some("nobody"),
+            Body::Kernel(KernelEvent::Switch { .. }) => Some("runs"),
+            Body::Kernel(KernelEvent::ProcessEnd { .. }) => Some("end"),
+            _ => None,
+        });
+        assert_eq!(Vec::from_iter(gist), ["nobody", "start", "runs", "end"]);
     }
 }

@@ -40,6 +40,11 @@ impl Model {
         assert!(event.time >= self.time, "out of order: {event:?}");
         self.time = event.time;
         let Body::Kernel(body) = &event.body else { return };
+        if let KernelEvent::Switch { space: Some(space), .. } | KernelEvent::ThreadEnd { space } =
+            body
+        {
+            assert!(self.processes.contains_key(space), "outside its process's life: {event:?}");
+        }
         let offsets = |size: &u64| (0..*size).step_by(PAGE_SIZE as usize);
         match body {
             KernelEvent::Session(session) => {

@@ -188,7 +188,7 @@ fn in_both_tiers(folder: &Path, first_seed: u32) {
         share_a_table(&mut rig, &program, folder);
         seeds(first_seed)
             .for_each(|seed| change_at_random(&mut rig, &program, folder, seed, rounds));
-        // A slow guest on a kernel that preempts may hold up a hook that has no spare.
+        // A slow guest on a kernel that preempts may hold up a hook and its spare at once.
         let is_excused = |cause: &LossCause| preempts && *cause == LossCause::HookSkipped;
         assert!(rig.model.losses.iter().all(is_excused), "{:?}", rig.model.losses);
         assert_ne!(rig.model.huge_pages, 0);
