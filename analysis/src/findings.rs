@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hmtt_annotate::Key;
+use hmtt_annotate::Keys;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 /// As JSON, an object with `summary`, `notes`, each figure, and each table as a list of objects.
@@ -20,7 +20,7 @@ pub struct Findings {
 /// How much of what the table by `key` counts is in rows that stand for several answers, or none.
 #[derive(Clone, Copy, Debug)]
 pub struct UnsureShare {
-    pub key: Key,
+    pub key: Keys,
     pub part: u64,
     pub whole: u64,
 }
@@ -240,7 +240,7 @@ impl Serialize for Findings {
         let mut map = out.serialize_map(None)?;
         self.figures.iter().try_for_each(|(key, cell)| map.serialize_entry(key, cell))?;
         if let Some(UnsureShare { key, part, whole }) = self.unsure {
-            map.serialize_entry("by", key.name())?;
+            map.serialize_entry("by", &key.to_string())?;
             map.serialize_entry("unsure_share", &Cell::share(part, whole))?;
         }
         map.serialize_entry("summary", &self.summary)?;

@@ -15,6 +15,7 @@ mod findings;
 pub mod meter;
 mod pass;
 pub mod questions;
+pub mod source;
 pub mod strides;
 mod tally;
 pub mod text;

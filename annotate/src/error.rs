@@ -22,6 +22,10 @@ pub enum Error {
     NoProcessNamed { name: String, known: String },
     #[error("the capture has no region {name:?}; it has {known}")]
     NoRegion { name: String, known: String },
+    #[error(
+        "the capture does not say which instruction made an access, so it has no {0}s: a real card and `hmtt run --blind` see none, while plain `hmtt run` and `hmtt record --sample` store them"
+    )]
+    NoCode(&'static str),
     #[error("--from {from:?} is not before --to {to:?}; the trace runs from 0 to {length:?}")]
     EmptyRange { from: Duration, to: Duration, length: Duration },
     #[error("{flag} {time:?} is past the end; the trace runs from 0 to {length:?}")]

@@ -31,16 +31,18 @@ pub mod synthetic;
 mod trust;
 
 pub use attribute::{
-    Access, Actor, Batch, Candidate, Class, Filter, Group, Key, Label, Needs, Owner, Party,
-    Preview, Rows, Shard, Source,
+    Access, Actor, Batch, Candidate, Class, Filter, Key, Keys, Needs, Owner, Party, Preview, Rows,
+    Shard,
 };
 pub use compile::{Area, Placed, Runner};
 pub use error::Error;
 pub use names::{
-    BuildId, Catalogue, CgroupId, FunctionId, MappingId, MappingInfo, Object, ObjectId, OwnerId,
-    Process, ProcessId, RegionId, SiteId, Stack, Thread, ThreadId, UnfollowedGroup,
-    UnfollowedGroups,
+    BuildId, Catalogue, CgroupId, File, FileId, FunctionId, Group, Label, MappingId, MappingInfo,
+    Object, ObjectId, OwnerId, Place, Process, ProcessId, RegionId, SiteId, Source, Stack, TermId,
+    Thread, ThreadId, UnfollowedGroup, UnfollowedGroups,
 };
-pub use query::{Live, Options, Ownership, Progress, Report, Round, Row, Tenure, Timing, Trace};
+pub use query::{
+    Live, Options, Ownership, Progress, Report, Round, Row, SampleFigures, Tenure, Timing, Trace,
+};
 pub use replay::{Buffer, FrameUse, Holding, ObjectAnswer, ObjectPart, Unsure, View};
 pub use trust::{LeftOut, Trust};

@@ -3,6 +3,7 @@
 //! A further detail is one entry in the list below. An earlier release skips its column.
 
 use hmtt_protocol::VirtAddr;
+use hmtt_protocol::event::MemoryLevel;
 use serde::Serialize;
 
 /// What made a line cross the bus.
@@ -51,6 +52,8 @@ macro_rules! details {
         }
 
         impl Details {
+            pub const EMPTY: Self = Self { $($field: Vec::new(),)* };
+
             /// Those of the block's record at `position`.
             #[inline]
             pub fn get(&self, position: usize) -> RecordDetails {
@@ -74,7 +77,7 @@ macro_rules! details {
 
         impl RecordDetails {
             /// Gives `take` each known detail, as it is stored.
-            #[inline]
+            #[inline(always)]
             pub(crate) fn for_each_known(&self, mut take: impl FnMut(Detail, u64)) {
                 $(if let Some(value) = self.$field {
                     take(Detail::$name, value.to_word());
@@ -100,17 +103,39 @@ details! {
     6 Latency latency: u32,
     /// How many accesses the record stands for, such as a sample's period.
     7 Weight weight: u64,
+    /// In place of `instruction`: the physical address of a program's instruction, or the virtual
+    /// address of the kernel's.
+    8 Code code: u64,
+    /// Where a sample found its line.
+    9 Level level: MemoryLevel,
+    /// The address space in which a sample was taken, its thread, and the address that it went to.
+    10 SampledSpace sampled_space: u32,
+    11 SampledThread sampled_thread: u32,
+    12 SampledAddress sampled_address: VirtAddr,
 }
 
 /// A column of any type, for the decoder.
 pub(crate) trait Column {
     fn replace(&mut self, words: &[Option<u64>]);
+
+    /// The quick way for numbers of one byte each, of the records that are `known`.
+    fn replace_by_bytes(&mut self, known: &[u8], bytes: &[u8]);
 }
 
 impl<T: Word> Column for Vec<Option<T>> {
     fn replace(&mut self, words: &[Option<u64>]) {
         self.clear();
         self.extend(words.iter().map(|word| word.and_then(T::from_word)));
+    }
+
+    fn replace_by_bytes(&mut self, known: &[u8], bytes: &[u8]) {
+        let mut next = 0;
+        self.clear();
+        self.extend(known.iter().map(|&is_known| {
+            let byte = bytes.get(next).filter(|_| is_known != 0);
+            next += usize::from(is_known != 0);
+            T::from_word((*byte?).into())
+        }));
     }
 }
 
@@ -164,5 +189,15 @@ impl Word for AccessKind {
     fn from_word(word: u64) -> Option<Self> {
         let all = [Self::Demand, Self::Prefetch, Self::Walk, Self::WriteBack, Self::Device];
         all.into_iter().find(|kind| kind.to_word() == word)
+    }
+}
+
+impl Word for MemoryLevel {
+    fn to_word(self) -> u64 {
+        self as u64
+    }
+
+    fn from_word(word: u64) -> Option<Self> {
+        Self::ALL.into_iter().find(|level| level.to_word() == word)
     }
 }

@@ -6,7 +6,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// Of the format that is written. Every earlier one is read.
-pub(crate) const VERSION: u64 = 3;
+pub(crate) const VERSION: u64 = 4;
 /// The most records or events that one block holds.
 pub const BLOCK_RECORDS: usize = 1 << 16;
 pub(crate) const BLOCK_MAGIC: [u8; 4] = *b"HMTb";
@@ -23,6 +23,8 @@ pub enum Stream {
     Events,
     /// A block for each block of records that has any.
     Details,
+    /// How much was used of each fetched line, which is known only long after its record.
+    Uses,
 }
 
 impl Stream {
@@ -31,6 +33,7 @@ impl Stream {
             Self::Bus => "records",
             Self::Events => "events",
             Self::Details => "records' details",
+            Self::Uses => "records' bytes used",
         }
     }
 
@@ -39,6 +42,7 @@ impl Stream {
             Self::Bus => "bus-",
             Self::Events => "events-",
             Self::Details => "details-",
+            Self::Uses => "uses-",
         }
     }
 

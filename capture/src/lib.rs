@@ -21,7 +21,7 @@ pub mod set;
 mod signature;
 mod writer;
 
-pub use codec::{BusEncoder, PackedEncoder};
+pub use codec::{BusEncoder, DetailEncoder, PackedEncoder};
 pub use details::{AccessKind, Detail, Details, RecordDetails};
 pub use error::{Damage, Error, Result};
 pub use frame::{BLOCK_RECORDS, Stream};

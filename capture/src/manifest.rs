@@ -28,8 +28,8 @@ pub struct Manifest {
     pub notes: Vec<String>,
     /// Whether the writer reached the end of both streams.
     pub finished: bool,
-    /// Of the machine on which samples were taken, if perf says. Their session has one CPU, on
-    /// which they take turns.
+    /// Of the machine on which samples were taken, if perf says. Before format 4 their session
+    /// has one CPU, on which they take turns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpus: Option<u16>,
     /// Those that any record has. The writer keeps this list.
@@ -83,6 +83,12 @@ impl Manifest {
         }
     }
 
+    /// Whether any record has the detail, or one that it follows from.
+    pub fn knows(&self, detail: Detail) -> bool {
+        let follows = matches!(detail, Detail::Instruction | Detail::InKernel);
+        self.details.contains(&detail) || follows && self.details.contains(&Detail::Code)
+    }
+
     /// Whether the directory is a capture, or may be one but cannot be looked into.
     pub fn exists_in(directory: &Path) -> bool {
         hmtt_files::is_capture(directory)
@@ -106,6 +112,9 @@ pub(crate) struct Stored {
     /// The records of the blocks that have details.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detailed: Option<Totals>,
+    /// The records that the stream of uses covers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uses: Option<Totals>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -128,6 +137,7 @@ impl Stored {
             bus: Totals::default(),
             events: Totals::default(),
             detailed: None,
+            uses: None,
         }
     }
 
@@ -198,8 +208,13 @@ impl Stored {
         }
         let stored: Self = serde_json::from_slice(&text).map_err(|e| damaged(&e))?;
         let Manifest { cycle_ns, share_seen, .. } = stored.manifest;
-        let counts = [stored.bus, stored.events, stored.detailed.unwrap_or_default()]
-            .map(|totals| totals.count.max(totals.lost));
+        let counts = [
+            stored.bus,
+            stored.events,
+            stored.detailed.unwrap_or_default(),
+            stored.uses.unwrap_or_default(),
+        ]
+        .map(|totals| totals.count.max(totals.lost));
         let is_in_range = CYCLE_NS.contains(&cycle_ns)
             && (f64::MIN_POSITIVE..=1.0).contains(&share_seen)
             && counts.iter().all(|&count| count < MAX_COUNT);

@@ -10,12 +10,12 @@ use hmtt_protocol::BusRecord;
 use hmtt_protocol::event::Event;
 
 use crate::classic::InPlace;
-use crate::codec::{BusDecoder, DetailDecoder, EventDecoder};
+use crate::codec::{BusDecoder, DetailDecoder, EventDecoder, UseDecoder};
 use crate::details::{Detail, Details};
 use crate::error::{Damage, Result};
 use crate::frame::{HEADER_SIZE, Header, Stream};
 use crate::index::{Block, Index};
-use crate::manifest::{Manifest, Stored};
+use crate::manifest::{Manifest, Stored, Totals};
 
 pub struct Capture {
     directory: PathBuf,
@@ -24,6 +24,7 @@ pub struct Capture {
     bus: Index,
     events: Index,
     details: Index,
+    uses: Index,
     being_written: bool,
     /// A lock that asks the writer not to hold records back.
     following: Option<File>,
@@ -49,6 +50,7 @@ impl Capture {
             bus: Index::new(directory, Stream::Bus),
             events: Index::new(directory, Stream::Events),
             details: Index::new(directory, Stream::Details),
+            uses: Index::new(directory, Stream::Uses),
             being_written,
             following: None,
             scratch: None,
@@ -85,11 +87,15 @@ impl Capture {
         self.being_written &= !self.stored.manifest.finished;
         self.bus.extend(self.being_written)?;
         self.events.extend(self.being_written)?;
-        if self.has_details() {
+        if self.has(Stream::Details, self.stored.detailed) {
             self.details.extend(self.being_written)?;
+        }
+        if self.has(Stream::Uses, self.stored.uses) {
+            self.uses.extend(self.being_written)?;
         }
         if self.stored.manifest.finished {
             self.stored.detailed.into_iter().for_each(|totals| self.details.close(totals));
+            self.stored.uses.into_iter().for_each(|totals| self.uses.close(totals));
             self.bus.close(self.stored.bus);
             self.events.close(self.stored.events);
         }
@@ -97,10 +103,10 @@ impl Capture {
     }
 
     /// The manifest of an unfinished capture may have been read before the first was written.
-    fn has_details(&self) -> bool {
+    fn has(&self, stream: Stream, totals: Option<Totals>) -> bool {
         match self.stored.manifest.finished {
-            true => self.stored.detailed.is_some(),
-            false => Stream::Details.segment_path(&self.directory, 0).exists(),
+            true => totals.is_some(),
+            false => stream.segment_path(&self.directory, 0).exists(),
         }
     }
 
@@ -112,6 +118,11 @@ impl Capture {
     /// Where files that belong with the capture go. `None` for another tool's trace.
     pub fn directory(&self) -> Option<&Path> {
         self.scratch.is_none().then_some(&self.directory)
+    }
+
+    /// The version of the format that it was written in.
+    pub fn format(&self) -> u64 {
+        self.stored.version
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -139,7 +150,7 @@ impl Capture {
     /// The damage that shows without decoding. Its counts of records and events are part of the two
     /// above.
     pub fn damage(&self) -> impl Iterator<Item = &Damage> {
-        let streams = [&self.bus, &self.events, &self.details];
+        let streams = [&self.bus, &self.events, &self.details, &self.uses];
         self.manifest_damage.iter().chain(streams.into_iter().flat_map(|index| &index.damage))
     }
 
@@ -152,6 +163,7 @@ impl Capture {
             bus: BusDecoder::default(),
             events: EventDecoder::default(),
             details: DetailDecoder::default(),
+            uses: UseDecoder::default(),
         }
     }
 }
@@ -166,11 +178,12 @@ fn has_writer(directory: &Path) -> bool {
 pub struct Reader<'a> {
     capture: &'a Capture,
     /// For each stream, the segment last read.
-    files: [Option<(u32, File)>; 3],
+    files: [Option<(u32, File)>; 4],
     bytes: Vec<u8>,
     bus: BusDecoder,
     events: EventDecoder,
     details: DetailDecoder,
+    uses: UseDecoder,
 }
 
 impl Reader<'_> {
@@ -188,8 +201,8 @@ impl Reader<'_> {
             .map_err(|cause| self.damage(Stream::Bus, block, &cause))
     }
 
-    /// Replaces `details` with those of `bus_blocks()[number]`, as far as they are `wanted`; with
-    /// none if they are damaged, which costs no record.
+    /// Replaces `details` with those of `bus_blocks()[number]`, as far as they are `wanted`,
+    /// and without those that are damaged, which cost no record.
     pub fn details(
         &mut self,
         number: usize,
@@ -197,7 +210,44 @@ impl Reader<'_> {
         details: &mut Details,
     ) -> Result<(), Damage> {
         details.clear();
-        let (records, blocks) = (&self.capture.bus_blocks()[number], &self.capture.details.blocks);
+        let records = &self.capture.bus_blocks()[number];
+        let outcome = self.own_details(records, wanted, details);
+        if wanted.contains(&Detail::BytesUsed) {
+            self.uses(records, &mut details.bytes_used)?;
+        }
+        outcome
+    }
+
+    fn uses(&mut self, records: &Block, column: &mut Vec<Option<u8>>) -> Result<(), Damage> {
+        let (blocks, end) =
+            (&self.capture.uses.blocks, |it: &Block| it.first + u64::from(it.count));
+        let later = &blocks[blocks.partition_point(|block| end(block) <= records.first)..];
+        for block in later.iter().take_while(|block| block.first < end(records)) {
+            let skipped =
+                |own: &Block, other: &Block| other.first.saturating_sub(own.first) as usize;
+            column.resize(records.count as usize, None);
+            self.load(Stream::Uses, block)
+                .and_then(|()| {
+                    let uses =
+                        self.uses.decode(&self.bytes[HEADER_SIZE..], block.count as usize)?;
+                    let places = column[skipped(records, block)..].iter_mut();
+                    for (place, &used) in places.zip(&uses[skipped(block, records)..]) {
+                        *place = (1..=64).contains(&used).then_some(used);
+                    }
+                    Ok(())
+                })
+                .map_err(|cause| self.damage(Stream::Uses, block, &cause))?;
+        }
+        Ok(())
+    }
+
+    fn own_details(
+        &mut self,
+        records: &Block,
+        wanted: &[Detail],
+        details: &mut Details,
+    ) -> Result<(), Damage> {
+        let blocks = &self.capture.details.blocks;
         let block = match blocks.binary_search_by_key(&records.first, |block| block.start) {
             Ok(found) if !wanted.is_empty() => &blocks[found],
             _ => return Ok(()),

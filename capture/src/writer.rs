@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use hmtt_protocol::BusRecord;
 use hmtt_protocol::event::Event;
 
-use crate::codec::{BusEncoder, DetailEncoder, EventEncoder, PackedEncoder};
-use crate::details::RecordDetails;
+use crate::codec::{BusEncoder, DetailEncoder, EventEncoder, PackedEncoder, UseEncoder};
+use crate::details::{Detail, RecordDetails};
 use crate::error::{At, Result};
 use crate::frame::{BLOCK_RECORDS, Encoded, Stream};
 use crate::manifest::{Lifetime, Manifest, Stored};
@@ -27,6 +27,26 @@ impl Draft {
         let mut manifest = lock(&self.manifest);
         change(&mut manifest);
         Stored::new(manifest.clone()).save(&self.directory, self.lifetime)
+    }
+
+    /// Stores a block that has these `details`, in a stream that is made for its first.
+    fn append(
+        &self,
+        (stream, segments): (Stream, &mut Option<SegmentWriter>),
+        details: &[Detail],
+        block: &Encoded,
+    ) -> Result<()> {
+        if !details.iter().all(|detail| lock(&self.manifest).details.contains(detail)) {
+            self.amend(|manifest| {
+                manifest.details.extend(details);
+                manifest.details.sort();
+                manifest.details.dedup();
+            })?;
+        }
+        match segments {
+            Some(segments) => segments.append(block),
+            none => none.insert(SegmentWriter::create(&self.directory, stream)?).append(block),
+        }
     }
 }
 
@@ -62,6 +82,8 @@ impl Writer {
             pending: Vec::new(),
             details: DetailEncoder::default(),
             detail_segments: None,
+            uses: UseEncoder::default(),
+            use_segments: None,
         };
         let events = EventWriter {
             directory: directory.into(),
@@ -107,11 +129,13 @@ impl Writer {
         bus.segments.seal()?;
         events.segments.seal()?;
         bus.detail_segments.iter_mut().try_for_each(SegmentWriter::seal)?;
+        bus.use_segments.iter_mut().try_for_each(SegmentWriter::seal)?;
         let manifest = Manifest { finished: true, ..lock(&self.draft.manifest).clone() };
         let mut stored = Stored::new(manifest);
         stored.bus = bus.segments.totals;
         stored.events = events.segments.totals;
         stored.detailed = bus.detail_segments.as_ref().map(|segments| segments.totals);
+        stored.uses = bus.use_segments.as_ref().map(|segments| segments.totals);
         stored.save(self.directory(), self.draft.lifetime)?;
         self.lock.unlock().at(self.directory())
     }
@@ -129,8 +153,9 @@ pub struct BusWriter {
     pending: Vec<BusRecord>,
     /// Those of the pending records.
     details: DetailEncoder,
-    /// Made for the first block that has details.
     detail_segments: Option<SegmentWriter>,
+    uses: UseEncoder,
+    use_segments: Option<SegmentWriter>,
 }
 
 impl BusWriter {
@@ -169,6 +194,27 @@ impl BusWriter {
         self.append_block(encoder.block())
     }
 
+    /// The same for one whose records may have details.
+    pub fn append_detailed(&mut self, bus: &BusEncoder, details: &mut DetailEncoder) -> Result<()> {
+        self.flush()?;
+        append_details(
+            &self.draft,
+            &mut self.detail_segments,
+            self.segments.totals.count,
+            details,
+        )?;
+        self.append(bus)
+    }
+
+    /// For each of the next records in turn, how many bytes were used of its line, or 0.
+    pub fn write_uses(&mut self, uses: &[u8]) -> Result<()> {
+        uses.chunks(BLOCK_RECORDS).try_for_each(|uses| {
+            let first = self.use_segments.as_ref().map_or(0, |segments| segments.totals.count);
+            let stream = (Stream::Uses, &mut self.use_segments);
+            self.draft.append(stream, &[Detail::BytesUsed], self.uses.encode(first, uses))
+        })
+    }
+
     pub fn append_packed(&mut self, encoder: &PackedEncoder) -> Result<()> {
         self.append_block(encoder.block())
     }
@@ -183,36 +229,36 @@ impl BusWriter {
         if self.pending.is_empty() {
             return Ok(());
         }
-        // Details go first, so that a reader who follows the capture finds them with their records.
-        let details = self.flush_details();
+        self.details.encode(self.pending.len());
+        let first = self.segments.totals.count;
+        let details =
+            append_details(&self.draft, &mut self.detail_segments, first, &mut self.details);
         self.encoder.encode(&self.pending);
         self.pending.clear();
         details.and_then(|()| self.segments.append(self.encoder.block()))
     }
 
-    fn flush_details(&mut self) -> Result<()> {
-        let present: Vec<_> = self.details.present().collect();
-        let Some(block) = self.details.take(self.segments.totals.count, self.pending.len()) else {
-            return Ok(());
-        };
-        if !present.iter().all(|detail| lock(&self.draft.manifest).details.contains(detail)) {
-            self.draft.amend(|manifest| {
-                manifest.details.extend(present);
-                manifest.details.sort();
-                manifest.details.dedup();
-            })?;
-        }
-        let segments = match &mut self.detail_segments {
-            Some(segments) => segments,
-            none => none.insert(SegmentWriter::create(&self.draft.directory, Stream::Details)?),
-        };
-        segments.append(block)
-    }
-
     /// Bytes stored so far.
     pub fn size(&self) -> u64 {
-        self.segments.bytes + self.detail_segments.as_ref().map_or(0, |segments| segments.bytes)
+        let others = self.detail_segments.iter().chain(&self.use_segments);
+        self.segments.bytes + others.map(|segments| segments.bytes).sum::<u64>()
     }
+}
+
+/// `first` records precede theirs. They go first, so that a reader who follows the capture finds
+/// them with their records.
+fn append_details(
+    draft: &Draft,
+    segments: &mut Option<SegmentWriter>,
+    first: u64,
+    DetailEncoder { block, present, .. }: &mut DetailEncoder,
+) -> Result<()> {
+    if present.is_empty() {
+        return Ok(());
+    }
+    block.start = first;
+    block.end = first + u64::from(block.count) - 1;
+    draft.append((Stream::Details, segments), present, block)
 }
 
 pub struct EventWriter {

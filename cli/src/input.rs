@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hmtt_annotate::{Filter, Key, LeftOut, Options, Shard, Trace, Trust};
+use hmtt_annotate::{Catalogue, Filter, Key, Keys, LeftOut, Options, Shard, Trace, Trust};
 use hmtt_files::quantity;
 
 use crate::terminal::{self, count, percent};
+
+const MOST_WARNINGS: usize = 5;
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct Input {
@@ -85,13 +87,11 @@ impl Selection {
     }
 
     pub fn open(&self, capture: &Path) -> anyhow::Result<Trace> {
-        const MOST_SHOWN: usize = 5;
-
         let trace = self.open_quietly(capture)?;
         let (notes, damage) = (&trace.manifest().notes, trace.damage());
         let unfollowed = trace.catalogue().unfollowed().iter().map(ToString::to_string);
         let mut warnings = notes.iter().cloned().chain(damage).chain(unfollowed);
-        warnings.by_ref().take(MOST_SHOWN).for_each(|text| log::warn!("{text}"));
+        warnings.by_ref().take(MOST_WARNINGS).for_each(|text| log::warn!("{text}"));
         if warnings.next().is_some() {
             log::warn!("there is more, which `hmtt info` lists");
         }
@@ -153,6 +153,16 @@ pub fn with_progress<T>(trace: &mut Trace, pass: impl FnOnce(&Trace) -> T) -> T 
     pass(trace)
 }
 
+/// For a command that shows lines, symbols or fields.
+pub fn warn_of_missing_names(catalogue: &Catalogue) {
+    let (shown, rest) =
+        catalogue.flaws_of_files().split_at(catalogue.flaws_of_files().len().min(MOST_WARNINGS));
+    shown.iter().for_each(|flaw| log::warn!("{flaw}"));
+    if !rest.is_empty() {
+        log::warn!("there are more such files, which `hmtt info` lists");
+    }
+}
+
 /// What the capture lacks, for a command that prints no table of its own.
 pub fn incompleteness(trust: &Trust) -> Option<String> {
     let [events, records] = [trust.lost_events, trust.lost_records].map(count);
@@ -176,8 +186,8 @@ pub fn left_out(trust: &Trust) -> Option<String> {
 }
 
 /// How much of a table by `key` is in rows that stand for several answers, or for none.
-pub fn print_unsure(key: Key, unsure: u64, accesses: u64) -> std::io::Result<()> {
-    let several_objects = if key == Key::Object { "[objects from …], " } else { "" };
+pub fn print_unsure(key: Keys, unsure: u64, accesses: u64) -> std::io::Result<()> {
+    let several_objects = if key.contains(&Key::Object) { "[objects from …], " } else { "" };
     terminal::print_line(&format!(
         "Unsure by {key}: {} ({several_objects}[one of several], [ambiguous] and [unknown]).",
         percent(unsure, accesses)

@@ -100,6 +100,11 @@ pub fn percent(part: u64, whole: u64) -> String {
     if whole == 0 { "-".into() } else { format!("{:.2}%", 100.0 * part as f64 / whole as f64) }
 }
 
+/// `0.125` as `12.5%`.
+pub fn share(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
 /// A bar, or a spinner while the length is unknown. Drawn only on a terminal, and gone once dropped.
 pub fn progress(message: &'static str, length: Option<u64>) -> ProgressBar {
     let (bar, template) = match length {

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::str::FromStr;
 
 use hmtt_annotate::{
-    Access, Actor, Batch, Catalogue, Class, FunctionId, MappingId, Needs, ObjectId, Party,
-    ProcessId, RegionId, SiteId, Source, ThreadId, Trace,
+    Access, Actor, Batch, Catalogue, Class, FunctionId, Group, Key, Keys, MappingId, Needs,
+    ObjectId, Party, ProcessId, RegionId, SiteId, Source, TermId, ThreadId, Trace,
 };
 use hmtt_capture::{Detail, RecordDetails};
 use hmtt_protocol::Op;
+use hmtt_protocol::event::MemoryLevel;
 use rustc_hash::FxHashMap;
 
 /// Stands for a cell with no value. No address, time or id is this large.
@@ -20,6 +21,10 @@ pub struct Rows {
     accesses: Vec<Access>,
     actors: Vec<Actor>,
     details: Vec<RecordDetails>,
+    /// Both by the place of their key in [`KEYS`].
+    terms: Vec<[Option<TermId>; 3]>,
+    numberings: [Option<hmtt_annotate::Rows>; 3],
+    numbers: Vec<u32>,
 }
 
 impl Rows {
@@ -32,6 +37,22 @@ impl Rows {
         if columns.has_details {
             self.details.extend(positions().map(|at| batch.details(at)));
         }
+        if columns.has_terms {
+            let start = self.terms.len();
+            self.terms.resize(self.accesses.len(), [None; 3]);
+            for (place, key) in
+                KEYS.into_iter().enumerate().filter(|(_, key)| columns.keys.contains(key))
+            {
+                let rows =
+                    self.numberings[place].get_or_insert_with(|| hmtt_annotate::Rows::new(key));
+                rows.number(batch, &mut self.numbers);
+                for (terms, at) in self.terms[start..].iter_mut().zip(positions()) {
+                    if let Group::Term { term, .. } = rows.groups()[self.numbers[at] as usize] {
+                        terms[place] = Some(term);
+                    }
+                }
+            }
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -42,6 +63,7 @@ impl Rows {
         self.accesses.clear();
         self.actors.clear();
         self.details.clear();
+        self.terms.clear();
     }
 }
 
@@ -117,6 +139,15 @@ const DEFAULT: &[Column] = columns! { |trace, access in accesses|
     unsure: Text(unsure_fields) => unsure_bits(access),
 };
 
+const KEYS: [Key; 3] = [Key::Line, Key::Symbol, Key::Field];
+
+/// They come last wherever the default's do, so that no other column has moved for them.
+const OF_TERMS: &[Column] = columns! { |trace, terms in terms|
+    line: Text(term_name) => terms[0].map(TermId::index),
+    symbol: Text(term_name) => terms[1].map(TermId::index),
+    field: Text(term_name) => terms[2].map(TermId::index),
+};
+
 const OF_ACTORS: &[Column] = columns! { |trace, actor in actors|
     actor: Text(|_, key| PARTIES[key].name().into())
         => PARTIES.iter().position(|party| *party == actor.party),
@@ -139,7 +170,12 @@ const OF_DETAILS: &[Column] = columns! { |trace, known in details|
     bytes_used: Number => known.bytes_used,
     latency: Number => known.latency,
     weight: Number => known.weight,
+    level: Text(|_, key| MemoryLevel::ALL[key].name().into()) => known.level,
 };
+
+fn term_name(names: &Catalogue, key: usize) -> String {
+    names.term_name(TermId::from_index(key))
+}
 
 fn process_name(names: &Catalogue, key: usize) -> String {
     names.process(ProcessId::from_index(key)).name.clone()
@@ -169,11 +205,14 @@ pub struct Columns {
     list: Vec<&'static Column>,
     has_actors: bool,
     has_details: bool,
+    has_terms: bool,
+    /// Those of the terms that can have a value.
+    keys: Vec<Key>,
 }
 
 impl Default for Columns {
     fn default() -> Self {
-        Self::new(DEFAULT.iter().collect())
+        Self::new(DEFAULT.iter().chain(OF_TERMS).collect())
     }
 }
 
@@ -181,7 +220,24 @@ impl Columns {
     fn new(list: Vec<&'static Column>) -> Self {
         let has_any =
             |of: &[Column]| list.iter().any(|own| of.iter().any(|it| it.name == own.name));
-        Self { has_actors: has_any(OF_ACTORS), has_details: has_any(OF_DETAILS), list }
+        let keys = Vec::from_iter(
+            KEYS.into_iter().filter(|key| list.iter().any(|it| it.name == key.name())),
+        );
+        Self {
+            has_actors: has_any(OF_ACTORS),
+            has_details: has_any(OF_DETAILS),
+            has_terms: !keys.is_empty(),
+            keys,
+            list,
+        }
+    }
+
+    /// Spares the work for those that this trace leaves empty.
+    pub(crate) fn within(mut self, trace: &Trace) -> Self {
+        let (has_code, has_types) =
+            (trace.manifest().knows(Detail::Instruction), trace.catalogue().has_types());
+        self.keys.retain(|&key| has_code || key == Key::Field && has_types);
+        self
     }
 
     /// Those that are not in the default: the actor's, and the details.
@@ -200,9 +256,14 @@ impl Columns {
 
     pub(crate) fn needs(&self) -> Needs {
         let of_objects = ["object_id", "object", "site_id", "site", "unsure"];
+        let any =
+            |need: fn(Needs) -> bool| self.keys.iter().any(|&key| need(Keys::from(key).needs()));
         Needs {
-            objects: self.iter().any(|column| of_objects.contains(&column.name)),
+            objects: self.iter().any(|column| of_objects.contains(&column.name))
+                || any(|it| it.objects),
             details: self.has_details,
+            code: self.has_actors || any(|it| it.code),
+            fields: any(|it| it.fields),
             ..Needs::default()
         }
     }
@@ -219,13 +280,16 @@ impl FromStr for Columns {
     fn from_str(text: &str) -> Result<Self, String> {
         let all = Self::new(Self::default().iter().chain(Self::optional().iter()).collect());
         let refuse = |why: String| format!("{why}; the columns are {}", all.names().join(", "));
-        let mut chosen: Vec<&Column> = Vec::new();
+        let (mut chosen, mut has_default): (Vec<&Column>, _) = (Vec::new(), false);
         let separates = |character: char| character.is_whitespace() || ",;".contains(character);
         for name in text.split(separates).filter(|name| !name.is_empty()) {
             let plain = name.to_lowercase().replace('-', "_");
             let meant = match all.iter().find(|column| column.name == plain) {
                 Some(column) => std::slice::from_ref(column),
-                None if plain == "default" => DEFAULT,
+                None if plain == "default" => {
+                    has_default = true;
+                    DEFAULT
+                }
                 None => return Err(refuse(format!("there is no column {name:?}"))),
             };
             for column in meant {
@@ -235,6 +299,10 @@ impl FromStr for Columns {
                 chosen.push(column);
             }
         }
+        let unnamed = OF_TERMS
+            .iter()
+            .filter(|it| has_default && chosen.iter().all(|own| own.name != it.name));
+        chosen.extend(Vec::from_iter(unnamed));
         if chosen.is_empty() {
             Err(refuse("no column is named".into()))
         } else {
@@ -274,6 +342,8 @@ mod tests {
 
     #[test]
     fn every_detail_has_a_column() {
-        assert_eq!(Vec::from_iter(Columns::optional().details()), Detail::ALL);
+        // Those say in other words what `instruction`, `tid` and `vaddr` do.
+        let is_own = |it: &&Detail| **it != Detail::Code && !it.name().starts_with("sampled_");
+        assert!(Columns::optional().details().eq(Detail::ALL.iter().filter(is_own).copied()));
     }
 }

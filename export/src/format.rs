@@ -10,7 +10,7 @@ use hmtt_files::Output;
 
 use crate::error::{Error, Result};
 use crate::job::{Job, Options, Stream};
-use crate::{classic, csv, parquet, perfetto, pprof, simulator};
+use crate::{callgrind, classic, csv, parquet, perfetto, pprof, simulator};
 
 const BUFFER_SIZE: usize = 1 << 16;
 
@@ -34,6 +34,7 @@ pub const FORMATS: &[Format] = &[
     },
     Format { name: "ramulator", writer: Writer::Text(simulator::ramulator), setting: None },
     Format { name: "ramulator2", writer: Writer::Text(simulator::ramulator2), setting: None },
+    Format { name: "callgrind", writer: Writer::Text(callgrind::write), setting: None },
     Format { name: "classic", writer: Writer::Classic, setting: None },
 ];
 

@@ -46,11 +46,10 @@ impl<'a> Job<'a> {
     /// Those that were chosen, or the default.
     pub fn columns(&self) -> Columns {
         let columns = self.options.columns.clone().unwrap_or_default();
-        let stored = &self.trace.manifest().details;
-        for detail in columns.details().filter(|detail| !stored.contains(detail)) {
+        for detail in columns.details().filter(|&detail| !self.trace.manifest().knows(detail)) {
             self.advise(format!("the capture has no {}, so that column is empty", detail.name()));
         }
-        columns
+        columns.within(self.trace)
     }
 }
 

@@ -45,8 +45,13 @@ pub struct Cache {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Lookup {
-    Hit,
-    Miss { written_back: Option<Line> },
+    /// So many lines of its set were newer.
+    Hit {
+        depth: usize,
+    },
+    Miss {
+        written_back: Option<Line>,
+    },
 }
 
 impl Cache {
@@ -81,14 +86,16 @@ impl Cache {
         let found = set.iter().fold(false, |found, way| found | (way & !DIRTY == tag));
         let (victim, mut carried) = (set[last], tag | u32::from(write));
         if found {
+            let mut depth = 0;
             for way in set.iter_mut() {
                 carried = std::mem::replace(way, carried);
                 if carried & !DIRTY == tag {
                     break;
                 }
+                depth += 1;
             }
             set[0] |= carried & DIRTY;
-            return Lookup::Hit;
+            return Lookup::Hit { depth };
         }
         set[last] = EMPTY;
         set.copy_within(..WAYS - 1, 1);
@@ -103,12 +110,12 @@ impl Cache {
         self.sets.iter_mut().flat_map(|set| &mut set.0).for_each(|way| *way &= !DIRTY);
     }
 
-    /// Takes a line out, and says whether it was dirty.
-    pub fn remove(&mut self, line: Line) -> bool {
+    /// Takes a line out. If it was there, says how many of its set were newer, and whether it was dirty.
+    pub fn remove(&mut self, line: Line) -> Option<(usize, bool)> {
         let (set, tag) = self.place(line);
-        let Some(way) = set.iter().position(|way| way & !DIRTY == tag) else { return false };
-        set[way..].rotate_left(1);
-        std::mem::replace(&mut set[WAYS - 1], EMPTY) & DIRTY != 0
+        let depth = set.iter().position(|way| way & !DIRTY == tag)?;
+        set[depth..].rotate_left(1);
+        Some((depth, std::mem::replace(&mut set[WAYS - 1], EMPTY) & DIRTY != 0))
     }
 }
 
@@ -124,21 +131,27 @@ mod tests {
             for _ in 0..100_000 {
                 let (line, write) = (random.u64(..150) + (1 << 30), random.bool());
                 let known = oldest_first.iter().position(|&(other, _)| other == line);
+                let rival = |&(other, _): &(Line, bool)| other % shape.sets == line % shape.sets;
+                let newer = |index: usize| oldest_first[index + 1..].iter().filter(|l| rival(l));
+                let depth = known.map(|index| newer(index).count());
                 let known = known.map(|index| oldest_first.remove(index));
                 if random.u8(..20) == 0 {
-                    assert_eq!(cache.remove(line), known.is_some_and(|(_, dirty)| dirty));
+                    assert_eq!(cache.remove(line), depth.zip(known.map(|(_, dirty)| dirty)));
                     continue;
                 }
-                let rival = |&(other, _): &(Line, bool)| other % shape.sets == line % shape.sets;
                 let full = oldest_first.iter().filter(|l| rival(l)).count() as u64 == shape.ways;
                 let victim = oldest_first.iter().position(rival).filter(|_| full);
                 let victim = victim.map(|index| oldest_first.remove(index));
                 let written_back = victim.and_then(|(line, dirty)| dirty.then_some(line));
-                let expected = known.map_or(Lookup::Miss { written_back }, |_| Lookup::Hit);
+                let expected =
+                    depth.map_or(Lookup::Miss { written_back }, |depth| Lookup::Hit { depth });
                 oldest_first.push((line, write || known.is_some_and(|(_, dirty)| dirty)));
 
                 let quick = cache.hits_newest(line, write);
-                assert_eq!(if quick { Lookup::Hit } else { cache.access(line, write) }, expected);
+                assert_eq!(
+                    if quick { Lookup::Hit { depth: 0 } } else { cache.access(line, write) },
+                    expected
+                );
             }
         }
     }

@@ -31,6 +31,7 @@ fn mapping(build_id: Option<Vec<u8>>) -> Event {
         executable: false,
         shared: true,
         build_id,
+        version: None,
     });
     let (space, vaddr) = (SpaceId(4), VirtAddr(16));
     event(Body::Kernel(KernelEvent::Mapping { space, vaddr, size: 32, mapping }))

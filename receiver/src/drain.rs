@@ -52,12 +52,13 @@ impl Drain<'_> {
             if !is_packed {
                 let start = Instant::now();
                 encoder.encode(&draft.records);
+                draft.details.encode(draft.records.len());
                 self.pace().note_compressed(draft.records.len(), encoder.size(), start.elapsed());
             }
             let turn = self.turn.lock().expect(UNPOISONED);
             let waited = self.turn_changed.wait_while(turn, |turn| *turn != draft.number);
             let mut turn = waited.expect(UNPOISONED);
-            if self.store.record(self.write(&draft, (!is_packed).then_some(&encoder))).is_ok() {
+            if self.store.record(self.write(&mut draft, (!is_packed).then_some(&encoder))).is_ok() {
                 let records = draft.records.len() + draft.packed.accesses();
                 self.store.records.fetch_add(records as u64, Relaxed);
                 self.store.lost_records.fetch_add(draft.lost_before, Relaxed);
@@ -79,14 +80,19 @@ impl Drain<'_> {
         intake.next(draft, hurry, self.store)
     }
 
-    fn write(&self, draft: &Draft, compressed: Option<&BusEncoder>) -> hmtt_capture::Result<()> {
+    fn write(
+        &self,
+        draft: &mut Draft,
+        compressed: Option<&BusEncoder>,
+    ) -> hmtt_capture::Result<()> {
         let mut bus = self.store.writer.bus();
         let (start, size) = (Instant::now(), bus.size());
         bus.lose(draft.lost_before)?;
         match compressed {
-            Some(encoder) => bus.append(encoder)?,
+            Some(encoder) => bus.append_detailed(encoder, &mut draft.details)?,
             None => bus.append_packed(&draft.packed)?,
         }
+        bus.write_uses(&draft.uses)?;
         self.pace().note_written(bus.size() - size, start.elapsed());
         Ok(())
     }

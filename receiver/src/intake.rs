@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
-use hmtt_capture::{BLOCK_RECORDS, PackedEncoder};
+use hmtt_capture::{BLOCK_RECORDS, DetailEncoder, PackedEncoder};
 use hmtt_card::{Card, Poll};
 use hmtt_protocol::BusRecord;
 
@@ -23,6 +23,10 @@ pub(crate) struct Draft {
     pub lost_before: u64,
     pub records: Vec<BusRecord>,
     pub packed: PackedEncoder,
+    /// Those of `records`.
+    pub details: DetailEncoder,
+    /// Those of earlier records.
+    pub uses: Vec<u8>,
 }
 
 impl Draft {
@@ -80,7 +84,9 @@ impl Intake {
             let filled = self.fill(draft, hurry, store);
             self.is_open &= store.record(filled.map_err(Error::Card)).is_ok();
         }
-        let is_block = draft.len() > 0 || draft.lost_before > 0;
+        self.card.take_details(draft.records.len(), &mut draft.details);
+        draft.uses = self.card.take_uses();
+        let is_block = draft.len() > 0 || draft.lost_before > 0 || !draft.uses.is_empty();
         self.blocks += u64::from(is_block);
         is_block
     }

@@ -18,7 +18,7 @@ impl Panels {
     pub fn of(trace: &Trace) -> Result<Self, Error> {
         let questions = Question::defaults();
         let (answers, _) =
-            hmtt_analysis::answer(trace, &questions, Grouping::ByAndObjects(Key::Site))?;
+            hmtt_analysis::answer(trace, &questions, Grouping::ByAndObjects(Key::Site.into()))?;
         let mut panels = Vec::new();
         for (question, answer) in questions.into_iter().zip(answers) {
             match answer {

@@ -31,6 +31,7 @@ mod request;
 mod shared;
 mod spare;
 mod task;
+mod thread_memory;
 mod thread_notes;
 mod tracepoints;
 mod userfault;

@@ -12,7 +12,7 @@ use crate::record::{self, hmtt_signal};
 use crate::shared::{self, config, enabled, layout, machine, outbox};
 use crate::spare::with_spare;
 use crate::task::{self, SPACES};
-use crate::{cgroup, failure, last_fault, loss, walk};
+use crate::{cgroup, failure, last_fault, loss, thread_memory, walk};
 
 const FAMILY_ROW: usize = 4096;
 const CGROUP_DEPTH: i32 = 32;
@@ -61,7 +61,7 @@ fn is_in_cgroup() -> bool {
 #[inline(never)]
 pub extern "C" fn hmtt_follow(task: u64, mm: u64) -> u32 {
     let id = shared::increment(outbox!(spaces_started)) as u32 + 1;
-    let space = Space { id, pid: task::pid(task), brk: field!(mm, mm_brk), suspect: 0 };
+    let space = Space { id, pid: task::pid(task), brk: field!(mm, mm_brk), suspect: 0, thread_pointer: 0 };
     if SPACES.insert(mm, space, 0).is_ok() {
         return id;
     }
@@ -142,6 +142,10 @@ pub extern "C" fn hmtt_running(task: u64, always: u64) -> u64 {
 #[raw_tracepoint]
 pub fn switched(context: RawTracePointContext) -> u32 {
     hmtt_running(context.arg(2), 0);
+    // Only a followed thread's return is worth the look-up.
+    if RUNNING.get(0).is_some_and(|space| *space != 0) {
+        thread_memory::of_first_thread(context.arg(2));
+    }
     0
 }
 
@@ -165,6 +169,7 @@ fn after_clone(child: u64) {
     if mm == task::current_mm() {
         if space != 0 {
             named(kind::THREAD_START, child, space, name);
+            thread_memory::of_new_thread(child, space);
         }
     } else if mm != 0 && is_wanted && (space != 0 || !enabled(Config::SPAWNED)) {
         born(child, mm, Start::FORK, name);

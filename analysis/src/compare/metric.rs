@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::str::FromStr;
 
-use hmtt_annotate::{Catalogue, Group, Key, Report, Row, Trace};
+use hmtt_annotate::{Catalogue, Group, Key, Keys, Label, Report, Row, Trace};
 use hmtt_protocol::event::{Body, MeasurementEvent};
 
 use super::run::{Run, Site};
@@ -29,7 +29,7 @@ pub enum MeasureError {
     )]
     NoBus(Metric),
     #[error("{0} is not measured by {1}: leave out --by{hint}", hint = if *.0 == Metric::Energy { "" } else { ", or use --by region" })]
-    Key(Metric, Key),
+    Key(Metric, Keys),
     #[error("this {0} is the whole machine's: leave out the filters of processes and regions")]
     WholeMachine(Metric),
     #[error("{0} belongs to no object: leave out --site and --object")]
@@ -53,12 +53,12 @@ pub enum MeasureError {
 impl Metric {
     const FIXED: [Self; 5] = [Self::Accesses, Self::Reads, Self::Writes, Self::Time, Self::Energy];
 
-    pub fn measure(&self, trace: &Trace, key: Option<Key>) -> Result<Run, MeasureError> {
+    pub fn measure(&self, trace: &Trace, key: Option<Keys>) -> Result<Run, MeasureError> {
         let filter = trace.filter();
-        let by_region = key == Some(Key::Region) || key.is_none() && filter.region.is_some();
+        let by_region = key == Some(Key::Region.into()) || key.is_none() && filter.region.is_some();
         let run = match (self, key) {
             (Self::Accesses | Self::Reads | Self::Writes, _) => {
-                return self.traffic(trace, key.unwrap_or(Key::Process));
+                return self.traffic(trace, key.unwrap_or(Key::Process.into()));
             }
             _ if filter.has_objects() => return Err(MeasureError::NoObject(self.clone())),
             (Self::Time, _) if by_region => {
@@ -76,15 +76,14 @@ impl Metric {
                 let timing = trace.timing()?;
                 Run { total: (timing.counted_ns + timing.paused_ns) as f64, ..Run::default() }
             }
-            (Self::Counter(name), None | Some(Key::Region)) => {
-                counter(&Counters::of(trace)?, name)?
-            }
+            (Self::Counter(name), None) => counter(&Counters::of(trace)?, name)?,
+            (Self::Counter(name), _) if by_region => counter(&Counters::of(trace)?, name)?,
             (_, Some(key)) => return Err(MeasureError::Key(self.clone(), key)),
         };
         Ok(Run { trust: trace.trust(), ..run })
     }
 
-    fn traffic(&self, trace: &Trace, key: Key) -> Result<Run, MeasureError> {
+    fn traffic(&self, trace: &Trace, key: Keys) -> Result<Run, MeasureError> {
         if !trace.has_bus() {
             return Err(MeasureError::NoBus(self.clone()));
         }
@@ -98,10 +97,14 @@ impl Metric {
         let unsure = Some(rows.iter().filter(|row| row.group.is_unsure()).map(count).sum());
         let value = |row: Row| {
             let count = count(&row) as f64;
-            (lasting_name(row, catalogue, &threads), count)
+            let parts = catalogue.parts(row.group).into_iter();
+            (Label::join(parts.map(|part| lasting_name(part, catalogue, &threads))), count)
         };
-        let run: Run =
-            rows.into_iter().filter(|row| row.group != Group::Tracer).map(value).collect();
+        let run: Run = rows
+            .into_iter()
+            .filter(|row| !catalogue.parts(row.group).contains(&Group::Tracer))
+            .map(value)
+            .collect();
         let sites = catalogue.sites().iter().filter_map(Site::of).collect();
         Ok(Run { trust, unsure, sites, ..run })
     }
@@ -118,15 +121,17 @@ fn thread_numbers(catalogue: &Catalogue) -> Vec<u32> {
 }
 
 /// Thread ids and addresses differ from run to run, and an object's size may be what was changed.
-fn lasting_name(row: Row, catalogue: &Catalogue, threads: &[u32]) -> String {
-    match row.group {
+fn lasting_name(group: Group, catalogue: &Catalogue, threads: &[u32]) -> String {
+    match group {
         Group::Thread(id) => format!("{} #{}", catalogue.thread(id).name, threads[id.index()]),
         Group::SomeObject(_, site) => catalogue.site_name(site),
-        Group::Object(id) if catalogue.object(id).name.is_none() => {
+        Group::Object(id)
+            if catalogue.object(id).name.is_none() || catalogue.is_a_threads_own(id) =>
+        {
             let stack = catalogue.object(id).stack;
             stack.map_or("[no stack]".into(), |stack| catalogue.stack_name(stack))
         }
-        _ => row.name,
+        _ => catalogue.label(group).name,
     }
 }
 

@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hmtt_annotate::Label;
+
 use super::run::{Run, Site};
 
 /// Gives the rows of a site that moved one name in both sets: `main (walk.c:31 → 34)`.
@@ -38,7 +40,12 @@ fn by_function(runs: &[Run]) -> BTreeMap<String, BTreeSet<Site>> {
 fn rename(runs: &mut [Run], names: &BTreeMap<String, String>) {
     for run in runs {
         let rows = std::mem::take(&mut run.rows).into_iter();
-        run.rows =
-            rows.map(|(name, value)| (names.get(&name).cloned().unwrap_or(name), value)).collect();
+        // A site may be one of several keys.
+        let renamed = |name: &str| {
+            let parts =
+                name.split(Label::JOINT).map(|part| names.get(part).map_or(part, String::as_str));
+            Label::join(parts.map(String::from))
+        };
+        run.rows = rows.map(|(name, value)| (renamed(&name), value)).collect();
     }
 }

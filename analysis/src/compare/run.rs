@@ -43,7 +43,7 @@ impl Site {
     pub fn of(frame: &StackFrame) -> Option<Self> {
         let position = frame.source.as_ref().map_or(frame.file_offset, |(_, line)| (*line).into());
         Some(Self {
-            function: frame.function.clone()?,
+            function: frame.function.clone().filter(|_| !Catalogue::is_title(frame))?,
             position,
             name: Catalogue::frame_name(frame),
         })

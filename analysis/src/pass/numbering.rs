@@ -1,6 +1,6 @@
 //! Turns batches into columns, in which each access has the number of its row.
 
-use hmtt_annotate::{Batch, Class, Group, Key, Rows};
+use hmtt_annotate::{Batch, Class, Group, Key, Keys, Rows};
 
 use super::columns::{BriefOwner, Columns};
 use super::objects::ObjectRows;
@@ -13,15 +13,15 @@ pub enum Grouping {
     /// The table `objects`, and every ranking by object.
     Objects,
     /// The table `rows`, and every ranking by this key.
-    By(Key),
+    By(Keys),
     /// The same, and the table `objects` too.
-    ByAndObjects(Key),
+    ByAndObjects(Keys),
 }
 
 impl Grouping {
-    pub fn key(self) -> Key {
+    pub fn key(self) -> Keys {
         match self {
-            Self::Objects => Key::Object,
+            Self::Objects => Key::Object.into(),
             Self::By(key) | Self::ByAndObjects(key) => key,
         }
     }
@@ -55,7 +55,7 @@ pub(super) struct Numbering {
 }
 
 impl Numbering {
-    pub fn new(key: Key, optional: Optional) -> Self {
+    pub fn new(key: Keys, optional: Optional) -> Self {
         Self {
             rows: (key != Key::Object).then(|| Rows::new(key)),
             objects: (key == Key::Object || optional.objects).then(ObjectRows::new),

@@ -54,6 +54,7 @@ pub(crate) fn pass<'a>(
     stages: &mut [&mut dyn Stage],
 ) -> Result<Run<'a>, Error> {
     let (trace, key) = (setting.trace, setting.grouping.key());
+    trace.check_keys(key)?;
     let any = |wanted: fn(Wants) -> bool| stages.iter().any(|stage| wanted(stage.wants()));
     let optional = Optional {
         objects: setting.grouping.has_objects() || any(|wants| wants.objects),
@@ -61,10 +62,10 @@ pub(crate) fn pass<'a>(
         threads: any(|wants| wants.threads),
     };
     let needs = Needs {
-        objects: optional.objects || key.needs_objects(),
+        objects: optional.objects || key.needs().objects,
         events: any(|wants| wants.events),
         earlier: any(|wants| wants.earlier),
-        ..Needs::default()
+        ..key.needs()
     };
     let reads_bus = any(|wants| wants.accesses);
     let mut numbering = Numbering::new(key, optional);

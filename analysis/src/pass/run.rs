@@ -1,6 +1,6 @@
 //! What an analysis starts from, and what it needs to put its counts into words.
 
-use hmtt_annotate::{Catalogue, Group, Key, ThreadId, Trace, Trust};
+use hmtt_annotate::{Catalogue, Group, Keys, ThreadId, Trace, Trust};
 
 use super::columns::Row;
 use super::numbering::{Grouping, Numbering};
@@ -36,7 +36,7 @@ impl<'a> Run<'a> {
         Self { trace, grouping, counted, trust, numbering }
     }
 
-    pub fn key(&self) -> Key {
+    pub fn key(&self) -> Keys {
         self.grouping.key()
     }
 

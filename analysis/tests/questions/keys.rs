@@ -58,7 +58,7 @@ fn sum(table: &Value, column: &str) -> u64 {
 
 #[test]
 fn any_number_of_threads_gives_the_same_answers() {
-    let (machine, grouping) = (busy_machine(), Grouping::ByAndObjects(Key::Site));
+    let (machine, grouping) = (busy_machine(), Grouping::ByAndObjects(Key::Site.into()));
     let alone = answer_all(&machine, 1, grouping);
     for threads in [2, 3, 16] {
         assert!(answer_all(&machine, threads, grouping) == alone, "{threads} threads");
@@ -72,7 +72,7 @@ fn every_key_divides_the_same_total_and_leaves_the_other_tables() {
     let machine = busy_machine();
     let usual = answer_all(&machine, 1, Grouping::Objects);
     for key in Key::ALL {
-        let results = answer_all(&machine, 1, Grouping::ByAndObjects(key));
+        let results = answer_all(&machine, 1, Grouping::ByAndObjects(key.into()));
         for ((result, usual), column) in results.iter().zip(&usual).zip(columns.split(' ')) {
             let total = sum(&usual["objects"], column);
             assert!(total > 0 && sum(&result["rows"], column) == total, "{column} by {key}");

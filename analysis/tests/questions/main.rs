@@ -62,7 +62,7 @@ fn ask(machine: &Synthetic, question: impl Ask) -> Value {
 }
 
 fn ask_by(machine: &Synthetic, key: Key, question: impl Ask) -> Value {
-    ask_with(machine, &Options::default(), Grouping::ByAndObjects(key), question).unwrap()
+    ask_with(machine, &Options::default(), Grouping::ByAndObjects(key.into()), question).unwrap()
 }
 
 fn cache_of(size: u64) -> Question {

@@ -2,9 +2,10 @@
 
 use hmtt_protocol::{BusRecord, Cycles, Op, PhysAddr, VirtAddr};
 
-use super::owner::{Class, Made, Owner, Source};
+use super::owner::{Class, Made, Owner};
 use crate::names::{
-    CgroupId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId, ThreadId,
+    CgroupId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId, Source,
+    ThreadId,
 };
 use crate::replay::{Activity, Moment, ObjectAnswer, Unsure};
 

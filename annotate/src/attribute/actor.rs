@@ -3,9 +3,9 @@
 use hmtt_protocol::Op;
 
 use super::access::Access;
-use super::owner::{Class, Source};
+use super::owner::Class;
 use crate::compile::Runner;
-use crate::names::{Catalogue, FunctionId, ProcessId, RegionId, ThreadId};
+use crate::names::{Catalogue, FunctionId, ProcessId, RegionId, Source, ThreadId};
 use crate::replay::{Unsure, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -93,9 +93,9 @@ impl Actor {
 /// processes whose memory it may have gone to.
 ///
 /// A device makes the transfers to its buffers. A process makes the accesses to its own memory,
-/// except for reads while it is on no CPU. The kernel makes the rest.
+/// except for reads while it is on no CPU, and those known to be `in_kernel`. The kernel makes the rest.
 pub(super) fn each(
-    access: &Access,
+    (access, in_kernel): (&Access, bool),
     owners: impl Iterator<Item = ProcessId> + Clone,
     (view, catalogue): (View, &Catalogue),
     mut found: impl FnMut(Actor),
@@ -110,12 +110,12 @@ pub(super) fn each(
     }
     let is_read = access.op() == Op::Read;
     let may_run = |owner: ProcessId| {
-        view.running().any(|(_, runner)| match runner {
+        view.0.activity.suspects().any(|runner| match runner {
             Runner::Thread(process, _) => process == owner,
             other => other == Runner::Anyone,
         })
     };
-    let is_by_owner = owners.clone().any(|owner| !is_read || may_run(owner));
+    let is_by_owner = !in_kernel && owners.clone().any(|owner| !is_read || may_run(owner));
     match (access.source, access.class, access.process) {
         (Source::Dma, ..) => {}
         (Source::Preparation | Source::PageWalk, ..) => kernel(is_read, view, catalogue, found),
@@ -144,7 +144,7 @@ pub(super) fn each(
 /// A write is an eviction, so what runs at that moment says nothing about it.
 fn kernel(is_read: bool, view: View, catalogue: &Catalogue, mut found: impl FnMut(Actor)) {
     let (plain, mut has_found) = (Actor::new(Party::Kernel), false);
-    for (_, runner) in view.running().filter(|_| is_read) {
+    for runner in view.0.activity.suspects().filter(|_| is_read) {
         found(match runner {
             Runner::Thread(process, thread) => Actor {
                 thread: Some(thread),

@@ -5,21 +5,22 @@ use std::iter::Peekable;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
-use hmtt_capture::Details;
 use hmtt_protocol::{BusRecord, Cycles, Frame, MarkerWindow, Op, PAGE_SIZE, PhysAddr};
 
 use super::access::Access;
 use super::batch::{Batch, Preview};
 use super::columns::{Columns, MOST};
+use super::details::DetailSlice;
 use super::filter::Filter;
 use super::frame_cache::FrameCache;
-use super::group::{Group, Key};
+use super::keys::Key;
 use super::owner::Class;
+use super::sampled;
 use super::selector::Selector;
 use crate::align::Alignment;
-use crate::compile::{Changes, Placed};
-use crate::names::Catalogue;
-use crate::replay::{ObjectAnswer, State, View};
+use crate::compile::{Changes, Placed, Runner};
+use crate::names::{Catalogue, Group};
+use crate::replay::{Focus, ObjectAnswer, State, View};
 use crate::trust::Trust;
 
 /// Consecutive stored records.
@@ -28,19 +29,22 @@ pub(crate) struct Stretch<'a> {
     pub records: &'a [BusRecord],
     /// The index of the first.
     pub first: u64,
-    /// Those of the block, and the index of its first record.
-    pub details: Option<(&'a Details, u64)>,
+    pub details: DetailSlice<'a>,
 }
 
 impl<'a> Stretch<'a> {
     pub fn new(records: &'a [BusRecord], first: u64) -> Self {
-        Self { records, first, details: None }
+        Self { records, first, details: DetailSlice::none() }
     }
 
     pub fn split_off(&mut self, count: usize) -> Self {
         let (records, rest) = self.records.split_at(count);
         let front = Self { records, ..*self };
-        *self = Self { records: rest, first: self.first + count as u64, ..*self };
+        *self = Self {
+            records: rest,
+            first: self.first + count as u64,
+            details: self.details.skip(count),
+        };
         front
     }
 
@@ -77,6 +81,8 @@ pub(crate) struct Timeline<'a, C, I: Iterator> {
 pub(crate) struct Annotator {
     pub state: State,
     pub shows_previews: bool,
+    /// Whether the records are samples whose details name their owners.
+    pub are_sampled: bool,
     /// The accesses whose batch was not requested.
     unrequested: u64,
     alignment: Alignment,
@@ -99,6 +105,7 @@ impl Annotator {
         Ok(Self {
             state,
             shows_previews: false,
+            are_sampled: false,
             unrequested: 0,
             alignment,
             columns: Columns::new()?,
@@ -160,13 +167,40 @@ impl Annotator {
             if let Some(next) = timeline.events.peek() {
                 count = stretch.count_while(count, |record, index| !next.precedes(record, index));
             }
+            let (taker, focus);
+            (taker, focus, count) = match self.are_sampled {
+                true => {
+                    let (taker, count) =
+                        sampled::taker(stretch.details, (index, count), timeline.catalogue);
+                    (
+                        taker,
+                        Focus::Runner(taker.map(|it| Runner::Thread(it.process, it.thread))),
+                        count,
+                    )
+                }
+                false => {
+                    let (focus, count) = self.reader_of(stretch, count);
+                    (None, focus, count)
+                }
+            };
+            self.state.focus(focus, &mut |stale| self.columns.cache.drop_stale(stale));
             let mut done = 0;
             if self.shows_previews {
                 done = self.preview(&stretch.records[..count], timeline.catalogue, visit)?;
                 stretch.split_off(done);
             }
             if done == 0 {
-                done = self.columns.fill(&mut self.state, stretch.records, count);
+                let Stretch { records, details, .. } = stretch;
+                done = count;
+                match self.are_sampled {
+                    true => self.columns.fill_sampled(
+                        (&self.state, timeline.catalogue),
+                        taker,
+                        &records[..count],
+                        details,
+                    ),
+                    false => done = self.columns.fill(&mut self.state, records, details, count),
+                }
                 let accesses = stretch.split_off(done);
                 if done > 0 {
                     self.hand_out_accesses(accesses, timeline.catalogue, visit)?;
@@ -176,6 +210,22 @@ impl Annotator {
             stretch.split_off(is_at_marker.into());
         }
         Ok(())
+    }
+
+    /// The CPU of the first read among `count` records, and how many come before another's read.
+    /// Whose a write-back is does not depend on who runs.
+    #[inline]
+    fn reader_of(&self, Stretch { records, details, .. }: Stretch, count: usize) -> (Focus, usize) {
+        if details.block().cpu.is_empty() || !self.state.has_evictions {
+            return (Focus::AnyCpu, count);
+        }
+        let is_read =
+            |at: &usize| records[*at].op() == Op::Read && !self.columns.is_marker(&records[*at]);
+        let Some(cpu) = (0..count).find(is_read).map(|first| details.cpu(first)) else {
+            return (self.state.activity.focus(), count);
+        };
+        let other = (0..count).find(|at| details.cpu(*at) != cpu && is_read(at));
+        (cpu.map_or(Focus::AnyCpu, Focus::Cpu), other.unwrap_or(count))
     }
 
     /// Shows the records up to the first marker, and passes over them unless they are requested.

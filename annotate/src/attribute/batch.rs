@@ -2,40 +2,20 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use hmtt_capture::{Details, RecordDetails};
+use hmtt_capture::RecordDetails;
+use hmtt_protocol::event::{Body, ProgramEvent};
 use hmtt_protocol::{BusRecord, VirtAddr};
 
 use super::access::{Access, Candidate};
 use super::actor::{self, Actor, Party};
 use super::columns::candidates_at;
-use super::group::{Group, Key};
-use super::owner::{Owner, Source};
+use super::details::DetailSlice;
+use super::keys::{Key, Keys};
+use super::owner::Owner;
 use crate::compile::{MappedPage, Placed};
 use crate::lines::page_start;
-use crate::names::{Catalogue, OwnerId, ProcessId};
+use crate::names::{Catalogue, Group, OwnerId, ProcessId, Source};
 use crate::replay::{ObjectAnswer, View};
-
-/// What a pass needs beyond process, address, mapping, thread, region and function.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Needs {
-    /// Fill in [`Batch::objects`], and keep objects in the view.
-    pub objects: bool,
-    /// Hand out the events too.
-    pub events: bool,
-    /// Begin at the start of the trace, and hand out what precedes the time range as not selected.
-    /// For models, which must see it.
-    pub earlier: bool,
-    /// Read what a stored capture has for [`Batch::details`].
-    pub details: bool,
-    /// Show each batch's records first, and find their owners only on request: see [`Preview`].
-    pub previews: bool,
-}
-
-impl Needs {
-    pub const OBJECTS: Self =
-        Self { objects: true, events: false, earlier: false, details: false, previews: false };
-    pub const OBJECTS_AND_EVENTS: Self = Self { events: true, ..Self::OBJECTS };
-}
 
 /// The records of the next batch, for a consumer that cares who made only a few.
 ///
@@ -63,7 +43,7 @@ pub struct Batch<'a> {
     pub owners: &'a [OwnerId],
     /// Meaningful where [`Owner::has_address`].
     pub pages: &'a [VirtAddr],
-    /// They name no object without [`Needs::objects`].
+    /// They name no object without [`Needs::objects`](crate::Needs).
     pub objects: &'a [ObjectAnswer],
     /// Which pass the filters. The others are there for models to see.
     pub selected: &'a [bool],
@@ -74,8 +54,7 @@ pub struct Batch<'a> {
     pub(super) known_owners: &'a [Owner],
     pub(super) candidates: &'a [(usize, MappedPage)],
     pub(super) are_events_selected: bool,
-    /// Those of the block, and the index of its first record.
-    pub(super) details: Option<(&'a Details, u64)>,
+    pub(super) details: DetailSlice<'a>,
 }
 
 impl<'a> Batch<'a> {
@@ -96,11 +75,17 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// What the source knew of the access, as far as [`Needs::details`] asked.
+    /// What the source knew of the access, as far as the pass's [`Needs`](crate::Needs) asked.
     #[inline]
     pub fn details(&self, position: usize) -> RecordDetails {
-        let get = |(all, start): (&Details, u64)| all.get((self.first - start) as usize + position);
-        self.details.map(get).unwrap_or_default()
+        let stored = self.details.all(position);
+        let instruction = stored.instruction.or_else(|| self.instruction(position));
+        RecordDetails { instruction, in_kernel: self.is_in_kernel(position), ..stored }
+    }
+
+    #[inline(always)]
+    pub(crate) fn bytes_used(&self, position: usize) -> Option<u8> {
+        self.details.bytes_used(position)
     }
 
     /// Those that pass the filters.
@@ -130,7 +115,8 @@ impl<'a> Batch<'a> {
         let access = self.access(position);
         let owners =
             access.process.into_iter().chain(self.candidates(&access).map(|it| it.process));
-        actor::each(&access, owners, (self.view, self.catalogue), found);
+        let in_kernel = self.is_in_kernel(position) == Some(true);
+        actor::each((&access, in_kernel), owners, (self.view, self.catalogue), found);
     }
 
     /// Who made the access: what all who could have made it have in common.
@@ -154,7 +140,20 @@ impl<'a> Batch<'a> {
     }
 
     /// The row of the batch's event, which concerns the byte at `address`.
-    pub fn group_of_event(&self, placed: &Placed, address: VirtAddr, key: Key) -> Group {
+    pub fn group_of_event(
+        &self,
+        placed: &Placed,
+        address: VirtAddr,
+        keys: impl Into<Keys>,
+    ) -> Group {
+        let part = |&key: &Key| self.part_of_event(placed, address, key);
+        match &*keys.into() {
+            [key] => part(key),
+            several => self.catalogue.join(several.iter().map(part).collect()),
+        }
+    }
+
+    fn part_of_event(&self, placed: &Placed, address: VirtAddr, key: Key) -> Group {
         let Some(process) = placed.process else { return Group::Unknown };
         let (unsure, outside) = (Group::Unsure(process), Group::Outside(process));
         let mapping = || {
@@ -174,7 +173,14 @@ impl<'a> Batch<'a> {
             Key::Function => (placed.thread)
                 .and_then(|thread| self.view.0.activity.function_of(process, thread))
                 .map_or(outside, |function| Group::Function(process, function)),
-            Key::Object | Key::Site => {
+            // All that an event knows of code is where a lock was taken.
+            Key::Line | Key::Symbol => match placed.event.body {
+                Body::Program(ProgramEvent::Lock { stack, .. }) => (self.catalogue.stack(stack))
+                    .and_then(|stack| stack.site)
+                    .map_or(outside, |site| Group::Site(process, site)),
+                _ => outside,
+            },
+            Key::Object | Key::Site | Key::Field => {
                 let answer = self.view.object_at(process, address);
                 match (answer.object, answer.site) {
                     (Some(object), _) if key == Key::Object => Group::Object(object),

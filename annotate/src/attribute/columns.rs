@@ -9,13 +9,15 @@ use std::ops::Range;
 
 use hmtt_protocol::{BusRecord, Frame, Op, VirtAddr};
 
+use super::details::DetailSlice;
 use super::frame_cache::FrameCache;
 use super::judge::{Judge, Lasts};
-use super::owner::{ObjectSource, Owner, Owners, Source};
+use super::owner::{ObjectSource, Owner, Owners};
 use super::recent::{RecentVerdict, RecentVerdicts};
+use super::sampled;
 use crate::compile::MappedPage;
 use crate::lines::{Line, Lines};
-use crate::names::OwnerId;
+use crate::names::{Catalogue, OwnerId, Sampled, Source};
 use crate::replay::{ObjectAnswer, Objects, PageObjects, Stale, State, View};
 
 /// The most accesses in a batch: their columns fit the second-level cache.
@@ -72,13 +74,41 @@ impl Columns {
         }
     }
 
+    #[inline]
+    pub fn is_marker(&self, record: &BusRecord) -> bool {
+        self.window.contains(&record.address().frame())
+    }
+
     pub fn count_before_marker(&self, records: &[BusRecord]) -> usize {
-        let is_marker = |record: &BusRecord| self.window.contains(&record.address().frame());
-        records.iter().position(is_marker).unwrap_or(records.len())
+        records.iter().position(|record| self.is_marker(record)).unwrap_or(records.len())
+    }
+
+    /// Fills them for samples that one thread took.
+    pub fn fill_sampled(
+        &mut self,
+        known: (&State, &Catalogue),
+        taker: Option<Sampled>,
+        records: &[BusRecord],
+        details: DetailSlice,
+    ) {
+        self.candidates.clear();
+        for (position, record) in records.iter().enumerate() {
+            let (owner, page, object) =
+                sampled::verdict(known, taker, record, details.sampled_address(position));
+            self.owners[position] = self.known_owners.id(owner);
+            self.pages[position] = page;
+            self.objects[position] = object;
+        }
     }
 
     /// Fills them for up to `count` of `records`, and stops before a marker. Returns for how many.
-    pub fn fill(&mut self, state: &mut State, records: &[BusRecord], count: usize) -> usize {
+    pub fn fill(
+        &mut self,
+        state: &mut State,
+        records: &[BusRecord],
+        details: DetailSlice,
+        count: usize,
+    ) -> usize {
         self.candidates.clear();
         self.recent.begin_batch();
         self.without_object_count = 0;
@@ -88,14 +118,14 @@ impl Columns {
                 Some(_) => self.copy_cached::<true>(records, done..count),
                 None => self.copy_cached::<false>(records, done..count),
             };
-            if done == count || self.window.contains(&records[done].address().frame()) {
+            if done == count || self.is_marker(&records[done]) {
                 break;
             }
             self.judge(state, &records[done], done);
             done += 1;
         }
         if self.without_object_count > 0 {
-            self.find_objects(state, records);
+            self.find_objects(state, records, details);
         }
         done
     }
@@ -204,7 +234,9 @@ impl Columns {
     }
 
     #[inline(never)]
-    fn find_objects(&mut self, state: &mut State, records: &[BusRecord]) {
+    fn find_objects(&mut self, state: &mut State, records: &[BusRecord], details: DetailSlice) {
+        // The samples of earlier formats keep their answers.
+        let details = if state.has_evictions { details } else { DetailSlice::none() };
         self.weigh_candidates(View(state), records);
         let Some(Objects { live, former }) = &mut state.objects else { return };
         for positions in self.without_object[..self.without_object_count].chunks(PAGES_AT_ONCE) {
@@ -222,7 +254,12 @@ impl Columns {
                 let owner = &self.known_owners.list[id.index()];
                 let present = match (owner.objects, page) {
                     (ObjectSource::Candidates, _) => self.objects[position],
-                    (_, Some(page)) => page.answer(line.offsets()),
+                    (_, Some(page)) => {
+                        let byte = details
+                            .byte(position)
+                            .map(|it| line.offsets().start + u16::from(it % 64));
+                        page.answer(byte.map_or(line.offsets(), |byte| byte..byte + 1))
+                    }
                     (_, None) => ObjectAnswer::NONE,
                 };
                 let is_eviction = record.op() == Op::Write

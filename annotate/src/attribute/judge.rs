@@ -8,10 +8,10 @@
 use hmtt_protocol::{BusRecord, Frame, Op, VirtAddr};
 use smallvec::SmallVec;
 
-use super::owner::{Class, Made, ObjectSource, Owner, Source};
+use super::owner::{Class, Made, ObjectSource, Owner};
 use crate::compile::{KernelUse, MappedPage};
 use crate::lines::{Line, Lines};
-use crate::names::kernel;
+use crate::names::{Source, kernel};
 use crate::replay::{Holder, State};
 
 /// Only the zero page has more holders. Beyond this many, they are not listed.

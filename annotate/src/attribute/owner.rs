@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::compile::MappedPage;
-use crate::names::{CgroupId, MappingId, OwnerId, ProcessId, ThreadId};
+use crate::names::{CgroupId, MappingId, OwnerId, ProcessId, Source, ThreadId};
 
 /// How sure we are of the owner. Each access counts in exactly one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,30 +27,6 @@ impl Class {
             Self::Kernel => "kernel",
             Self::Tracer => "tracer",
             Self::Unknown => "unknown",
-        }
-    }
-}
-
-/// Who asked for the line. The bus names no requester, so all but `Cpu` are inferred.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Source {
-    Cpu,
-    /// The kernel zeroes or fills a frame for the process that is about to get it.
-    Preparation,
-    /// A read of a page table.
-    PageWalk,
-    Dma,
-    CpuOrDevice,
-}
-
-impl Source {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Preparation => "preparation",
-            Self::PageWalk => "page walk",
-            Self::Dma => "dma",
-            Self::CpuOrDevice => "cpu or device",
         }
     }
 }

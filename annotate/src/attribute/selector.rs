@@ -5,11 +5,11 @@ use hmtt_protocol::{Op, VirtAddr};
 
 use super::batch::Batch;
 use super::filter::Filter;
-use super::group::{Group, Key};
+use super::keys::Key;
 use super::owner::Class;
 use super::rows::Rows;
 use crate::compile::Placed;
-use crate::names::{Catalogue, NestId, ProcessId};
+use crate::names::{Catalogue, Group, NestId, ProcessId};
 use crate::replay::{ObjectAnswer, View};
 use crate::trust::LeftOut;
 

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::lines::page_start;
 use crate::names::{
-    BuildId, CgroupId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId,
-    ThreadId,
+    BuildId, CgroupId, FileId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId,
+    SiteId, ThreadId,
 };
 
 /// Takes effect before the first record whose cycle, or in a classic trace index, reaches `at`.
@@ -132,6 +132,8 @@ pub struct Area {
     pub start: VirtAddr,
     pub file_offset: u64,
     pub build_id: Option<BuildId>,
+    /// If it maps a file as code.
+    pub file: Option<FileId>,
     pub writable: bool,
     pub executable: bool,
     pub shared: bool,

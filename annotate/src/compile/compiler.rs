@@ -5,14 +5,16 @@ use std::mem;
 use std::ops::Range;
 
 use hmtt_protocol::event::{
-    Allocator, Birth, Body, CardRequest, Event, KernelEvent, LossScope, Lost, ProgramEvent,
-    Purpose, Session,
+    Allocator, Birth, Body, CardRequest, Event, FileKey, KernelEvent, LossScope, Lost,
+    MeasurementEvent, ProgramEvent, Purpose, Session,
 };
 use hmtt_protocol::{Cycles, PAGE_SIZE, VirtAddr};
 use rangemap::RangeSet;
 
 use super::change::{Change, Layer, ObjectChange, Runner, Scope, Timed};
 use super::cpus::Cpus;
+use super::descriptions::Descriptions;
+use super::layout::Layout;
 use super::memory::{self, PageRun};
 use super::numbering::Numbering;
 use super::output::{Output, When};
@@ -20,7 +22,7 @@ use super::placed::Placement;
 use super::scopes;
 use super::tasks::{Missing, Tasks, enter_cgroup};
 use crate::align::{Alignment, Place};
-use crate::names::{Catalogue, Object, ObjectId, ProcessId};
+use crate::names::{Catalogue, Object, ObjectId, ProcessId, Sampled, ThreadId};
 
 pub(crate) struct Compiler {
     pub lost_events: u64,
@@ -33,6 +35,8 @@ pub(crate) struct Compiler {
     tasks: Tasks,
     cpus: Cpus,
     numbering: Numbering,
+    descriptions: Descriptions,
+    has_stacks: bool,
     /// Nothing is known of the time from the last event to the next.
     is_interrupted: bool,
     has_had_gap: bool,
@@ -52,7 +56,15 @@ fn layer(allocator: Allocator) -> Layer {
 }
 
 impl Compiler {
-    pub fn new(alignment: Alignment, ns_per_cycle: f64, catalogue: Catalogue) -> Self {
+    /// Stacks are objects only in a capture that `has_stacks`: earlier ones keep their answers.
+    pub fn new(
+        alignment: Alignment,
+        ns_per_cycle: f64,
+        has_stacks: bool,
+        mut catalogue: Catalogue,
+    ) -> Self {
+        let mut descriptions = Descriptions::default();
+        descriptions.file(&mut catalogue, FileKey::kernel());
         Self {
             lost_events: 0,
             unfollowed_processes: 0,
@@ -63,6 +75,8 @@ impl Compiler {
             tasks: Tasks::default(),
             cpus: Cpus::default(),
             numbering: Numbering::default(),
+            descriptions,
+            has_stacks,
             is_interrupted: false,
             has_had_gap: false,
             is_card_stopped: false,
@@ -83,7 +97,7 @@ impl Compiler {
     }
 
     pub fn live_objects(&self) -> impl Iterator<Item = ObjectId> {
-        self.tasks.all().flat_map(|process| process.heap.objects())
+        self.tasks.all().flat_map(|process| process.heap.objects().chain(process.statics.objects()))
     }
 
     /// Where the last event lies.
@@ -135,6 +149,23 @@ impl Compiler {
             placement.nest = thread.scopes.nest();
         }
         match (&event.body, placement.process) {
+            (
+                &Body::Kernel(KernelEvent::Mapping { vaddr, size, ref mapping, .. }),
+                Some(process),
+            ) => {
+                self.layout(process).map(extent(vaddr, size), mapping)?;
+            }
+            (
+                &Body::Kernel(KernelEvent::ThreadMemory { stack_end, stack_size, pointer, .. }),
+                Some(process),
+            ) => match stack_end {
+                Some(end) => self.layout(process).further_thread(
+                    event.tid,
+                    (end.0, stack_size),
+                    pointer.0,
+                )?,
+                None => self.layout(process).first_thread(pointer.0)?,
+            },
             (Body::Kernel(kernel), process) => self.kernel(event, kernel, process),
             (Body::Program(program), process) => {
                 self.define(program);
@@ -142,9 +173,40 @@ impl Compiler {
                     self.program(program, (process, event.tid), &mut placement)?;
                 }
             }
+            (Body::Measurement(MeasurementEvent::Sample { .. }), Some(process)) => {
+                placement
+                    .thread
+                    .into_iter()
+                    .for_each(|thread| self.sample(process, thread, event.tid));
+            }
             (Body::Measurement(_) | Body::Unknown { .. }, _) => {}
         }
         Ok(placement)
+    }
+
+    fn layout(&mut self, process: ProcessId) -> Layout<'_> {
+        let Self { tasks, descriptions, numbering, out, has_stacks, .. } = self;
+        Layout {
+            process,
+            live: tasks.process(process),
+            descriptions,
+            numbering,
+            out,
+            has_stacks: *has_stacks,
+        }
+    }
+
+    /// Notes whom the numbers in the next record's details stand for.
+    fn sample(&mut self, process: ProcessId, thread: ThreadId, tid: u32) {
+        let Self { tasks, out, .. } = self;
+        let (anonymous, space) = (
+            tasks.process(process).mappings.anonymous(process, out),
+            out.catalogue.process(process).space,
+        );
+        let known = out.catalogue.sampled.entry((space.0, tid)).or_default();
+        if known.last().is_none_or(|last| last.thread != thread) {
+            known.push(Sampled { since: out.when.best, process, thread, anonymous });
+        }
     }
 
     /// The process that the event is about. The first event about an address space adds it.
@@ -163,6 +225,7 @@ impl Compiler {
             | Unmap { space, .. }
             | PageTable { space, .. }
             | PageTableFree { space, .. }
+            | ThreadMemory { space, .. }
             | Snapshot { space } => space,
             _ => return self.tasks.of_pid(event.pid),
         };
@@ -185,19 +248,13 @@ impl Compiler {
             (&KernelEvent::Map { vaddr, paddr, size, origin, .. }, Some(process)) => {
                 let rate = (self.alignment == Alignment::ByMarkers).then_some(self.cycles_per_ns);
                 let run = PageRun { process, vaddr, paddr, size };
-                tasks.process(process).mappings.map(run, origin, rate, out);
+                let live = tasks.process(process);
+                live.statics.note_pages(vaddr, size, false);
+                live.mappings.map(run, origin, rate, out);
             }
             (&KernelEvent::Unmap { vaddr, paddr, size, .. }, Some(process)) => {
+                tasks.process(process).statics.note_pages(vaddr, size, true);
                 memory::unmap(PageRun { process, vaddr, paddr, size }, out);
-            }
-            (&KernelEvent::Mapping { vaddr, size, ref mapping, .. }, Some(process)) => {
-                let number = |bytes| self.numbering.build_id(&mut out.catalogue, bytes);
-                let build_id = mapping.build_id.as_deref().map(number);
-                let (live, range) = (tasks.process(process), extent(vaddr, size));
-                if !memory::may_hold_heap(mapping) {
-                    live.heap.end_doubt(process, &range, out);
-                }
-                live.mappings.declare(process, range, (mapping, build_id), out);
             }
             (KernelEvent::Session(session), _) => self.session(session),
             (&KernelEvent::Switch { cpu, .. }, _) => self.switch(cpu, event, process),
@@ -303,10 +360,15 @@ impl Compiler {
             Birth::Existing => tasks.await_listing(process, out),
             Birth::Fork => {
                 let parent = tasks.of_pid(parent).filter(|&id| id != process);
-                if let Some(parent) = parent.filter(|&id| !tasks.process(id).heap.is_empty()) {
-                    tasks.process(process).heap = tasks.process(parent).heap.clone();
+                let Some(parent) = parent else { return };
+                let own = tasks.process(parent);
+                if !(own.heap.is_empty() && own.statics.is_empty()) {
+                    let (heap, mut statics) = (own.heap.clone(), own.statics.clone());
                     let change = ObjectChange::Inherit { parent };
                     out.at_latest(Change::Object { process, change });
+                    statics.fork(process, out);
+                    tasks.process(process).heap = heap;
+                    tasks.process(process).statics = statics;
                 }
             }
             Birth::Exec => {
@@ -328,6 +390,11 @@ impl Compiler {
             ProgramEvent::Loss { count, .. } => {
                 self.lost_events = self.lost_events.saturating_add(count);
             }
+            ProgramEvent::Image(ref image) => {
+                self.descriptions.add_image(catalogue, &mut self.numbering, image)
+            }
+            ProgramEvent::Types(ref types) => self.descriptions.add_types(catalogue, types),
+            ProgramEvent::Code(ref code) => self.descriptions.add_code(catalogue, code),
             ProgramEvent::Card(request) if !self.is_card_stopped => self.command_card(request),
             _ => {}
         }
@@ -354,7 +421,8 @@ impl Compiler {
         let Self { tasks, out, numbering, .. } = self;
         match *event {
             ProgramEvent::Alloc { vaddr, size, stack, allocator } => {
-                let object = Object { process, vaddr, size, stack: Some(stack), name: None };
+                let object =
+                    Object { process, vaddr, size, stack: Some(stack), name: None, is_part: false };
                 let heap = &mut tasks.process(process).heap;
                 placement.object = Some(heap.begin(object, layer(allocator), out)?);
             }
@@ -364,8 +432,10 @@ impl Compiler {
             }
             ProgramEvent::NameRange { vaddr, size, name } => {
                 let heap = &mut tasks.process(process).heap;
-                let stack = heap.stack_at(vaddr.0, out);
-                let object = Object { process, vaddr, size, stack, name: Some(name) };
+                let whole = heap.allocation_at(vaddr.0, out);
+                let (stack, is_part) =
+                    (whole.and_then(|it| it.stack), whole.is_some_and(|it| it.vaddr != vaddr));
+                let object = Object { process, vaddr, size, stack, name: Some(name), is_part };
                 placement.object = Some(heap.begin(object, Layer::Name, out)?);
             }
             ProgramEvent::RegionBegin { name } => {

@@ -5,7 +5,6 @@ use std::io;
 use std::ops::Range;
 
 use hmtt_protocol::PAGE_SIZE;
-use hmtt_protocol::event::StackId;
 use rangemap::{RangeMap, RangeSet};
 
 use super::change::{Change, Identity, Layer, ObjectChange};
@@ -131,10 +130,10 @@ impl Heap {
         blocks.map(|block| block.object).chain(ranges.map(|(_, &object)| object))
     }
 
-    /// The stack of the innermost allocation that starts at `address`, or of the `mmap` around it.
-    pub fn stack_at(&self, address: u64, out: &Output) -> Option<StackId> {
+    /// The innermost allocation that starts at `address`, or the `mmap` around it.
+    pub fn allocation_at(&self, address: u64, out: &Output) -> Option<Object> {
         let block = self.pooled.get(address).or_else(|| self.blocks.get(address));
-        out.catalogue.object(block.or_else(|| self.mapped.get(&address).copied())?).stack
+        Some(out.catalogue.object(block.or_else(|| self.mapped.get(&address).copied())?))
     }
 
     /// Ends what the new object replaces in its layer.

@@ -44,7 +44,7 @@ impl Intake {
         Self {
             streams: Streams::default(),
             aligner: Aligner::new(alignment, ns_per_cycle),
-            compiler: Compiler::new(alignment, ns_per_cycle, catalogue),
+            compiler: Compiler::new(alignment, ns_per_cycle, capture.format() >= 4, catalogue),
             waiting: VecDeque::new(),
         }
     }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::change::{Area, Change, KernelUse, MappedPage, Step};
 use super::numbering::Numbering;
 use super::output::{Output, When};
-use crate::names::{BuildId, MappingId, MappingInfo, ProcessId, kernel};
+use crate::names::{BuildId, FileId, MappingId, MappingInfo, ProcessId, kernel};
 
 /// A frame is being prepared for this long before it is mapped, and 2 ns more for each byte.
 const LOOK_AHEAD_NS: u64 = 100_000;
@@ -35,6 +35,7 @@ struct Named {
     mapping: MappingId,
     is_tracer: bool,
     may_hold_heap: bool,
+    start: u64,
 }
 
 /// The names of one process's addresses.
@@ -68,15 +69,16 @@ impl Mappings {
         &mut self,
         process: ProcessId,
         range: Range<u64>,
-        (mapping, build_id): (&Mapping, Option<BuildId>),
+        (mapping, build_id, file): (&Mapping, Option<BuildId>, Option<FileId>),
         out: &mut Output,
     ) {
         let Mapping { ref name, file_offset, writable, executable, shared, .. } = *mapping;
         let (start, end) = (VirtAddr(range.start), VirtAddr(range.end));
         let (is_tracer, may_hold_heap) = (is_tracer_mapping(name), may_hold_heap(mapping));
         let mapping = self.id(process, name, out);
-        self.by_address.insert(range, Named { mapping, is_tracer, may_hold_heap });
-        let area = Area { mapping, start, file_offset, build_id, writable, executable, shared };
+        self.by_address.insert(range, Named { mapping, is_tracer, may_hold_heap, start: start.0 });
+        let area =
+            Area { mapping, start, file_offset, build_id, file, writable, executable, shared };
         out.at_earliest(Change::Area { process, start, end, area });
     }
 
@@ -86,9 +88,17 @@ impl Mappings {
             let page = MappedPage::new(process, vaddr, named.mapping).of_tracer(named.is_tracer);
             return (page, range.end);
         }
+        (MappedPage::new(process, vaddr, self.anonymous(process, out)), u64::MAX)
+    }
+
+    pub fn anonymous(&mut self, process: ProcessId, out: &mut Output) -> MappingId {
         let mapping = self.anonymous.unwrap_or_else(|| self.id(process, "[anon]", out));
-        self.anonymous = Some(mapping);
-        (MappedPage::new(process, vaddr, mapping), u64::MAX)
+        *self.anonymous.insert(mapping)
+    }
+
+    /// Where the mapping starts that has this address, unless it is a file's or the first stack.
+    pub fn anonymous_start(&self, address: u64) -> Option<u64> {
+        self.by_address.get(&address).filter(|named| named.may_hold_heap).map(|named| named.start)
     }
 
     /// `cycles_per_ns` is given where the trace shows the kernel's preparation of fresh frames.

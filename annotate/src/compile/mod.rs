@@ -3,13 +3,16 @@
 mod change;
 mod compiler;
 mod cpus;
+mod descriptions;
 mod heap;
 mod intake;
+mod layout;
 mod memory;
 mod numbering;
 mod output;
 mod placed;
 mod scopes;
+mod statics;
 mod tasks;
 
 pub use change::{Area, Runner};

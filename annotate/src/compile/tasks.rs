@@ -11,6 +11,7 @@ use super::heap::Heap;
 use super::memory::Mappings;
 use super::output::Output;
 use super::scopes::Scopes;
+use super::statics::Statics;
 use crate::names::{CgroupId, Process, ProcessId, Thread, ThreadId};
 
 /// The kernel is at work for a task after the event of its end, so this many ended processes, and
@@ -38,6 +39,7 @@ pub(super) enum Missing {
 pub(super) struct LiveProcess {
     pub mappings: Mappings,
     pub heap: Heap,
+    pub statics: Statics,
     pub threads: FxHashMap<u32, LiveThread>,
     pub is_unfollowed: bool,
     missing: Missing,
@@ -118,6 +120,7 @@ impl Tasks {
         thread.has_ended = true;
         thread.scopes = Scopes::default();
         out.at_latest(Change::ThreadEnd { process, thread: thread.id });
+        self.process(process).statics.end_thread(process, tid, out);
         self.ended_threads.push_back((process, tid));
         if self.ended_threads.len() > RECENTLY_ENDED
             && let Some((process, tid)) = self.ended_threads.pop_front()

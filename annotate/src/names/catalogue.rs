@@ -1,17 +1,23 @@
 //! Names for the ids in accesses and events.
 
 use std::fmt::{self, Write};
+use std::ops::Range;
+use std::sync::OnceLock;
 
 use hmtt_protocol::event::{NameId, Session, StackFrame, StackId};
-use hmtt_protocol::{Cycles, SpaceId};
+use hmtt_protocol::{Cycles, SpaceId, VirtAddr};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::files::{File, Files};
+use super::group::Term;
 use super::ids::{
-    BuildId, CgroupId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId,
-    ThreadId,
+    BuildId, CgroupId, FileId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId,
+    SiteId, ThreadId,
 };
 use super::object_table::{Object, ObjectTable};
+use super::terms::Terms;
+use super::types::Types;
 use super::unfollowed::{UnfollowedGroup, UnfollowedGroups};
 
 const NO_STACK: &str = "[no stack]";
@@ -35,8 +41,29 @@ pub struct Catalogue {
     pub(crate) stacks: FxHashMap<StackId, Stack>,
     pub(crate) names: FxHashMap<NameId, String>,
     pub(crate) devices: FxHashMap<u32, String>,
+    pub(crate) files: Files,
+    pub(crate) types: Types,
+    /// By address space and thread id, in order.
+    pub(crate) sampled: FxHashMap<(u32, u32), Vec<Sampled>>,
+    /// The stacks that have outgrown their entries among the objects.
+    pub(crate) grown: FxHashMap<ObjectId, Range<u64>>,
     #[serde(skip)]
     pub(crate) objects: ObjectTable,
+    #[serde(skip)]
+    pub(crate) terms: Terms<Term>,
+    /// By site and instruction, the size of an element that has no type. A pass finds them.
+    #[serde(skip)]
+    pub(crate) strides: OnceLock<FxHashMap<(SiteId, u64), u64>>,
+}
+
+/// Who took the samples that name one thread id, from the record `since` on.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sampled {
+    pub since: u64,
+    pub process: ProcessId,
+    pub thread: ThreadId,
+    /// For addresses outside any known mapping.
+    pub anonymous: MappingId,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,12 +114,14 @@ pub struct Stack {
 pub(crate) mod kernel {
     use crate::names::ids::MappingId;
 
-    pub const NAMES: [&str; 4] =
-        ["[kernel other]", "[kernel text]", "[page tables]", "[page cache]"];
+    pub const NAMES: [&str; 5] =
+        ["[kernel other]", "[kernel text]", "[page tables]", "[page cache]", "[kernel data]"];
     pub const OTHER: MappingId = MappingId::from_index(0);
     pub const TEXT: MappingId = MappingId::from_index(1);
     pub const TABLES: MappingId = MappingId::from_index(2);
     pub const PAGE_CACHE: MappingId = MappingId::from_index(3);
+    /// A sample has gone to an address of the kernel's.
+    pub const DATA: MappingId = MappingId::from_index(4);
 }
 
 impl Catalogue {
@@ -161,6 +190,47 @@ impl Catalogue {
         self.process(process).last_cgroup().map(|id| self.cgroup(id))
     }
 
+    pub fn file(&self, id: FileId) -> &File {
+        &self.files.list[id.index()]
+    }
+
+    /// Whether any object has a type.
+    pub fn has_types(&self) -> bool {
+        !self.types.elements.is_empty()
+    }
+
+    /// Why some lines or types are missing, a sentence each. They are among the notices too.
+    pub fn flaws_of_files(&self) -> &[String] {
+        &self.files.flaws
+    }
+
+    pub(crate) fn sampled(&self, who: (u32, u32), index: u64) -> Option<Sampled> {
+        let all = self.sampled.get(&who)?;
+        all[..all.partition_point(|it| it.since <= index)].last().copied()
+    }
+
+    /// Whether the object is a stack or a thread-local block.
+    pub fn is_a_threads_own(&self, id: ObjectId) -> bool {
+        self.object(id)
+            .stack
+            .and_then(|it| self.stack(it)?.site)
+            .is_some_and(|it| self.is_of_a_thread(it))
+    }
+
+    /// Whether the site is `[stack]` or `[thread-local]`.
+    pub(crate) fn is_of_a_thread(&self, site: SiteId) -> bool {
+        let frame = self.site(site);
+        Self::is_title(frame) && frame.function.as_ref().is_some_and(|name| name.starts_with('['))
+    }
+
+    /// Whether the frame is no call, but stands for a variable, a stack or a thread-local block.
+    pub fn is_title(frame: &StackFrame) -> bool {
+        frame.function.is_some()
+            && frame.module.is_empty()
+            && frame.address.0 == 0
+            && frame.source.is_none()
+    }
+
     pub fn build_id(&self, id: BuildId) -> &[u8] {
         &self.build_ids[id.index()]
     }
@@ -175,7 +245,14 @@ impl Catalogue {
     /// # Panics
     /// For one that [`Live`](crate::Live) has been allowed to forget.
     pub fn object(&self, id: ObjectId) -> Object {
-        self.objects.get(id).expect("only objects that nobody refers to are forgotten")
+        let object =
+            self.objects.get(id).expect("only objects that nobody refers to are forgotten");
+        match object.name.and_then(|_| self.grown.get(&id)) {
+            Some(range) => {
+                Object { vaddr: VirtAddr(range.start), size: range.end - range.start, ..object }
+            }
+            None => object,
+        }
     }
 
     pub fn object_count(&self) -> u64 {
@@ -252,8 +329,10 @@ fn write_frame(out: &mut impl Write, frame: &StackFrame) -> fmt::Result {
     fn base(path: &str) -> &str {
         path.rsplit('/').next().unwrap_or(path)
     }
-    if let Some(function) = &frame.function {
-        write!(out, "{function} (")?;
+    match &frame.function {
+        Some(title) if Catalogue::is_title(frame) => return out.write_str(title),
+        Some(function) => write!(out, "{function} (")?,
+        None => {}
     }
     match &frame.source {
         Some((file, line)) => write!(out, "{}:{line}", base(file))?,

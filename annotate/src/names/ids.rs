@@ -43,6 +43,10 @@ ids! {
     CgroupId(u32);
     /// The identity that the linker gave a mapped file.
     BuildId(u32);
+    /// One version of a file that is mapped as code, or the kernel.
+    FileId(u32);
+    /// A name that rows have given. It holds only while the catalogue is in memory.
+    TermId(u32);
     /// A region together with those that enclose it.
     NestId(u32);
     /// An [`Owner`](crate::Owner). Unlike the others, it holds only within one thread of one pass.

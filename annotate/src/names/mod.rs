@@ -1,17 +1,27 @@
 //! Numbers for processes, mappings, objects and the like, and what each number stands for.
 
 mod catalogue;
+mod files;
+mod group;
 mod ids;
+mod label;
 mod object_table;
+mod terms;
+mod types;
 mod unfollowed;
 
-pub(crate) use catalogue::kernel;
 pub use catalogue::{Catalogue, MappingInfo, Process, Stack, Thread};
+pub(crate) use catalogue::{Sampled, kernel};
+pub use files::{File, Place};
+pub(crate) use group::Term;
+pub use group::{Group, Source};
 pub(crate) use ids::NestId;
 pub use ids::{
-    BuildId, CgroupId, FunctionId, MappingId, ObjectId, OwnerId, ProcessId, RegionId, SiteId,
-    ThreadId,
+    BuildId, CgroupId, FileId, FunctionId, MappingId, ObjectId, OwnerId, ProcessId, RegionId,
+    SiteId, TermId, ThreadId,
 };
+pub use label::Label;
 pub use object_table::Object;
 pub(crate) use object_table::ObjectTable;
+pub(crate) use types::Path;
 pub use unfollowed::{UnfollowedGroup, UnfollowedGroups};

@@ -27,6 +27,8 @@ pub struct Object {
     /// For a named range, the stack of the allocation that it starts in.
     pub stack: Option<StackId>,
     pub name: Option<NameId>,
+    /// It is a named range that does not begin where its allocation does.
+    pub is_part: bool,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -34,7 +36,8 @@ pub struct Object {
 struct Entry {
     vaddr: U64,
     size: U64,
-    process: U64,
+    process: U32,
+    is_part: U32,
     stack: U32,
     name: U32,
 }
@@ -44,7 +47,8 @@ impl From<Object> for Entry {
         Self {
             vaddr: object.vaddr.0.into(),
             size: object.size.into(),
-            process: (object.process.index() as u64).into(),
+            process: (object.process.index() as u32).into(),
+            is_part: u32::from(object.is_part).into(),
             stack: object.stack.map_or(ABSENT, |id| id.0).into(),
             name: object.name.map_or(ABSENT, |id| id.0).into(),
         }
@@ -60,6 +64,7 @@ impl From<Entry> for Object {
             size: entry.size.get(),
             stack: optional(entry.stack).map(StackId),
             name: optional(entry.name).map(NameId),
+            is_part: entry.is_part.get() != 0,
         }
     }
 }

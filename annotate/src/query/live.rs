@@ -9,11 +9,11 @@ use std::mem;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use hmtt_capture::Capture;
+use hmtt_capture::{Capture, Detail, Details};
 use hmtt_protocol::{BusRecord, Cycles};
 
 use crate::align::{Alignment, Supply, Want};
-use crate::attribute::{Annotator, Batch, Filter, Needs, Stretch, Timeline};
+use crate::attribute::{Annotator, Batch, DetailSlice, Filter, Needs, Stretch, Timeline};
 use crate::compile::{Change, Intake, ObjectChange, Placed};
 use crate::error::Error;
 use crate::names::{Catalogue, ObjectId, ObjectTable};
@@ -42,6 +42,7 @@ pub struct Round {
 /// A bus block, of which the first `done` records have been handed out.
 struct Held {
     records: Vec<BusRecord>,
+    details: Details,
     first: u64,
     done: usize,
 }
@@ -52,7 +53,7 @@ pub struct Live {
     capture: Capture,
     intake: Intake,
     annotator: Annotator,
-    wants_events: bool,
+    needs: Needs,
     /// In cycles, as are the two ends of the time range.
     look_ahead: u64,
     range_ends: [u64; 2],
@@ -79,12 +80,13 @@ impl Live {
         let range_ends = [range.start, range.end];
         let mut annotator = Annotator::new(state, alignment, filter, range)?;
         annotator.shows_previews = needs.previews;
+        annotator.are_sampled = capture.manifest().knows(Detail::SampledAddress);
         Ok(Self {
             intake: Intake::new(&capture, alignment, Catalogue::new(ObjectTable::in_memory())),
             range_ends,
             annotator,
             capture,
-            wants_events: needs.events,
+            needs: Needs { objects: needs.objects || filter.has_objects(), ..needs },
             look_ahead: cycles(look_ahead),
             held: VecDeque::new(),
             events: VecDeque::new(),
@@ -159,13 +161,18 @@ impl Live {
     fn read_bus(&mut self) {
         for (number, records) in self.intake.read_bus(&self.capture, 1, mem::take) {
             let first = self.capture.bus_blocks()[number].first;
-            self.held.push_back(Held { records, first, done: 0 });
+            let has_several_cpus = self.catalogue().session().is_none_or(|it| it.cpus != 1);
+            let (wanted, mut details) =
+                (self.needs.wanted(self.capture.manifest(), has_several_cpus), Details::default());
+            let damage = self.capture.reader().details(number, &wanted, &mut details).err();
+            self.intake.streams.losses.damage.extend(damage.map(|damage| damage.to_string()));
+            self.held.push_back(Held { records, details, first, done: 0 });
         }
     }
 
     fn compile(&mut self, supply: Supply) -> io::Result<Want> {
         self.intake.advance(supply, |_, compiled| {
-            if self.wants_events {
+            if self.needs.events {
                 self.events.push_back(compiled.placement.of(compiled.event));
             }
             Ok(())
@@ -203,7 +210,8 @@ impl Live {
                 break;
             }
             let records = &records[..1 + records[1..].partition_point(is_due)];
-            let stretch = Stretch::new(records, block.first + block.done as u64);
+            let details = DetailSlice::new(&block.details).skip(block.done);
+            let stretch = Stretch { records, first: block.first + block.done as u64, details };
             self.annotator.annotate(stretch, &mut timeline, &mut visit)?;
             block.done += records.len();
         }

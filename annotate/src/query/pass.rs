@@ -3,14 +3,14 @@
 use std::cell::Cell;
 use std::io;
 
-use hmtt_capture::Details;
+use hmtt_capture::{Detail, Details};
 use hmtt_protocol::BusRecord;
 use rayon::prelude::*;
 
 use super::plan::Plan;
 use super::trace::Trace;
 use crate::align::Alignment;
-use crate::attribute::{Annotator, Batch, Needs, Stretch, Timeline};
+use crate::attribute::{Annotator, Batch, DetailSlice, Keys, Needs, Stretch, Strides, Timeline};
 use crate::error::Error;
 use crate::index::{Checkpoint, Feed};
 use crate::read::each_bus_block;
@@ -58,6 +58,7 @@ impl Trace {
         let mut annotator =
             Annotator::new(state, self.alignment, &self.filter, plan.cycles.clone())?;
         annotator.shows_previews = plan.needs.previews;
+        annotator.are_sampled = self.manifest().knows(Detail::SampledAddress);
         annotator.set_window(self.catalogue().session().and_then(|session| session.window));
         Ok((annotator, self.index.changes_from(at, has_objects), block))
     }
@@ -88,7 +89,8 @@ impl Trace {
         let (mut annotator, mut lost_records) = (annotator, 0);
         let mut visit = |batch: &Batch| visit(batch).map_err(Failure::Visitor);
         let (mut reader, mut details) = (self.capture.reader(), Details::default());
-        let wanted_details = if plan.needs.details { &self.manifest().details[..] } else { &[] };
+        let needs = Needs { objects: self.needs_objects(plan.needs), ..plan.needs };
+        let wanted_details = &needs.wanted(self.manifest(), self.cpus() != Some(1));
         let total = self.blocks(&self.cycles).len() as u64;
         let outcome =
             each_bus_block(&self.capture, numbers, plan.has_spare_thread, |number, read| {
@@ -102,7 +104,8 @@ impl Trace {
                     late.put(number, &annotator.state);
                 }
                 // A block that two threads share is counted by the one in whose range it starts.
-                let is_own = block.end >= cycles.start
+                let is_own = !plan.is_quiet
+                    && block.end >= cycles.start
                     && (cycles.contains(&block.start) || cycles.start == self.cycles.start);
                 if let Some(progress) = self.progress.as_ref().filter(|_| is_own) {
                     progress(1, total);
@@ -117,10 +120,11 @@ impl Trace {
                 let zone =
                     |cycle: u64| u8::from(cycle >= cycles.start) + u8::from(cycle >= cycles.end);
                 let has_one_zone = zone(block.start) == zone(block.end);
-                if let Err(damage) = reader.details(number, wanted_details, &mut details) {
+                let wanted = if block.end < handed_out.start { &[][..] } else { wanted_details };
+                if let Err(damage) = reader.details(number, wanted, &mut details) {
                     log::warn!("{damage}");
                 }
-                let details = Some((&details, block.first));
+                let details = DetailSlice::new(&details);
                 let mut rest = Stretch { records, first: block.first, details };
                 while let Some(first) = rest.records.first() {
                     let is_alike =
@@ -152,11 +156,53 @@ impl Trace {
         needs: Needs,
         job: impl Fn(&Plan) -> Result<(T, Trust), Error> + Sync,
     ) -> Result<(Vec<T>, Trust), Error> {
+        self.find_strides(needs)?;
         let parts = self.plans(needs).into_par_iter().map(|plan| job(&plan));
         let (results, counts): (Vec<T>, Vec<Trust>) = parts.collect::<Result<_, _>>()?;
         let mut trust = self.trust();
         counts.iter().for_each(|counts| trust.add(counts));
         Ok((results, trust))
+    }
+
+    /// Goes through the whole trace, so that a field's name does not depend on the filters.
+    fn find_strides(&self, needs: Needs) -> Result<(), Error> {
+        let known = &self.catalogue().strides;
+        if !needs.fields || known.get().is_some() || !self.manifest().knows(Detail::Instruction) {
+            return Ok(());
+        }
+        let parts = (0..self.threads).into_par_iter().map(|number| {
+            let cycles = self.part(&(0..u64::MAX), number, self.threads);
+            let needs = Needs { code: true, ..Needs::OBJECTS };
+            let plan = Plan {
+                cycles,
+                needs,
+                reads_bus: true,
+                has_spare_thread: false,
+                late_checkpoint: None,
+                is_quiet: true,
+            };
+            let mut strides = Strides::default();
+            self.run(&plan, |batch| {
+                strides.add(batch);
+                Ok::<_, Error>(())
+            })?;
+            Ok(strides)
+        });
+        let mut all = Strides::default();
+        parts.collect::<Result<Vec<_>, Error>>()?.into_iter().for_each(|part| all.merge(part));
+        known.get_or_init(|| all.into_divisors());
+        Ok(())
+    }
+
+    /// Refuses a key that the capture has no answer for.
+    pub fn check_keys(&self, keys: Keys) -> Result<(), Error> {
+        match keys
+            .iter()
+            .find(|key| key.needs_code() && !self.manifest().knows(Detail::Instruction))
+        {
+            Some(key) => Err(Error::NoCode(key.name())),
+            None => Ok(()),
+        }
     }
 
     /// Before objects are named.
@@ -170,9 +216,17 @@ impl Trace {
         visit: impl FnMut(&Batch) -> Result<(), E>,
     ) -> Result<Trust, E> {
         self.check_objects(needs.objects)?;
+        self.find_strides(needs)?;
         let (cycles, has_spare_thread) = (self.cycles.clone(), self.threads > 1);
         let (.., counts) = self.run(
-            &Plan { cycles, needs, reads_bus, has_spare_thread, late_checkpoint: None },
+            &Plan {
+                cycles,
+                needs,
+                reads_bus,
+                has_spare_thread,
+                late_checkpoint: None,
+                is_quiet: false,
+            },
             visit,
         )?;
         let mut trust = self.trust();

@@ -20,6 +20,8 @@ pub(super) struct Plan {
     pub has_spare_thread: bool,
     /// A bus block before the range, at which it may find a late checkpoint or else leaves one.
     pub late_checkpoint: Option<usize>,
+    /// It only prepares another, which will tell of progress and of lost records.
+    pub is_quiet: bool,
 }
 
 impl Trace {
@@ -41,6 +43,7 @@ impl Trace {
                 needs: Needs { earlier: needs.earlier && number == 0, ..needs },
                 reads_bus: true,
                 has_spare_thread: false,
+                is_quiet: false,
             }
         });
         let mut plans: Vec<Plan> = even.collect();

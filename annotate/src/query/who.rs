@@ -1,17 +1,19 @@
 //! The owners of one physical address.
 
+use std::ops::Range;
 use std::time::Duration;
 
+use hmtt_capture::Detail;
 use hmtt_protocol::{Cycles, PhysAddr, VirtAddr};
 use rayon::prelude::*;
 
 use super::plan::Plan;
 use super::trace::Trace;
 use crate::align::Alignment;
-use crate::attribute::{Group, Needs};
+use crate::attribute::Needs;
 use crate::compile::{Area, Change, KernelUse, Timed};
 use crate::error::Error;
-use crate::names::{CgroupId, MappingId, ObjectId, ProcessId};
+use crate::names::{CgroupId, Group, MappingId, ObjectId, ProcessId};
 use crate::replay::{Holding, View};
 
 /// One page's hold on the address.
@@ -78,6 +80,7 @@ impl Trace {
             reads_bus: true,
             has_spare_thread: self.threads > 1,
             late_checkpoint: None,
+            is_quiet: false,
         };
         let (mut annotator, mut feed, _) = self.run(&plan, |_| Ok::<_, Error>(()))?;
         annotator.catch_up(self.position(cycle), &mut feed);
@@ -97,6 +100,23 @@ impl Trace {
                 tenures.push(Tenure { object, is_former: true, ..former });
             }
         }
+        if tenures.is_empty() {
+            let next = self.position(cycle);
+            let sampled = self
+                .sampled(address, cycle..u64::MAX)?
+                .into_iter()
+                .filter(|(index, _)| *index == next);
+            tenures.extend(sampled.map(|(_, own)| {
+                let object = view.object_of_line(own.process, own.vaddr).object;
+                Tenure {
+                    object,
+                    area: view.mapping_at(own.process, own.vaddr),
+                    from: None,
+                    to: None,
+                    ..own
+                }
+            }));
+        }
         tenures.retain(|tenure| self.selects(tenure) && self.selects_object(tenure));
         tenures.iter_mut().for_each(|it| it.cgroup = annotator.state.cgroups.of(it.process));
         let kernel = annotator.state.frames.purposes.get(&address.frame()).map(|it| match *it {
@@ -104,6 +124,42 @@ impl Trace {
             KernelUse::Tracer => Group::Tracer,
         });
         Ok(Ownership { tenures, kernel })
+    }
+
+    /// What samples show of the address's frame, each for its own moment, with its index.
+    fn sampled(&self, address: PhysAddr, cycles: Range<u64>) -> Result<Vec<(u64, Tenure)>, Error> {
+        let mut found = Vec::new();
+        if self.manifest().knows(Detail::SampledAddress) {
+            let needs = Needs::default();
+            let plan = Plan {
+                cycles,
+                needs,
+                reads_bus: true,
+                has_spare_thread: false,
+                late_checkpoint: None,
+                is_quiet: true,
+            };
+            self.run(&plan, |batch| {
+                let own = batch.every_access().filter(|it| it.paddr().frame() == address.frame());
+                found.extend(own.filter_map(|it| {
+                    let (page, now) =
+                        (VirtAddr(it.vaddr()?.0 - it.paddr().page_offset()), Some(it.cycle()));
+                    let holding =
+                        Holding { process: it.process?, page, mapping: it.mapping?, is_sure: true };
+                    Some((
+                        it.index,
+                        Tenure {
+                            from: now,
+                            to: now,
+                            cgroup: it.cgroup,
+                            ..tenure(holding, address)
+                        },
+                    ))
+                }));
+                Ok::<_, Error>(())
+            })?;
+        }
+        Ok(found)
     }
 
     /// Where `cycle` lies among the changes.
@@ -151,6 +207,16 @@ impl Trace {
             }
             *holds = (*holds + count).max(0);
         }
+        let mapped = tenures.len();
+        for (_, own) in self.sampled(address, self.cycles.clone())? {
+            let covers = |it: &Tenure| {
+                (it.process, it.vaddr) == (own.process, own.vaddr)
+                    && it.from <= own.from
+                    && it.to.is_none_or(|to| Some(to) >= own.to)
+            };
+            tenures.extend((!tenures[..mapped].iter().any(covers)).then_some(own));
+        }
+        tenures.sort_by_key(|tenure| tenure.from);
         tenures.retain(|tenure| {
             let overlaps = tenure.from < Some(Cycles(self.cycles.end))
                 && tenure.to.is_none_or(|to| to.0 >= self.cycles.start);

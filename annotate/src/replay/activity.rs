@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::compile::{Known, Runner, Scope};
 use crate::names::{FunctionId, NestId, ProcessId, RegionId, ThreadId};
@@ -86,9 +87,21 @@ struct Running {
     count: i32,
 }
 
+/// What the records' details say of who makes the reads of the moment.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Focus {
+    AnyCpu,
+    Cpu(u16),
+    /// A sample names its thread, if it has one.
+    Runner(Option<Runner>),
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Activity {
     running: Vec<Running>,
+    focus: Focus,
+    /// Those who may make a read: the runners within the focus. What "may run" is about them alone.
+    suspects: Vec<Runner>,
     may_run_anyone: bool,
     processes: FxHashMap<ProcessId, ProcessState>,
     /// For each nest, how many threads have it as their innermost.
@@ -104,6 +117,8 @@ impl Default for Activity {
     fn default() -> Self {
         Self {
             running: vec![Running { cpu: 0, runner: Runner::Anyone, count: 1 }],
+            focus: Focus::AnyCpu,
+            suspects: vec![Runner::Anyone],
             may_run_anyone: true,
             processes: FxHashMap::default(),
             open_nests: FxHashMap::default(),
@@ -169,9 +184,48 @@ impl Activity {
         self.running.iter().map(|running| (running.cpu, running.runner))
     }
 
+    pub fn suspects(&self) -> impl Iterator<Item = Runner> {
+        self.suspects.iter().copied()
+    }
+
+    #[inline]
+    pub fn focus(&self) -> Focus {
+        self.focus
+    }
+
+    /// Also brings the suspects, and their processes' moments, up to date.
+    pub fn set_focus(&mut self, focus: Focus) {
+        let mut affected: SmallVec<[ProcessId; 8]> = self.running_processes().collect();
+        self.focus = focus;
+        self.suspects.clear();
+        match focus {
+            Focus::Runner(runner) => self.suspects.extend(runner),
+            _ => {
+                let within = self
+                    .running
+                    .iter()
+                    .filter(|it| focus == Focus::AnyCpu || focus == Focus::Cpu(it.cpu));
+                self.suspects.extend(within.map(|running| running.runner));
+            }
+        }
+        let may_run_anyone = self.suspects.contains(&Runner::Anyone);
+        if std::mem::replace(&mut self.may_run_anyone, may_run_anyone) != may_run_anyone {
+            affected.extend(self.processes.keys().copied());
+        }
+        affected.extend(self.running_processes());
+        if let Focus::Runner(Some(Runner::Thread(process, _))) = focus {
+            self.processes.entry(process).or_default();
+        }
+        affected.into_iter().for_each(|process| self.refresh(process));
+    }
+
+    pub fn may_run_unseen(&self) -> bool {
+        self.may_run_unfollowed() || self.may_run_unlisted(None)
+    }
+
     /// A process comes up once for each of its threads.
     pub fn running_processes(&self) -> impl Iterator<Item = ProcessId> {
-        self.running.iter().filter_map(|running| match running.runner {
+        self.suspects().filter_map(|runner| match runner {
             Runner::Thread(process, _) => Some(process),
             _ => None,
         })
@@ -179,7 +233,7 @@ impl Activity {
 
     pub fn may_run_unfollowed(&self) -> bool {
         !self.is_whole_system && self.may_run_anyone
-            || self.runners().any(|(_, runner)| matches!(runner, Runner::Unfollowed { .. }))
+            || self.suspects().any(|runner| matches!(runner, Runner::Unfollowed { .. }))
     }
 
     pub fn may_run_one_with_missing_events(&self) -> bool {
@@ -224,14 +278,11 @@ impl Activity {
             None => self.running.push(Running { cpu, runner, count }),
         }
         self.running.retain(|running| running.count != 0);
-        let may_run_anyone = self.runners().any(|(_, runner)| runner == Runner::Anyone);
-        if std::mem::replace(&mut self.may_run_anyone, may_run_anyone) != may_run_anyone {
-            let all: Vec<ProcessId> = self.processes.keys().copied().collect();
-            all.into_iter().for_each(|process| self.refresh(process));
+        let has_changed = matches!(runner, Runner::Thread(process, thread) if count > 0 && self.add_thread(process, thread));
+        self.set_focus(self.focus);
+        if let Runner::Thread(process, _) = runner {
+            self.refresh(process);
         }
-        let Runner::Thread(process, thread) = runner else { return false };
-        let has_changed = count > 0 && self.add_thread(process, thread);
-        self.refresh(process);
         has_changed
     }
 
@@ -315,8 +366,8 @@ impl Activity {
                 }
             }
             _ => {
-                for running in &self.running {
-                    match running.runner {
+                for &runner in &self.suspects {
+                    match runner {
                         Runner::Thread(id, thread) if id == process => add(thread),
                         _ => {}
                     }

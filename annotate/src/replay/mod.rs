@@ -3,6 +3,7 @@
 mod activity;
 mod by_frame;
 mod cgroups;
+mod code;
 mod devices;
 mod former_objects;
 mod frames;
@@ -14,7 +15,8 @@ mod state;
 mod view;
 
 pub use activity::Unsure;
-pub(crate) use activity::{Activity, Moment};
+pub(crate) use activity::{Activity, Focus, Moment};
+pub(crate) use code::Code;
 pub use devices::Buffer;
 pub(crate) use frames::Holder;
 pub use objects::ObjectPart;

@@ -6,8 +6,9 @@ use rangemap::RangeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use super::activity::Activity;
+use super::activity::{Activity, Focus};
 use super::cgroups::Cgroups;
+use super::code::FormerCode;
 use super::devices::{Buffer, Devices};
 use super::frames::{Frames, Holder, Outcome};
 use super::objects::Objects;
@@ -51,12 +52,13 @@ pub(crate) struct State {
     pub devices: Devices,
     pub areas: Areas,
     pub cgroups: Cgroups,
+    pub former_code: FormerCode,
     /// Only for a pass that needs them, so a checkpoint stores them apart.
     #[serde(skip)]
     pub objects: Option<Objects>,
     /// Whether writes are evictions, which outlive their owner.
     pub has_evictions: bool,
-    /// Rises whenever what a CPU runs, or where a thread is, may have changed.
+    /// Rises whenever what a CPU runs, where a thread is, or which code lies in a frame may have changed.
     #[serde(skip)]
     pub epoch: u64,
     ms_per_cycle: f64,
@@ -70,6 +72,7 @@ impl State {
             devices: Devices::default(),
             areas: Areas::default(),
             cgroups: Cgroups::default(),
+            former_code: FormerCode::default(),
             objects: keeps_objects.then(Objects::default),
             has_evictions: alignment == Alignment::ByMarkers,
             epoch: 0,
@@ -80,7 +83,8 @@ impl State {
     /// About how many entries a checkpoint would have.
     pub fn len(&self) -> usize {
         let objects = self.objects.as_ref().map_or(0, Objects::len);
-        self.frames.len() + self.activity.len() + self.devices.len() + self.cgroups.len() + objects
+        let others = self.devices.len() + self.cgroups.len() + self.former_code.len();
+        self.frames.len() + self.activity.len() + others + objects
     }
 
     pub fn milliseconds(&self, cycle: Cycles) -> u32 {
@@ -108,6 +112,7 @@ impl State {
             }
             Change::Area { process, start, end, area } => {
                 let areas = self.areas.0.entry(process).or_default();
+                self.epoch += u64::from(area.executable);
                 areas.by_address.insert(start..end, area);
                 if area.shared && area.writable && areas.writable.insert(area.mapping) {
                     stale(Stale::Unstable);
@@ -156,16 +161,31 @@ impl State {
         }
     }
 
+    /// The next reads were made by these.
+    #[inline]
+    pub fn focus(&mut self, focus: Focus, stale: &mut impl FnMut(Stale)) {
+        if self.activity.focus() != focus {
+            let before = self.activity.may_run_unseen();
+            self.activity.set_focus(focus);
+            stale(if self.activity.may_run_unseen() == before {
+                Stale::Running
+            } else {
+                Stale::Unstable
+            });
+            self.epoch += 1;
+        }
+    }
+
     /// Ignores the changes that concern only memory.
     pub fn apply_to_activity(&mut self, change: Change, stale: &mut impl FnMut(Stale)) {
         let activity = &mut self.activity;
         match change {
             Change::Run { cpu, runner, count } => {
-                let unseen = |it: &Activity| it.may_run_unfollowed() || it.may_run_unlisted(None);
-                let (before, has_new_thread) = (unseen(activity), activity.run(cpu, runner, count));
+                let (before, has_new_thread) =
+                    (activity.may_run_unseen(), activity.run(cpu, runner, count));
                 stale(match () {
                     _ if has_new_thread => Stale::Everything,
-                    _ if unseen(activity) != before => Stale::Unstable,
+                    _ if activity.may_run_unseen() != before => Stale::Unstable,
                     _ => Stale::Running,
                 });
             }
@@ -208,6 +228,7 @@ impl State {
         match self.frames.hold(frame, page, step, noted) {
             Outcome::Nothing => {}
             Outcome::Began => {
+                self.epoch += u64::from(page.is_file());
                 let Some(objects) = &mut self.objects else { return };
                 if step == Step::Fresh {
                     objects.former.overwrite(frame);
@@ -215,6 +236,13 @@ impl State {
                 objects.map(page, frame, stale);
             }
             Outcome::Ended(holder) => {
+                if let Some(page) =
+                    holder.map(|it| it.page).filter(|it| it.is_file() && self.has_evictions)
+                {
+                    let area = self.areas.at(page.process, page.vaddr());
+                    area.into_iter().for_each(|area| self.former_code.add(frame, page, area));
+                    self.epoch += 1;
+                }
                 let writer = holder.filter(|it| self.has_evictions && self.areas.may_write(it));
                 if self.has_evictions {
                     self.frames.note_release(frame, self.milliseconds(now));

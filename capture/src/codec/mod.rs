@@ -6,9 +6,12 @@ mod details;
 mod events;
 mod numbers;
 mod packed;
+mod uses;
 
 pub(crate) use bus::BusDecoder;
 pub use bus::BusEncoder;
-pub(crate) use details::{DetailDecoder, DetailEncoder};
+pub(crate) use details::DetailDecoder;
+pub use details::DetailEncoder;
 pub(crate) use events::{EventDecoder, EventEncoder};
 pub use packed::PackedEncoder;
+pub(crate) use uses::{UseDecoder, UseEncoder};

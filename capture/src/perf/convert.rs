@@ -1,7 +1,11 @@
 //! Checks that a recording will do, and makes a capture of it.
 
-use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use hmtt_protocol::event::Session;
+use hmtt_symbols::Describer;
 
 use super::file::PerfFile;
 use super::format::has;
@@ -35,7 +39,11 @@ impl Files {
         }
         let capture =
             self.capture.as_deref().map(|other| open_joined(other, &file, path)).transpose()?;
-        let mut output = Output::new(writer, file.session.clone(), capture.as_ref());
+        let is_local = is_this_machine(&file.session);
+        let unchanged_since = path.metadata().ok().filter(|_| is_local).map(|it| it.mtime());
+        let describer = Describer::new(hmtt_symbols::Files::OfSamples { unchanged_since }, None);
+        let mut output = Output::new(writer, file.session.clone(), capture.as_ref(), describer);
+        output.tasks.build_ids = std::mem::take(&mut file.build_ids);
         while let Some(record) = file.next() {
             output.take(record)?;
             if output.tasks.areas > MAX_AREAS {
@@ -43,7 +51,8 @@ impl Files {
                 return Err(Error::invalid(path, problem));
             }
         }
-        let counts = output.finish()?;
+        let text = output.tasks.kernel_text.filter(|_| is_local && output.counts.in_kernel > 0);
+        let counts = output.finish(text.and_then(kernel_symbols).unwrap_or_default())?;
         if counts.samples == 0 {
             return Err(without_samples(&file, path));
         }
@@ -65,6 +74,21 @@ impl Files {
         );
         writer.amend(|own| *own = Manifest { card: CardKind::Samples, finished: false, ..manifest })
     }
+}
+
+fn is_this_machine(session: &Session) -> bool {
+    let is = |name, value: &str| {
+        fs::read_to_string(Path::new("/proc/sys/kernel").join(name))
+            .is_ok_and(|it| it.trim() == value)
+    };
+    is("hostname", &session.host) && is("osrelease", &session.kernel)
+}
+
+/// The running kernel's, if its text begins where the sampled one's did. Modules may have moved.
+fn kernel_symbols(text: u64) -> Option<String> {
+    let list = fs::read_to_string("/proc/kallsyms").ok()?;
+    let own = list.split_inclusive('\n').filter(|line| !line.contains('['));
+    list.contains(&format!("{text:016x} T _text\n")).then(|| own.collect())
 }
 
 /// `perf record --threads` makes a directory, which would pass for a capture without a manifest.

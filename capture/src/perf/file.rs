@@ -9,9 +9,11 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use hmtt_protocol::event::Session;
+use rustc_hash::FxHashMap;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromZeros, IntoBytes};
 
+use super::build_ids;
 use super::fields::Fields;
 use super::format::{Formats, MAX_EVENTS, MAX_IDS, too_many};
 use super::frames::{Frames, Header, cut_short};
@@ -22,8 +24,9 @@ use crate::signature::PERF_MAGIC;
 const PIPE_HEADER_SIZE: u64 = 16;
 /// An offset and a size.
 const SECTION_SIZE: u64 = 16;
-/// More than is read of any event's attributes, or of any feature.
+/// More than is read of any event's attributes, or of any feature but the build ids.
 const MAX_PART: u64 = 512;
+const MAX_BUILD_IDS: u64 = 4 << 20;
 
 const ATTRIBUTES: u32 = 64;
 const FINISHED_ROUND: u32 = 68;
@@ -33,6 +36,7 @@ const FEATURE: u32 = 80;
 /// The first field of `AUXTRACE_INFO` names the hardware.
 const ARM_SPE: u32 = 4;
 
+const BUILD_IDS: u64 = 2;
 const HOSTNAME: u64 = 3;
 const OS_RELEASE: u64 = 4;
 const CPU_COUNTS: u64 = 7;
@@ -41,6 +45,7 @@ const CLOCK_DATA: u64 = 29;
 pub(super) struct PerfFile {
     pub formats: Formats,
     pub session: Session,
+    pub build_ids: FxHashMap<String, Vec<u8>>,
     /// Why the file's end could not be read.
     pub damage: Option<io::Error>,
     /// Whether Arm's profiling extension took samples, which lie in data that is passed over.
@@ -58,10 +63,10 @@ impl PerfFile {
             return Err(io::Error::other("it is from a big-endian machine"));
         }
         let mut session = Session { tier: "perf".into(), ..Session::default() };
-        let mut formats = Formats::default();
+        let (mut formats, mut build_ids) = Default::default();
         let [start, size] = match words(&file, 8)? {
             [PIPE_HEADER_SIZE] => [PIPE_HEADER_SIZE, 0],
-            _ => read_sections(&file, &mut formats, &mut session)?,
+            _ => read_sections(&file, &mut formats, &mut session, &mut build_ids)?,
         };
         file.seek(SeekFrom::Start(start))?;
         // perf fills the size in last, so a file that it did not finish is read to its end.
@@ -69,6 +74,7 @@ impl PerfFile {
         let mut opened = Self {
             formats,
             session,
+            build_ids,
             damage: None,
             has_arm_spe: false,
             frames,
@@ -126,6 +132,7 @@ fn read_sections(
     file: &File,
     formats: &mut Formats,
     session: &mut Session,
+    ids: &mut FxHashMap<String, Vec<u8>>,
 ) -> io::Result<[u64; 2]> {
     let [entry_size, entries, entries_size, data, data_size, _, _, features] = words(file, 16)?;
     let attributes_size = entry_size.checked_sub(SECTION_SIZE);
@@ -149,8 +156,11 @@ fn read_sections(
     let present = (0..64).filter(|id| data_size > 0 && features >> id & 1 == 1);
     for (place, id) in (0..).zip(present) {
         let section = words(file, table.saturating_add(place * SECTION_SIZE));
-        if let Ok(bytes) = section.and_then(|[at, size]| part(file, [at, size.min(MAX_PART)])) {
-            learn(session, id, Fields(&bytes));
+        let most = if id == BUILD_IDS { MAX_BUILD_IDS } else { MAX_PART };
+        match section.and_then(|[at, size]| part(file, [at, size.min(most)])) {
+            Ok(bytes) if id == BUILD_IDS => *ids = build_ids::parse(&bytes),
+            Ok(bytes) => _ = learn(session, id, Fields(&bytes)),
+            Err(_) => {}
         }
     }
     Ok([data, data_size])

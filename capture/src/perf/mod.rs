@@ -3,6 +3,7 @@
 //! Each sample becomes a bus record with details. A sample names its own thread and virtual address,
 //! so the events around it say just that: this thread ran, and this page was on this frame.
 
+mod build_ids;
 mod convert;
 mod fields;
 mod file;

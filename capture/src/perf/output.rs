@@ -1,12 +1,11 @@
-//! Writes samples as records, with the events that give each its owner.
+//! Writes samples as records with details, among the events of their processes.
 
-use hmtt_protocol::event::{
-    Body, Event, KernelEvent, MeasurementEvent, MemoryLevel, Origin, Purpose, Session,
-};
+use hmtt_protocol::event::{Body, Event, KernelEvent, MeasurementEvent, MemoryLevel, Session};
 use hmtt_protocol::{
     BusRecord, Cycles, Frame, Mark, Nanos, PAGE_SHIFT, PAGE_SIZE, PhysAddr, SpaceId, VirtAddr,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use hmtt_symbols::Describer;
+use rustc_hash::FxHashMap;
 
 use super::join::{Joined, Next};
 use super::record::Record;
@@ -25,6 +24,7 @@ const MAX_LOSS: u64 = u32::MAX as u64;
 pub(super) struct Counts {
     pub samples: u64,
     pub joined: u64,
+    pub in_kernel: u64,
     lost_in_all: u64,
     lost: u64,
     filtered: u64,
@@ -56,8 +56,8 @@ impl Counts {
             (filtered > 0).then(|| format!("Samples that perf's filter left out: {filtered}.")),
             self.periods.filter(|(least, most)| least != most).map(|(least, most)| {
                 format!(
-                    "Each sample counts as one access, but stands for {least} to {most}, so shares \
-                     and the mix of reads and writes are skewed; record with -c N for one period."
+                    "Each sample counts as one access, but stands for {least} to {most}, so plain \
+                     counts are skewed; go by a report's weighted ones, or record with -c N."
                 )
             }),
         ];
@@ -68,20 +68,23 @@ impl Counts {
 pub(super) struct Output<'a> {
     writer: &'a Writer,
     pub tasks: Tasks,
+    pub counts: Counts,
+    describer: Describer,
     joined: Option<Joined<'a>>,
     /// Written before the first event.
     session: Option<Session>,
     origin: u64,
     now: u64,
-    running: Option<(Option<SpaceId>, u32)>,
     stand_ins: FxHashMap<(Option<SpaceId>, u64), Frame>,
-    /// Those that an event has given to the kernel, which holds from then on.
-    kernel_frames: FxHashSet<Frame>,
-    counts: Counts,
 }
 
 impl<'a> Output<'a> {
-    pub fn new(writer: &'a Writer, session: Session, capture: Option<&'a Capture>) -> Self {
+    pub fn new(
+        writer: &'a Writer,
+        session: Session,
+        capture: Option<&'a Capture>,
+        describer: Describer,
+    ) -> Self {
         Self {
             writer,
             tasks: Tasks::default(),
@@ -89,9 +92,8 @@ impl<'a> Output<'a> {
             session: Some(session),
             origin: 0,
             now: 0,
-            running: None,
+            describer,
             stand_ins: FxHashMap::default(),
-            kernel_frames: FxHashSet::default(),
             counts: Counts::default(),
         }
     }
@@ -126,23 +128,14 @@ impl<'a> Output<'a> {
         let mut before = Vec::new();
         let followed = self.joined.as_ref().and_then(|joined| joined.space(pid));
         let is_user = vaddr.0 < 1 << 63;
+        let has_process = is_user || pid != 0 && pid != u32::MAX;
         let space =
-            followed.or_else(|| is_user.then(|| self.tasks.introduce(&sample, &mut before)));
-        if self.running.replace((space, tid)) != Some((space, tid)) {
-            before.push(KernelEvent::Switch { cpu: 0, space });
-        }
+            followed.or_else(|| has_process.then(|| self.tasks.introduce(&sample, &mut before)));
         let joined = self.joined.as_ref().zip(followed);
         let recorded = joined.and_then(|(joined, space)| joined.frame(space, vaddr));
         let is_current = joined.is_some_and(|(joined, space)| joined.is_current(space));
         let known = sample.paddr.map(PhysAddr::frame).or(recorded.filter(|_| is_current));
-        let owner = space.filter(|_| is_user);
-        let frame = known.unwrap_or_else(|| self.stand_in(owner, vaddr));
-        let mut after = Vec::new();
-        match owner {
-            Some(space) => after = own_page(space, vaddr, frame, &mut before, recorded),
-            None if self.kernel_frames.insert(frame) => before.push(kernel_data(frame)),
-            None => {}
-        }
+        let frame = known.unwrap_or_else(|| self.stand_in(space.filter(|_| is_user), vaddr));
 
         let address = PhysAddr(frame.start().0 + vaddr.0 % PAGE_SIZE);
         let paddr = known.map(|_| address);
@@ -150,7 +143,7 @@ impl<'a> Output<'a> {
         let event = MeasurementEvent::Sample { ip, vaddr, paddr, op, weight: latency, level };
         self.write(pid, tid, Body::Measurement(event))?;
         let record = BusRecord::new(Cycles(self.now), address, op);
-        self.writer.bus().write_detailed(record, &sample.details())?;
+        self.writer.bus().write_detailed(record, &sample.details(space))?;
         self.counts.samples += 1;
         if let Some(period) = sample.period {
             let (least, most) = self.counts.periods.unwrap_or((period, period));
@@ -159,11 +152,15 @@ impl<'a> Output<'a> {
         self.counts.joined += u64::from(followed.is_some());
         self.counts.from_memory += u64::from(level == MemoryLevel::Memory);
         self.counts.without_frame += u64::from(known.is_none());
-        after.into_iter().try_for_each(|event| self.write(pid, tid, Body::Kernel(event)))
+        self.counts.in_kernel += u64::from((ip.0 as i64) < 0);
+        Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Counts> {
+    /// `kernel_symbols` is a list like `/proc/kallsyms`.
+    pub fn finish(mut self, kernel_symbols: String) -> Result<Counts> {
         self.catch_up(u64::MAX)?;
+        self.describer.name_code([], kernel_symbols);
+        self.describer.finish().into_iter().try_for_each(|event| self.write_placed(event))?;
         self.lose(self.counts.lost_in_all.saturating_sub(self.counts.lost))?;
         Ok(self.counts)
     }
@@ -178,7 +175,6 @@ impl<'a> Output<'a> {
         while let Some(next) = self.joined.as_mut().and_then(|joined| joined.next(time)) {
             match next {
                 Next::Lost(count) => self.writer.events().lose(count)?,
-                Next::Event(Event { body: Body::Kernel(KernelEvent::Switch { .. }), .. }) => {}
                 Next::Event(Event {
                     body: Body::Kernel(KernelEvent::Session(session)), ..
                 }) => {
@@ -186,7 +182,6 @@ impl<'a> Output<'a> {
                 }
                 Next::Event(event) => {
                     self.advance(event.time.0)?;
-                    self.running = None;
                     self.write_placed(event)?;
                 }
             }
@@ -202,46 +197,22 @@ impl<'a> Output<'a> {
                 0 => 0,
                 offset => offset.wrapping_add_unsigned(time),
             };
-            // Samples take turns on one CPU, so that no other thread is ever a candidate.
-            let session = Session { cpus: 1, window: None, unix_offset_ns, ..session };
+            let session = Session { window: None, unix_offset_ns, ..session };
             self.write(0, 0, Body::Kernel(KernelEvent::Session(Box::new(session))))?;
         }
         self.now = self.now.max(time.saturating_sub(self.origin));
         Ok(())
     }
 
-    fn write(&self, pid: u32, tid: u32, body: Body) -> Result<()> {
+    fn write(&mut self, pid: u32, tid: u32, body: Body) -> Result<()> {
         self.write_placed(Event { time: Nanos(0), span: Nanos(0), pid, tid, mark: None, body })
     }
 
     /// Puts the event before the next sample.
-    fn write_placed(&self, event: Event) -> Result<()> {
-        let mark = Some(Mark { stream: 0, sequence: self.counts.samples });
-        self.writer.events().write(&[Event { time: Nanos(self.now), mark, ..event }])
+    fn write_placed(&mut self, event: Event) -> Result<()> {
+        let (time, mark) =
+            (Nanos(self.now), Some(Mark { stream: 0, sequence: self.counts.samples }));
+        let mut all = self.describer.see(&event).into_iter().chain([event]);
+        all.try_for_each(|event| self.writer.events().write(&[Event { time, mark, ..event }]))
     }
-}
-
-fn kernel_data(frame: Frame) -> KernelEvent {
-    let purpose = Purpose::Named("kernel data".into());
-    KernelEvent::KernelMemory { paddr: frame.start(), size: PAGE_SIZE, purpose }
-}
-
-/// Gives the frame to its owner for one sample, and returns the events that undo that.
-/// `recorded` is the page's frame in the joined capture, which can lag behind the sample.
-fn own_page(
-    space: SpaceId,
-    vaddr: VirtAddr,
-    frame: Frame,
-    before: &mut Vec<KernelEvent>,
-    recorded: Option<Frame>,
-) -> Vec<KernelEvent> {
-    let (vaddr, size) = (VirtAddr(vaddr.0 & !(PAGE_SIZE - 1)), PAGE_SIZE);
-    if recorded == Some(frame) {
-        return Vec::new();
-    }
-    let (huge, origin) = (false, Origin::Existing);
-    let map = |to: Frame| KernelEvent::Map { space, vaddr, paddr: to.start(), size, huge, origin };
-    let unmap = |from: Frame| KernelEvent::Unmap { space, vaddr, paddr: from.start(), size };
-    before.extend(recorded.map(unmap).into_iter().chain([map(frame)]));
-    [unmap(frame)].into_iter().chain(recorded.map(map)).collect()
 }

@@ -93,6 +93,7 @@ fn task(header: Header, mut fields: Fields) -> Option<Task> {
                 name: name.unwrap_or_else(|| "[anon]".into()),
                 writable: protection & PROT_WRITE != 0,
                 executable: protection & PROT_EXEC != 0,
+                version: None,
                 shared: flags & MAP_SHARED != 0,
                 build_id,
             };

@@ -1,7 +1,7 @@
 //! A `PERF_RECORD_SAMPLE`, in the order that the kernel writes it.
 
 use hmtt_protocol::event::MemoryLevel;
-use hmtt_protocol::{LINE_SIZE, Op, PhysAddr, VirtAddr};
+use hmtt_protocol::{LINE_SIZE, Op, PhysAddr, SpaceId, VirtAddr};
 
 use super::fields::Fields;
 use super::format::{Format, has};
@@ -77,7 +77,7 @@ impl Sample {
         })
     }
 
-    pub fn details(&self) -> RecordDetails {
+    pub fn details(&self, space: Option<SpaceId>) -> RecordDetails {
         RecordDetails {
             cpu: self.cpu,
             instruction: Some(self.ip).filter(|ip| ip.0 != 0),
@@ -85,6 +85,10 @@ impl Sample {
             byte: Some((self.vaddr.0 % LINE_SIZE) as u8),
             latency: self.latency.try_into().ok().filter(|&latency| latency > 0),
             weight: self.period,
+            level: Some(self.level).filter(|&level| level != MemoryLevel::Unknown),
+            sampled_space: space.map(|space| space.0),
+            sampled_thread: Some(self.tid),
+            sampled_address: Some(self.vaddr),
             ..RecordDetails::default()
         }
     }

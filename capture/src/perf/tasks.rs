@@ -12,6 +12,8 @@ use super::sample::Sample;
 
 /// Above any that a joined capture has.
 const FIRST_SPACE: u32 = 1 << 31;
+/// perf's mapping of the kernel, whose offset is the address of that symbol.
+const KERNEL_TEXT: &str = "[kernel.kallsyms]_text";
 /// Of all live processes together. Each fork copies its parent's, so a small file can ask for many.
 pub(super) const MAX_AREAS: usize = 1 << 21;
 
@@ -41,6 +43,9 @@ pub(super) struct Tasks {
     spaces: u32,
     areas_made: u64,
     pub areas: usize,
+    /// By path, for the mappings that have none of their own.
+    pub build_ids: FxHashMap<String, Vec<u8>>,
+    pub kernel_text: Option<u64>,
 }
 
 impl Tasks {
@@ -68,7 +73,13 @@ impl Tasks {
                 return None;
             }
             Task::Map { addresses, .. } if addresses.is_empty() => return None,
-            Task::Map { pid, addresses, mapping } => {
+            Task::Map { mapping, .. } if mapping.name == KERNEL_TEXT => {
+                self.kernel_text = Some(mapping.file_offset);
+                return None;
+            }
+            Task::Map { pid, addresses, mut mapping } => {
+                let listed = self.build_ids.get(&mapping.name).filter(|_| mapping.executable);
+                mapping.build_id = mapping.build_id.or(listed.cloned());
                 self.areas_made += 1;
                 let (number, start) = (self.areas_made, addresses.start);
                 let areas = &mut self.processes.entry(pid).or_default().areas;
@@ -99,7 +110,7 @@ impl Tasks {
         self.processes.entry(pid).or_default()
     }
 
-    /// Appends what has not been said yet of the sample's process, thread and mapping.
+    /// Appends what has not been said yet of the sample's process, thread and mappings.
     pub fn introduce(&mut self, sample: &Sample, events: &mut Vec<KernelEvent>) -> SpaceId {
         let process = self.processes.entry(sample.pid).or_default();
         let space = *process.space.get_or_insert_with(|| {
@@ -117,8 +128,12 @@ impl Tasks {
         {
             events.push(KernelEvent::Name { space, name: name.clone() });
         }
-        if let Some((part, area)) = process.areas.get_key_value(&sample.vaddr.0)
-            && process.told.insert((area.number, part.start))
+        let areas =
+            [sample.ip, sample.vaddr].map(|address| process.areas.get_key_value(&address.0));
+        for (part, area) in areas
+            .into_iter()
+            .flatten()
+            .filter(|(part, area)| process.told.insert((area.number, part.start)))
         {
             let mut mapping = Box::new(Mapping::clone(&area.mapping));
             mapping.file_offset = mapping.file_offset.wrapping_add(part.start - area.start);

@@ -5,6 +5,7 @@ use hmtt_capture::{
     AccessKind, BLOCK_RECORDS, Capture, Damage, Detail, Details, RecordDetails, Stream,
 };
 use hmtt_protocol::VirtAddr;
+use hmtt_protocol::event::MemoryLevel;
 use tempfile::tempdir;
 
 use crate::contents::Contents;
@@ -23,9 +24,9 @@ const KINDS: [AccessKind; 5] = [
 /// Each detail is known never, rarely, mostly or always, and has values of every size.
 fn details(seed: u64, count: usize) -> Vec<RecordDetails> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let shares = [(); 8].map(|()| [0.0, 0.001, 0.9, 1.0][random.usize(..4)]);
+    let shares = [(); 10].map(|()| [0.0, 0.001, 0.9, 1.0][random.usize(..4)]);
     let one = |_| {
-        let [cpu, instruction, in_kernel, byte, kind, bytes_used, latency, weight] =
+        let [cpu, instruction, in_kernel, byte, kind, bytes_used, latency, weight, code, sampled] =
             shares.map(|share| {
                 let word = random.u64(..) >> random.u32(..64);
                 (random.f64() < share).then(|| if random.bool() { word } else { !word })
@@ -39,6 +40,12 @@ fn details(seed: u64, count: usize) -> Vec<RecordDetails> {
             bytes_used: bytes_used.map(|word| word as u8 % 65),
             latency: latency.map(|word| word as u32),
             weight,
+            // Half of them come again.
+            code: code.map(|word| if word % 2 == 0 { word % 50 } else { word }),
+            level: sampled.map(|word| MemoryLevel::ALL[word as usize % MemoryLevel::ALL.len()]),
+            sampled_space: sampled.map(|word| word as u32),
+            sampled_thread: sampled.map(|word| (word >> 8) as u32),
+            sampled_address: sampled.map(VirtAddr),
         }
     };
     (0..count).map(one).collect()
@@ -118,6 +125,32 @@ fn any_details_come_back_beside_their_records() {
         assert!(Contents::of(&capture).plain_records() == written, "{seed}");
         assert!(read(&capture, Detail::ALL) == (expected, vec![]), "{seed}");
     }
+}
+
+#[test]
+fn uses_find_their_records_however_the_blocks_are_cut() {
+    let (folder, mut random) = (tempdir().unwrap(), fastrand::Rng::with_seed(2));
+    let writer = create(folder.path());
+    for count in [10, BLOCK_RECORDS, 1, 900] {
+        writer.bus().write(&records(1, count)).unwrap();
+        writer.bus().flush().unwrap();
+    }
+    // The last eleven records get none.
+    let uses = Vec::from_iter((0..BLOCK_RECORDS + 900).map(|_| random.u8(..=64)));
+    [&uses[..3], &uses[3..]].into_iter().for_each(|part| writer.bus().write_uses(part).unwrap());
+    writer.finish().unwrap();
+    let stored = || {
+        let (all, damage) = read(&Capture::open(folder.path()).unwrap(), &[Detail::BytesUsed]);
+        (Vec::from_iter(all.iter().map(|it| it.bytes_used.unwrap_or(0))), damage.len())
+    };
+    assert!(stored() == ([&uses[..], &[0; 11]].concat(), 0));
+
+    let path = folder.path().join("uses-000000.seg");
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[HEADER + 5] ^= 1;
+    fs::write(path, bytes).unwrap();
+    let (damaged, warnings) = stored();
+    assert!(damaged[..3] == [0; 3] && damaged[10..uses.len()] == uses[10..] && warnings == 1);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use hmtt_analysis::compare::{self, Comparison, Estimate, Metric, Options, Row, Run, Set, Verdict};
-use hmtt_annotate::Key;
+use hmtt_annotate::{Key, Keys};
 use hmtt_files::Output;
 
 use crate::input::{self, Selection};
@@ -23,7 +23,7 @@ pub struct Args {
     after: Vec<PathBuf>,
     /// The rows, as for `hmtt report` [default: process]
     #[arg(long, value_name = "KEY")]
-    by: Option<Key>,
+    by: Option<Keys>,
     /// accesses, reads, writes, time, energy or a counter's name [default: accesses; time without
     /// a bus trace]
     #[arg(long)]
@@ -87,7 +87,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         terminal::print_json(&json)?;
     } else {
         print(&comparison, &metric)?;
-        let key = args.by.unwrap_or(Key::Process);
+        let key = args.by.unwrap_or(Key::Process.into());
         unsure.map_or(Ok(()), |part| input::print_unsure(key, part, whole))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use hmtt_annotate::{Key, Trace, Trust, UnfollowedGroup};
-use hmtt_capture::{Block, CardKind};
+use hmtt_capture::{Block, CardKind, Detail};
 use hmtt_score::Accuracy;
 use indicatif::HumanBytes;
 use serde::Serialize;
@@ -78,7 +78,11 @@ impl<'a> Info<'a> {
             length_ns: trace.length().as_nanos() as u64,
             records: total(trace.capture().bus_blocks()),
             events: total(trace.capture().event_blocks()),
-            details: manifest.details.iter().map(|detail| detail.name()).collect(),
+            details: Detail::ALL
+                .iter()
+                .filter(|&&it| manifest.knows(it))
+                .map(|it| it.name())
+                .collect(),
             processes: catalogue.processes().iter().filter(|process| !process.tracer).count(),
             objects: catalogue.object_count(),
             host: session.map(|session| session.host.as_str()),

@@ -20,6 +20,7 @@ mod record;
 mod report;
 mod run;
 mod setup;
+mod source;
 mod watch;
 mod who;
 
@@ -62,6 +63,7 @@ commands! {
     Import => import,
     Info => info,
     Report => report,
+    Source => source,
     Analyze => analyze,
     Export => export,
     Events => events,
@@ -85,7 +87,7 @@ impl Hmtt {
     fn ends_on_interrupt(&self) -> bool {
         use Hmtt::*;
         matches!(self, Import(_) | Info(_) | Report(_) | Analyze(_) | Export(_) | Events(_))
-            || matches!(self, Who(_) | Counters(_) | Compare(_) | Keys(_) | Man(_))
+            || matches!(self, Source(_) | Who(_) | Counters(_) | Compare(_) | Keys(_) | Man(_))
     }
 }
 

@@ -6,13 +6,13 @@ use std::process::{Child, Command, ExitCode, ExitStatus};
 use std::time::Duration;
 use std::{fs, io};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::ArgPredicate::{Equals, IsPresent};
 use hmtt_capture::{CardKind, Manifest};
-use hmtt_files::quantity;
+use hmtt_files::{Folder, quantity};
 use hmtt_protocol::event::EventSink;
 use hmtt_receiver::CaptureSink;
-use hmtt_sync_user::{Error, Heap, Recorder, Setup, Summary, Target, Tier};
+use hmtt_sync_user::{Error, Heap, Recorder, Sampler, Setup, Summary, Target, Tier};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
@@ -54,6 +54,10 @@ pub struct Args {
     detail: DetailOptions,
     #[command(flatten)]
     repeat: Repeat,
+    /// Have perf sample the command's loads and stores, or this event, and store them as accesses
+    #[arg(long, value_name = "EVENT", num_args = 0..=1, require_equals = true)]
+    #[arg(conflicts_with_all = ["to", "pid", "all", "cgroup"])]
+    sample: Option<Option<String>>,
     /// Record the whole machine's DMA [default: with --all or markers]
     #[arg(long)]
     dma: bool,
@@ -94,9 +98,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let relayed = signals::ending();
     let mut signals = SignalsInfo::new(relayed.chain([SIGCHLD]))?;
     let status = match &args.output {
-        Some(output) => {
-            args.repeat.run(output, |output| args.record_command(Some(output), &mut signals))
-        }
+        Some(output) => args.repeat.run(output, |output| match &args.sample {
+            Some(event) => args.sample_command(event.as_deref(), output, &mut signals),
+            None => args.record_command(Some(output), &mut signals),
+        }),
         None => args.record_command(None, &mut signals),
     };
     Ok(status.unwrap_or_else(exit::by_our_failure))
@@ -117,18 +122,74 @@ impl Args {
         output: Option<&Path>,
         signals: &mut SignalsInfo<WithRawSiginfo>,
     ) -> Result<ExitCode> {
+        Ok(match self.follow(&mut self.command(), output, signals)? {
+            Ok(status) => exit::like(status),
+            Err(cause) => exit::unstarted(&self.command[0], &cause),
+        })
+    }
+
+    /// Records the events and the samples beside `output`, and joins them there.
+    fn sample_command(
+        &self,
+        event: Option<&str>,
+        output: &Path,
+        signals: &mut SignalsInfo<WithRawSiginfo>,
+    ) -> Result<ExitCode> {
+        let capture = Folder::create(output, 0o700)?;
+        let parts = Folder::temporary(&output.join("..").canonicalize()?, ".unfinished-", 0o700)?;
+        let (samples, events) = (parts.path().join("perf.data"), parts.path().join("events"));
+        let (sampler, mut command) = (Sampler::start(event, &samples)?, self.command());
+        sampler.watch(&mut command);
+        let status = match self.follow(&mut command, Some(&events), signals)? {
+            Ok(status) => status,
+            Err(cause) if Sampler::has_refused(&cause) => {
+                sampler.finish()?;
+                anyhow::bail!("perf has ended before the command could start");
+            }
+            Err(cause) => return Ok(exit::unstarted(&self.command[0], &cause)),
+        };
+        let join =
+            || hmtt_capture::import(&[&samples, &events], output, &Default::default(), &|_| ());
+        if let Err(cause) = sampler.finish().map_err(anyhow::Error::from).and_then(|()| Ok(join()?))
+        {
+            let kept = format!(
+                "the samples were not joined; what was recorded is kept in {}",
+                parts.path().display()
+            );
+            parts.keep();
+            return Err(cause).context(kept);
+        }
+        capture.keep();
+        drop(parts);
+        log::info!("see `hmtt report {0} --by site,line` and `hmtt source {0}`", output.display());
+        Ok(exit::like(status))
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]);
+        command
+    }
+
+    /// The inner error is the command's failure to start.
+    fn follow(
+        &self,
+        command: &mut Command,
+        output: Option<&Path>,
+        signals: &mut SignalsInfo<WithRawSiginfo>,
+    ) -> Result<io::Result<ExitStatus>> {
         let (recorder, discard) = self.attach(output)?;
-        match recorder.spawn(Command::new(&self.command[0]).args(&self.command[1..])) {
+        match recorder.spawn(command) {
             Ok(child) => {
                 let status = wait_for(child, signals)?;
                 report(recorder.finish()?);
-                Ok(exit::like(status))
+                Ok(Ok(status))
             }
             Err(error) => {
                 recorder.finish()?;
                 discard();
                 let Error::Spawn { source, .. } = error else { return Err(error.into()) };
-                Ok(exit::unstarted(&self.command[0], &source))
+                Ok(Err(source))
             }
         }
     }

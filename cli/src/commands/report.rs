@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use hmtt_annotate::{Catalogue, Key, Report, Row};
+use hmtt_annotate::{Catalogue, Key, Keys, Report, Row, SampleFigures};
 use hmtt_files::Output;
 use rayon::prelude::*;
 
@@ -15,9 +15,10 @@ use crate::terminal::{self, count, percent};
 /// Show who causes the DRAM traffic
 #[derive(clap::Args)]
 pub struct Args {
-    /// process, cgroup, thread, mapping, object, site, region, function, page or source
-    #[arg(long, value_name = "KEY", default_value_t = Key::Process)]
-    by: Key,
+    /// process, cgroup, thread, mapping, object, site, region, function, page, source, line, symbol or
+    /// field; or a list, such as site,line
+    #[arg(long, value_name = "KEY", default_value_t = Key::Process.into())]
+    by: Keys,
     /// Print every row, and the trust figures, as JSON
     #[arg(long)]
     json: bool,
@@ -34,10 +35,14 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let page = args.html.map(|path| Output::replace(&path, &args.input.files())).transpose()?;
     let mut trace = args.input.open()?;
+    trace.check_keys(args.by)?;
     if let Some(file) = page {
         html::write_report(&mut trace, &args.input.capture, file)?;
     }
-    let report = input::with_progress(&mut trace, |trace| trace.report(args.by))?;
+    let report = input::with_progress(&mut trace, |trace| trace.measured_report(args.by))?;
+    if args.by.needs().code || args.by.needs().fields {
+        input::warn_of_missing_names(trace.catalogue());
+    }
     if args.json {
         print_json(&report)?;
     } else {
@@ -77,33 +82,76 @@ fn print_json(Report { rows, unsure, trust }: &Report) -> io::Result<()> {
     )
 }
 
-fn print_rows(report: &Report, key: Key, top: usize, catalogue: &Catalogue) -> io::Result<()> {
-    let cells = |reads: u64, writes: u64, owner: String, name: String| {
-        let share = percent(reads + writes, report.trust.accesses);
-        let owner = (key != Key::Cgroup).then_some(owner);
-        [count(reads), count(writes), share].into_iter().chain(owner).chain([name]).collect()
-    };
+/// A column that only some captures have figures for.
+type Figure = (&'static str, fn(&Row, u64) -> Option<String>);
+
+fn weight(samples: &SampleFigures) -> u64 {
+    samples.weighted_reads.saturating_add(samples.weighted_writes)
+}
+
+/// Each gets the weight of all rows too.
+const FIGURES: [Figure; 6] = [
+    ("used", |row, _| row.used.map(terminal::share)),
+    ("fetches", |row, _| row.fetches_per_line.map(|times| format!("{times:.1}"))),
+    ("weighted", |row, _| row.samples.as_deref().map(weight).map(count)),
+    ("w. share", |row, all| Some(percent(weight(row.samples.as_ref()?), all))),
+    ("latency", |row, _| Some(format!("{:.0}", row.samples.as_ref()?.latency?))),
+    ("from memory", |row, _| {
+        let samples =
+            row.samples.as_ref().filter(|it| it.levels.keys().any(|level| *level != "unknown"))?;
+        Some(percent(samples.levels.get("memory").copied().unwrap_or(0), weight(samples)))
+    }),
+];
+
+fn print_rows(report: &Report, keys: Keys, top: usize, catalogue: &Catalogue) -> io::Result<()> {
+    let top = if top == 0 { usize::MAX } else { top };
+    let (listed, rest) = report.rows.split_at(top.min(report.rows.len()));
+    let weights = report.rows.iter().filter_map(|row| row.samples.as_deref()).map(weight);
+    let all = weights.fold(0, u64::saturating_add);
+    let has_any = |(_, figure): &Figure| listed.iter().any(|row| figure(row, all).is_some());
+    let figures = Vec::from_iter(FIGURES.into_iter().filter(has_any));
+
+    let cells =
+        |[reads, writes]: [u64; 2], row: Option<&Row>, owner: String, names: Vec<String>| {
+            let counts =
+                [count(reads), count(writes), percent(reads + writes, report.trust.accesses)];
+            let own = figures
+                .iter()
+                .map(|(_, figure)| row.and_then(|row| figure(row, all)).unwrap_or_default());
+            counts
+                .into_iter()
+                .chain(own)
+                .chain((keys != Key::Cgroup).then_some(owner))
+                .chain(names)
+                .collect()
+        };
     let owner = |row: &Row| match catalogue.group_process(row.group).map(|id| catalogue.process(id))
     {
-        Some(process) if key == Key::Process => process.pid.to_string(),
+        Some(process) if keys == Key::Process => process.pid.to_string(),
         Some(process) => format!("{} ({})", process.name, process.pid),
         None => String::new(),
     };
-    let top = if top == 0 { usize::MAX } else { top };
-    let (listed, rest) = report.rows.split_at(top.min(report.rows.len()));
-    let row = |row: &Row| cells(row.reads, row.writes, owner(row), row.name.clone());
+    let names = |row: &Row| match keys.len() {
+        1 => vec![row.name.clone()],
+        _ => row.names.iter().map(|(_, name)| name.clone()).collect(),
+    };
+    let row = |row: &Row| cells([row.reads, row.writes], Some(row), owner(row), names(row));
     let mut rows: Vec<Vec<String>> = listed.iter().map(row).collect();
     if !rest.is_empty() {
-        let (reads, writes) =
-            (rest.iter().map(|row| row.reads).sum(), rest.iter().map(|row| row.writes).sum());
+        let counts =
+            [rest.iter().map(|row| row.reads).sum(), rest.iter().map(|row| row.writes).sum()];
         let name = format!("({} more; --top lists them)", count(rest.len() as u64));
-        rows.push(cells(reads, writes, String::new(), name));
+        rows.push(cells(counts, None, String::new(), vec![name]));
     }
-    let owner = match key {
-        Key::Process => Some("pid"),
-        Key::Cgroup => None,
+    let owner = match *keys {
+        [Key::Process] => Some("pid"),
+        [Key::Cgroup] => None,
         _ => Some("process"),
     };
-    let headers = ["reads", "writes", "share"].into_iter().chain(owner).chain([key.name()]);
-    terminal::print_table(&headers.collect::<Vec<_>>(), &rows)
+    let headers =
+        ["reads", "writes", "share"].into_iter().chain(figures.iter().map(|(title, _)| *title));
+    terminal::print_table(
+        &Vec::from_iter(headers.chain(owner).chain(keys.iter().map(|key| key.name()))),
+        &rows,
+    )
 }

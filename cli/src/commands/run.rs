@@ -25,6 +25,9 @@ pub struct Args {
     /// Also store what really caused each access, so that `hmtt info` can give the accuracy
     #[arg(long)]
     truth: bool,
+    /// Store only what a real card would see: no CPU, instruction or byte of an access
+    #[arg(long)]
+    blind: bool,
     #[command(flatten)]
     detail: DetailOptions,
     #[command(flatten)]
@@ -100,6 +103,7 @@ fn trace(args: &Args, output: &Path, interrupts: &Interrupts) -> Result<ExitCode
     let run = TracedRun {
         model: Model {
             cache: args.llc,
+            details: !args.blind && args.lab.ring.is_none(),
             truth: args.truth,
             tlb: args.tlb,
             from_boot: args.from_boot,

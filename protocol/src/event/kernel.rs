@@ -129,6 +129,16 @@ pub enum KernelEvent {
         space: SpaceId,
         path: String,
     },
+    /// Where the event's thread keeps its own data. A process's first thread has only a `pointer`.
+    ThreadMemory {
+        space: SpaceId,
+        /// Its stack ends here, and its thread-local block lies above.
+        stack_end: Option<VirtAddr>,
+        /// `clone3` says that, and `clone` does not.
+        stack_size: Option<u64>,
+        /// Its thread-local variables end here.
+        pointer: VirtAddr,
+    },
 }
 
 /// Shown as "`name` (pid 7) was not fully followed: `cause`; `remedy`".
@@ -178,6 +188,16 @@ pub struct Mapping {
     pub shared: bool,
     /// The GNU build id of the file, if it has one that could be read.
     pub build_id: Option<Vec<u8>>,
+    /// Of a file that is mapped as code.
+    pub version: Option<FileVersion>,
+}
+
+/// Tells a file from those that have lain at its path before or since.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FileVersion {
+    pub size: u64,
+    /// Since 1970.
+    pub modified_ns: i64,
 }
 
 /// Where the contents of a newly mapped frame came from.

@@ -41,3 +41,19 @@ pub enum MemoryLevel {
     OtherCache,
     Memory,
 }
+
+impl MemoryLevel {
+    pub const ALL: [Self; 7] = [
+        Self::Unknown,
+        Self::L1,
+        Self::FillBuffer,
+        Self::L2,
+        Self::L3,
+        Self::OtherCache,
+        Self::Memory,
+    ];
+
+    pub fn name(self) -> &'static str {
+        ["unknown", "l1", "fill_buffer", "l2", "l3", "other_cache", "memory"][self as usize]
+    }
+}

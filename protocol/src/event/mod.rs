@@ -16,8 +16,10 @@ mod heap;
 mod kernel;
 mod measurement;
 mod program;
+mod symbols;
 
 pub use envelope::*;
 pub use kernel::*;
 pub use measurement::*;
 pub use program::*;
+pub use symbols::*;

@@ -9,6 +9,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
+use super::symbols::{Code, Image, Types};
 use crate::VirtAddr;
 
 #[derive(
@@ -100,6 +101,10 @@ pub enum ProgramEvent {
         /// With `None`, anything may have been lost.
         lost: Option<Box<Lost>>,
     },
+    /// These three are about a file, and no process.
+    Image(Box<Image>),
+    Types(Box<Types>),
+    Code(Box<Code>),
 }
 
 /// What the events that a process dropped could have changed.

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use hmtt_capture::DetailEncoder;
 use hmtt_protocol::BusRecord;
 use hmtt_protocol::packed::PackedRun;
 
@@ -16,6 +17,14 @@ pub enum Poll {
 pub trait Card: Send {
     /// Appends the records that have arrived, in order, without waiting for more.
     fn poll(&mut self, records: &mut Vec<BusRecord>) -> io::Result<Poll>;
+
+    /// Hands over what else it knows of the next `count` of the records that it has delivered.
+    fn take_details(&mut self, _count: usize, _details: &mut DetailEncoder) {}
+
+    /// For each record in turn, long after it: how many bytes were used of its line, or 0.
+    fn take_uses(&mut self) -> Vec<u8> {
+        Vec::new()
+    }
 
     /// The real card, which never waits, has a quicker way to be read.
     fn packed(&mut self) -> Option<&mut dyn PackedCard> {

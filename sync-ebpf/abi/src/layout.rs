@@ -38,6 +38,7 @@ layout! {
     task_group_leader: "task_struct.group_leader",
     task_real_parent: "task_struct.real_parent",
     task_flags: "task_struct.flags",
+    task_thread_pointer: "task_struct.thread.fsbase",
     task_tasks: "task_struct.tasks",
     task_signal: "task_struct.signal",
     task_thread_node: "task_struct.thread_node",

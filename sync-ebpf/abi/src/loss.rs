@@ -39,7 +39,7 @@ pub mod concern {
 #[inline]
 pub const fn concern_of(record: u16, space: u32) -> usize {
     match record {
-        kind::CLOCK | kind::NAME | kind::PAGE_CACHE => concern::NOTHING,
+        kind::CLOCK | kind::NAME | kind::PAGE_CACHE | kind::THREAD_MEMORY => concern::NOTHING,
         activity::kind::FUTEX | activity::kind::DRIVER => concern::NOTHING,
         activity::kind::HEAP => concern::OBJECTS,
         kind::SWITCH => concern::SWITCHES,

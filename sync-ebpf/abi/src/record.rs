@@ -57,6 +57,18 @@ pub mod kind {
     pub const FAULT: u16 = 13;
     /// The process has been moved. The body is a [`super::Start::cgroup`].
     pub const CGROUP: u16 = 14;
+    /// [`super::ThreadMemory`]
+    pub const THREAD_MEMORY: u16 = 15;
+}
+
+/// Where a thread keeps its stack and its thread-local block. What is not known is 0.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
+#[repr(C)]
+pub struct ThreadMemory {
+    pub stack_end: u64,
+    pub stack_size: u64,
+    pub pointer: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -93,6 +93,8 @@ pub struct Space {
     pub brk: u64,
     /// Tracepoint tier: not 0 if the daemon has been asked for a sweep that has not begun yet.
     pub suspect: u64,
+    /// Not 0 once the thread pointer of its first thread has been reported.
+    pub thread_pointer: u64,
 }
 
 /// The first argument of the program that the daemon runs itself.

@@ -33,7 +33,11 @@ impl Files {
     const LIMIT: usize = 1 << 15;
 
     pub fn add_version(&mut self, file: &FileVersion) {
-        self.known.entry(file.key).or_default().version = Some(file.into());
+        self.known.entry(file.key).or_default().version = Some(Version {
+            inode: file.inode as u32,
+            size: file.size,
+            modified: (file.modified_seconds as i64, file.modified_nanos as i64),
+        });
     }
 
     pub fn add_part(&mut self, cpu: u16, part: &PathPart) {
@@ -79,6 +83,8 @@ impl Files {
         let file = self.known.get_mut(&area.name).or(self.retired.get_mut(&area.name));
         let mut file = file.filter(|file| !file.path.is_empty());
         let build_id = file.as_mut().and_then(|file| file.build_id(area, pid));
+        let executable = area.flags & Area::EXECUTE != 0;
+        let version = file.as_ref().and_then(|file| file.version).filter(|_| executable);
         let name = match area.name {
             Area::ANONYMOUS => "[anon]",
             Area::HEAP => "[heap]",
@@ -90,9 +96,10 @@ impl Files {
             name: name.into(),
             file_offset: if is_file { area.page_offset.wrapping_mul(PAGE_SIZE) } else { 0 },
             writable: area.flags & Area::WRITE != 0,
-            executable: area.flags & Area::EXECUTE != 0,
+            executable,
             shared: area.flags & Area::MAY_SHARE != 0,
             build_id,
+            version: version.map(Version::stored),
         }
     }
 }

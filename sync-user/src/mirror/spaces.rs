@@ -1,8 +1,10 @@
 //! All followed address spaces and their threads: what each record and each loss does to them.
 
-use hmtt_hook_abi::{CachedFolio, Header, Machine, Observation, Start, concern, kind};
+use hmtt_hook_abi::{
+    CachedFolio, Header, Machine, Observation, Start, ThreadMemory, concern, kind,
+};
 use hmtt_protocol::event::{Birth, Event, KernelEvent, LossCause, LossScope, Purpose};
-use hmtt_protocol::{Nanos, PAGE_SIZE, PhysAddr, SpaceId};
+use hmtt_protocol::{Nanos, PAGE_SIZE, PhysAddr, SpaceId, VirtAddr};
 use rustc_hash::FxHashMap;
 
 use super::files::Files;
@@ -80,6 +82,16 @@ impl Mirror {
                 self.name_thread(id, stamp, text(body), emit);
             }
             (kind::THREAD_END, Some(_)) => self.threads.end(stamp, emit),
+            (kind::THREAD_MEMORY, Some(_)) => {
+                let &ThreadMemory { stack_end, stack_size, pointer } = split(body).0;
+                self.threads.note(id, stamp, emit);
+                emit(stamp.event(KernelEvent::ThreadMemory {
+                    space: SpaceId(id),
+                    stack_end: (stack_end != 0).then_some(VirtAddr(stack_end)),
+                    stack_size: (stack_size != 0).then_some(stack_size),
+                    pointer: VirtAddr(pointer),
+                }));
+            }
             (kind::FILE, _) => self.files.add_version(split(body).0),
             (kind::PATH_PART, _) => self.files.add_part(header.cpu, split(body).0),
             (kind::SUSPECT, Some(space)) => _ = space.suspect_since.get_or_insert(stamp.time),

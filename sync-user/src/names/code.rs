@@ -10,12 +10,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use hmtt_ring_abi::SHIM_FILE;
+use hmtt_symbols::{Contents, Module, Version, build_id_of_any_class, open_regular};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use super::contents::{Contents, Version, open_regular};
-use super::elf;
-use super::module::Module;
 use crate::target::proc_is_ours;
 
 /// A mapping of a file.
@@ -51,7 +49,7 @@ impl Area {
     /// The build id, if any, of that version of the file. `None` if that version is out of reach.
     pub fn build_id(&self, pid: u32, version: Version) -> Option<Option<Vec<u8>>> {
         let file = Arc::new(self.open(live_folder(pid).as_deref(), version)?);
-        let id = elf::build_id_of_any_class(&Contents::Open(file.clone()));
+        let id = build_id_of_any_class(&Contents::Open(file.clone()));
         // It may have been written to while it was read.
         (Version::from(&file.metadata().ok()?) == version).then(|| id.map(|id| id.bytes))
     }

@@ -6,21 +6,13 @@
 //! it runs on another machine, the [`relay`] takes the modules there.
 
 mod code;
-mod contents;
-mod debug_files;
-mod debuginfod;
-mod elf;
-mod module;
 mod origins;
 pub mod relay;
-mod site;
 mod symbolizer;
-mod symbols;
 
 pub(crate) use code::{Area, Code, executable_areas, live_folder};
-pub(crate) use contents::{Contents, Version, open_regular};
-pub(crate) use elf::{Elf, demangle};
-pub(crate) use module::{Identity, Module};
+pub(crate) use hmtt_symbols::{
+    Contents, Elf, Identity, Module, Version, demangle, is_called, open_regular,
+};
 pub(crate) use origins::attach;
-pub(crate) use site::is_called;
 pub use symbolizer::Symbolizer;

@@ -1,16 +1,15 @@
-//! Gives stacks their function names and source lines, so that a capture needs no binaries.
+//! Gives stacks their function names and source lines, and adds the events that describe files, so
+//! that a capture needs no binaries.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use hmtt_protocol::event::{Body, Event, EventSink, ProgramEvent, SinkError, StackFrame, StackId};
+use hmtt_symbols::{Describer, Files, Servers, Symbols, is_called, site};
 use rustc_hash::FxHashMap;
 
-use super::debuginfod::Servers;
 use super::origins::{self, Origins};
-use super::site::{is_called, site};
-use super::symbols::Symbols;
-use super::{Identity, Module, executable_areas, open_regular};
+use super::{Identity, Module, executable_areas, live_folder, open_regular};
 
 /// Past this many, what was read of modules is forgotten, which bounds the memory.
 const MOST_MODULES: usize = 512;
@@ -20,6 +19,7 @@ const MOST_WAITING: usize = 1 << 21;
 /// Completes each `Stack` event on its way to `sink`, with inlined calls as frames of their own.
 pub struct Symbolizer {
     sink: Box<dyn EventSink>,
+    describer: Describer,
     allocators: Vec<String>,
     /// Those of `allocators` that no stack has had so far.
     unseen: Vec<String>,
@@ -37,7 +37,38 @@ impl Symbolizer {
     pub fn new(sink: Box<dyn EventSink>) -> Self {
         let servers = Servers::from_environment().map(Arc::new);
         let (allocators, unseen, symbols, origins, loading, waiting, expected) = Default::default();
-        Self { sink, allocators, unseen, symbols, origins, servers, loading, waiting, expected }
+        let describer = Describer::new(Files::Live(live_folder), servers.clone());
+        Self {
+            sink,
+            describer,
+            allocators,
+            unseen,
+            symbols,
+            origins,
+            servers,
+            loading,
+            waiting,
+            expected,
+        }
+    }
+
+    /// The events are a guest's. If its records have details, [`Self::name_code`] follows them.
+    pub fn for_guest(self, has_details: bool) -> Self {
+        Self {
+            describer: Describer::new(Files::OfGuest { has_details }, self.servers.clone()),
+            ..self
+        }
+    }
+
+    /// Takes the instructions that the records name, and the guest's `/proc/kallsyms`.
+    pub fn name_code(
+        &mut self,
+        codes: impl IntoIterator<Item = u64>,
+        kernel_symbols: &[u8],
+    ) -> Result<(), SinkError> {
+        self.catch_up()?;
+        self.describer.name_code(codes, String::from_utf8_lossy(kernel_symbols).into_owned());
+        Ok(())
     }
 
     /// Sites lie outside these functions too. If they `are_probed`, no stack is expected to have them.
@@ -79,22 +110,42 @@ impl Symbolizer {
             if let Body::Program(ProgramEvent::Stack { stack, frames, site: index }) =
                 &mut event.body
             {
-                let mut modules = self.origins.remove(stack).unwrap_or_default().into_iter();
-                for frame in std::mem::take(frames) {
-                    self.name(frame, modules.next().flatten(), frames);
+                let (modules, mut outermost) =
+                    (self.origins.remove(stack).unwrap_or_default(), Vec::new());
+                for (number, frame) in std::mem::take(frames).into_iter().enumerate() {
+                    let module = modules.get(number).and_then(Option::as_ref);
+                    self.name(frame, module, frames);
+                    outermost.push((frames.len() - 1, module));
                 }
+                let calls = outermost.into_iter().map(|(at, module)| (&frames[at], module));
+                self.describer.see_stack(*stack, &Vec::from_iter(calls));
                 *index = site(frames, &self.allocators);
                 let functions = || frames.iter().filter_map(|frame| frame.function.as_deref());
                 self.unseen.retain(|name| !functions().any(|function| is_called(function, name)));
             }
         }
-        self.sink.send(events)
+        self.pass_on(events)
+    }
+
+    fn pass_on(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
+        let mut sent = 0;
+        for position in 0..events.len() {
+            let mut before = self.describer.see(&events[position]);
+            if !before.is_empty() {
+                self.sink.send(&mut events[sent..position])?;
+                before.chunks_mut(1).try_for_each(|event| self.sink.send(event))?;
+                sent = position;
+            }
+        }
+        self.sink.send(&mut events[sent..])?;
+        // One at a time, as each may be large.
+        self.describer.ready().chunks_mut(1).try_for_each(|event| self.sink.send(event))
     }
 
     fn name(
         &mut self,
         frame: StackFrame,
-        module: Option<Arc<Module>>,
+        module: Option<&Arc<Module>>,
         frames: &mut Vec<StackFrame>,
     ) {
         let symbols = module.and_then(|module| self.symbols.get_mut(&module.identity)?.as_mut());
@@ -126,7 +177,7 @@ impl EventSink for Symbolizer {
     fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
         let is_stack = |it: &Event| matches!(it.body, Body::Program(ProgramEvent::Stack { .. }));
         if self.loading.is_empty() && !events.iter().any(is_stack) {
-            return self.sink.send(events);
+            return self.pass_on(events);
         }
         if self.symbols.len() > MOST_MODULES && self.origins.is_empty() {
             self.symbols.clear();
@@ -147,6 +198,7 @@ impl EventSink for Symbolizer {
 
     fn finish(&mut self) -> Result<(), SinkError> {
         self.catch_up()?;
+        self.describer.finish().chunks_mut(1).try_for_each(|event| self.sink.send(event))?;
         for name in &self.unseen {
             log::warn!("--allocator {name:?} has changed nothing: no stack has such a function");
         }

@@ -3,11 +3,13 @@
 //! Nothing comes in or goes out: these are layouts and addresses. One build of `hmtt` is all of those
 //! parties, so any of it may change, except for the words of a [`Truth`], which captures store.
 
+mod detail;
 mod doorbell;
 mod kernel_layout;
 mod memory;
 mod truth;
 
+pub use detail::{Origin, USES, USES_AN_ENTRY};
 pub use doorbell::Doorbell;
 pub use kernel_layout::KernelLayout;
 pub use memory::{HIGH_MEMORY_START, LOW_MEMORY, THREAD_WINDOW, WINDOW};

@@ -2,7 +2,7 @@
 
 use hmtt_machine::Line;
 use hmtt_protocol::{BusRecord, LINE_SHIFT, Op, PhysAddr};
-use hmtt_vm_abi::Truth;
+use hmtt_vm_abi::{Origin, Truth};
 
 use crate::clock::Clock;
 use crate::output::Output;
@@ -15,12 +15,14 @@ pub struct Bus {
 }
 
 impl Bus {
+    /// Returns the number of its record, if it has one.
     #[inline(always)]
-    pub fn access(&mut self, line: Line, op: Op, truth: Option<Truth>) {
-        if self.phase.passes_accesses() {
+    pub fn access(&mut self, line: Line, op: Op, by: Origin, truth: Option<Truth>) -> Option<u64> {
+        self.phase.passes_accesses().then(|| {
             let record = BusRecord::new(self.clock.now(), PhysAddr(line << LINE_SHIFT), op);
-            self.output.push(record, truth);
-        }
+            self.output.push(record, by, truth);
+            self.output.records - 1
+        })
     }
 
     /// The first marker starts bus time.
@@ -32,7 +34,7 @@ impl Bus {
     }
 
     pub fn marker(&mut self, paddr: PhysAddr, truth: Option<Truth>) {
-        self.output.push(BusRecord::new(self.clock.now(), paddr, Op::Read), truth);
+        self.output.push(BusRecord::new(self.clock.now(), paddr, Op::Read), Origin::NOBODY, truth);
         self.output.flush_if_stale(self.clock.now());
     }
 

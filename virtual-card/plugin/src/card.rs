@@ -1,14 +1,14 @@
 //! Takes what QEMU reports of the guest, and hands it to the card's parts.
 //!
-//! The hot paths come in two builds. `WATCHED` is for the truth and the TLB, which must see every
-//! access; without it, a hit on the newest line of a set is all the work there is.
-
-use std::ops::Range;
+//! The hot paths come in several builds. `WATCHED` is for the truth and the TLB, which must see every
+//! access. Without it, a hit on the newest line of a set is all the work there is, but for a note if
+//! the run is `DETAILED`.
 
 use hmtt_machine::{Cache, Line};
 use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, PhysAddr, Signal, VirtAddr};
-use hmtt_vm_abi::{Cause, WINDOW};
+use hmtt_vm_abi::{Cause, Origin, WINDOW};
 
+use crate::block::Block;
 use crate::bus::Bus;
 use crate::causes::{Causes, Cpu, Maker};
 use crate::clock::Clock;
@@ -16,6 +16,7 @@ use crate::cpus::{Cpus, Runner};
 use crate::disk::DiskLog;
 use crate::lockstep::Lockstep;
 use crate::memory::Memory;
+use crate::notes::{Notes, Touch};
 use crate::output::Output;
 use crate::page_walks::Tlbs;
 use crate::phase::Phase;
@@ -48,14 +49,19 @@ impl Card {
         let bus = Bus {
             clock: Clock::new(settings.cpus, settings.host_time),
             phase: if settings.from_boot { Phase::Booting } else { Phase::Asleep },
-            output: Output::new(settings.output),
+            output: Output::new(settings.output, settings.details, settings.truth),
         };
         let causes = Causes::new(settings.truth, &ram);
         Self {
             cpu: NO_CPU,
             key: NO_KEY,
             cpus: Cpus::new(settings.cpus, settings.misnamed_cpus),
-            memory: Memory { cache: Cache::new(settings.cache), bus, causes },
+            memory: Memory {
+                cache: Cache::new(settings.cache),
+                notes: settings.details.then(|| Notes::new(settings.cache)),
+                bus,
+                causes,
+            },
             tlbs: Tlbs::new(if settings.tlb { settings.cpus } else { 0 }),
             translations: Translations::new(),
             kinds: Kinds::new(),
@@ -82,6 +88,10 @@ impl Card {
         self.memory.causes.is_wanted() || self.tlbs.are_modelled()
     }
 
+    pub fn is_detailed(&self) -> bool {
+        self.memory.notes.is_some()
+    }
+
     pub fn signal(&mut self, signal: Signal) {
         let phase = self.memory.bus.phase;
         match (signal, phase) {
@@ -98,33 +108,37 @@ impl Card {
             _ => {}
         }
         self.memory.bus.phase = phase.after(signal);
+        if signal == Signal::End {
+            self.memory.tell_last_uses();
+        }
         self.memory.bus.flush();
     }
 
-    /// A block of `instructions` begins, whose code lies in `lines`.
     #[inline(always)]
-    pub fn execute(&mut self, runner: Runner, instructions: u64, lines: Range<Line>, user: bool) {
-        self.memory.bus.clock.advance(instructions);
+    pub fn execute(&mut self, runner: Runner, block: Block, user: bool) {
+        self.memory.bus.clock.advance(block.instructions());
         if runner.key != self.key
-            || !lines.clone().all(|line| self.memory.cache.hits_newest(line, false))
+            || !block.lines().all(|line| self.memory.cache.hits_newest(line, false))
         {
-            self.fetch(runner, lines, user);
+            self.fetch(runner, block, user);
         }
     }
 
     #[inline(never)]
-    fn fetch(&mut self, runner: Runner, lines: Range<Line>, user: bool) {
+    fn fetch(&mut self, runner: Runner, block: Block, user: bool) {
         if runner.key != self.key {
             self.key = runner.key;
             self.switch_to(self.cpus.number(runner));
         }
         let maker = if user { Maker::UserCode } else { Maker::Kernel };
         let (is_watched, cpu) = (self.is_watched(), Cpu { number: self.cpu, ram: &self.ram });
-        for line in lines {
+        for line in block.lines() {
+            let origin = block.fetcher_of(line).on_cpu(self.cpu);
+            let touch = Touch { line, write: false, bytes: 0, origin };
             if is_watched {
-                self.memory.touch::<true>(cpu, line, false, maker);
+                self.memory.touch::<true>(cpu, touch, maker);
             } else {
-                self.memory.touch::<false>(cpu, line, false, maker);
+                self.memory.touch::<false>(cpu, touch, maker);
             }
         }
     }
@@ -159,16 +173,25 @@ impl Card {
 
     /// Must be called from QEMU's callback for this access.
     #[inline(always)]
-    pub fn access<const WATCHED: bool>(&mut self, info: AccessInfo, vaddr: VirtAddr, user: bool) {
+    pub fn access<const WATCHED: bool, const DETAILED: bool>(
+        &mut self,
+        info: AccessInfo,
+        vaddr: VirtAddr,
+        by: Origin,
+        user: bool,
+    ) {
         if let (Some(kind), Some(paddr)) = (self.kinds.known(info), self.translations.get(vaddr))
             && vaddr.0 % LINE_SIZE + u64::from(kind.size) <= LINE_SIZE
         {
-            let line = paddr.0 >> LINE_SHIFT;
+            let (line, size) = (paddr.0 >> LINE_SHIFT, u64::from(kind.size));
             if WATCHED || !self.memory.cache.hits_newest(line, kind.write) {
-                self.touch_data::<WATCHED>(line, kind.write, vaddr, user);
+                self.touch_data::<WATCHED>(line, (kind.write, size), vaddr, by, user);
+            } else if DETAILED && let Some(notes) = &mut self.memory.notes {
+                let by = by.on_cpu(self.cpu);
+                notes.note(Touch::of_data(line, kind.write, vaddr.0 % LINE_SIZE, size, by));
             }
         } else {
-            self.access_slowly::<WATCHED>(info, vaddr, user);
+            self.access_slowly::<WATCHED>(info, vaddr, by, user);
         }
     }
 
@@ -177,6 +200,7 @@ impl Card {
         &mut self,
         info: AccessInfo,
         start: VirtAddr,
+        by: Origin,
         user: bool,
     ) {
         let kind = self.kinds.learn(info);
@@ -185,7 +209,8 @@ impl Card {
             let vaddr = start.max(VirtAddr(virtual_line << LINE_SHIFT));
             let known = self.translations.get(vaddr);
             if let Some(paddr) = known.or_else(|| self.ask_qemu(info, vaddr, kind.write)) {
-                self.touch_data::<WATCHED>(paddr.0 >> LINE_SHIFT, kind.write, vaddr, user);
+                let rest = (kind.write, last - vaddr.0 + 1);
+                self.touch_data::<WATCHED>(paddr.0 >> LINE_SHIFT, rest, vaddr, by, user);
             }
         }
     }
@@ -217,18 +242,21 @@ impl Card {
     fn touch_data<const WATCHED: bool>(
         &mut self,
         line: Line,
-        write: bool,
+        (write, size): (bool, u64),
         vaddr: VirtAddr,
+        by: Origin,
         user: bool,
     ) {
         // A user instruction can touch the kernel's memory, as when an interrupt pushes its frame.
         let user = WATCHED && user && (vaddr.0 as i64) >= 0;
         let cpu = Cpu { number: self.cpu, ram: &self.ram };
+        let by = by.on_cpu(self.cpu);
         if user {
-            self.tlbs.translate(cpu, vaddr, &mut self.memory);
+            self.tlbs.translate(cpu, vaddr, by, &mut self.memory);
         }
         let maker = if user { Maker::UserData(vaddr) } else { Maker::Kernel };
-        self.memory.touch::<WATCHED>(cpu, line, write, maker);
+        let touch = Touch::of_data(line, write, vaddr.0 % LINE_SIZE, size, by);
+        self.memory.touch::<WATCHED>(cpu, touch, maker);
     }
 
     fn pass_marker(&mut self, paddr: PhysAddr) {

@@ -4,15 +4,15 @@ use std::ffi::c_uint;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use hmtt_protocol::Signal;
-use hmtt_protocol::{LINE_SHIFT, PAGE_SIZE, VirtAddr};
+use hmtt_protocol::{PAGE_SIZE, Signal, VirtAddr};
+use hmtt_vm_abi::Origin;
 
-use crate::callbacks;
 use crate::card::Card;
 use crate::cpus::Runner;
 use crate::qemu::{
     self, AccessInfo, Block, Datum, Id, Info, Instruction, NO_REGISTERS, OnAccess, OnRun,
 };
+use crate::{block, callbacks};
 
 const IRETQ: &[u8] = &[0x48, 0xcf];
 
@@ -28,25 +28,6 @@ fn card<'a>() -> &'a mut Card {
 pub fn install(id: Id, info: &Info, card: Card) {
     CARD.store(Box::into_raw(Box::new(card)), Relaxed);
     callbacks::install(id, info, on_translation, on_exit);
-}
-
-/// A block's constants, packed into its callback's one datum.
-struct Packed {
-    first_line: u64,
-    lines: u64,
-    instructions: u64,
-}
-
-impl Packed {
-    fn pack(&self) -> Datum {
-        (self.first_line << 24 | self.lines << 16 | self.instructions) as Datum
-    }
-
-    #[inline(always)]
-    fn unpack(datum: Datum) -> Self {
-        let datum = datum as u64;
-        Self { first_line: datum >> 24, lines: (datum >> 16) % 256, instructions: datum % 65536 }
-    }
 }
 
 fn on_translation(block: &Block) {
@@ -79,13 +60,15 @@ fn on_translation(block: &Block) {
             let names_cpu = card.cpus.are_misnamed && !user && bytes == Some(IRETQ);
             let call: OnAccess = match (card.is_watched(), user) {
                 _ if names_cpu => on_access_of_iret,
-                (true, true) => on_access::<true, true>,
-                (true, false) => on_access::<true, false>,
-                (false, _) => on_access::<false, false>,
+                (true, true) => on_access::<true, true, true>,
+                (true, false) => on_access::<true, true, false>,
+                (false, _) if card.is_detailed() => on_access::<false, true, false>,
+                (false, _) => on_access::<false, false, false>,
             };
+            let by = Origin::instruction(code_of(instruction, card)).0 as Datum;
             // One callback for both kinds: QEMU 7.2 confuses a pair of them.
             let kinds = qemu::LOADS_AND_STORES;
-            qemu::qemu_plugin_register_vcpu_mem_cb(instruction, call, NO_REGISTERS, kinds, 0);
+            qemu::qemu_plugin_register_vcpu_mem_cb(instruction, call, NO_REGISTERS, kinds, by);
         }
     }
 
@@ -93,13 +76,7 @@ fn on_translation(block: &Block) {
         // The few bytes of an instruction that reach into the next page are not fetched.
         let size: usize = instructions().map(|each| qemu::qemu_plugin_insn_size(each)).sum();
         let size = (size as u64).clamp(1, PAGE_SIZE - vaddr % PAGE_SIZE);
-        let (first_line, lines) = card.ram.at_host(host).map_or((0, 0), |start| {
-            (
-                start.0 >> LINE_SHIFT,
-                ((start.0 + size - 1) >> LINE_SHIFT) - (start.0 >> LINE_SHIFT) + 1,
-            )
-        });
-        let datum = Packed { first_line, lines, instructions: count as u64 }.pack();
+        let datum = block::Block::new(VirtAddr(vaddr), card.ram.at_host(host), size, count).0;
         let call: OnRun = match (card.cpus.are_misnamed, user) {
             (false, true) => on_block::<true>,
             (false, false) => on_block::<false>,
@@ -107,6 +84,15 @@ fn on_translation(block: &Block) {
             (true, false) => on_block_with_rbp::<false>,
         };
         qemu::qemu_plugin_register_vcpu_tb_exec_cb(block, call, NO_REGISTERS, datum);
+    }
+}
+
+/// As an [`Origin`] has it.
+fn code_of(instruction: &Instruction, card: &Card) -> u64 {
+    let physical = || card.ram.at_host(qemu::qemu_plugin_insn_haddr(instruction));
+    match qemu::qemu_plugin_insn_vaddr(instruction) {
+        vaddr if (vaddr as i64) < 0 => vaddr,
+        _ => physical().map_or(0, |paddr| paddr.0),
     }
 }
 
@@ -154,27 +140,25 @@ extern "C" fn on_block_with_rbp<const USER: bool>(_: c_uint, _: Datum) {
 
 #[inline(always)]
 fn run_block<const USER: bool>(said_number: c_uint, datum: Datum, key: usize) {
-    let Packed { first_line, lines, instructions } = Packed::unpack(datum);
-    card().execute(Runner { key, said_number }, instructions, first_line..first_line + lines, USER);
+    card().execute(Runner { key, said_number }, block::Block(datum), USER);
 }
 
-extern "C" fn on_access_of_iret(cpu: c_uint, info: AccessInfo, vaddr: u64, _: Datum) {
-    let card = card();
-    card.name_cpu(cpu);
-    if card.is_watched() {
-        card.access::<true>(info, VirtAddr(vaddr), false);
+extern "C" fn on_access_of_iret(cpu: c_uint, info: AccessInfo, vaddr: u64, by: Datum) {
+    card().name_cpu(cpu);
+    if card().is_watched() {
+        on_access::<true, true, false>(cpu, info, vaddr, by);
     } else {
-        card.access::<false>(info, VirtAddr(vaddr), false);
+        on_access::<false, true, false>(cpu, info, vaddr, by);
     }
 }
 
-extern "C" fn on_access<const WATCHED: bool, const USER: bool>(
+extern "C" fn on_access<const WATCHED: bool, const DETAILED: bool, const USER: bool>(
     _: c_uint,
     info: AccessInfo,
     vaddr: u64,
-    _: Datum,
+    by: Datum,
 ) {
-    card().access::<WATCHED>(info, VirtAddr(vaddr), USER);
+    card().access::<WATCHED, DETAILED>(info, VirtAddr(vaddr), Origin(by as u64), USER);
 }
 
 extern "C" fn on_halt(_: c_uint, _: Datum) {

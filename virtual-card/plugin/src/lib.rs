@@ -4,6 +4,7 @@
 //! cache. What would cross the memory bus goes out to a pipe. QEMU runs all CPUs in turn on one
 //! thread, and an instruction takes one bus cycle, as it takes one nanosecond of the guest's clock.
 
+mod block;
 mod bus;
 mod callbacks;
 mod card;
@@ -14,6 +15,7 @@ mod disk;
 mod instrument;
 mod lockstep;
 mod memory;
+mod notes;
 mod output;
 mod page_walks;
 mod phase;

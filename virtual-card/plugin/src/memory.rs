@@ -4,13 +4,16 @@ use std::ops::Range;
 
 use hmtt_machine::{Cache, Line, Lookup};
 use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, Op};
-use hmtt_vm_abi::Cause;
+use hmtt_vm_abi::{Cause, Origin};
 
 use crate::bus::Bus;
 use crate::causes::{Causes, Cpu, Maker};
+use crate::notes::{Notes, Touch};
 
 pub struct Memory {
     pub cache: Cache,
+    /// If details are wanted.
+    pub notes: Option<Notes>,
     pub bus: Bus,
     pub causes: Causes,
 }
@@ -18,18 +21,45 @@ pub struct Memory {
 impl Memory {
     /// Without `WATCHED`, there is no truth, and the caller has mostly tried `hits_newest`.
     #[inline(always)]
-    pub fn touch<const WATCHED: bool>(&mut self, cpu: Cpu, line: Line, write: bool, maker: Maker) {
-        let has_truth = WATCHED && self.causes.is_wanted();
-        let is_newest = WATCHED && self.cache.hits_newest(line, write);
-        if !is_newest && let Lookup::Miss { written_back } = self.cache.access(line, write) {
-            let truth = has_truth.then(|| self.causes.of_access(cpu, line, maker));
-            self.bus.access(line, Op::Read, truth);
-            if let Some(victim) = written_back {
-                self.write_back(victim);
+    pub fn touch<const WATCHED: bool>(&mut self, cpu: Cpu, touch: Touch, maker: Maker) {
+        let (Touch { line, write, .. }, has_truth) = (touch, WATCHED && self.causes.is_wanted());
+        if !(WATCHED && self.cache.hits_newest(line, write)) {
+            match self.cache.access(line, write) {
+                Lookup::Hit { depth } => {
+                    self.notes.iter_mut().for_each(|it| it.promote(line, depth))
+                }
+                Lookup::Miss { written_back } => {
+                    let truth = has_truth.then(|| self.causes.of_access(cpu, line, maker));
+                    let record = self.bus.access(line, Op::Read, touch.origin, truth);
+                    let last_store = self.note_fetch(line, record.filter(|_| touch.bytes != 0));
+                    if let Some(victim) = written_back {
+                        self.write_back(victim, last_store);
+                    }
+                }
             }
+        }
+        if let Some(notes) = &mut self.notes {
+            notes.note(touch);
         }
         if has_truth && write {
             self.causes.note_store(cpu, line, maker);
+        }
+    }
+
+    /// Returns the last store to the line that has made room.
+    #[inline(always)]
+    fn note_fetch(&mut self, line: Line, record: Option<u64>) -> Origin {
+        let Some(notes) = &mut self.notes else { return Origin::NOBODY };
+        if notes.has_news(self.bus.output.records) {
+            self.bus.output.push_uses(&notes.tell(None));
+        }
+        notes.replace(line, record)
+    }
+
+    /// No record follows.
+    pub fn tell_last_uses(&mut self) {
+        if let Some(notes) = &mut self.notes {
+            self.bus.output.push_uses(&notes.tell(Some(self.bus.output.records)));
         }
     }
 
@@ -37,16 +67,19 @@ impl Memory {
     pub fn transfer(&mut self, op: Op, bytes: Range<u64>) {
         let truth = self.causes.without_process(Cause::Device);
         for line in bytes.start >> LINE_SHIFT..bytes.end.div_ceil(LINE_SIZE) {
-            // A line that the device overwrites need not be saved.
-            if self.cache.remove(line) && op == Op::Read {
-                self.write_back(line);
+            if let Some((depth, is_dirty)) = self.cache.remove(line) {
+                let last_store = self.notes.as_mut().map(|notes| notes.remove(line, depth));
+                // A line that the device overwrites need not be saved.
+                if is_dirty && op == Op::Read {
+                    self.write_back(line, last_store.unwrap_or_default());
+                }
             }
-            self.bus.access(line, op, truth);
+            self.bus.access(line, op, Origin::DEVICE, truth);
         }
     }
 
     #[inline(always)]
-    fn write_back(&mut self, line: Line) {
-        self.bus.access(line, Op::Write, self.causes.of_write_back(line));
+    fn write_back(&mut self, line: Line, last_store: Origin) {
+        self.bus.access(line, Op::Write, last_store, self.causes.of_write_back(line));
     }
 }

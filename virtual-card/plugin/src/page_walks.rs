@@ -2,7 +2,7 @@
 
 use hmtt_machine::Tlb;
 use hmtt_protocol::{LINE_SHIFT, Op, VirtAddr};
-use hmtt_vm_abi::Cause;
+use hmtt_vm_abi::{Cause, Origin};
 
 use crate::causes::Cpu;
 use crate::memory::Memory;
@@ -27,20 +27,21 @@ impl Tlbs {
 
     /// For an access of user code to user data.
     #[inline(always)]
-    pub fn translate(&mut self, cpu: Cpu, vaddr: VirtAddr, memory: &mut Memory) {
+    pub fn translate(&mut self, cpu: Cpu, vaddr: VirtAddr, by: Origin, memory: &mut Memory) {
         if let Some(tlb) = self.0.get_mut(cpu.number as usize)
             && !tlb.hits(vaddr)
         {
-            walk(tlb, cpu, vaddr, memory);
+            walk(tlb, cpu, vaddr, by, memory);
         }
     }
 }
 
-fn walk(tlb: &mut Tlb, cpu: Cpu, vaddr: VirtAddr, Memory { bus, causes, .. }: &mut Memory) {
+fn walk(tlb: &mut Tlb, cpu: Cpu, vaddr: VirtAddr, by: Origin, memory: &mut Memory) {
+    let Memory { bus, causes, .. } = memory;
     let process = causes.witness.process(cpu.ram, cpu.number);
     if let Some(leaf) = process.and_then(|process| cpu.ram.walk(process.page_table, vaddr)) {
         tlb.insert(vaddr, leaf.shift);
         let truth = causes.of_process(cpu, Cause::PageWalk, vaddr).filter(|_| causes.is_wanted());
-        bus.access(leaf.entry.0 >> LINE_SHIFT, Op::Read, truth);
+        bus.access(leaf.entry.0 >> LINE_SHIFT, Op::Read, by.walking(), truth);
     }
 }

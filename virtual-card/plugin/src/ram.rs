@@ -4,7 +4,7 @@ use hmtt_protocol::{PAGE_SHIFT, PhysAddr, VirtAddr};
 use hmtt_vm_abi::{HIGH_MEMORY_START, LOW_MEMORY};
 
 /// Where Linux maps its image, and all of memory, when booted with `nokaslr`.
-const KERNEL_IMAGE: u64 = 0xffff_ffff_8000_0000;
+pub const KERNEL_IMAGE: u64 = 0xffff_ffff_8000_0000;
 const KERNEL_IMAGE_SIZE: u64 = 512 << 20;
 const DIRECT_MAP: u64 = 0xffff_8880_0000_0000;
 const FIRMWARE_END: u64 = 1 << 20;

@@ -1,15 +1,19 @@
 //! The card's end on the host: takes the plugin's records, and keeps the truth apart from them.
 
+use std::collections::HashSet;
 use std::io::{self, PipeReader, Read, Write};
+use std::sync::mpsc::Receiver;
 
+use hmtt_capture::DetailEncoder;
 use hmtt_card::{Card, Poll};
 use hmtt_protocol::{BusRecord, Cycles};
-use hmtt_vm_abi::Truth;
+use hmtt_vm_abi::{Origin, Truth, USES};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use zerocopy::IntoBytes;
 use zerocopy::little_endian::U64;
 
-use crate::flaws::{FlawedBus, Seen};
+use crate::details::DetailQueue;
+use crate::flaws::{FlawedBus, Known, Seen};
 use crate::{Flaw, Model, Plugin};
 
 const BUFFER_WORDS: usize = 32 << 10;
@@ -21,6 +25,8 @@ pub struct VirtualCard {
     filled: usize,
     /// Gets [`Truth::to_words`] of each delivered record, little-endian.
     truth: Option<Box<dyn Write + Send>>,
+    details: Option<DetailQueue>,
+    codes: Option<Receiver<HashSet<u64>>>,
     bus: FlawedBus,
     seen: Vec<Seen>,
 }
@@ -36,25 +42,45 @@ impl VirtualCard {
         let (plugin, input) = Plugin::new(model)?;
         fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let (words, bus) = (vec![0; BUFFER_WORDS].into(), FlawedBus::new(flaws));
-        Ok((Self { input, words, filled: 0, truth, bus, seen: Vec::new() }, plugin))
+        let (details, codes) = model.details.then(DetailQueue::new).unzip();
+        Ok((Self { input, words, filled: 0, truth, details, codes, bus, seen: Vec::new() }, plugin))
+    }
+
+    /// With details: once the card has been dropped, it gets each instruction that they name.
+    pub(crate) fn codes(&mut self) -> Option<Receiver<HashSet<u64>>> {
+        self.codes.take()
     }
 
     /// Passes the whole entries that have been read on to the bus, or straight to `records`.
     fn decode(&mut self, records: &mut Vec<BusRecord>) {
-        let entry_words = if self.truth.is_some() { 4 } else { 2 };
+        let truth_at = 2 + usize::from(self.details.is_some());
+        let entry_words = truth_at + if self.truth.is_some() { 2 } else { 0 };
         let count = self.filled / size_of::<u64>() / entry_words;
         let words = &self.words[..count * entry_words];
-        let record = |cycle, word| BusRecord { cycle: Cycles(cycle), word };
-        if self.truth.is_some() {
-            for &[cycle, word, who, vaddr] in words.as_chunks().0 {
-                self.bus.push((record(cycle, word), Truth::from_words([who, vaddr])));
+        let is_perfect = self.bus.is_perfect();
+        for entry in words.chunks_exact(entry_words) {
+            let record = BusRecord { cycle: Cycles(entry[0]), word: entry[1] };
+            let mut origin = Origin::NOBODY;
+            match &mut self.details {
+                // The plugin counts records, and a flaw adds, drops or moves some.
+                Some(details) if entry[0] == USES => {
+                    details.push_uses(if is_perfect { entry[1..3].as_bytes() } else { &[] });
+                    continue;
+                }
+                Some(details) => {
+                    origin = Origin(entry[2]);
+                    if is_perfect {
+                        details.push(record, origin);
+                    }
+                }
+                None => {}
             }
-        } else {
-            let plain = words.as_chunks().0.iter().map(|&[cycle, word]| record(cycle, word));
-            if self.bus.is_perfect() {
-                records.extend(plain);
-            } else {
-                plain.for_each(|record| self.bus.push((record, Truth::default())));
+            match entry[truth_at..] {
+                [who, vaddr] => self
+                    .bus
+                    .push((record, Known { origin, truth: Truth::from_words([who, vaddr]) })),
+                _ if is_perfect => records.push(record),
+                _ => self.bus.push((record, Known { origin, ..Known::default() })),
             }
         }
         let whole = size_of_val(words);
@@ -81,10 +107,21 @@ impl Card for VirtualCard {
         }
         let lost = self.bus.take(&mut self.seen);
         records.extend(self.seen.iter().map(|(record, _)| *record));
+        if let Some(details) = self.details.as_mut().filter(|_| !self.bus.is_perfect()) {
+            self.seen.iter().for_each(|(record, known)| details.push(*record, known.origin));
+        }
         if let Some(file) = &mut self.truth {
-            let words = self.seen.iter().flat_map(|(_, truth)| truth.to_words());
+            let words = self.seen.iter().flat_map(|(_, known)| known.truth.to_words());
             file.write_all(words.map(U64::new).collect::<Vec<_>>().as_bytes())?;
         }
         Ok(Poll::Open { lost })
+    }
+
+    fn take_details(&mut self, count: usize, encoder: &mut DetailEncoder) {
+        self.details.iter_mut().for_each(|details| details.take(count, encoder));
+    }
+
+    fn take_uses(&mut self) -> Vec<u8> {
+        self.details.as_mut().map(DetailQueue::take_uses).unwrap_or_default()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use hmtt_protocol::{BusRecord, LINE_SIZE, MarkerWindow, Op, PhysAddr, Sighting};
-use hmtt_vm_abi::{Truth, WINDOW};
+use hmtt_vm_abi::{Origin, Truth, WINDOW};
 
 /// The address bits that choose the channel on a Haswell client.
 pub const CHANNEL_MASK: u64 = 1 << 7 | 1 << 8 | 1 << 9 | 1 << 12 | 1 << 13 | 1 << 18 | 1 << 19;
@@ -38,7 +38,14 @@ impl Flaw {
     ];
 }
 
-pub(crate) type Seen = (BusRecord, Truth);
+pub(crate) type Seen = (BusRecord, Known);
+
+/// What travels with a record.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Known {
+    pub origin: Origin,
+    pub truth: Truth,
+}
 
 /// Records between two losses.
 #[derive(Default)]
@@ -73,7 +80,7 @@ impl FlawedBus {
         self.pass(seen);
         if record.op() == Op::Read && self.strikes(Flaw::Prefetch, 8) {
             let neighbour = PhysAddr(record.address().0 ^ LINE_SIZE);
-            self.pass((BusRecord::new(record.cycle, neighbour, Op::Read), Truth::default()));
+            self.pass((BusRecord::new(record.cycle, neighbour, Op::Read), Known::default()));
         }
     }
 
@@ -146,7 +153,7 @@ mod tests {
     fn through(flaw: Flaw, addresses: impl Iterator<Item = PhysAddr>) -> (Vec<BusRecord>, u64) {
         let mut bus = FlawedBus::new(&[flaw]);
         for (cycle, address) in addresses.enumerate() {
-            bus.push((BusRecord::new(Cycles(cycle as u64), address, Op::Read), Truth::default()));
+            bus.push((BusRecord::new(Cycles(cycle as u64), address, Op::Read), Known::default()));
         }
         let (mut records, mut lost, mut seen) = (Vec::new(), 0, Vec::new());
         while !bus.is_empty() {

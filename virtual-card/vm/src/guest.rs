@@ -31,6 +31,8 @@ const CONSOLE_TAIL: u64 = 64 << 10;
 pub struct Guest {
     pub control: UnixStream,
     pub streams: UnixStream,
+    /// Its `/proc/kallsyms`, once it had booted.
+    pub symbols: Vec<u8>,
     monitor: Option<Monitor>,
     qemu: Qemu,
     files: FileService,
@@ -64,8 +66,8 @@ impl<'a> Recipe<'a> {
             let partial = tempfile::NamedTempFile::new_in(folder).map_err(in_cache(folder))?;
             log::info!("booting and saving this kind of guest, once");
             let memory = saved::empty_memory(self.machine)?;
-            let state = self.boot(Some(&memory), None)?.into_state(self.interrupted)?;
-            saved::write(partial.as_file(), &memory, &state).map_err(in_cache(&saved))?;
+            let rest = self.boot(Some(&memory), None)?.into_rest(self.interrupted)?;
+            saved::write(partial.as_file(), &memory, &rest).map_err(in_cache(&saved))?;
             partial.persist(&saved).map_err(|failure| in_cache(&saved)(failure.error))?;
             saved::make_room(folder)?;
         }
@@ -102,14 +104,18 @@ impl<'a> Recipe<'a> {
         let own_path = format!("/proc/self/fd/{}", console.as_raw_fd());
         let qemu = launch.spawn(OpenOptions::new().append(true).open(own_path)?)?;
         let monitor = Monitor::greet(monitor).ok();
-        Ok(Guest { control, streams, monitor, qemu, files, console, gate })
+        Ok(Guest { control, streams, symbols: Vec::new(), monitor, qemu, files, console, gate })
     }
 
     fn boot(&self, memory: Option<&File>, plugin: Option<&Plugin>) -> Result<Guest> {
         let mut guest = self.spawn(Launch::new()?, memory, plugin)?;
         guest.gate = None;
         guest.control.set_nonblocking(true)?;
-        let is_ready = |guest: &mut Guest| Ok(matches!(guest.control.read(&mut [0]), Ok(1)));
+        let is_ready = |guest: &mut Guest| {
+            // It keeps what it has read when there is no more for now.
+            _ = guest.control.read_to_end(&mut guest.symbols);
+            Ok(guest.symbols.pop_if(|last| *last == 0).is_some())
+        };
         guest.wait_until(self.interrupted, is_ready)?;
         guest.control.set_nonblocking(false)?;
         Ok(guest)
@@ -117,10 +123,11 @@ impl<'a> Recipe<'a> {
 
     fn restore(&self, mut launch: Launch, saved: &Path, plugin: Option<&Plugin>) -> Result<Guest> {
         let memory = saved::empty_memory(self.machine)?;
-        let state =
+        let saved::Rest { symbols, state } =
             File::open(saved).and_then(|file| saved::read(file, &memory)).map_err(at(saved))?;
         launch.command.args(["-incoming", "defer", "-S"]);
         let mut guest = self.spawn(launch, Some(&memory), plugin)?;
+        guest.symbols = symbols;
         guest.once(|monitor| monitor.migrate("migrate-incoming")?.write_all(&state))?;
         let loaded = |guest: &mut Guest| Ok(guest.ask("query-status")?["status"] != "inmigrate");
         guest.wait_until(self.interrupted, loaded)?;
@@ -202,8 +209,7 @@ impl Guest {
         Ok(())
     }
 
-    /// All of the guest but its memory.
-    fn into_state(mut self, interrupted: Interrupted) -> Result<Vec<u8>> {
+    fn into_rest(mut self, interrupted: Interrupted) -> Result<saved::Rest> {
         let mut state = Vec::new();
         self.once(|monitor| monitor.migrate("migrate")?.read_to_end(&mut state))?;
         self.wait_until(interrupted, |guest| {
@@ -216,7 +222,7 @@ impl Guest {
             }
             Ok(progress["status"] == "completed")
         })?;
-        Ok(state)
+        Ok(saved::Rest { symbols: self.symbols, state })
     }
 
     fn monitor(&mut self) -> io::Result<&mut Monitor> {

@@ -50,11 +50,14 @@ if [ -n "$why_9p" ] && ! { grep -q 9p /proc/filesystems && [ -d /sys/bus/virtio/
     give_up "$why_9p, and there is no 9p file system$failures"
 fi
 # Reading all symbols takes seconds here, so it is done before the guest is saved.
-grep -wF -e __per_cpu_offset -e current_task -e pcpu_hot /proc/kallsyms >/dev/hmtt/symbols || true
+cat /proc/kallsyms >/symbols || true
+grep -wF -e __per_cpu_offset -e current_task -e pcpu_hot /symbols >/dev/hmtt/symbols || true
 
 until [ -e /dev/vport0p1 ] && [ -e /dev/vport0p2 ]; do sleep 0.01; done
 exec 3<>/dev/vport0p1 4<>/dev/vport0p2
-echo >&3
+cat /symbols >&3
+rm /symbols
+printf '\0' >&3
 
 # The guest is saved here: QEMU cannot save one that has mounted the host's files.
 IFS= read -r hmtt <&3

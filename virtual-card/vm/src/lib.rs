@@ -6,6 +6,7 @@
 //! sees a record, and QEMU never outlives us. The same `hmtt` binary runs [`inside`] the guest.
 
 mod autopsy;
+mod details;
 mod error;
 mod feed;
 mod files;

@@ -47,6 +47,8 @@ pub(crate) fn log_events(launch: &mut Launch, events: &[&str]) -> io::Result<Fil
 #[derive(Clone, Copy, Debug)]
 pub struct Model {
     pub cache: CacheShape,
+    /// Whether records come with what a real card cannot see, such as their instruction.
+    pub details: bool,
     /// Whether each record comes with what caused it.
     pub truth: bool,
     /// Whether a TLB is modelled, whose misses read a page table.
@@ -78,13 +80,14 @@ impl Plugin {
         machine: &Machine,
         interface: Interface,
     ) -> io::Result<Option<Lockstep>> {
-        let Model { cache, truth, tlb, from_boot } = self.model;
+        let Model { cache, details, truth, tlb, from_boot } = self.model;
         let qemu = launch.version.number;
         let mut settings = vec![
             ("output", launch.pass(self.output.try_clone()?) as u64),
             ("memory", machine.memory),
             ("cpus", machine.emulated_cpus().into()),
             ("cache", cache.size()),
+            ("details", details.into()),
             ("truth", truth.into()),
             ("tlb", tlb.into()),
             ("from_boot", from_boot.into()),

@@ -1,7 +1,7 @@
 //! Guests that were saved once booted, so that later runs start in a fraction of a second.
 //!
-//! The file is a row of pieces, each an offset, a length and that many bytes. All but the last are
-//! memory, and the last is QEMU's state. A CRC-32C of all that follows them.
+//! The file is a row of pieces, each an offset, a length and that many bytes. They are memory, then
+//! the kernel's symbols, and last QEMU's state. A CRC-32C of all that follows them.
 
 use std::cmp::Reverse;
 use std::fs::{self, File};
@@ -24,8 +24,16 @@ use crate::qemu::Version;
 
 /// Each takes about 200 MB.
 const KEPT: usize = 8;
+const SYMBOLS_OFFSET: u64 = u64::MAX - 1;
 const STATE_OFFSET: u64 = u64::MAX;
 const MAX_PIECE: u64 = 256 << 10;
+
+/// All of a guest but its memory.
+#[derive(PartialEq)]
+pub(crate) struct Rest {
+    pub symbols: Vec<u8>,
+    pub state: Vec<u8>,
+}
 
 /// Named after all that went into the guest, so a stale one is never found.
 pub(crate) fn path(machine: &Machine, qemu: &Version, initramfs: &[u8]) -> Result<PathBuf> {
@@ -43,7 +51,7 @@ pub(crate) fn empty_memory(machine: &Machine) -> Result<File> {
     Ok(memory)
 }
 
-pub(crate) fn write(file: &File, memory: &File, state: &[u8]) -> io::Result<()> {
+pub(crate) fn write(file: &File, memory: &File, rest: &Rest) -> io::Result<()> {
     let mut output = Crc32cWriter::new(BufWriter::new(file));
     let mut piece = |offset: u64, bytes: &[u8]| {
         output.write_all([offset, bytes.len() as u64].as_bytes())?;
@@ -65,17 +73,18 @@ pub(crate) fn write(file: &File, memory: &File, state: &[u8]) -> io::Result<()> 
             offset += run.len() as u64 * PAGE_SIZE;
         }
     }
-    piece(STATE_OFFSET, state)?;
+    piece(SYMBOLS_OFFSET, &rest.symbols)?;
+    piece(STATE_OFFSET, &rest.state)?;
     let checksum = output.crc32c();
     output.write_all(checksum.as_bytes())?;
     output.flush()
 }
 
-/// Fills `memory`, and returns QEMU's state.
-pub(crate) fn read(file: File, memory: &File) -> io::Result<Vec<u8>> {
+/// Fills `memory`.
+pub(crate) fn read(file: File, memory: &File) -> io::Result<Rest> {
     let damaged = || io::Error::other("it is damaged");
     let _ = file.set_modified(SystemTime::now());
-    let (mut input, mut bytes) = (Crc32cReader::new(file), Vec::new());
+    let (mut input, mut bytes, mut symbols) = (Crc32cReader::new(file), Vec::new(), Vec::new());
     let size = memory.metadata()?.len();
     loop {
         let mut head = [0u64; 2];
@@ -85,13 +94,14 @@ pub(crate) fn read(file: File, memory: &File) -> io::Result<Vec<u8>> {
         (&mut input).take(length).read_to_end(&mut bytes)?;
         match offset {
             STATE_OFFSET => break,
+            SYMBOLS_OFFSET => symbols = std::mem::take(&mut bytes),
             _ if offset.saturating_add(length) > size => return Err(damaged()),
             _ => memory.write_all_at(&bytes, offset)?,
         }
     }
     let (checksum, mut stored) = (input.crc32c(), 0u32);
     input.read_exact(stored.as_mut_bytes()).map_err(|_| damaged())?;
-    if stored == checksum { Ok(bytes) } else { Err(damaged()) }
+    if stored == checksum { Ok(Rest { symbols, state: bytes }) } else { Err(damaged()) }
 }
 
 /// Removes the guests that have gone unused for longest.
@@ -138,13 +148,14 @@ mod tests {
         ) {
             let (memory, saved) = (file_of(&[], 1 << 20), file_of(&[], 0));
             stores.iter().for_each(|&(at, byte)| memory.write_all_at(&[byte], at).unwrap());
-            write(&saved, &memory, b"state").unwrap();
+            let rest = Rest { symbols: b"symbols".into(), state: b"state".into() };
+            write(&saved, &memory, &rest).unwrap();
             let restored = |saved: &[u8]| {
                 let memory = file_of(&[], 1 << 20);
                 read(file_of(saved, 0), &memory).ok().map(|state| (state, bytes_of(&memory)))
             };
             let mut saved = bytes_of(&saved);
-            assert!(restored(&saved) == Some((b"state".into(), bytes_of(&memory))));
+            assert!(restored(&saved) == Some((rest, bytes_of(&memory))));
             let spot = spot.index(saved.len());
             assert!(restored(&saved[..spot]).is_none());
             saved[spot] ^= 4;

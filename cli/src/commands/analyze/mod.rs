@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use clap::{ArgMatches, Command, FromArgMatches, Subcommand};
 use hmtt_analysis::{Extent, Findings, Grouping, Question, UnsureShare};
-use hmtt_annotate::{Key, Trust};
+use hmtt_annotate::{Key, Keys, Trust};
 use serde::Serialize;
 
 use self::questions::Asked;
@@ -23,10 +23,10 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct Common {
-    /// process, cgroup, thread, mapping, object, site, region, function, page or source [default:
-    /// site; object with --json]
+    /// process, cgroup, thread, mapping, object, site, region, function, page, source, line, symbol or
+    /// field; or a list, such as site,line [default: site; object with --json]
     #[arg(long, value_name = "KEY")]
-    by: Option<Key>,
+    by: Option<Keys>,
     /// Print every figure and table as JSON
     #[arg(long)]
     json: bool,
@@ -91,7 +91,7 @@ pub fn run(Args { question, common, others }: Args) -> anyhow::Result<ExitCode> 
     let grouping = match (common.json, common.by) {
         (true, None) => Grouping::Objects,
         (true, Some(key)) => Grouping::ByAndObjects(key),
-        (false, key) => Grouping::By(key.unwrap_or(Key::Site)),
+        (false, key) => Grouping::By(key.unwrap_or(Key::Site.into())),
     };
     let (findings, trusts) = if others.is_empty() {
         let trace = common.input.open()?;

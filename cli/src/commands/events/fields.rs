@@ -51,6 +51,11 @@ fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
         ),
         ProcessEnd { .. } => ("process_end", json!({})),
         ThreadEnd { .. } => ("thread_end", json!({})),
+        ThreadMemory { stack_end, stack_size, pointer, .. } => (
+            "thread_memory",
+            json!({"stack_end": stack_end.as_ref().map(hex), "stack_size": stack_size,
+                   "thread_pointer": hex(pointer)}),
+        ),
         Cgroup { path, .. } => ("cgroup", json!({"path": path})),
         Name { name, .. } => ("thread_name", json!({"name": name})),
         Mapping { vaddr, size, mapping, .. } => (
@@ -137,6 +142,17 @@ fn program(event: &ProgramEvent, catalogue: &Catalogue) -> Fields {
             "loss",
             json!({"cause": "program", "count": count, "lost": lost.as_deref().map(reach)}),
         ),
+        Image(image) => {
+            ("image", json!({"file": image.file.path, "variables": image.variables.len()}))
+        }
+        Types(types) => (
+            "types",
+            json!({"types": types.types.len(), "variables": types.variables.len(),
+                   "allocations": types.allocations.len()}),
+        ),
+        Code(code) => {
+            ("code", json!({"file": code.file.path, "instructions": code.instructions.len()}))
+        }
     }
 }
 

@@ -61,6 +61,7 @@ fn details_are_columns_where_a_capture_has_them(folder: &Path) {
         bytes_used: Some(16),
         latency: Some(200),
         weight: Some(1000),
+        ..RecordDetails::default()
     };
     for (line, details) in [(0, RecordDetails::default()), (64, known)] {
         let record = BusRecord::new(Cycles(machine.cycle), PhysAddr(0x10_0000 + line), Op::Write);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use hmtt_capture::{CacheModel, CardKind, Manifest};
 use hmtt_protocol::event::{Event, EventSink};
 use hmtt_sync_user::Detail;
+use hmtt_sync_user::names::Symbolizer;
 
 use super::destination::{Lab, Local, Rehearsal, Store};
 use super::truth;
@@ -92,7 +93,7 @@ impl TracedRun {
             Destination::Capture(folder) => Local::create(folder, manifest)?,
             Destination::Lab(rehearsal) => Lab::connect(rehearsal, manifest, interrupts)?,
         };
-        let mut sink = self.detail.completing(sink);
+        let mut sink = self.detail.completing(sink).for_guest(self.model.details);
         let ending = self.capture(&machine, job, &mut *store, &mut sink, interrupts, progress);
         progress(Progress::GuestEnded);
         let delivered = sink.finish().map_err(JobError::Sink);
@@ -105,19 +106,25 @@ impl TracedRun {
         machine: &Machine,
         job: Job,
         store: &mut dyn Store,
-        sink: &mut dyn EventSink,
+        sink: &mut Symbolizer,
         interrupts: &Interrupts,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Ending, JobError> {
         let truth_file = self.model.truth.then(|| truth::create(store.folder())).transpose()?;
-        let (card, plugin) = VirtualCard::new(self.model, &self.flaws, truth_file)?;
+        let (mut card, plugin) = VirtualCard::new(self.model, &self.flaws, truth_file)?;
+        let codes = card.codes();
         store.attach(card);
 
         progress(Progress::StartingGuest);
-        let guest = Guest::start(machine, Some(plugin), &|| interrupts.pending())?;
+        let mut guest = Guest::start(machine, Some(plugin), &|| interrupts.pending())?;
         let shares_terminal = job.streams.output_is_terminal;
         let mut recording = Recording { store, sink, progress, shares_terminal, started: false };
-        supervise(guest, job, self.patience, interrupts, &mut recording)
+        let kernel_symbols = std::mem::take(&mut guest.symbols);
+        let ending = supervise(guest, job, self.patience, interrupts, &mut recording);
+        // QEMU has ended, so the card ends too.
+        let codes = codes.and_then(|codes| codes.recv().ok()).unwrap_or_default();
+        let named = sink.name_code(codes, &kernel_symbols).map_err(JobError::Sink);
+        ending.and_then(|ending| named.map(|()| ending))
     }
 
     fn sees_one_channel(&self) -> bool {

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 
+use hmtt_protocol::event::FileVersion;
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -78,6 +79,16 @@ impl Module {
         let held = HELD.lock().expect("no holder panics");
         let is_alike = |it: &Identity| (it.device, it.version) == (file.dev(), file.into());
         held.iter().filter(|(identity, _)| is_alike(identity)).find_map(|(_, it)| it.upgrade())
+    }
+
+    /// One that is held already, and that was this version of the file at `path`.
+    pub(crate) fn of_version(path: &str, version: FileVersion) -> Option<Arc<Self>> {
+        let held = HELD.lock().expect("no holder panics");
+        held.values().filter_map(Weak::upgrade).find(|it| it.is_version(path, Some(version)))
+    }
+
+    pub(crate) fn is_version(&self, path: &str, version: Option<FileVersion>) -> bool {
+        Some(self.identity.version.stored()) == version && self.path.as_os_str() == path
     }
 
     /// One whose bytes have come from another machine.

@@ -3,9 +3,11 @@
 use std::io::Read;
 use std::ops::Range;
 
+use hmtt_protocol::event::{Image, Segment};
 use object::elf::{
-    DF_1_PIE, DT_FLAGS_1, ELF_NOTE_GNU, FileHeader32, FileHeader64, NT_GNU_BUILD_ID, PT_INTERP,
-    Rela64, STT_FUNC, Sym64,
+    DF_1_PIE, DT_FLAGS_1, ELF_NOTE_GNU, FileHeader32, FileHeader64, NT_GNU_BUILD_ID, PF_X,
+    PT_DYNAMIC, PT_INTERP, PT_LOAD, PT_TLS, ProgramHeader64, Rela64, SHN_ABS, STT_FUNC, STT_OBJECT,
+    Sym64,
 };
 use object::pod::slice_from_all_bytes;
 use object::read::elf::{Dyn, ElfFile64, FileHeader, ProgramHeader, Sym};
@@ -22,6 +24,7 @@ use super::Contents;
 pub const LARGEST_SECTION: u64 = 2 << 30;
 /// Linkers put the build id into the first page, which is the one that core dumps keep.
 const FIRST_PAGE: u64 = 4096;
+const MOST_CODE_SEGMENTS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BuildId {
@@ -60,6 +63,7 @@ pub struct Elf {
     pub build_id: Vec<u8>,
     pub is_static_program: bool,
     pub segments: Segments,
+    pub layout: Image,
     sections: FxHashMap<String, CompressedFileRange>,
 }
 
@@ -67,7 +71,7 @@ pub struct Elf {
 #[derive(Clone)]
 pub struct Segments(Vec<(Range<u64>, u64)>);
 
-pub struct Function {
+pub struct Symbol {
     pub addresses: Range<u64>,
     pub is_local: bool,
     pub name: Box<str>,
@@ -101,6 +105,7 @@ impl Elf {
             build_id: file.build_id().ok().flatten().unwrap_or_default().into(),
             is_static_program: is_program && !has_loader,
             segments: Segments(segments.collect()),
+            layout: layout(headers, is_program),
             sections: sections.collect(),
         })
     }
@@ -125,13 +130,39 @@ impl Elf {
     }
 
     /// From both symbol tables, with their names still mangled.
-    pub fn functions(&self) -> Vec<Function> {
+    pub fn functions(&self) -> Vec<Symbol> {
+        self.symbols(STT_FUNC)
+    }
+
+    pub fn variables(&self) -> Vec<Symbol> {
+        self.symbols(STT_OBJECT)
+    }
+
+    fn symbols(&self, kind: u8) -> Vec<Symbol> {
         let tables = [(".dynsym", ".dynstr"), (".symtab", ".strtab")].into_iter();
-        tables.filter_map(|(symbols, names)| self.functions_of(symbols, names)).flatten().collect()
+        tables.filter_map(|table| self.symbols_of(table, kind)).flatten().collect()
+    }
+
+    /// For each slot that the loader fills with a symbol's address, its name, if that is short.
+    pub fn imports(&self) -> FxHashMap<u64, Box<str>> {
+        const LONGEST: usize = 64;
+        let names = self.section(".dynstr").unwrap_or_default();
+        let names = object::StringTable::new(&names[..], 0, names.len() as u64);
+        self.slots(|symbol| {
+            let name = symbol.name(LittleEndian, names).ok().filter(|it| it.len() <= LONGEST)?;
+            Some(String::from_utf8_lossy(name).into())
+        })
     }
 
     /// For each slot that the loader fills with one of this file's own functions, that function.
     pub fn own_imports(&self) -> FxHashMap<u64, u64> {
+        self.slots(|symbol| {
+            let is_own = symbol.st_type() == STT_FUNC && !symbol.is_undefined(LittleEndian);
+            is_own.then(|| symbol.st_value(LittleEndian))
+        })
+    }
+
+    fn slots<T>(&self, of: impl Fn(&Sym64<LittleEndian>) -> Option<T>) -> FxHashMap<u64, T> {
         let [symbols, lazy, eager] =
             [".dynsym", ".rela.plt", ".rela.dyn"].map(|it| self.section(it).unwrap_or_default());
         let symbols: &[Sym64<LittleEndian>] = slice_from_all_bytes(&symbols).unwrap_or_default();
@@ -139,30 +170,33 @@ impl Elf {
             [&lazy, &eager].map(|it| slice_from_all_bytes::<Rela64<_>>(it).unwrap_or_default());
         let slots = tables.into_iter().flatten().filter_map(|slot| {
             let symbol = symbols.get(slot.r_sym(LittleEndian, false) as usize)?;
-            let is_own = symbol.st_type() == STT_FUNC && !symbol.is_undefined(LittleEndian);
-            is_own.then(|| (slot.r_offset.get(LittleEndian), symbol.st_value(LittleEndian)))
+            Some((slot.r_offset.get(LittleEndian), of(symbol)?))
         });
         slots.collect()
     }
 
-    fn functions_of(&self, symbols: &str, names: &str) -> Option<Vec<Function>> {
+    fn symbols_of(&self, (symbols, names): (&str, &str), kind: u8) -> Option<Vec<Symbol>> {
         let (symbols, names) = (self.section(symbols)?, self.section(names)?);
         let symbols: &[Sym64<LittleEndian>] = slice_from_all_bytes(&symbols).ok()?;
         // Symbols may share their bytes, but not so often that they fill the memory.
         let mut room = 4 * names.len();
         let names = object::StringTable::new(&names[..], 0, names.len() as u64);
-        let defined = |it: &&Sym64<_>| it.st_type() == STT_FUNC && !it.is_undefined(LittleEndian);
-        let functions = symbols.iter().filter(defined).map_while(|symbol| {
+        let defined = |it: &&Sym64<_>| {
+            it.st_type() == kind
+                && !it.is_undefined(LittleEndian)
+                && it.st_shndx(LittleEndian) != SHN_ABS
+        };
+        let own = symbols.iter().filter(defined).map_while(|symbol| {
             let name = symbol.name(LittleEndian, names).ok()?;
             room = room.checked_sub(name.len())?;
             let start = symbol.st_value(LittleEndian);
-            Some(Function {
+            Some(Symbol {
                 addresses: start..start.saturating_add(symbol.st_size(LittleEndian)),
                 is_local: symbol.is_local(),
                 name: String::from_utf8_lossy(name).into(),
             })
         });
-        Some(functions.collect())
+        Some(own.collect())
     }
 }
 
@@ -180,25 +214,35 @@ impl Segments {
     }
 }
 
-pub fn demangle(name: &str) -> String {
-    // Without the prefix, `f` would pass for the mangled name of `float`.
-    if !name.starts_with("_Z") && !name.starts_with("_R") {
-        return name.into();
-    }
-    let rust = rustc_demangle::try_demangle(name).ok().map(|name| format!("{name:#}"));
-    rust.or_else(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok()).unwrap_or(name.into())
+/// Puts them in order. Of several names for one address, the public one is kept.
+pub fn keep_one_at_each_address(symbols: &mut Vec<Symbol>) {
+    // In a stripped file, what follows a symbol of no size is often something else.
+    symbols.retain(|symbol| !symbol.addresses.is_empty());
+    let underscores = |name: &str| name.bytes().take_while(|byte| *byte == b'_').count();
+    symbols.sort_by_key(|it| (it.addresses.start, it.is_local, underscores(&it.name)));
+    symbols.dedup_by_key(|symbol| symbol.addresses.start);
 }
 
-#[cfg(test)]
-mod tests {
-    use super::demangle;
-
-    #[test]
-    fn only_mangled_names_are_demangled() {
-        for plain in ["f", "g", "Ss", "i", "ZN1aE", "_Z", "_Run"] {
-            assert_eq!(demangle(plain), plain);
-        }
-        assert_eq!(demangle("_ZN4pool4takeEm"), "pool::take(unsigned long)");
-        assert_eq!(demangle("_ZN3app4grid17h0123456789abcdefE"), "app::grid");
+/// Without its file and its variables.
+fn layout(headers: &[ProgramHeader64<LittleEndian>], is_program: bool) -> Image {
+    let of_kind = |kind| headers.iter().filter(move |it| it.p_type(LittleEndian) == kind);
+    let start = |it: &ProgramHeader64<_>| it.p_vaddr(LittleEndian);
+    let end = |it: &ProgramHeader64<_>| start(it).saturating_add(it.p_memsz(LittleEndian));
+    let code = of_kind(PT_LOAD).filter(|it| it.p_flags(LittleEndian) & PF_X != 0).map(|it| {
+        let (offset, size) = it.file_range(LittleEndian);
+        Segment { offset, address: start(it), size }
+    });
+    let thread_local_size = of_kind(PT_TLS).next().filter(|_| is_program).and_then(|it| {
+        it.p_memsz(LittleEndian).checked_next_multiple_of(it.p_align(LittleEndian).max(1))
+    });
+    Image {
+        code: code.take(MOST_CODE_SEGMENTS).collect(),
+        addresses: (
+            of_kind(PT_LOAD).map(start).min().unwrap_or(0),
+            of_kind(PT_LOAD).map(end).max().unwrap_or(0),
+        ),
+        dynamic: of_kind(PT_DYNAMIC).next().map(start),
+        thread_local_size,
+        ..Image::default()
     }
 }

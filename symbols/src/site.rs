@@ -57,6 +57,36 @@ const SUFFIXES: &[&str] = &[
     "strndup",
 ];
 
+/// Where the headers and sources of others' code lie, which the compiler inlines into a program.
+const LIBRARY_FOLDERS: &[&str] = &[
+    "/usr/include/",
+    "/usr/local/include/",
+    "/usr/lib/gcc/",
+    "/usr/lib/llvm",
+    "/usr/lib/go",
+    "/usr/share/go",
+    "/usr/local/go/",
+    "/.cargo/registry/",
+];
+
+/// Whether the file is one of those that any program has.
+pub(crate) fn is_runtime(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default();
+    RUNTIMES.iter().chain(&["ld-linux", "libm.so", "libgcc_s.so"]).any(|it| name.starts_with(it))
+}
+
+/// Whether the caller of an inlined function says more than the function's own line.
+pub(crate) fn is_library(source: &str) -> bool {
+    is_standard(source) || LIBRARY_FOLDERS.iter().any(|folder| source.contains(folder))
+}
+
+fn is_standard(file: &str) -> bool {
+    file.contains("/include/c++/")
+        || file.starts_with("/rustc/")
+        || file.contains("/rustlib/src/rust/library/")
+        || file.starts_with("/rust/deps/")
+}
+
 /// `allocators` are further functions to pass over, with all that they call.
 pub fn site(frames: &[StackFrame], allocators: &[String]) -> u16 {
     let is_named = |frame: &StackFrame| {
@@ -91,15 +121,9 @@ fn bare_path(function: &str) -> String {
 
 fn is_wrapper(frame: &StackFrame) -> bool {
     let library = frame.module.rsplit('/').next().unwrap_or_default();
-    // Inlined functions may have only their short names, but their source gives them away.
-    let is_standard = |(file, _): &(String, u32)| {
-        file.contains("/include/c++/")
-            || file.starts_with("/rustc/")
-            || file.contains("/rustlib/src/rust/library/")
-            || file.starts_with("/rust/deps/")
-    };
     RUNTIMES.iter().any(|runtime| library.starts_with(runtime))
-        || frame.source.as_ref().is_some_and(is_standard)
+        // Inlined functions may have only their short names, but their source gives them away.
+        || frame.source.as_ref().is_some_and(|(file, _)| is_standard(file))
         || frame.function.as_deref().is_some_and(is_wrapper_name)
 }
 

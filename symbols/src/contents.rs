@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use hmtt_hook_abi::FileVersion;
+use hmtt_protocol::event::FileVersion;
 use serde::{Deserialize, Serialize};
 
 /// Tells a file from those that have lain at its path before or since.
@@ -27,10 +27,11 @@ impl From<&Metadata> for Version {
     }
 }
 
-impl From<&FileVersion> for Version {
-    fn from(file: &FileVersion) -> Self {
-        let modified = (file.modified_seconds as i64, file.modified_nanos as i64);
-        Self { inode: file.inode as u32, size: file.size, modified }
+impl Version {
+    /// What holds on every machine that sees the file.
+    pub fn stored(self) -> FileVersion {
+        let modified_ns = self.modified.0.wrapping_mul(1_000_000_000).wrapping_add(self.modified.1);
+        FileVersion { size: self.size, modified_ns }
     }
 }
 

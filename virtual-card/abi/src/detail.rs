@@ -1,0 +1,80 @@
+//! What the plugin tells the host of a record, besides the record.
+
+/// In place of a cycle: the entry is no record, and its other two words hold [`USES_AN_ENTRY`] bytes.
+/// Each is how much was used of the line that the next record in turn fetched, or 0.
+pub const USES: u64 = u64::MAX;
+pub const USES_AN_ENTRY: usize = 16;
+
+/// Who made an access, in one word.
+///
+/// Its code is the physical address of a program's instruction, since QEMU runs one translation of
+/// it wherever it is mapped, or the virtual address of the kernel's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Origin(pub u64);
+
+impl Origin {
+    /// For what no CPU made, and for markers.
+    pub const NOBODY: Self = Self(0);
+    pub const DEVICE: Self = Self(1);
+    /// Stands for the kernel's code where its address is not known.
+    pub const SOME_KERNEL_CODE: u64 = 0xffff_8000_0000_0000;
+
+    const BYTE_SHIFT: u32 = 48;
+    const CPU_SHIFT: u32 = 54;
+    const WALK: u64 = 1 << 63;
+
+    /// What is known of an instruction before it runs. Its `code` is 0 if it lies in ROM.
+    pub const fn instruction(code: u64) -> Self {
+        Self(code % (1 << Self::BYTE_SHIFT))
+    }
+
+    #[inline(always)]
+    pub const fn on_cpu(self, cpu: u32) -> Self {
+        Self(self.0 | ((cpu.wrapping_add(1) as u64) % 512) << Self::CPU_SHIFT)
+    }
+
+    #[inline(always)]
+    pub const fn at_byte(self, byte: u64) -> Self {
+        Self(self.0 | byte << Self::BYTE_SHIFT)
+    }
+
+    pub const fn walking(self) -> Self {
+        Self(self.0 | Self::WALK)
+    }
+
+    pub const fn is_walk(self) -> bool {
+        self.0 & Self::WALK != 0
+    }
+
+    /// With `None`, it has neither code nor a byte.
+    pub const fn cpu(self) -> Option<u16> {
+        ((self.0 >> Self::CPU_SHIFT) as u16 % 512).checked_sub(1)
+    }
+
+    pub const fn code(self) -> Option<u64> {
+        match ((self.0 << 16) as i64 >> 16) as u64 {
+            0 => None,
+            code => Some(code),
+        }
+    }
+
+    pub const fn byte(self) -> u8 {
+        (self.0 >> Self::BYTE_SHIFT) as u8 % 64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_origin_gives_back_what_was_packed_into_it() {
+        for code in [0x40_1234_5678, 0xffff_ffff_8100_0001, Origin::SOME_KERNEL_CODE] {
+            let origin = Origin::instruction(code).on_cpu(254).at_byte(63);
+            assert_eq!((origin.code(), origin.cpu(), origin.byte()), (Some(code), Some(254), 63));
+            assert!(!origin.is_walk() && origin.walking().is_walk());
+            assert_eq!(origin.walking().cpu(), Some(254));
+        }
+        assert_eq!((Origin::NOBODY.cpu(), Origin::DEVICE.cpu()), (None, None));
+    }
+}

@@ -1,0 +1,77 @@
+//! Turns what the plugin says of its records into a capture's details.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use hmtt_capture::{AccessKind, DetailEncoder, RecordDetails};
+use hmtt_protocol::{BusRecord, Op};
+use hmtt_vm_abi::Origin;
+
+pub(crate) struct DetailQueue {
+    waiting: VecDeque<(Op, Origin)>,
+    delivered: u64,
+    uses: Vec<u8>,
+    told_uses: u64,
+    codes: HashSet<u64>,
+    /// Gets `codes` in the end.
+    reader: Sender<HashSet<u64>>,
+}
+
+impl DetailQueue {
+    /// Once it is dropped, the receiver gets each instruction that a stored record names.
+    pub fn new() -> (Self, Receiver<HashSet<u64>>) {
+        let (reader, codes_in_the_end) = mpsc::channel();
+        let (waiting, delivered, uses, told_uses, codes) = Default::default();
+        (Self { waiting, delivered, uses, told_uses, codes, reader }, codes_in_the_end)
+    }
+
+    #[inline]
+    pub fn push(&mut self, record: BusRecord, origin: Origin) {
+        self.waiting.push_back((record.op(), origin));
+        self.delivered += 1;
+    }
+
+    /// They are for records that have been pushed, but for some padding after the last.
+    pub fn push_uses(&mut self, uses: &[u8]) {
+        let uses = &uses[..uses.len().min((self.delivered - self.told_uses) as usize)];
+        self.told_uses += uses.len() as u64;
+        self.uses.extend_from_slice(uses);
+    }
+
+    pub fn take(&mut self, count: usize, encoder: &mut DetailEncoder) {
+        for (position, (op, origin)) in self.waiting.drain(..count).enumerate() {
+            encoder.push(position, &details(op, origin));
+        }
+        self.codes.extend(encoder.codes());
+    }
+
+    pub fn take_uses(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.uses)
+    }
+}
+
+impl Drop for DetailQueue {
+    fn drop(&mut self) {
+        _ = self.reader.send(std::mem::take(&mut self.codes));
+    }
+}
+
+#[inline(always)]
+fn details(op: Op, origin: Origin) -> RecordDetails {
+    let Some(cpu) = origin.cpu() else {
+        let kind = (origin == Origin::DEVICE).then_some(AccessKind::Device);
+        return RecordDetails { kind, ..RecordDetails::default() };
+    };
+    let kind = match op {
+        Op::Write => AccessKind::WriteBack,
+        Op::Read if origin.is_walk() => AccessKind::Walk,
+        Op::Read => AccessKind::Demand,
+    };
+    RecordDetails {
+        cpu: Some(cpu),
+        code: origin.code(),
+        byte: (!origin.is_walk()).then(|| origin.byte()),
+        kind: Some(kind),
+        ..RecordDetails::default()
+    }
+}
