@@ -64,7 +64,8 @@ pub struct Elf {
     pub is_static_program: bool,
     pub segments: Segments,
     pub layout: Image,
-    sections: FxHashMap<String, CompressedFileRange>,
+    /// Each with its address.
+    sections: FxHashMap<String, (CompressedFileRange, u64)>,
 }
 
 /// Each loaded range of the file, and its address.
@@ -88,7 +89,7 @@ impl Elf {
         });
         let sections = file.sections().filter_map(|section| {
             let range = section.compressed_file_range().ok().filter(|it| it.compressed_size > 0)?;
-            Some((section.name().ok()?.replace(".zdebug_", ".debug_"), range))
+            Some((section.name().ok()?.replace(".zdebug_", ".debug_"), (range, section.address())))
         });
         let (headers, mut has_loader) = (file.elf_program_headers(), false);
         let mut is_program = file.kind() == object::ObjectKind::Executable;
@@ -114,9 +115,14 @@ impl Elf {
         self.sections.contains_key(section)
     }
 
+    pub fn address_of(&self, section: &str) -> Option<u64> {
+        self.sections.get(section).map(|(_, address)| *address)
+    }
+
     /// Decompressed, and `None` unless it is whole.
     pub fn section(&self, name: &str) -> Option<Vec<u8>> {
-        let range = self.sections.get(name).filter(|it| it.uncompressed_size <= LARGEST_SECTION)?;
+        let (range, _) =
+            self.sections.get(name).filter(|(it, _)| it.uncompressed_size <= LARGEST_SECTION)?;
         let stored = self.contents.reader(range.offset).take(range.compressed_size);
         let plain: Box<dyn Read> = match range.format {
             CompressionFormat::None => Box::new(stored),

@@ -3,15 +3,46 @@
 use cpp_demangle::{DemangleOptions, Symbol};
 
 /// Templates make names of many kilobytes, which nobody reads.
+const COMFORTABLE: usize = 60;
 const LONGEST: usize = 400;
 
 pub fn demangle(name: &str) -> String {
     demangle_with(name, &DemangleOptions::new())
 }
 
-/// Without parameters and the returned type, and cut if it is still very long.
+/// Without parameters and the returned type.
 pub fn short(name: &str) -> String {
-    cut(demangle_with(name, &DemangleOptions::new().no_params().no_return_type()))
+    brief(demangle_with(name, &DemangleOptions::new().no_params().no_return_type()))
+}
+
+/// A long name loses the arguments of its templates, the innermost first.
+pub fn brief(mut name: String) -> String {
+    for depth in [2, 1] {
+        if name.len() > COMFORTABLE {
+            name = without_arguments(&name, depth).unwrap_or(name);
+        }
+    }
+    cut(name)
+}
+
+/// `None` if the brackets do not pair up, as in `operator<`.
+fn without_arguments(name: &str, from_depth: usize) -> Option<String> {
+    // Rust begins a method's name with `<Type as Trait>`, which are no arguments.
+    let (mut kept, mut depth, mut previous) = (String::new(), 0, ' ');
+    let mut hidden_from = from_depth + usize::from(name.starts_with('<'));
+    for letter in name.chars() {
+        if letter == '>' && previous != '-' {
+            depth = usize::checked_sub(depth, 1)?;
+            hidden_from = if depth == 0 { from_depth } else { hidden_from };
+        }
+        kept.extend((depth < hidden_from).then_some(letter));
+        if letter == '<' {
+            depth += 1;
+            kept.extend((depth == hidden_from).then_some('…'));
+        }
+        previous = letter;
+    }
+    (depth == 0).then_some(kept)
 }
 
 pub fn cut(mut name: String) -> String {
@@ -33,7 +64,21 @@ fn demangle_with(name: &str, options: &DemangleOptions) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::{demangle, short};
+    use super::{brief, demangle, short};
+
+    #[test]
+    fn only_a_long_name_loses_its_arguments() {
+        let long = "x".repeat(60);
+        for (name, expected) in [
+            ("pair<const long, Customer>".into(), "pair<const long, Customer>"),
+            (format!("map<int, pair<{long}, int> >::find"), "map<int, pair<…> >::find"),
+            (format!("map<{long}>::find<fn() -> u8>"), "map<…>::find<…>"),
+            (format!("<Vec<{long}> as Clone>::clone<{long}>"), "<Vec<…> as Clone>::clone<…>"),
+        ] {
+            assert_eq!(brief(name), expected);
+        }
+        assert!(brief(format!("set<{long}>::operator<")).ends_with(">::operator<"));
+    }
 
     #[test]
     fn only_mangled_names_are_demangled() {

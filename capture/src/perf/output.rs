@@ -46,8 +46,8 @@ impl Counts {
             (without_frame > 0).then(|| {
                 format!(
                     "Samples without a physical address: {without_frame}. Their pages have stand-in \
-                     addresses from {STAND_INS} on, which say nothing of rows, banks or caches; \
-                     record with --phys-data, as root."
+                     addresses from {STAND_INS} on, which say nothing of rows, banks or caches. \
+                     A page fault has none, and a load or store needs --phys-data, as root."
                 )
             }),
             (without_address > 0).then(|| {

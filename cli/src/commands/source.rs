@@ -159,9 +159,11 @@ fn data(line: &SourceLine) -> Vec<String> {
         line.data.iter().take(MOST_DATA).filter(|(.., accesses)| accesses * 100 >= line.accesses());
     let text = |(site, field, accesses): &(String, Option<String>, u64)| {
         let share = percent(*accesses, line.accesses());
-        field
-            .as_ref()
-            .map_or(format!("^ {share} {site}"), |field| format!("^ {share} {field} of {site}"))
+        match field {
+            Some(offset) if offset.starts_with('+') => format!("^ {share} {site} {offset}"),
+            Some(field) => format!("^ {share} {field} of {site}"),
+            None => format!("^ {share} {site}"),
+        }
     };
     notable.map(text).collect()
 }

@@ -1,6 +1,7 @@
 //! The `hmtt` command, used as a user would use it. One module an area.
 
 mod analyses;
+mod code;
 mod command_tree;
 mod exports;
 mod files;
@@ -30,6 +31,7 @@ macro_rules! areas {
 
 areas! {
     analyses,
+    code,
     command_tree,
     exports,
     files,

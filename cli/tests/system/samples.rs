@@ -23,11 +23,12 @@ pub fn listed_details(listed: &str) -> Vec<RecordDetails> {
     listed.lines().map(details).collect()
 }
 
+/// Only those that the listing has.
 pub fn stored_details(capture: &Path) -> Vec<RecordDetails> {
     let capture = Capture::open(capture).unwrap();
     let (mut all, mut details) = (Vec::new(), Details::default());
     for (number, block) in capture.bus_blocks().iter().enumerate() {
-        capture.reader().details(number, Detail::ALL, &mut details).unwrap();
+        capture.reader().details(number, &Detail::ALL[..8], &mut details).unwrap();
         all.extend((0..block.count as usize).map(|position| details.get(position)));
     }
     all

@@ -1,16 +1,29 @@
 //! Which member of which structure an instruction reaches into.
 
 use hmtt_protocol::event::TypeIndex;
-use iced_x86::{Mnemonic, Register};
+use iced_x86::{Mnemonic, OpKind, Register};
 
-use super::function::{Function, register, shift, slot};
+use super::function::Function;
+use super::instructions::{register, shift, slot};
 use super::program::Program;
 
 /// How many instructions a pointer is followed back through.
 const MOST_STEPS: u8 = 4;
 
-/// What a pointer points into, and how far.
-pub(super) type Pointer = (TypeIndex, i64);
+#[derive(Clone, Copy)]
+pub(super) struct Pointer {
+    pub target: TypeIndex,
+    /// How far into it.
+    pub offset: i64,
+    /// A loop moves it by whole elements, so the offset counts only within one.
+    is_walking: bool,
+}
+
+impl Pointer {
+    fn to(target: TypeIndex, offset: i64) -> Self {
+        Self { target, offset, is_walking: false }
+    }
+}
 
 impl Program {
     /// For the instruction that begins at this offset of the file.
@@ -26,17 +39,17 @@ impl Program {
         self.table.has_members(self.table.element(index)).then_some((index, offset))
     }
 
-    /// What the variables point to that the register holds as the instruction at `address` begins.
+    /// The variables that the register holds as the instruction at `address` begins.
     pub(super) fn held(
         &mut self,
         function: &Function,
         address: u64,
         register: Register,
     ) -> Vec<Pointer> {
-        let locals = function.locals_at(address, register).filter(|it| !it.is_in_memory);
+        let locals = function.locals.at(address, register).filter(|it| !it.is_in_memory);
         let pointers = locals.filter_map(|local| {
             let own = self.type_of(local.variable)?;
-            Some((self.target((own, local.piece.start))?, local.distance.wrapping_neg()))
+            Some(Pointer::to(self.target((own, local.piece.start))?, local.distance.wrapping_neg()))
         });
         pointers.collect()
     }
@@ -49,16 +62,22 @@ impl Program {
         (base, distance): (Register, i64),
         steps: u8,
     ) -> Option<TypeIndex> {
-        let locals = function.locals_at(function.instructions[position].ip(), base);
+        // A variable may come to its place only once it has been stored there.
+        let instruction = &function.instructions[position];
+        let after = function
+            .locals
+            .at(instruction.next_ip(), base)
+            .filter(|_| instruction.op0_kind() == OpKind::Memory);
+        let locals = after.chain(function.locals.at(instruction.ip(), base));
         let own = locals.filter(|it| it.is_in_memory).find_map(|local| {
             let offset = local
                 .piece
                 .start
                 .checked_add(distance.checked_sub(local.distance)?.try_into().ok()?)?;
             let own = self.type_of(local.variable).filter(|_| local.piece.contains(&offset))?;
-            self.target((own, offset))
+            (offset < self.table.get(own).size).then(|| self.target((own, offset)))
         });
-        own.or_else(|| {
+        own.unwrap_or_else(|| {
             let around = self.reached(function, position, (base, distance), steps)?;
             self.target(around)
         })
@@ -72,32 +91,80 @@ impl Program {
         (base, distance): (Register, i64),
         steps: u8,
     ) -> Option<(TypeIndex, u64)> {
+        let within = self
+            .shifted(function, position, (base, distance), steps)
+            .into_iter()
+            .filter_map(|it| {
+                let size = i64::try_from(self.table.get(it.target).size).ok()?;
+                let offset =
+                    if it.is_walking { it.offset.checked_rem_euclid(size)? } else { it.offset };
+                (0..size).contains(&offset).then_some((it.target, offset as u64))
+            });
+        within.max_by_key(|&(index, _)| (self.table.get(index).size, self.table.has_members(index)))
+    }
+
+    fn shifted(
+        &mut self,
+        function: &Function,
+        position: usize,
+        (base, distance): (Register, i64),
+        steps: u8,
+    ) -> Vec<Pointer> {
         // The decoder has made the distance an address.
         if matches!(base, Register::RIP | Register::None) {
-            return self.variable_at(distance as u64);
+            return Vec::from_iter(
+                self.variable_at(distance as u64)
+                    .map(|(index, offset)| Pointer::to(index, offset as i64)),
+            );
         }
         let mut pointers = self.held(function, function.instructions[position].ip(), base);
-        if !pointers.iter().any(|&(index, _)| self.table.has_members(index))
-            && steps > 0
-            && let Some(before) = function.last_writer(position, base)
-        {
-            let writer = &function.instructions[before];
-            if let Some((_, from, more)) = shift(writer) {
-                let earlier =
-                    self.reached(function, before, (from, distance.wrapping_add(more)), steps - 1);
-                pointers.extend(
-                    earlier.map(|(index, offset)| (index, (offset as i64).wrapping_sub(distance))),
-                );
-            } else if writer.mnemonic() == Mnemonic::Mov && register(writer, 0).is_some() {
-                let loaded =
-                    slot(writer).and_then(|from| self.stored(function, before, from, steps - 1));
-                pointers.extend(loaded.map(|index| (index, 0)));
+        if steps > 0 && !pointers.iter().any(|it| self.table.has_members(it.target)) {
+            pointers.extend(self.earlier(function, position, base, steps - 1));
+        }
+        pointers.iter_mut().for_each(|it| it.offset = it.offset.wrapping_add(distance));
+        pointers
+    }
+
+    /// What the instructions before have put into the register.
+    fn earlier(
+        &mut self,
+        function: &Function,
+        position: usize,
+        base: Register,
+        steps: u8,
+    ) -> Vec<Pointer> {
+        if let Some(before) = function.last_writer(position, base) {
+            let written = self.written(function, before, steps);
+            if !written.is_empty() {
+                return written;
             }
         }
-        let within = pointers
+        let Some((start, moves)) = function.loop_around(position, base) else { return Vec::new() };
+        let first = function
+            .writer_on_entry(start, base)
+            .map(|before| self.written(function, before, steps));
+        let fits = |it: &Pointer| {
+            let size = self.table.get(it.target).size;
+            moves.iter().all(|by| by.unsigned_abs().checked_rem(size) == Some(0))
+        };
+        first
             .into_iter()
-            .map(|(index, offset)| (index, offset.wrapping_add(distance) as u64));
-        let within = within.filter(|&(index, offset)| offset < self.table.get(index).size);
-        within.max_by_key(|&(index, _)| (self.table.get(index).size, self.table.has_members(index)))
+            .flatten()
+            .filter(fits)
+            .map(|it| Pointer { is_walking: true, ..it })
+            .collect()
+    }
+
+    fn written(&mut self, function: &Function, position: usize, steps: u8) -> Vec<Pointer> {
+        let writer = &function.instructions[position];
+        if let Some((_, from, more)) = shift(writer) {
+            return self.shifted(function, position, (from, more), steps);
+        }
+        let from = slot(writer)
+            .filter(|_| writer.mnemonic() == Mnemonic::Mov && register(writer, 0).is_some());
+        Vec::from_iter(
+            from.and_then(|from| self.stored(function, position, from, steps))
+                .map(|index| Pointer::to(index, 0)),
+        )
     }
 }

@@ -7,7 +7,8 @@ use iced_x86::Register;
 
 use super::containers::{Role, is_plumbing};
 use super::flow::{Fate, Place};
-use super::function::{Function, is_call, shift};
+use super::function::Function;
+use super::instructions::{is_call, shift};
 use super::program::Program;
 
 /// They return the start of the new object.

@@ -4,10 +4,14 @@ use hmtt_protocol::event::TypeIndex;
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashSet;
 
-use super::function::{Function, overwrites, register, shift, slot};
+use super::function::Function;
+use super::instructions::{overwrites, register, shift, slot};
 use super::program::Program;
 
 const MOST_INSTRUCTIONS: usize = 200;
+const MOST_IN_A_CALLEE: usize = 16;
+const ARGUMENTS: [Register; 6] =
+    [Register::RDI, Register::RSI, Register::RDX, Register::RCX, Register::R8, Register::R9];
 const STEPS_BACK: u8 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,11 +39,31 @@ fn find(holders: &Holders, place: Place) -> Option<i64> {
 impl Program {
     /// `start` has the address as the instruction after `call` begins.
     pub(super) fn follow(&mut self, function: &Function, call: usize, start: (Place, i64)) -> Fate {
-        let (mut fate, mut seen) = (Fate::default(), FxHashSet::default());
-        let mut ways = vec![(function.instructions[call].next_ip(), vec![start])];
-        while let Some((address, mut holders)) =
-            ways.pop().filter(|_| seen.len() < MOST_INSTRUCTIONS)
-        {
+        self.follow_from(function, (function.instructions[call].next_ip(), vec![start]), true)
+    }
+
+    /// What a function that is called with the address, such as a constructor, takes it for.
+    fn passed(&mut self, call: &Instruction, holders: &Holders) -> Vec<(TypeIndex, i64)> {
+        let is_argument = |(place, _): &(Place, i64)| matches!(place, Place::Register(it) if ARGUMENTS.contains(it));
+        let (arguments, entry) = (
+            Vec::from_iter(holders.iter().copied().filter(is_argument)),
+            call.near_branch_target(),
+        );
+        let callee = (!arguments.is_empty()).then(|| self.function_at(entry)).flatten();
+        callee
+            .map(|callee| self.follow_from(&callee, (entry, arguments), false).targets)
+            .unwrap_or_default()
+    }
+
+    fn follow_from(
+        &mut self,
+        function: &Function,
+        start: (u64, Holders),
+        enters_calls: bool,
+    ) -> Fate {
+        let (mut fate, mut seen, mut ways) = (Fate::default(), FxHashSet::default(), vec![start]);
+        let most = if enters_calls { MOST_INSTRUCTIONS } else { MOST_IN_A_CALLEE };
+        while let Some((address, mut holders)) = ways.pop().filter(|_| seen.len() < most) {
             let Some(position) = function.position(address) else { continue };
             if holders.is_empty() || !seen.insert(address) {
                 continue;
@@ -47,12 +71,14 @@ impl Program {
             for &(place, offset) in &holders {
                 if let Place::Register(holder) = place {
                     let held = self.held(function, address, holder).into_iter();
-                    fate.targets
-                        .extend(held.map(|(index, into)| (index, offset.wrapping_sub(into))));
+                    fate.targets.extend(held.map(|it| (it.target, offset.wrapping_sub(it.offset))));
                 }
             }
             let instruction = &function.instructions[position];
             fate.targets.extend(self.store(function, position, &holders));
+            if enters_calls && instruction.flow_control() == FlowControl::Call {
+                fate.targets.extend(self.passed(instruction, &holders));
+            }
             let was_tested =
                 function.instructions[..position].last().is_some_and(|it| is_test(it, &holders));
             step(instruction, &mut holders);

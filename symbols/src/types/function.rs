@@ -3,96 +3,32 @@
 use std::ops::Range;
 
 use gimli::constants::*;
-use gimli::{Expression, Operation};
-use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
-    OpKind, Register,
-};
-use rustc_hash::{FxHashMap, FxHashSet};
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Register};
+use rustc_hash::FxHashSet;
 
-use super::units::{self, Die, Entry, Link, Unit};
-use crate::debug_info::Reader;
+use super::frames::Frames;
+use super::instructions::{is_call, overwrites, shift};
+use super::locals::Locals;
+use super::units::{self, Die, Entry, Link};
 
-/// By DWARF's numbers.
-const REGISTERS: [Register; 16] = {
-    use Register::*;
-    [RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15]
-};
-const KEPT_BY_CALLS: [Register; 7] = {
-    use Register::*;
-    [RBX, RBP, RSP, R12, R13, R14, R15]
-};
 /// A larger one is not decoded.
 const LARGEST: u64 = 4 << 20;
-/// After `push rbp` and `mov rbp, rsp`, the caller's stack begins this far above `rbp`.
-const CALLERS_STACK: i64 = 16;
-
-/// Where a variable lies, or a piece of it, while the function is in `code`.
-pub struct Local {
-    pub code: Range<u64>,
-    pub variable: Link,
-    /// The bytes of the variable that this is about.
-    pub piece: Range<u64>,
-    /// Added to the register, it gives the piece's value, or with `is_in_memory` its address.
-    pub distance: i64,
-    pub is_in_memory: bool,
-}
 
 pub struct Function {
     /// Of all its stretches, in order.
     pub instructions: Vec<Instruction>,
     /// Those that can be reached from elsewhere than the one before.
     entries: FxHashSet<u64>,
+    /// Each jump's target and its own address, in order.
+    jumps: Vec<(u64, u64)>,
     /// The function and its inlined calls, each before those within it.
     calls: Vec<(Vec<Range<u64>>, Link)>,
-    locals: FxHashMap<Register, Vec<Local>>,
-}
-
-/// The register and the distance of an operand in memory, unless it has an index or a segment.
-pub fn slot(instruction: &Instruction) -> Option<(Register, i64)> {
-    let is_plain = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
-        && instruction.memory_index() == Register::None
-        && !matches!(instruction.segment_prefix(), Register::FS | Register::GS);
-    is_plain.then(|| (instruction.memory_base(), instruction.memory_displacement64() as i64))
-}
-
-/// The operand's register, if it is one that can hold a pointer.
-pub fn register(instruction: &Instruction, operand: u32) -> Option<Register> {
-    let is_register =
-        operand < instruction.op_count() && instruction.op_kind(operand) == OpKind::Register;
-    is_register.then(|| instruction.op_register(operand)).filter(|it| it.is_gpr64())
-}
-
-/// For an instruction that gives a register the value of one and a constant: the two, and that.
-pub fn shift(instruction: &Instruction) -> Option<(Register, Register, i64)> {
-    let (to, constant) = (register(instruction, 0)?, || instruction.try_immediate(1).ok());
-    match instruction.mnemonic() {
-        Mnemonic::Mov => Some((to, register(instruction, 1)?, 0)),
-        Mnemonic::Lea => slot(instruction).map(|(from, distance)| (to, from, distance)),
-        Mnemonic::Add => Some((to, to, constant()? as i64)),
-        Mnemonic::Sub => Some((to, to, (constant()? as i64).wrapping_neg())),
-        _ => None,
-    }
-}
-
-pub fn is_call(instruction: &Instruction) -> bool {
-    matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall)
-}
-
-pub fn overwrites(instruction: &Instruction, register: Register) -> bool {
-    if is_call(instruction) {
-        return !KEPT_BY_CALLS.contains(&register);
-    }
-    let mut factory = InstructionInfoFactory::new();
-    factory.info(instruction).used_registers().iter().any(|used| {
-        let is_read = matches!(used.access(), OpAccess::Read | OpAccess::CondRead);
-        !is_read && used.register().full_register() == register
-    })
+    pub locals: Locals,
 }
 
 impl Function {
     /// `code` gives the bytes from an address on.
-    pub fn read<'a>(die: &Die, code: impl Fn(u64) -> &'a [u8]) -> Self {
+    pub fn read<'a>(die: &Die, frames: &Frames, code: impl Fn(u64) -> &'a [u8]) -> Self {
         let mut stretches = units::ranges(die.unit.get(), &die.entry);
         let mut instructions = Vec::new();
         let mut room = LARGEST;
@@ -102,7 +38,6 @@ impl Function {
             instructions.extend(Decoder::with_ip(64, bytes, stretch.start, DecoderOptions::NONE));
             room -= size;
         }
-        let frame = frame_base(die, &instructions);
         instructions.sort_by_key(Instruction::ip);
         let mut entries: FxHashSet<u64> = stretches.iter().map(|it| it.start).collect();
         for instruction in &instructions {
@@ -114,11 +49,16 @@ impl Function {
                 entries.insert(instruction.next_ip());
             }
         }
+        let branches =
+            instructions.iter().filter(|it| !is_call(it) && it.near_branch_target() != 0);
+        let mut jumps = Vec::from_iter(branches.map(|it| (it.near_branch_target(), it.ip())));
+        jumps.sort_unstable();
         stretches.sort_by_key(|stretch| stretch.start);
+        let locals = Locals::new(die, &stretches, frames);
         let calls = vec![(stretches, die.link())];
-        let mut function = Self { instructions, entries, calls, locals: FxHashMap::default() };
+        let mut function = Self { instructions, entries, jumps, calls, locals };
         // What comes before a damaged entry still holds.
-        _ = function.read_scopes(die, frame);
+        _ = function.read_scopes(die);
         function
     }
 
@@ -137,21 +77,51 @@ impl Function {
         earlier.find(|&before| overwrites(&self.instructions[before], register))
     }
 
+    /// The same for the way into the loop that begins at `start`.
+    pub fn writer_on_entry(&self, start: usize, register: Register) -> Option<usize> {
+        let before = start.checked_sub(1)?;
+        let instruction = &self.instructions[before];
+        let goes_on = matches!(
+            instruction.flow_control(),
+            FlowControl::Next | FlowControl::ConditionalBranch
+        );
+        (goes_on && instruction.next_ip() == self.instructions[start].ip()).then_some(())?;
+        if overwrites(instruction, register) {
+            Some(before)
+        } else {
+            self.last_writer(before, register)
+        }
+    }
+
+    /// If the instruction lies in a loop that only moves the register on, and that is entered only at
+    /// its start: the number of its first instruction, and how far each step moves.
+    pub fn loop_around(&self, position: usize, register: Register) -> Option<(usize, Vec<i64>)> {
+        const LONGEST: usize = 256;
+        let here = self.instructions[position].ip();
+        let goes_back =
+            |it: &Instruction| !is_call(it) && (1..=here).contains(&it.near_branch_target());
+        let last =
+            position + self.instructions[position..].iter().take(LONGEST).position(goes_back)?;
+        let code = self.instructions[last].near_branch_target()..=self.instructions[last].ip();
+        let start = self.position(*code.start()).filter(|start| last - start < LONGEST)?;
+        let into =
+            self.jumps[self.jumps.partition_point(|(target, _)| target < code.start())..].iter();
+        into.take_while(|(target, _)| code.contains(target))
+            .all(|(_, from)| code.contains(from))
+            .then_some(())?;
+        let writers = self.instructions[start..=last].iter().filter(|it| overwrites(it, register));
+        let moves =
+            writers.map(|it| shift(it).filter(|(to, from, _)| to == from).map(|(.., by)| by));
+        Some((start, moves.collect::<Option<Vec<_>>>().filter(|moves| !moves.is_empty())?))
+    }
+
     /// Innermost first.
     pub fn calls_at(&self, address: u64) -> impl Iterator<Item = Link> {
         let has_it = move |code: &[Range<u64>]| code.iter().any(|range| range.contains(&address));
         self.calls.iter().rev().filter(move |(code, _)| has_it(code)).map(|(_, link)| *link)
     }
 
-    pub fn locals_at(&self, address: u64, register: Register) -> impl Iterator<Item = &Local> {
-        self.locals
-            .get(&register)
-            .into_iter()
-            .flatten()
-            .filter(move |it| it.code.contains(&address))
-    }
-
-    fn read_scopes(&mut self, die: &Die, frame: Option<(Register, i64)>) -> gimli::Result<()> {
+    fn read_scopes(&mut self, die: &Die) -> gimli::Result<()> {
         let (unit, mut entry) = (die.unit.get(), Entry::null());
         let mut entries = unit.unit.entries_raw(Some(die.entry.offset))?;
         entries.read_entry(&mut entry)?;
@@ -177,104 +147,12 @@ impl Function {
                 }
                 DW_TAG_lexical_block => own = outer.into(),
                 DW_TAG_variable | DW_TAG_formal_parameter => {
-                    for (code, location) in locations(&die.unit, &entry, outer) {
-                        self.add_pieces(&die.unit, (code, link), location, frame);
-                    }
+                    self.locals.add(&die.unit, &entry, outer)
                 }
                 _ => {}
             }
             scopes.push(own);
         }
         Ok(())
-    }
-
-    fn add_pieces(
-        &mut self,
-        unit: &Unit,
-        (code, variable): (Range<u64>, Link),
-        location: Expression<Reader>,
-        frame: Option<(Register, i64)>,
-    ) {
-        let mut steps = location.operations(unit.get().encoding());
-        let (mut piece, mut start) = (Vec::new(), 0_u64);
-        loop {
-            let end = match steps.next() {
-                Ok(Some(Operation::Piece { size_in_bits, bit_offset: None })) => {
-                    start.saturating_add(size_in_bits / 8)
-                }
-                Ok(Some(Operation::Piece { .. })) | Err(_) => return,
-                Ok(Some(step)) => {
-                    piece.push(step);
-                    continue;
-                }
-                Ok(None) => u64::MAX,
-            };
-            if let Some((register, distance, is_in_memory)) = place(&piece, frame) {
-                let local = Local {
-                    code: code.clone(),
-                    variable,
-                    piece: start..end,
-                    distance,
-                    is_in_memory,
-                };
-                self.locals.entry(register).or_default().push(local);
-            }
-            if end == u64::MAX {
-                return;
-            }
-            piece.clear();
-            start = end;
-        }
-    }
-}
-
-fn known(register: gimli::Register) -> Option<Register> {
-    REGISTERS.get(usize::from(register.0)).copied()
-}
-
-/// As the fields of a [`Local`].
-fn place(
-    steps: &[Operation<Reader>],
-    frame: Option<(Register, i64)>,
-) -> Option<(Register, i64, bool)> {
-    let (base, distance) = match *steps.first()? {
-        Operation::Register { register } if steps.len() == 1 => {
-            return Some((known(register)?, 0, false));
-        }
-        Operation::RegisterOffset { register, offset, .. } => (known(register)?, offset),
-        Operation::FrameOffset { offset } => (frame?.0, frame?.1.wrapping_add(offset)),
-        _ => return None,
-    };
-    matches!(steps[1..], [] | [Operation::StackValue]).then_some((base, distance, steps.len() == 1))
-}
-
-fn locations(
-    unit: &Unit,
-    variable: &Entry,
-    scope: &[Range<u64>],
-) -> Vec<(Range<u64>, Expression<Reader>)> {
-    let Some(location) = variable.attr_value(DW_AT_location) else { return Vec::new() };
-    if let Some(everywhere) = location.exprloc_value() {
-        return scope.iter().map(|code| (code.clone(), everywhere.clone())).collect();
-    }
-    let Ok(Some(mut list)) = unit.get().attr_locations(location) else { return Vec::new() };
-    std::iter::from_fn(|| list.next().ok()?)
-        .map(|it| (it.range.begin..it.range.end, it.data))
-        .collect()
-}
-
-/// What the places of variables on the stack count from, unless that moves with the stack pointer.
-fn frame_base(function: &Die, instructions: &[Instruction]) -> Option<(Register, i64)> {
-    let base = function.value(DW_AT_frame_base)?.exprloc_value()?;
-    match base.operations(function.unit.get().encoding()).next().ok()?? {
-        Operation::Register { register } => Some((known(register)?, 0)),
-        Operation::CallFrameCFA => {
-            let mut start = instructions.iter().skip_while(|it| it.mnemonic() == Mnemonic::Endbr64);
-            let (push, copy) = (start.next()?, start.next()?);
-            let keeps_frame = push.mnemonic() == Mnemonic::Push
-                && shift(copy) == Some((Register::RBP, Register::RSP, 0));
-            keeps_frame.then_some((Register::RBP, CALLERS_STACK))
-        }
-        _ => None,
     }
 }

@@ -7,6 +7,7 @@ use hmtt_protocol::event::TypeIndex;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
 use rustc_hash::FxHashMap;
 
+use super::frames::Frames;
 use super::function::Function;
 use super::table::Table;
 use super::units::{Link, Units};
@@ -20,6 +21,7 @@ pub struct Program {
     pub(super) units: Units,
     /// Each executable segment's address and bytes.
     code: Vec<(u64, Vec<u8>)>,
+    frames: Frames,
     /// By the slot that the loader fills, the function's name.
     imports: FxHashMap<u64, Box<str>>,
     /// By address.
@@ -31,12 +33,12 @@ impl Program {
     /// `None` without debug information.
     pub fn load(module: &Module, debug: Arc<DebugInfo>) -> Option<Self> {
         let units = Units::new(debug)?;
-        let (code, imports) = module.read(|contents| {
+        let (code, frames, imports) = module.read(|contents| {
             let file = Elf::parse(contents.clone())?;
             let read = |it: &hmtt_protocol::event::Segment| {
                 (it.address, contents.read(it.offset, it.size))
             };
-            Some((file.layout.code.iter().map(read).collect(), file.imports()))
+            Some((file.layout.code.iter().map(read).collect(), Frames::read(&file), file.imports()))
         })?;
         let mut variables = Vec::new();
         for unit in units.all() {
@@ -45,7 +47,7 @@ impl Program {
         }
         variables.sort_by_key(|(address, _)| *address);
         let (table, functions) = Default::default();
-        Some(Self { table, units, code, imports, variables, functions })
+        Some(Self { table, units, code, frames, imports, variables, functions })
     }
 
     pub fn is_damaged(&self) -> bool {
@@ -78,17 +80,23 @@ impl Program {
 
     /// The function that has this byte of the file, and the number of the instruction there.
     pub(super) fn instruction_at(&mut self, offset: u64) -> Option<(Rc<Function>, usize)> {
-        let address = self.units.debug.segments.address(offset)?;
-        let (_, link) = self.units.function_at(address)?;
+        let address = self.address_of(offset)?;
+        let function = self.function_at(address)?;
+        function.position(address).map(|position| (function, position))
+    }
+
+    pub(super) fn function_at(&mut self, address: u64) -> Option<Rc<Function>> {
+        let link = self.units.function_at(address)?;
         if !self.functions.contains_key(&link) {
             if self.functions.len() == MOST_FUNCTIONS {
                 self.functions.clear();
             }
-            let function = Function::read(&self.units.read(link)?, |address| self.bytes(address));
+            let function = Function::read(&self.units.read(link)?, &self.frames, |address| {
+                self.bytes(address)
+            });
             self.functions.insert(link, Rc::new(function));
         }
-        let function = self.functions[&link].clone();
-        function.position(address).map(|position| (function, position))
+        Some(self.functions[&link].clone())
     }
 
     pub(super) fn address_of(&self, offset: u64) -> Option<u64> {

@@ -133,7 +133,7 @@ impl Table {
         let size = die.number(DW_AT_byte_size)?;
         // A class may be declared in its namespace, and defined outside.
         let declared = units.origins(die.link()).last()?;
-        let name = mangling::cut(declared.text(DW_AT_name).unwrap_or_default());
+        let name = mangling::brief(declared.text(DW_AT_name).unwrap_or_default());
         if BUFFERS.iter().any(|buffer| name.starts_with(buffer))
             && let Some(value) = units.parameter(die.link(), "_Tp")
         {

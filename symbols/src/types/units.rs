@@ -61,9 +61,9 @@ pub struct Units {
     parsed: RefCell<FxHashMap<UnitId, Option<Rc<Unit>>>>,
 }
 
-fn containing<T: Copy>(ranges: &[(Range<u64>, T)], address: u64) -> Option<(Range<u64>, T)> {
+fn containing<T: Copy>(ranges: &[(Range<u64>, T)], address: u64) -> Option<T> {
     let before = ranges.partition_point(|(range, _)| range.start <= address);
-    ranges[..before].last().filter(|(range, _)| range.contains(&address)).cloned()
+    ranges[..before].last().filter(|(range, _)| range.contains(&address)).map(|(_, own)| *own)
 }
 
 pub fn ranges(unit: UnitRef<Reader>, entry: &Entry) -> Vec<Range<u64>> {
@@ -126,12 +126,10 @@ impl Units {
         Some(Die { entry: unit.unit.entry(offset).ok()?, unit })
     }
 
-    /// The function that has this address, and the stretch of it around that.
-    pub fn function_at(&self, address: u64) -> Option<(Range<u64>, Link)> {
+    pub fn function_at(&self, address: u64) -> Option<Link> {
         (address >= self.debug.discarded_end).then_some(())?;
-        let unit = self.unit((false, containing(&self.code, address)?.1))?;
-        let (range, offset) = containing(&unit.outline().functions, address)?;
-        Some((range, Link(unit.id, offset)))
+        let unit = self.unit((false, containing(&self.code, address)?))?;
+        Some(Link(unit.id, containing(&unit.outline().functions, address)?))
     }
 
     /// Where an attribute of an entry of `unit` leads.
