@@ -13,12 +13,14 @@ use hmtt_protocol::{BusRecord, Cycles, Mark, Nanos, Op, PhysAddr};
 
 /// Stands between the files of one input.
 pub const DIVIDER: &[u8] = b"<file>";
-pub const SEGMENTS: [&str; 3] = ["bus-000000.seg", "events-000000.seg", "details-000000.seg"];
+pub const SEGMENTS: [&str; 4] =
+    ["bus-000000.seg", "events-000000.seg", "details-000000.seg", "uses-000000.seg"];
 const HEADER: usize = 52;
 
 pub fn annotate(path: &Path) -> Result<()> {
     let trace = Trace::open(path, &Options { threads: 1, ..Options::default() })?;
-    trace.report(Key::Object)?;
+    trace.measured_report([Key::Object, Key::Field].into())?;
+    trace.report([Key::Line, Key::Symbol])?;
     Ok(())
 }
 
@@ -33,8 +35,9 @@ fn files<const N: usize>(mut bytes: &[u8]) -> [&[u8]; N] {
 }
 
 pub fn capture(bytes: &[u8], folder: &Path) -> Result<()> {
-    drop(Writer::create(folder, Manifest::new(CardKind::Real))?);
-    for (name, segment) in SEGMENTS.iter().zip(files::<3>(bytes)) {
+    Writer::create(folder, Manifest::new(CardKind::Real))?
+        .amend(|manifest| manifest.details = Detail::ALL.into())?;
+    for (name, segment) in SEGMENTS.iter().zip(files::<4>(bytes)) {
         let mut segment = segment.to_vec();
         set_checksums(&mut segment);
         fs::write(folder.join(name), segment)?;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use hmtt_annotate::synthetic::Synthetic;
 use hmtt_capture::RecordDetails;
 use hmtt_capture::classic::{Layout, Writer};
-use hmtt_protocol::event::Origin;
+use hmtt_protocol::event::{Elements, Member, Origin, ProgramEvent, Shape, StackId, Type, Types};
 use hmtt_protocol::wire::Request;
 use hmtt_protocol::{Nanos, PhysAddr, VirtAddr};
 use hmtt_ring_abi::{Kind, Tag};
@@ -57,6 +57,7 @@ fn save_with_details(machine: &Synthetic, folder: &Path) -> Result<()> {
         let details = RecordDetails { cpu: Some(1), instruction, ..RecordDetails::default() };
         writer.bus().write_detailed(record, &details)?;
     }
+    writer.bus().write_uses(&vec![8; machine.records.len()])?;
     Ok(writer.finish()?)
 }
 
@@ -67,6 +68,7 @@ fn machine() -> Synthetic {
     machine.map_from(task, 0x1000, 0x10_0000, 0x2000, Origin::Fresh);
     let stack = machine.stack(&["grow", "main"]);
     machine.alloc(task, 0x1000, 0x800, stack);
+    machine.program(task, ProgramEvent::Types(Box::new(pairs(stack))));
     machine.name_range(task, 0x1800, 0x100, "table");
     machine.begin_region(task, "work");
     (0..40).for_each(|line| machine.read(0x10_0000 + 192 * line));
@@ -75,6 +77,16 @@ fn machine() -> Synthetic {
     machine.unmap(task, 0x1000, 0x10_0000, 0x2000);
     machine.write(0x10_0000);
     machine
+}
+
+/// Says that `stack` allocates structures of two numbers.
+fn pairs(stack: StackId) -> Types {
+    let member = |name: &str, offset| Member { name: name.into(), offset, size: Some(8), of: 0 };
+    let members = vec![member("key", 0), member("value", 8)];
+    let shape = Shape::Members { name: "pair".into(), is_library: false, members };
+    let types = vec![Type { size: 8, shape: Shape::Plain }, Type { size: 16, shape }];
+    let elements = Elements { element: 1, start: 0, may_repeat: true, is_inferred: true };
+    Types { types, allocations: vec![(stack, elements)], ..Types::default() }
 }
 
 /// A record of each kind.

@@ -71,7 +71,7 @@ fn every_key_divides_the_same_total_and_leaves_the_other_tables() {
         "conflicts misses walks acquisitions written_bytes activates writes reads bytes_received";
     let machine = busy_machine();
     let usual = answer_all(&machine, 1, Grouping::Objects);
-    for key in Key::ALL {
+    for key in Key::ALL.into_iter().filter(|key| !key.needs_code()) {
         let results = answer_all(&machine, 1, Grouping::ByAndObjects(key.into()));
         for ((result, usual), column) in results.iter().zip(&usual).zip(columns.split(' ')) {
             let total = sum(&usual["objects"], column);
@@ -87,7 +87,7 @@ fn every_key_divides_the_same_total_and_leaves_the_other_tables() {
 fn each_key_has_the_rows_of_a_report() {
     let machine = busy_machine();
     let trace = machine.trace(&Options::default()).unwrap();
-    for key in Key::ALL.into_iter().filter(|key| *key != Key::Object) {
+    for key in Key::ALL.into_iter().filter(|key| *key != Key::Object && !key.needs_code()) {
         let of_report = trace.report(key).unwrap().rows.into_iter();
         let mut expected = Vec::from_iter(of_report.map(|row| (row.name, row.reads, row.writes)));
         let result = ask_by(&machine, key, "phases");

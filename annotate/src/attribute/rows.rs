@@ -24,12 +24,14 @@ struct Features {
     particular: u64,
 }
 
+/// The number that a row of the keys so far and one of the next have together, and the other way round.
+type Pairs = (FxHashMap<[u32; 2], u32>, Vec<[u32; 2]>);
+
 /// It serves one thread of one pass. To add up several, go by their [`groups`](Self::groups).
 pub struct Rows {
     parts: Vec<RowsOfKey>,
-    /// For each key after the first: the number that the rows so far and its own have together, and
-    /// the other way round.
-    pairs: Vec<(FxHashMap<[u32; 2], u32>, Vec<[u32; 2]>)>,
+    /// For each key after the first.
+    pairs: Vec<Pairs>,
     joined: Vec<Group>,
     numbers: Vec<u32>,
 }

@@ -64,7 +64,7 @@ impl Types {
                     .is_some_and(|into| it.size.is_none_or(|size| into < size))
             };
             let found = (0..).zip(members).filter(|(_, member)| has_it(member));
-            path.extend(found.map(|(number, _)| (index, number)));
+            path.extend(found.take(MOST_LISTED + 1).map(|(number, _)| (index, number)));
             let [(_, number)] = path[depth..] else { return path };
             let member = &members[number as usize];
             (index, offset) = (member.of, offset - member.offset);

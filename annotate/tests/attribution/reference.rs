@@ -194,7 +194,7 @@ fn a_report_counts_what_the_accesses_say_one_by_one() {
     save(&history.machine, folder.path(), 2000, |_| false);
     let options = Options { threads: 3, checkpoint_spacing: Some(5000), ..Options::default() };
     let trace = Trace::open(folder.path(), &options).unwrap();
-    for key in Key::ALL {
+    for key in Key::ALL.into_iter().filter(|key| !key.needs_code()) {
         let mut expected = BTreeMap::<_, [u64; 2]>::new();
         for (group, op) in collect(&trace, |_, access| (access.group(key), access.op())) {
             expected.entry(group).or_default()[usize::from(op == Op::Write)] += 1;

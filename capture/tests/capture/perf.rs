@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use hmtt_capture::{Capture, CardKind, Detail, Details, Manifest, Writer, import};
@@ -7,8 +8,27 @@ use hmtt_protocol::event::{
 use hmtt_protocol::{Nanos, Op, PhysAddr, SpaceId, VirtAddr};
 use tempfile::tempdir;
 
+use crate::classic_files::Owner;
 use crate::contents::Contents;
 use crate::perf_file::*;
+
+/// The process and the address of each sample in user space, as its details give them.
+fn owners(capture: &Capture) -> Vec<Owner> {
+    let events = Contents::of(capture).plain_events().into_iter();
+    let pids = HashMap::<_, _>::from_iter(events.filter_map(|event| match event.body {
+        Body::Kernel(KernelEvent::ProcessStart { space, .. }) => Some((space.0, event.pid)),
+        _ => None,
+    }));
+    let (mut owners, mut block) = (Vec::new(), Details::default());
+    for number in 0..capture.bus_blocks().len() {
+        capture.reader().details(number, Detail::ALL, &mut block).unwrap();
+        owners.extend(block.sampled_space.iter().zip(&block.sampled_address).map(|sample| {
+            let (space, address) = (sample.0.as_ref()?, sample.1.filter(|it| it.0 < 1 << 63)?);
+            Some((pids[space], address.0))
+        }));
+    }
+    owners
+}
 
 #[test]
 fn samples_keep_their_owner_address_weight_and_level() {
@@ -21,7 +41,7 @@ fn samples_keep_their_owner_address_weight_and_level() {
         records,
         [(0, 0x77_040, Op::Read), (500, 0x77_080, Op::Read), (700, 0x1000, Op::Write)]
     );
-    assert_eq!(contents.owners(), [Some((10, 0x12_040)), Some((11, 0x13_080)), None]);
+    assert_eq!(owners(&capture), [Some((10, 0x12_040)), Some((11, 0x13_080)), None]);
 
     let (mut samples, mut mappings) = (Vec::new(), Vec::new());
     for event in contents.plain_events() {
@@ -56,6 +76,7 @@ fn details(file: &PerfFile) -> Details {
         all.in_kernel.append(&mut block.in_kernel);
         all.byte.append(&mut block.byte);
         all.latency.append(&mut block.latency);
+        all.level.append(&mut block.level);
         all.weight.append(&mut block.weight);
     }
     all
@@ -70,6 +91,7 @@ fn what_a_sample_knows_is_stored_as_details() {
         byte: vec![Some(8), Some(0), Some(0)],
         latency: vec![Some(225), Some(400), None],
         weight: vec![Some(1007), Some(1507), Some(1707)],
+        level: [MemoryLevel::L3, MemoryLevel::Memory, MemoryLevel::L1].map(Some).into(),
         ..Details::default()
     };
     assert_eq!(details(&family(MEM | CPU | PERIOD | CALLCHAIN)), expected);
@@ -101,18 +123,18 @@ fn a_mapping_keeps_its_build_id() {
 }
 
 #[test]
-fn a_frame_is_given_to_the_kernel_once_however_many_samples_it_has() {
-    let (folder, mut file) = (tempdir().unwrap(), PerfFile::new(MEM | PHYS_ADDR, false));
-    for time in 0..100 {
-        let paddr = 0x1000 + time % 2 * 0x1000 + time;
-        file.sample(1000 + time, 10, [0xffff_8880_0000_0000 + paddr, paddr], L3_LOAD, 1);
-    }
-    let events = Contents::of(&Capture::open(file.save(folder.path())).unwrap()).plain_events();
-    let given = events.into_iter().filter_map(|event| match event.body {
-        Body::Kernel(KernelEvent::KernelMemory { paddr, .. }) => Some(paddr.0),
-        _ => None,
+fn no_page_and_no_switch_is_made_up_for_a_sample() {
+    use KernelEvent::{KernelMemory, Map, Switch, Unmap};
+    let folder = tempdir().unwrap();
+    let capture = Capture::open(family(MEM | PHYS_ADDR).save(folder.path())).unwrap();
+    let mut bodies = Contents::of(&capture).plain_events().into_iter().map(|event| event.body);
+    let forged = bodies.find(|body| {
+        matches!(
+            body,
+            Body::Kernel(Map { .. } | Unmap { .. } | Switch { .. } | KernelMemory { .. })
+        )
     });
-    assert_eq!(given.collect::<Vec<_>>(), [0x1000, 0x2000]);
+    assert_eq!(forged, None);
 }
 
 #[test]
@@ -120,7 +142,7 @@ fn samples_without_physical_addresses_keep_their_owners_and_say_so() {
     let folder = tempdir().unwrap();
     let capture = Capture::open(family(MEM).save(folder.path())).unwrap();
     let contents = Contents::of(&capture);
-    assert_eq!(contents.owners(), [Some((10, 0x12_040)), Some((11, 0x13_080)), None]);
+    assert_eq!(owners(&capture), [Some((10, 0x12_040)), Some((11, 0x13_080)), None]);
     assert!(contents.plain_records().iter().all(|record| record.address().0 >= 1 << 51));
     assert!(capture.manifest().notes[1].contains("--phys-data"));
 }
@@ -194,11 +216,12 @@ fn a_joined_capture_gives_samples_their_frames() {
         &|_| (),
     )
     .unwrap();
-    let contents = Contents::of(&Capture::open(output).unwrap());
+    let capture = Capture::open(output).unwrap();
+    let contents = Contents::of(&capture);
     let records: Vec<_> =
         contents.plain_records().iter().map(|r| (r.cycle.0, r.address().0)).collect();
     assert_eq!(records, [(200, 0x5040), (1300, 0x6040), (1400, 1 << 51 | 0x40)]);
-    assert_eq!(contents.owners(), [10, 10, 99].map(|pid| Some((pid, 0x12_040))));
+    assert_eq!(owners(&capture), [10, 10, 99].map(|pid| Some((pid, 0x12_040))));
 }
 
 #[test]
@@ -251,7 +274,7 @@ fn a_damaged_file_is_read_in_part_or_refused() {
             file.bytes[at] = random.u8(..)
         }
         match Capture::open(file.save(folder.path())) {
-            Ok(capture) => opened += Contents::of(&capture).owners().len().min(1),
+            Ok(capture) => opened += owners(&capture).len().min(1),
             Err(error) => assert!(error.to_string().contains("perf.data: "), "{error}"),
         }
     }
@@ -259,15 +282,17 @@ fn a_damaged_file_is_read_in_part_or_refused() {
 }
 
 #[test]
-fn a_sample_on_another_frame_than_the_joined_capture_has_borrows_the_page() {
+fn a_sample_on_another_frame_than_the_joined_capture_has_keeps_its_owner() {
     let (folder, mut file) = (tempdir().unwrap(), PerfFile::new(MEM | PHYS_ADDR, true));
     file.sample(1000, 10, [0x12_040, 0x9040], L3_LOAD, 1);
     file.sample(1100, 10, [0x12_080, 0x5080], L3_LOAD, 1);
     let (files, output) =
         ([file.save(folder.path()), recorded(folder.path())], folder.path().join("joined"));
     import(&files, &output, &Default::default(), &|_| ()).unwrap();
-    let contents = Contents::of(&Capture::open(output).unwrap());
-    assert_eq!(contents.owners(), [Some((10, 0x12_040)), Some((10, 0x12_080))]);
+    assert_eq!(
+        owners(&Capture::open(output).unwrap()),
+        [Some((10, 0x12_040)), Some((10, 0x12_080))]
+    );
 }
 
 #[test]

@@ -145,11 +145,11 @@ fn a_newer_format_version_is_refused() {
     let folder = tempdir().unwrap();
     create(folder.path()).finish().unwrap();
     for name in ["manifest.json", "manifest.copy"] {
-        fs::write(folder.path().join(name), r#"{"version": 4, "layout": "unheard of"}"#).unwrap();
+        fs::write(folder.path().join(name), r#"{"version": 5, "layout": "unheard of"}"#).unwrap();
     }
     let error = Capture::open(folder.path()).err().unwrap().to_string();
     assert!(
-        error.contains("format version 4") && error.contains("install a newer hmtt"),
+        error.contains("format version 5") && error.contains("install a newer hmtt"),
         "{error}"
     );
 }

@@ -135,3 +135,55 @@ impl Reader {
         code::of_file(&blank, offsets, &mut symbols, self.program(module))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::process::Command;
+
+    use super::*;
+    use crate::open_regular;
+
+    const PROGRAM: &str = "#include <stdlib.h>
+        struct node { long key; struct node *next; union { int a; char b[3]; } as; } table[99];
+        int main(int count, char **words) {
+            struct node *first = malloc(count * sizeof *first);
+            for (struct node *it = table[count].next = first; it; it = it->next) count += it->key;
+            return count;
+        }";
+
+    #[test]
+    fn damaged_debug_information_gives_no_panic() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.out");
+        fs::write(folder.path().join("a.c"), PROGRAM).unwrap();
+        let built = Command::new("cc").args(["-O2", "-g", "a.c"]).current_dir(&folder).status();
+        assert!(built.unwrap().success());
+        let describe = |bytes: &[u8]| {
+            fs::write(&path, bytes).unwrap();
+            let module = Module::hold(open_regular(&path, |_| true)?, path.clone(), None)?;
+            let (file, offsets) = (FileKey::default(), 0x1040..0x1100);
+            let mut reader = Reader { programs: FxHashMap::default(), servers: None };
+            let allocations = offsets.clone().filter_map(|offset| {
+                let call = Call { module: Some(module.clone()), offset, is_allocator: false };
+                reader.allocation(StackId(1), &[call])
+            });
+            let allocations = allocations.count();
+            let variables = reader.variables(&module, &file, (0x4000..0x4100).collect());
+            let code = reader.code(&module, file, offsets.collect());
+            let instructions = code.iter().flat_map(|it| &it.instructions);
+            Some([allocations, variables.len(), instructions.flat_map(|it| it.member).count()])
+        };
+        let whole = fs::read(&path).unwrap();
+        let found = describe(&whole).unwrap();
+        assert!(!found.contains(&0), "{found:?}");
+
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..500 {
+            let mut bytes = whole.clone();
+            // The debug information follows the data.
+            (0..6).for_each(|_| bytes[random.usize(0x3000..whole.len())] = random.u8(..));
+            describe(&bytes);
+        }
+    }
+}

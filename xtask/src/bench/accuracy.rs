@@ -35,6 +35,9 @@ pub fn run(bench: &Bench) -> Result<()> {
             bench.show_accuracy(&what, &capture, "≥ 99.9%, ≤ 0.01% wrong")?;
         }
     }
+    let flags = [&SHAPES[1][..], &["--truth", "--llc", "1M"]].concat();
+    let capture = bench.trace_plainly(&flags, programs[3].1)?;
+    bench.show_accuracy("pipeline on 2 CPUs, with details", &capture, "≥ 99.9%, ≤ 0.01% wrong")?;
     for flaws in FLAWS {
         let capture = bench.trace(&["--llc", "1M", "--flaws", flaws], programs[3].1)?;
         bench.show_accuracy(&format!("pipeline, {flaws}"), &capture, "≤ 0.01% wrong")?;
@@ -43,9 +46,10 @@ pub fn run(bench: &Bench) -> Result<()> {
 }
 
 impl Bench<'_> {
-    /// Runs `program` in the scratch folder, with the truth. The capture replaces the last one.
+    /// Runs `program` in the scratch folder, with the truth and as a real card would see it. The
+    /// capture replaces the last one.
     pub(super) fn trace(&self, flags: &[&str], program: &[&str]) -> Result<PathBuf> {
-        self.trace_plainly(&[&["--truth"], flags].concat(), program)
+        self.trace_plainly(&[&["--truth", "--blind"], flags].concat(), program)
     }
 
     pub(super) fn trace_plainly(&self, flags: &[&str], program: &[&str]) -> Result<PathBuf> {

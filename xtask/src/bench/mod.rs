@@ -4,6 +4,7 @@ mod accuracy;
 mod analyses;
 mod annotator;
 mod classic_trace;
+mod details;
 mod exports;
 mod guest_cost;
 mod heap_uprobes;
@@ -35,6 +36,7 @@ benchmarks! {
     accuracy,
     analyses,
     annotator,
+    details,
     exports,
     guest_cost,
     heap_uprobes,

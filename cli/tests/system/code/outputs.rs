@@ -96,9 +96,9 @@ fn source_selects_what_a_report_does(folder: &Path, pid: &str) {
     };
     let whole = total("source", "--threads 1 --layout ddr4 --cycle-ns 1");
     let by_pid = format!("--pid {pid} --shard 2/2");
-    for flags in
-        ["--from 10ms --to 30ms", "--process fast --site bodies", "--object plain", &by_pid]
-    {
+    let length = json(&mut ask(folder, "info cap"))["length_ns"].as_u64().unwrap();
+    let by_time = format!("--from {}ns --to {}ns", length / 2, length / 10 * 9);
+    for flags in [&by_time, "--process fast --site bodies", "--object plain", &by_pid] {
         let own = total("source", flags);
         assert!(
             own == total("report", flags) && own != whole && !own.starts_with('0'),

@@ -3,15 +3,17 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::Value;
 
 use super::{ask, build, name, place, reads, rows};
-use crate::support::{Case, Need, cases, fails, succeeds};
+use crate::support::{Case, Need, cases, fails, json, succeeds};
 
 pub fn cases() -> Vec<Case> {
     cases![
         sampled_faults_have_their_lines_fields_and_objects: [Need::Root, Need::Program("perf")],
+        perfs_own_file_has_lines_until_the_program_is_rebuilt: [Need::Root, Need::Program("perf")],
         a_command_does_not_run_if_it_cannot_be_sampled: [Need::Root, Need::Program("perf")],
     ]
 }
@@ -53,6 +55,28 @@ fn sampled_faults_have_their_lines_fields_and_objects(folder: &Path) {
     let table = succeeds(&mut ask(folder, "report sparse"));
     let first = Vec::from_iter(table.lines().nth(1).unwrap().split_whitespace());
     assert_eq!(first[3].parse::<u64>().unwrap(), 4 * first[0].parse::<u64>().unwrap(), "{table}");
+}
+
+fn perfs_own_file_has_lines_until_the_program_is_rebuilt(folder: &Path) {
+    build(folder, "fields.c", "cc -O2 -g -Wl,--build-id -o fast");
+    let words = "record -N -e page-faults -d -c 1 -o cap ./fast".split(' ');
+    succeeds(Command::new("perf").args(words).current_dir(folder));
+    let line = format!("main ({})", place("fields.c", ")pool)->next = pooled"));
+    let of_line =
+        || reads(rows(folder, "line,process").iter().filter(|it| name(it, "line") == line));
+    assert!((340..=345).contains(&of_line()));
+
+    let table = succeeds(&mut ask(folder, "export cap --format csv --columns paddr,vaddr,pid"));
+    let last = Vec::from_iter(table.lines().last().unwrap().split(','));
+    let owner = &json(&mut ask(folder, &format!("who cap {}", last[0])))["owners"][0];
+    assert_eq!((owner["vaddr"].as_str().unwrap(), &*owner["pid"].to_string()), (last[1], last[2]));
+
+    // A copy has another inode and time, so only the build id in perf's header vouches for it.
+    fs::copy(folder.join("fast"), folder.join("copy")).unwrap();
+    fs::rename(folder.join("copy"), folder.join("fast")).unwrap();
+    assert!((340..=345).contains(&of_line()));
+    build(folder, "fields.c", "cc -O1 -g -Wl,--build-id -o fast");
+    assert!(!rows(folder, "line,process").iter().any(|it| name(it, "line").contains("fields.c")));
 }
 
 fn a_command_does_not_run_if_it_cannot_be_sampled(folder: &Path) {

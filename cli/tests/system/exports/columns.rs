@@ -44,8 +44,11 @@ fn the_actor_is_told_apart_from_the_owner(folder: &Path) {
         let all = succeeds(export(&folder.join("capture"), "csv").args(columns));
         all.lines().next().unwrap().to_owned()
     };
-    assert!(header(&[]).ends_with(",function,unsure"));
-    assert_eq!(header(&["--columns", "default,actor"]), header(&[]) + ",actor");
+    assert!(header(&[]).ends_with(",function,unsure,line,symbol,field"));
+    assert_eq!(
+        header(&["--columns", "default,actor"]),
+        header(&[]).replace(",unsure,", ",unsure,actor,")
+    );
 }
 
 fn details_are_columns_where_a_capture_has_them(folder: &Path) {

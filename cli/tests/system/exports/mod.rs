@@ -88,6 +88,7 @@ fn duckdb_reads_parquet_with_names_beside_ids(folder: &Path) {
         "vaddr": 0x7f00_0000_0040_u64, "mapping": "[heap]",
         "object_id": 0, "object": "grow (grow.c:1), 4096 bytes at 0x7f0000000000",
         "site_id": 0, "site": "grow (grow.c:1)", "region": "merge", "function": null, "unsure": null,
+        "line": null, "symbol": null, "field": null,
     });
     assert_eq!(table["rows"][0], first);
     assert_eq!(table["rows"][3]["process"], AWKWARD_NAME);

@@ -19,7 +19,7 @@ pub fn accuracy_holds_while_pages_move(folder: &Path, series: &str) {
     compile::<&str>(folder, "cli/tests/system/page_tables/pressure.c", &[]);
     let mut run = hmtt();
     run.current_dir(folder)
-        .args("run -o capture --truth --cpus 2 --llc 256K --memory 6G --kernel".split(' '))
+        .args("run -o capture --truth --blind --cpus 2 --llc 256K --memory 6G --kernel".split(' '))
         .arg(series);
     let modules = hmtt_vm::Kernel::find(Some(series.as_ref())).unwrap().module_root.unwrap();
     let counters = succeeds(run.args(["--", "sh", "-ec", SCRIPT]).arg(modules));

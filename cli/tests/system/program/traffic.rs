@@ -118,7 +118,10 @@ fn a_stall_casts_doubt_only_on_the_objects_whose_events_were_lost(folder: &Path)
 
 fn the_rust_example_reads_what_it_says(folder: &Path) {
     let program = api::build_rust(folder, "examples/particles.rs", &["-O"]);
-    let report = report(&run(folder, &["--llc", "1M"], &program), &["--by", "region"]);
+    let capture = run(folder, &["--llc", "1M"], &program);
+    let fields = report(&capture, &["--by", "field", "--region", "structures"]);
+    assert_reads(&fields, "Particle.position", 400_000);
+    let report = report(&capture, &["--by", "region"]);
     assert_reads(&report, "structures", 400_000);
     assert_reads(&report, "arrays", 100_000);
     assert_tracer_is_slight(&report);

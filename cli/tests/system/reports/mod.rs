@@ -43,7 +43,8 @@ fn ask(question: &str, capture: &Path, flags: &[&str]) -> Command {
 fn a_report_has_the_documented_fields(folder: &Path) {
     let (capture, _) = scene::small(folder);
     let report = json(&mut ask("report", &capture, &[]));
-    let sort = json!({"name": "sort", "pid": 100, "reads": 2, "writes": 1, "cgroup": null});
+    let sort = json!({"name": "sort", "pid": 100, "reads": 2, "writes": 1, "cgroup": null,
+        "used": null, "fetches_per_line": null});
     assert_eq!(report["rows"][0], sort);
     let kernel = report["rows"].as_array().unwrap().iter().find(|row| row["pid"].is_null());
     assert_eq!(kernel.unwrap()["reads"], 1);
@@ -62,7 +63,7 @@ fn traffic(report: &Value) -> u64 {
 
 fn the_rows_add_up_by_every_key_and_for_any_number_of_threads(folder: &Path) {
     let capture = scene::busy(folder, 200);
-    for key in Key::ALL.map(Key::name) {
+    for key in Key::ALL.into_iter().filter(|key| !key.needs_code()).map(Key::name) {
         let [one, three] = ["1", "3"].map(|threads| {
             json(&mut ask("report", &capture, &["--by", key, "--threads", threads]))
         });

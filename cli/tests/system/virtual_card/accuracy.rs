@@ -20,7 +20,8 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
-const TRUTH: [&str; 3] = ["--truth", "--llc", "256K"];
+/// Blind, as a real card is.
+const TRUTH: [&str; 4] = ["--truth", "--blind", "--llc", "256K"];
 
 fn sort_meets_the_bar_and_is_reported_by_mapping(folder: &Path) {
     let mut random = fastrand::Rng::with_seed(2);

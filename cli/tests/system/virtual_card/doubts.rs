@@ -16,7 +16,7 @@ pub fn cases() -> Vec<Case> {
 
 fn trace(folder: &Path, file: &str, llc: &str) -> PathBuf {
     let program = compile::<&str>(folder, &format!("cli/tests/system/virtual_card/{file}"), &[]);
-    succeeds(run(folder, &["--truth", "--heap", "off", "--llc", llc]).arg(program));
+    succeeds(run(folder, &["--truth", "--blind", "--heap", "off", "--llc", llc]).arg(program));
     folder.join("cap")
 }
 
