@@ -31,7 +31,8 @@ impl Memory {
                 Lookup::Miss { written_back } => {
                     let truth = has_truth.then(|| self.causes.of_access(cpu, line, maker));
                     let record = self.bus.access(line, Op::Read, touch.origin, truth);
-                    let last_store = self.note_fetch(line, record.filter(|_| touch.bytes != 0));
+                    let record = record.filter(|_| touch.bytes != 0);
+                    let last_store = self.note_fetch(line, record, written_back.is_some());
                     if let Some(victim) = written_back {
                         self.write_back(victim, last_store);
                     }
@@ -46,14 +47,14 @@ impl Memory {
         }
     }
 
-    /// Returns the last store to the line that has made room.
+    /// Returns the last store to the line that has made room, if it was dirty.
     #[inline(always)]
-    fn note_fetch(&mut self, line: Line, record: Option<u64>) -> Origin {
+    fn note_fetch(&mut self, line: Line, record: Option<u64>, was_dirty: bool) -> Origin {
         let Some(notes) = &mut self.notes else { return Origin::NOBODY };
         if notes.has_news(self.bus.output.records) {
             self.bus.output.push_uses(&notes.tell(None));
         }
-        notes.replace(line, record)
+        notes.replace(line, record, was_dirty)
     }
 
     /// No record follows.

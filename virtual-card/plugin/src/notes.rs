@@ -1,11 +1,16 @@
 //! For each line in the cache: which of its bytes were used, and which store came last.
 
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+use std::mem::replace;
+
 use hmtt_machine::{CacheShape, Line};
 use hmtt_protocol::LINE_SIZE;
 use hmtt_vm_abi::Origin;
 
 const WAYS: usize = CacheShape::MAX_WAYS as usize;
 const NO_RECORD: u64 = u64::MAX;
+const NO_SLOT: u32 = u32::MAX;
+const DUE: usize = 8;
 /// A line's use is told at the latest when the cache could have been filled twice this often.
 const TURNOVERS: usize = 4;
 const FEWEST_WAITING: usize = 1 << 16;
@@ -29,18 +34,38 @@ impl Touch {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Note {
     used: u64,
     last_store: Origin,
+    fetched_by: u64,
+}
+
+impl Note {
+    const fn of(record: u64) -> Self {
+        Self { used: 0, last_store: Origin::NOBODY, fetched_by: record }
+    }
+}
+
+/// All that a hit on a set's newest line needs, which is most of the work.
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+struct Front {
+    newest: Note,
+    /// The slots of the other lines in the cache's order, four bits each.
+    order: u64,
 }
 
 pub struct Notes {
-    /// For each set, the slots of its lines in the cache's order, four bits each.
-    orders: Box<[u64]>,
-    /// Both by slot.
-    notes: Box<[Note]>,
-    fetched_by: Box<[u64]>,
+    /// By set.
+    fronts: Box<[Front]>,
+    /// By slot, of which each set has [`WAYS`].
+    older: Box<[Note]>,
+    /// The slots of the last victims, and the notes that are to go there. Such a slot is seldom in
+    /// the host's cache, and waiting for it would take longer than all the rest of a miss.
+    due_slots: [u32; DUE],
+    due_notes: [Note; DUE],
+    oldest_due: usize,
     ways: usize,
     /// How many bytes were used of what each record fetched, from the record `first_waiting` on.
     waiting: Vec<u8>,
@@ -50,83 +75,118 @@ pub struct Notes {
 
 impl Notes {
     pub fn new(shape: CacheShape) -> Self {
-        let (sets, slots) = (shape.sets as usize, shape.sets as usize * WAYS);
+        let (sets, empty) = (shape.sets as usize, Note::of(NO_RECORD));
         Self {
-            orders: vec![0xfedc_ba98_7654_3210; sets].into(),
-            notes: vec![Note::default(); slots].into(),
-            fetched_by: vec![NO_RECORD; slots].into(),
+            fronts: vec![Front { newest: empty, order: 0xfedc_ba98_7654_3210 }; sets].into(),
+            older: vec![empty; sets * WAYS].into(),
+            due_slots: [NO_SLOT; DUE],
+            due_notes: [empty; DUE],
+            oldest_due: 0,
             ways: shape.ways as usize,
             waiting: Vec::new(),
             first_waiting: 0,
-            batch: (TURNOVERS * slots).max(FEWEST_WAITING),
+            batch: (TURNOVERS * sets * WAYS).max(FEWEST_WAITING),
         }
     }
 
     #[inline(always)]
     fn set(&self, line: Line) -> usize {
-        line as usize & (self.orders.len() - 1)
+        line as usize & (self.fronts.len() - 1)
     }
 
     #[inline(always)]
-    fn newest_slot(&self, line: Line) -> usize {
+    fn front(&mut self, line: Line) -> &mut Front {
         let set = self.set(line);
         // SAFETY: the number of sets is a power of two, so the masked index is below it.
-        set * WAYS + unsafe { *self.orders.get_unchecked(set) } as usize % WAYS
+        unsafe { self.fronts.get_unchecked_mut(set) }
     }
 
     /// The line is the newest of its set.
     #[inline(always)]
     pub fn note(&mut self, touch: Touch) {
-        let slot = self.newest_slot(touch.line);
-        // SAFETY: each set has that many slots.
-        let note = unsafe { self.notes.get_unchecked_mut(slot) };
+        let note = &mut self.front(touch.line).newest;
         note.used |= touch.bytes;
         if touch.write {
             note.last_store = touch.origin;
         }
     }
 
+    /// Puts the slot of the line at `depth`, which is not 0, first in the order, and returns it.
+    #[inline(always)]
+    fn reorder(&mut self, line: Line, depth: usize) -> usize {
+        let (shift, order) = (4 * (depth - 1), &mut self.front(line).order);
+        let (slot, newer) = (*order >> shift & 0xf, (1 << shift) - 1);
+        *order = *order & (!newer << 4) | (*order & newer) << 4 | slot;
+        self.set(line) * WAYS + slot as usize
+    }
+
+    #[inline(always)]
+    fn older(&mut self, slot: usize) -> &mut Note {
+        // No early exit, so that the compiler compares all at once.
+        if self.due_slots.iter().fold(false, |found, due| found | (*due == slot as u32)) {
+            self.store_all_due();
+        }
+        &mut self.older[slot]
+    }
+
     /// The line at `depth` has become the newest of its set.
     #[inline(always)]
     pub fn promote(&mut self, line: Line, depth: usize) {
-        let (order, newer) = (&mut self.orders[self.set(line)], (1 << (4 * depth)) - 1);
-        *order = *order & (!newer << 4) | (*order & newer) << 4 | *order >> (4 * depth) & 0xf;
+        if depth > 0 {
+            let (slot, displaced) = (self.reorder(line, depth), self.front(line).newest);
+            self.front(line).newest = replace(self.older(slot), displaced);
+        }
     }
 
-    /// The line has replaced the oldest of its set, whose last store this returns. `record` is the
-    /// number of the one that fetched it, if its use is to be told.
+    /// The line has replaced the oldest of its set, whose last store this returns if it was dirty.
+    /// `record` is the number of the one that fetched it, if its use is to be told.
     #[inline(always)]
-    pub fn replace(&mut self, line: Line, record: Option<u64>) -> Origin {
-        self.promote(line, self.ways - 1);
-        self.reuse(self.newest_slot(line), record)
+    pub fn replace(&mut self, line: Line, record: Option<u64>, was_dirty: bool) -> Origin {
+        let slot = self.reorder(line, self.ways - 1);
+        let last_store = if was_dirty { self.older(slot).last_store } else { Origin::NOBODY };
+        let displaced =
+            replace(&mut self.front(line).newest, Note::of(record.unwrap_or(NO_RECORD)));
+        prefetch(&self.older[slot]);
+        self.store_later(slot as u32, displaced);
+        last_store
     }
 
     /// The line at `depth` has been taken out. Returns its last store.
     pub fn remove(&mut self, line: Line, depth: usize) -> Origin {
         self.promote(line, depth);
-        let last_store = self.reuse(self.newest_slot(line), None);
+        let removed = replace(&mut self.front(line).newest, Note::of(NO_RECORD));
+        self.settle(removed);
         // That makes the newest the oldest.
         (1..self.ways).for_each(|_| self.promote(line, self.ways - 1));
-        last_store
+        removed.last_store
+    }
+
+    /// Makes room by storing the note that has been due for longest.
+    #[inline(always)]
+    fn store_later(&mut self, slot: u32, note: Note) {
+        let place = self.oldest_due % DUE;
+        self.oldest_due = place + 1;
+        let slot = replace(&mut self.due_slots[place], slot);
+        let note = replace(&mut self.due_notes[place], note);
+        if let Some(victim) = self.older.get_mut(slot as usize).map(|it| replace(it, note)) {
+            self.settle(victim);
+        }
+    }
+
+    #[inline(never)]
+    fn store_all_due(&mut self) {
+        (0..DUE).for_each(|_| self.store_later(NO_SLOT, Note::of(NO_RECORD)));
     }
 
     #[inline(always)]
-    fn reuse(&mut self, slot: usize, record: Option<u64>) -> Origin {
-        self.settle(slot);
-        self.fetched_by[slot] = record.unwrap_or(NO_RECORD);
-        std::mem::take(&mut self.notes[slot]).last_store
-    }
-
-    #[inline(always)]
-    fn settle(&mut self, slot: usize) {
-        let record = self.fetched_by[slot];
+    fn settle(&mut self, Note { used, fetched_by: record, .. }: Note) {
         if let Some(place) = record.checked_sub(self.first_waiting).filter(|_| record != NO_RECORD)
         {
             let place = place as usize;
             if place >= self.waiting.len() {
                 self.waiting.resize(place + FEWEST_WAITING, 0);
             }
-            self.waiting[place] = self.notes[slot].used.count_ones() as u8;
+            self.waiting[place] = used.count_ones() as u8;
         }
     }
 
@@ -141,10 +201,20 @@ impl Notes {
     #[cold]
     pub fn tell(&mut self, end: Option<u64>) -> Vec<u8> {
         let count = end.map_or(self.batch, |end| (end - self.first_waiting) as usize);
-        (0..self.notes.len()).for_each(|slot| self.settle(slot));
+        self.store_all_due();
+        (0..self.fronts.len()).for_each(|set| self.settle(self.fronts[set].newest));
+        (0..self.older.len()).for_each(|slot| self.settle(self.older[slot]));
         self.waiting.resize(self.waiting.len().max(count), 0);
         self.first_waiting += count as u64;
         self.waiting.drain(..count).collect()
+    }
+}
+
+#[inline(always)]
+fn prefetch(note: &Note) {
+    for word in [&note.used, &note.fetched_by] {
+        // SAFETY: every x86-64 has the instruction, and it changes nothing that a program can see.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(word).cast()) };
     }
 }
 
@@ -176,7 +246,8 @@ mod tests {
             match cache.access(line, write) {
                 Lookup::Hit { depth } => notes.promote(line, depth),
                 Lookup::Miss { written_back } => {
-                    let last_store = notes.replace(line, Some(used.len() as u64));
+                    let last_store =
+                        notes.replace(line, Some(used.len() as u64), written_back.is_some());
                     assert!(written_back.is_none_or(|victim| lines[&victim].1 == last_store));
                     lines.insert(line, (used.len(), Origin::NOBODY));
                     used.push(0);

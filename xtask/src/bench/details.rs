@@ -13,7 +13,7 @@ const SQL: &str = "create table t as with recursive n(i) as (select 1 union all 
                    where i < 60000) select i, hex(i * 7919 % 100003) || i as s from n; \
                    create index by_text on t(s); select count(distinct s) from t";
 const DWARF_BYTES: u64 = 200_000_000;
-const RUNS: usize = 3;
+const RUNS: usize = 5;
 
 pub fn run(bench: &Bench) -> Result<()> {
     install::packages(&["sqlite3"])?;
@@ -86,9 +86,9 @@ fn large_program(bench: &Bench) -> Result<()> {
 
     let path = |name: &str| bench.scratch.join(name).display().to_string();
     let seconds = |name: &str| bench.seconds(2, |_| trace(bench, &[], &[&path(name)]));
-    let more = seconds("large")? - seconds("small")?;
+    let times = format!("{:.1} s (stripped: {:.1} s)", seconds("large")?, seconds("small")?);
     let what = format!("{} MB of DWARF in {copies} units", dwarf_of("large")? / 1_000_000);
-    show(&format!("{what}: time added"), &format!("{more:.1} s"), "at most 30 s");
+    show(&format!("{what}: the whole run"), &times, "at most 30 s");
     let peak = bench.peak_megabytes(&trace(bench, &[], &[&path("large")]))?;
     show(&format!("{what}: largest process"), &format!("{peak:.0} MB"), "at most 1 GB");
     let rows = bench.ask(&["report", "--by", "line,field"], &bench.scratch.join("timed"))?["rows"]
