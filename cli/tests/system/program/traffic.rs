@@ -120,7 +120,12 @@ fn the_rust_example_reads_what_it_says(folder: &Path) {
     let program = api::build_rust(folder, "examples/particles.rs", &["-O"]);
     let capture = run(folder, &["--llc", "1M"], &program);
     let fields = report(&capture, &["--by", "field", "--region", "structures"]);
-    assert_reads(&fields, "Particle.position", 400_000);
+    // The compiler chooses which of the two it loads first.
+    let first = fields["rows"].as_array().unwrap().iter().max_by_key(|row| row["reads"].as_u64());
+    let name = first.unwrap()["name"].as_str().unwrap();
+    assert!(["Particle.position", "Particle.velocity"].contains(&name), "{name}");
+    assert_reads(&fields, name, 400_000);
+    assert_reads(&fields, "Particle.rarely_used", 0);
     let report = report(&capture, &["--by", "region"]);
     assert_reads(&report, "structures", 400_000);
     assert_reads(&report, "arrays", 100_000);

@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         a_real_capture_of_format_1_gives_the_answers_that_it_gave,
         a_real_capture_of_format_2_gives_the_answers_and_details_that_it_gave,
         a_real_capture_of_format_3_gives_the_answers_that_it_gave,
+        a_real_capture_of_format_4_gives_the_answers_that_it_gave,
     ]
 }
 
@@ -61,6 +62,11 @@ fn assert_answers_are_kept(name: &str, folder: &Path, correct: impl Fn(&mut Valu
     };
     for key in "process thread mapping object site region function page source".split(' ') {
         check(&format!("report-{key}.json"), &["report", "--by", key, "--json"], Some(key));
+    }
+    if fixture.join("capture/uses-000000.seg").exists() {
+        for key in ["line", "symbol", "field"] {
+            check(&format!("report-{key}.json"), &["report", "--by", key, "--json"], Some(key));
+        }
     }
     check("info.json", &["info", "--json"], None);
     check("locks.json", &["analyze", "locks", "--json"], None);
@@ -120,6 +126,11 @@ fn a_real_capture_of_format_2_gives_the_answers_and_details_that_it_gave(folder:
 /// `fixtures/bank.c` under `hmtt run --llc 1M`.
 fn a_real_capture_of_format_3_gives_the_answers_that_it_gave(folder: &Path) {
     assert_answers_are_kept("format-3-bank", folder, |_, _| ());
+}
+
+/// The same, with details.
+fn a_real_capture_of_format_4_gives_the_answers_that_it_gave(folder: &Path) {
+    assert_answers_are_kept("format-4-bank", folder, |_, _| ());
 }
 
 /// It is made up, and has every kind of event.
