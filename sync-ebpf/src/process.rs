@@ -61,7 +61,8 @@ fn is_in_cgroup() -> bool {
 #[inline(never)]
 pub extern "C" fn hmtt_follow(task: u64, mm: u64) -> u32 {
     let id = shared::increment(outbox!(spaces_started)) as u32 + 1;
-    let space = Space { id, pid: task::pid(task), brk: field!(mm, mm_brk), suspect: 0, thread_pointer: 0 };
+    let space =
+        Space { id, pid: task::pid(task), brk: field!(mm, mm_brk), suspect: 0, thread_pointer: 0 };
     if SPACES.insert(mm, space, 0).is_ok() {
         return id;
     }

@@ -32,10 +32,12 @@ fn send(task: u64, space: u32, memory: ThreadMemory) {
 #[inline(always)]
 pub fn of_new_thread(child: u64, space: u32) {
     // SAFETY: the helper takes the current task, and cannot fail.
-    let registers = kernel::opaque(unsafe { helper::bpf_task_pt_regs(task::typed().cast()) } as u64);
+    let registers =
+        kernel::opaque(unsafe { helper::bpf_task_pt_regs(task::typed().cast()) } as u64);
     let (call, first) = (read::<u64>(registers + CALL), read::<u64>(registers + RDI));
     let (flags, memory) = if call == CLONE3 {
-        let (stack_size, pointer) = (read_user(first + ARGS_STACK_SIZE), read_user(first + ARGS_TLS));
+        let (stack_size, pointer) =
+            (read_user(first + ARGS_STACK_SIZE), read_user(first + ARGS_TLS));
         let stack_end = read_user(first + ARGS_STACK).wrapping_add(stack_size);
         (read_user(first), ThreadMemory { stack_end, stack_size, pointer })
     } else {

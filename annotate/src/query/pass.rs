@@ -173,14 +173,7 @@ impl Trace {
         let parts = (0..self.threads).into_par_iter().map(|number| {
             let cycles = self.part(&(0..u64::MAX), number, self.threads);
             let needs = Needs { code: true, ..Needs::OBJECTS };
-            let plan = Plan {
-                cycles,
-                needs,
-                reads_bus: true,
-                has_spare_thread: false,
-                late_checkpoint: None,
-                is_quiet: true,
-            };
+            let plan = Plan { is_quiet: true, ..Plan::new(cycles, needs) };
             let mut strides = Strides::default();
             self.run(&plan, |batch| {
                 strides.add(batch);
@@ -218,17 +211,8 @@ impl Trace {
         self.check_objects(needs.objects)?;
         self.find_strides(needs)?;
         let (cycles, has_spare_thread) = (self.cycles.clone(), self.threads > 1);
-        let (.., counts) = self.run(
-            &Plan {
-                cycles,
-                needs,
-                reads_bus,
-                has_spare_thread,
-                late_checkpoint: None,
-                is_quiet: false,
-            },
-            visit,
-        )?;
+        let (.., counts) =
+            self.run(&Plan { reads_bus, has_spare_thread, ..Plan::new(cycles, needs) }, visit)?;
         let mut trust = self.trust();
         trust.add(&counts);
         Ok(trust)

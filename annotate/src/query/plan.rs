@@ -24,6 +24,19 @@ pub(super) struct Plan {
     pub is_quiet: bool,
 }
 
+impl Plan {
+    pub fn new(cycles: Range<u64>, needs: Needs) -> Self {
+        Self {
+            cycles,
+            needs,
+            reads_bus: true,
+            has_spare_thread: false,
+            late_checkpoint: None,
+            is_quiet: false,
+        }
+    }
+}
+
 impl Trace {
     pub(super) fn needs_objects(&self, needs: Needs) -> bool {
         // They also tell the view which frames a range has, which only events lead anyone to ask.
@@ -37,13 +50,10 @@ impl Trace {
         let count = self.threads.min(blocks.len()).max(1);
         let even = (0..count).map(|number| {
             let cycles = self.part(&self.cycles, number, count);
+            let needs = Needs { earlier: needs.earlier && number == 0, ..needs };
             Plan {
                 late_checkpoint: self.late_checkpoint_before(&cycles),
-                cycles,
-                needs: Needs { earlier: needs.earlier && number == 0, ..needs },
-                reads_bus: true,
-                has_spare_thread: false,
-                is_quiet: false,
+                ..Plan::new(cycles, needs)
             }
         });
         let mut plans: Vec<Plan> = even.collect();

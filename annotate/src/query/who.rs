@@ -74,14 +74,7 @@ impl Trace {
         let cycle = self.cycle_within("--at", time)?;
         self.check_objects(true)?;
         let (cycles, needs) = (cycle..cycle.saturating_add(1), Needs::OBJECTS);
-        let plan = Plan {
-            cycles,
-            needs,
-            reads_bus: true,
-            has_spare_thread: self.threads > 1,
-            late_checkpoint: None,
-            is_quiet: false,
-        };
+        let plan = Plan { has_spare_thread: self.threads > 1, ..Plan::new(cycles, needs) };
         let (mut annotator, mut feed, _) = self.run(&plan, |_| Ok::<_, Error>(()))?;
         annotator.catch_up(self.position(cycle), &mut feed);
         self.index.check(&feed)?;
@@ -131,14 +124,7 @@ impl Trace {
         let mut found = Vec::new();
         if self.manifest().knows(Detail::SampledAddress) {
             let needs = Needs::default();
-            let plan = Plan {
-                cycles,
-                needs,
-                reads_bus: true,
-                has_spare_thread: false,
-                late_checkpoint: None,
-                is_quiet: true,
-            };
+            let plan = Plan { is_quiet: true, ..Plan::new(cycles, needs) };
             self.run(&plan, |batch| {
                 let own = batch.every_access().filter(|it| it.paddr().frame() == address.frame());
                 found.extend(own.filter_map(|it| {

@@ -2,7 +2,8 @@
 //! it equal to the general one.
 
 use super::envelope::{Body, Event};
-use super::program::{Allocator, ProgramEvent, StackId};
+use super::ids::StackId;
+use super::program::{Allocator, ProgramEvent};
 use crate::{Mark, Nanos, VirtAddr};
 
 const ALLOC: [u8; 2] = [1, 2];

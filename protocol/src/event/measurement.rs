@@ -4,7 +4,7 @@ use alloc::string::String;
 
 use serde::{Deserialize, Serialize};
 
-use super::program::NameId;
+use super::ids::NameId;
 use crate::{Op, PhysAddr, VirtAddr};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -13,12 +13,14 @@
 mod encoding;
 mod envelope;
 mod heap;
+mod ids;
 mod kernel;
 mod measurement;
 mod program;
 mod symbols;
 
 pub use envelope::*;
+pub use ids::*;
 pub use kernel::*;
 pub use measurement::*;
 pub use program::*;

@@ -8,8 +8,8 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
+use super::ids::StackId;
 use super::kernel::{FileVersion, Mapping};
-use super::program::StackId;
 
 /// A file, as its executable mappings name it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
