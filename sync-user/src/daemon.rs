@@ -231,7 +231,7 @@ impl Daemon {
                 is_unexplained &= event.mark.is_none();
                 self.delivery.push(event);
             });
-            // The record told nothing new, but its marker is on the bus.
+            // The record told nothing new, or its events have moved, but its marker is on the bus.
             if is_unexplained {
                 self.delivery.push(Stamp { tid: 0, ..Stamp::of(header) }.event(KernelEvent::Clock));
             }

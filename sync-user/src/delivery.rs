@@ -134,6 +134,8 @@ impl Delivery {
 mod tests {
     use std::sync::mpsc::Sender;
 
+    use hmtt_protocol::Mark;
+
     use super::*;
 
     struct Collector(Sender<Event>);
@@ -167,10 +169,11 @@ mod tests {
             }
             for time in times {
                 let body = Body::Kernel(KernelEvent::Notice { text: expected.len().to_string() });
-                let event =
-                    Event { time: Nanos(time), span: Nanos(0), pid: 1, tid: 1, mark: None, body };
+                let mark = Some(Mark { stream: 0, sequence: expected.len() as u64 });
+                let event = Event { time: Nanos(time), span: Nanos(0), pid: 1, tid: 1, mark, body };
+                let mark = mark.filter(|_| time >= horizon);
                 let (time, span) = (Nanos(time.max(horizon)), Nanos(horizon.saturating_sub(time)));
-                expected.push(Event { time, span, ..event.clone() });
+                expected.push(Event { time, span, mark, ..event.clone() });
                 delivery.pending.events.push(event);
             }
             delivery.deliver(Nanos(100 * round));

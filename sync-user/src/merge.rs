@@ -27,13 +27,15 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// An event that is older than `earliest` gets that time, and a span that reaches back.
+    /// An event that is older than `earliest` gets that time, and a span that reaches back. It loses
+    /// its mark, which would tie the marker to the wrong time.
     pub fn find_runs(&mut self, earliest: Nanos) {
         self.runs.clear();
         let (mut start, mut previous) = (0, earliest);
         for (index, event) in self.events.iter_mut().enumerate() {
             if event.time < previous {
                 event.span.0 += earliest.0.saturating_sub(event.time.0);
+                event.mark.take_if(|_| event.time < earliest);
                 event.time = event.time.max(earliest);
                 if event.time < previous {
                     self.runs.push(mem::replace(&mut start, index)..index);

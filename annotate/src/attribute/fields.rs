@@ -169,6 +169,11 @@ impl Fields {
     #[inline]
     fn reached(&mut self, batch: &Batch, position: usize) -> Option<(TypeIndex, u64)> {
         let (word, epoch) = (batch.details.instruction_word(position)?, batch.view.0.epoch);
+        // The miss that fetches an instruction is not that instruction's access.
+        let line = batch.records[position].address().0 / LINE_SIZE;
+        if batch.details.code(position).is_some_and(|code| code / LINE_SIZE == line) {
+            return None;
+        }
         // A store's code may have gone, so a write has an answer of its own.
         let key = word.rotate_left(1) ^ batch.records[position].op() as u64;
         if let Some(&(_, member)) = self.of_instructions.get(&key).filter(|known| known.0 == epoch)

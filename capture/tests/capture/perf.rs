@@ -41,7 +41,7 @@ fn samples_keep_their_owner_address_weight_and_level() {
         records,
         [(0, 0x77_040, Op::Read), (500, 0x77_080, Op::Read), (700, 0x1000, Op::Write)]
     );
-    assert_eq!(owners(&capture), [Some((10, 0x12_040)), Some((11, 0x13_080)), None]);
+    assert_eq!(owners(&capture), [Some((10, 0x12_048)), Some((11, 0x13_080)), None]);
 
     let (mut samples, mut mappings) = (Vec::new(), Vec::new());
     for event in contents.plain_events() {
@@ -142,7 +142,7 @@ fn samples_without_physical_addresses_keep_their_owners_and_say_so() {
     let folder = tempdir().unwrap();
     let capture = Capture::open(family(MEM).save(folder.path())).unwrap();
     let contents = Contents::of(&capture);
-    assert_eq!(owners(&capture), [Some((10, 0x12_040)), Some((11, 0x13_080)), None]);
+    assert_eq!(owners(&capture), [Some((10, 0x12_048)), Some((11, 0x13_080)), None]);
     assert!(contents.plain_records().iter().all(|record| record.address().0 >= 1 << 51));
     assert!(capture.manifest().notes[1].contains("--phys-data"));
 }

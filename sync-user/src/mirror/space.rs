@@ -55,11 +55,14 @@ impl Space {
         }
     }
 
-    /// Gives the stamp of a record about this space a time that no earlier one is past.
+    /// Gives the stamp of a record about this space a time that no earlier one is past. A hook that
+    /// is held up before it reads the clock moves all that follow it, by milliseconds. Their markers
+    /// stay where they were, so a stamp that moves gives its mark up.
     #[inline]
     pub fn in_order(&mut self, stamp: Stamp) -> Stamp {
         self.latest = self.latest.max(stamp.time);
-        Stamp { time: self.latest, span: Nanos(self.latest.0 - stamp.time.0), ..stamp }
+        let mark = stamp.mark.filter(|_| self.latest == stamp.time);
+        Stamp { time: self.latest, span: Nanos(self.latest.0 - stamp.time.0), mark, ..stamp }
     }
 
     /// The copy may be wrong from `time` on. Returns whether that is news.

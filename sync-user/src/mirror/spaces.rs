@@ -161,8 +161,8 @@ impl Mirror {
         let Some(mut space) = self.spaces.remove(&id) else { return };
         self.ids_by_mm.remove(&space.mm);
         // The thread that starts the next space in this `mm_struct` is none of this one's.
-        let time = space.in_order(stamp).time;
-        let stamp = Stamp { time, pid: space.pid, tid: 0, ..stamp };
+        let Stamp { time, mark, .. } = space.in_order(stamp);
+        let stamp = Stamp { time, mark, pid: space.pid, tid: 0, ..stamp };
         space.unmap_all(stamp, emit);
         self.threads.end_space(id, stamp, emit);
         emit(stamp.event(KernelEvent::ProcessEnd { space: SpaceId(id) }));
@@ -223,5 +223,21 @@ mod tests {
             _ => None,
         });
         assert_eq!(Vec::from_iter(gist), ["nobody", "start", "runs", "end"]);
+    }
+
+    #[test]
+    fn an_event_that_moves_behind_a_held_up_record_leaves_its_mark() {
+        let (mut mirror, mut events) = (Mirror::new(&Machine::new_zeroed()), Vec::new());
+        let start = Start { birth: Start::EXEC, pid: 9, ..Start::new_zeroed() };
+        let ring = [(kind::START, 10), (kind::CLOCK, 900), (kind::CLOCK, 20), (kind::END, 30)];
+        for (sequence, (kind, time)) in (0..).zip(ring) {
+            let header = Header { kind, time, sequence, space: 1, ..Header::new_zeroed() };
+            mirror.decode(&header, start.as_bytes(), &mut |event| events.push(event));
+        }
+        events.retain(|event| event.time.0 > 10);
+        let marked = events.iter().filter_map(|it| Some((it.time.0, it.mark?.sequence)));
+        assert_eq!(Vec::from_iter(marked), [(900, 1)]);
+        assert!(events.len() >= 3 && events.iter().all(|event| event.time.0 == 900));
+        assert_eq!(events[1].span.0, 880);
     }
 }

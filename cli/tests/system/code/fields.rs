@@ -66,6 +66,9 @@ fn fields_of_c_are_those_that_offsetof_gives(folder: &Path) {
         assert!(!of(&all, program, "read_payload").into_iter().any(is_member), "{program}");
         assert_eq!(name(of(&all, program, "read_plain")[0], "field"), "plain +0");
     }
+    let is_of_a_file = |row: &&Value| name(row, "site").ends_with("/fast");
+    let of_code = Vec::from_iter(all.iter().filter(is_of_a_file));
+    assert!(!of_code.is_empty() && !of_code.iter().any(|row| is_member(row)), "{of_code:?}");
     // The shim sees no object of a static program, so only the instructions tell.
     for function in ["read_global", "read_list", "read_wrapped"] {
         assert_reads(

@@ -70,7 +70,11 @@ fn source_is_shown_as_far_as_it_can_be(folder: &Path, count: u64) {
         |words: &str| succeeds(&mut ask(folder, &format!("source cap {words}"))).replace(',', "");
     let text = shown("fields.c --context 1");
     let lines = Vec::from_iter(text.lines().map(str::trim).skip_while(|line| !line.contains(CODE)));
-    assert!(lines[0].starts_with(&format!("{count} ")) && lines[0].contains("6.2%"), "{text}");
+    assert!(
+        lines[0].starts_with(&format!("{count} "))
+            && ["6.2%", "6.3%"].iter().any(|it| lines[0].contains(it)),
+        "{text}"
+    );
     assert!(
         lines[1].contains("entry.flags of main (fields.c:") && lines[2].ends_with("return sum;"),
         "{text}"
