@@ -6,10 +6,11 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use aya::maps::{MapData, RingBuf};
-use hmtt_hook_abi::{Header, Request, concern, entry, kind};
+use hmtt_hook_abi::{Fault, Header, Request, concern, entry, kind};
 use hmtt_protocol::Nanos;
 use hmtt_protocol::event::{Event, EventSink, KernelEvent, LossCause};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use zerocopy::IntoBytes;
 
 use crate::activity::Activity;
 use crate::delivery::Delivery;
@@ -17,7 +18,7 @@ use crate::error::cannot;
 use crate::hooks::{Doubts, Hooks, Losses, Skipped, Skips, split};
 use crate::mirror::Mirror;
 use crate::options::CGROUP_PERIOD;
-use crate::stamp::Stamp;
+use crate::stamp::{Stamp, no_later_than};
 use crate::time::{cpu_time, now};
 use crate::{Error, KernelTypes, Options, Target, btf, session, target};
 
@@ -209,12 +210,7 @@ impl Daemon {
 
     /// Reads up to the next clock record, but at most a ringful. Returns whether it met one.
     fn drain(&mut self) -> bool {
-        let mut bytes = 0;
-        while bytes < self.hooks.ring_size
-            && let Some(record) = self.ring.next()
-        {
-            bytes += record.len() as u64;
-            let (header, body) = split::<Header>(&record);
+        let mut decode = |header: &Header, in_order: &Header, body: &[u8]| {
             if self.losses.are_before(header.lost) {
                 let is_slow = self.delivery.has_waited;
                 let cause = if is_slow { LossCause::SlowReceiver } else { LossCause::RingFull };
@@ -225,9 +221,9 @@ impl Daemon {
                 self.repairs.add(doubts);
                 self.lost_events += count;
             }
-            self.latest = Nanos(header.time);
+            self.latest = Nanos(in_order.time);
             let mut is_unexplained = header.sequence != Header::UNMARKED;
-            self.activity.decode(&mut self.mirror, header, body, &mut |event: Event| {
+            self.activity.decode(&mut self.mirror, in_order, body, &mut |event: Event| {
                 is_unexplained &= event.mark.is_none();
                 self.delivery.push(event);
             });
@@ -235,10 +231,27 @@ impl Daemon {
             if is_unexplained {
                 self.delivery.push(Stamp { tid: 0, ..Stamp::of(header) }.event(KernelEvent::Clock));
             }
+        };
+        let (mut bytes, mut last_fault) = (0, None::<(Header, Fault)>);
+        while bytes < self.hooks.ring_size
+            && let Some(record) = self.ring.next()
+        {
+            bytes += record.len() as u64;
+            let (header, body) = split::<Header>(&record);
+            if let Some((earlier, fault)) = last_fault.take() {
+                decode(&earlier, &no_later_than(earlier, header.time), fault.as_bytes());
+            }
+            match header.kind {
+                kind::FAULT => last_fault = Some((*header, *split::<Fault>(body).0)),
+                _ => decode(header, header, body),
+            }
             if header.kind == kind::CLOCK {
                 self.clock = Stamp::of(header);
                 return true;
             }
+        }
+        if let Some((header, fault)) = last_fault {
+            decode(&header, &header, fault.as_bytes());
         }
         false
     }

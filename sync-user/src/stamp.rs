@@ -29,3 +29,30 @@ impl Stamp {
         Event { time, span, pid, tid, mark, body: Body::Kernel(body) }
     }
 }
+
+/// A fault's page was mapped before its record got a place in the ring, and so before the `next`
+/// record's time. Its own time may be far later, if its hook was held up. It then moves back, without
+/// its mark, or all the later records of its process would have to move behind it.
+#[inline]
+pub fn no_later_than(fault: Header, next: u64) -> Header {
+    if fault.time <= next {
+        fault
+    } else {
+        Header { time: next, sequence: Header::UNMARKED, ..fault }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    #[test]
+    fn only_a_held_up_fault_moves_and_leaves_its_mark() {
+        let fault = Header { time: 900, sequence: 7, ..Header::new_zeroed() };
+        let stamps = [900, 20].map(|next| Stamp::of(&no_later_than(fault, next)));
+        let found = stamps.map(|it| (it.time.0, it.mark.map(|mark| mark.sequence)));
+        assert_eq!(found, [(900, Some(7)), (20, None)]);
+    }
+}

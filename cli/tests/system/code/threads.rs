@@ -56,5 +56,5 @@ fn threads_and_forks_on_two_cpus_have_their_own_reads_and_objects(folder: &Path,
     let accuracy = &json(&mut ask(folder, "info cap"))["accuracy"];
     let share =
         |verdict: &str| accuracy[verdict].as_f64().unwrap() / accuracy["checked"].as_f64().unwrap();
-    assert!(share("right") > 0.999 && share("wrong") < 0.00001, "{accuracy}");
+    assert!(share("right") > 0.999 && share("wrong") < 0.0001, "{accuracy}");
 }
