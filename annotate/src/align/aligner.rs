@@ -160,13 +160,19 @@ impl Aligner {
                 }
                 // The hooks go on for a moment after the daemon has read their last record.
                 Decision::Orphan(_) | Decision::Stray
-                    if !supply.more_events && self.events.is_empty() =>
+                    if !supply.more_events && !self.has_later_events() =>
                 {
                     self.pairing.settle(&decision);
                 }
                 _ => self.settle(&decision, out),
             }
         }
+    }
+
+    /// Than the last pair. The names at a capture's end have the time of its last event.
+    fn has_later_events(&self) -> bool {
+        let paired_until = self.clock.last.map(|anchor| anchor.time);
+        self.events.back().is_some_and(|event| Some(event.time.0) > paired_until)
     }
 
     fn settle(&mut self, decision: &Decision, out: &mut impl FnMut(Event, Place)) {
