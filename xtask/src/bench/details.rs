@@ -13,7 +13,7 @@ const SQL: &str = "create table t as with recursive n(i) as (select 1 union all 
                    where i < 60000) select i, hex(i * 7919 % 100003) || i as s from n; \
                    create index by_text on t(s); select count(distinct s) from t";
 const DWARF_BYTES: u64 = 200_000_000;
-const RUNS: usize = 5;
+const RUNS: usize = 3;
 
 pub fn run(bench: &Bench) -> Result<()> {
     install::packages(&["sqlite3"])?;
