@@ -77,6 +77,18 @@ impl<const N: usize> Breakdown<N> {
         slot(&mut self.processes, labels.process.index()).0[counter] += 1;
     }
 
+    /// Moves part of one counter, which `from` must have, to other rows.
+    #[inline(always)]
+    pub fn transfer(&mut self, from: Labels, to: Labels, counter: usize, amount: u64) {
+        for (labels, change) in [(to, amount), (from, amount.wrapping_neg())] {
+            let apply =
+                |counts: &mut [u64; N]| counts[counter] = counts[counter].wrapping_add(change);
+            apply(self.rows.of(labels.row));
+            labels.object.inspect(|&object| apply(self.objects.of(object)));
+            apply(&mut slot(&mut self.processes, labels.process.index()).0);
+        }
+    }
+
     pub fn total(&self) -> [u64; N] {
         let mut total = Counts::default();
         self.processes.iter().for_each(|counts| total.merge(counts));

@@ -12,7 +12,7 @@ pub enum Error {
     #[error("{place} has {what}: {remedy}")]
     Lacks { place: &'static str, what: &'static str, remedy: &'static str },
     #[error(transparent)]
-    Dram(#[from] hmtt_machine::dram::Error),
+    Dram(#[from] hmtt_machine::Error),
     #[error(transparent)]
     Trace(#[from] hmtt_annotate::Error),
 }

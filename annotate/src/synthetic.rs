@@ -220,7 +220,7 @@ impl Synthetic {
     /// Opens what has been played so far, from a capture that goes with the trace.
     pub fn trace(&self, options: &Options) -> Result<Trace, Error> {
         let scratch = tempfile::tempdir()?;
-        self.save(scratch.path())?;
+        self.save_with_walks(scratch.path())?;
         let trace = Trace::open(scratch.path(), options)?;
         Ok(Trace { _scratch: Some(scratch), ..trace })
     }
@@ -232,10 +232,24 @@ impl Synthetic {
         self.finish(&writer)
     }
 
+    /// The same, as of a run with `--tlb`, so that reads of page tables count as walks.
+    pub fn save_with_walks(&self, directory: &Path) -> Result<(), Error> {
+        let writer = Self::create_with(directory, vec![Manifest::MODELLED_TLB.into()])?;
+        self.write_to(&writer)?;
+        self.finish(&writer)
+    }
+
     /// Starts a capture too large to hold: see [`Self::move_to`] and [`Self::finish`].
     pub fn create(directory: &Path) -> Result<Writer, Error> {
+        Self::create_with(directory, Vec::new())
+    }
+
+    fn create_with(directory: &Path, notes: Vec<String>) -> Result<Writer, Error> {
         let cache = CacheModel { size: 8 << 20, ways: 16 };
-        Ok(Writer::create(directory, Manifest::new(CardKind::Virtual { cache }))?)
+        Ok(Writer::create(
+            directory,
+            Manifest { notes, ..Manifest::new(CardKind::Virtual { cache }) },
+        )?)
     }
 
     /// Writes what has been played so far, and forgets it.

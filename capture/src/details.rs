@@ -99,7 +99,7 @@ details! {
     4 Kind kind: AccessKind,
     /// How many of the line's bytes were used before it was evicted.
     5 BytesUsed bytes_used: u8,
-    /// In CPU cycles: a sample's measured latency, or the stall that a model gave the access.
+    /// In CPU cycles: a sample's measured latency.
     6 Latency latency: u32,
     /// How many accesses the record stands for, such as a sample's period.
     7 Weight weight: u64,
@@ -112,6 +112,8 @@ details! {
     10 SampledSpace sampled_space: u32,
     11 SampledThread sampled_thread: u32,
     12 SampledAddress sampled_address: VirtAddr,
+    /// In nanoseconds: for how long a modelled core could issue nothing because of it. Absent if 0.
+    13 Stall stall: u32,
 }
 
 /// A column of any type, for the decoder.

@@ -32,6 +32,9 @@ pub struct Manifest {
     /// has one CPU, on which they take turns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpus: Option<u16>,
+    /// The figures of the machine that the virtual card modelled, unless that was the simple one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<serde_json::Value>,
     /// Those that any record has. The writer keeps this list.
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "known_details")]
     pub details: Vec<Detail>,
@@ -79,6 +82,7 @@ impl Manifest {
             notes: Vec::new(),
             finished: false,
             cpus: None,
+            machine: None,
             details: Vec::new(),
         }
     }
@@ -87,6 +91,11 @@ impl Manifest {
     pub fn knows(&self, detail: Detail) -> bool {
         let follows = matches!(detail, Detail::Instruction | Detail::InKernel);
         self.details.contains(&detail) || follows && self.details.contains(&Detail::Code)
+    }
+
+    /// Then a record without a stall caused none.
+    pub fn has_stalls(&self) -> bool {
+        self.knows(Detail::Stall)
     }
 
     /// Whether the directory is a capture, or may be one but cannot be looked into.

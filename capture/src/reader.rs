@@ -232,7 +232,11 @@ impl Reader<'_> {
                         self.uses.decode(&self.bytes[HEADER_SIZE..], block.count as usize)?;
                     let places = column[skipped(records, block)..].iter_mut();
                     for (place, &used) in places.zip(&uses[skipped(block, records)..]) {
-                        *place = (1..=64).contains(&used).then_some(used);
+                        *place = match used {
+                            1..=64 => Some(used),
+                            hmtt_protocol::NOTHING_USED => Some(0),
+                            _ => None,
+                        };
                     }
                     Ok(())
                 })

@@ -5,6 +5,7 @@ mod commands;
 mod detail;
 mod exit;
 mod guest;
+mod hardware;
 mod html;
 mod input;
 mod lab;

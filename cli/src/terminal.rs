@@ -118,3 +118,7 @@ pub fn progress(message: &'static str, length: Option<u64>) -> ProgressBar {
     }
     bar
 }
+
+pub fn bytes(size: u64) -> String {
+    indicatif::BinaryBytes(size).to_string().replace(".00", "")
+}

@@ -171,6 +171,7 @@ const OF_DETAILS: &[Column] = columns! { |trace, known in details|
     latency: Number => known.latency,
     weight: Number => known.weight,
     level: Text(|_, key| MemoryLevel::ALL[key].name().into()) => known.level,
+    stall: Number => known.stall,
 };
 
 fn term_name(names: &Catalogue, key: usize) -> String {

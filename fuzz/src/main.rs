@@ -28,7 +28,11 @@ fn parse(bytes: &[u8]) -> Result<()> {
         "wire" => binary::wire(bytes, folder)?,
         "shim_ring" => ring::drain(bytes)?,
         "rules" => drop(Rules::load(&file()?)?.describe()),
-        "dram" => drop((Dram::parse("file", &text()), file()?.to_string_lossy().parse::<Layout>())),
+        "dram" => drop((
+            Dram::parse("file", &text()),
+            hmtt_machine::Spec::parse("file", &text()),
+            file()?.to_string_lossy().parse::<Layout>(),
+        )),
         "meter" => drop(Log::parse(&text(), None)),
         other => panic!("there is no target {other}"),
     }

@@ -2,6 +2,9 @@
 
 use crate::{Cycles, LINE_SIZE, PhysAddr};
 
+/// In a stream of uses, where 0 means unknown: no byte of the line was used.
+pub const NOTHING_USED: u8 = u8::MAX;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "events", derive(serde::Serialize, serde::Deserialize))]
 pub enum Op {

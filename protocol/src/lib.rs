@@ -18,7 +18,7 @@ mod units;
 #[cfg(feature = "events")]
 pub mod wire;
 
-pub use bus::{BusRecord, Op};
+pub use bus::{BusRecord, NOTHING_USED, Op};
 pub use marker::{Mark, MarkerWindow, Sighting, WindowError};
 pub use signal::Signal;
 pub use tracer::{RING_FILE, SHIM_FILE, is_tracer_mapping};

@@ -42,3 +42,4 @@ pub use refusal::Refusal;
 pub use sampler::{SampleError, Sampler};
 pub use setup::Setup;
 pub use source::Source;
+pub use time::read_counter_and_clock;

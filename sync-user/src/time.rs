@@ -33,6 +33,17 @@ pub fn read_together(outer: impl Fn() -> u64, inner: impl Fn() -> u64) -> (u64, 
     (before.midpoint(after), inner)
 }
 
+/// One instant on the time-stamp counter and on the kernel's clock.
+pub fn read_counter_and_clock() -> (u64, Nanos) {
+    // SAFETY: every x86-64 processor has both instructions, and they touch no memory.
+    let ticks = || unsafe {
+        std::arch::x86_64::_mm_lfence();
+        std::arch::x86_64::_rdtsc()
+    };
+    let (ticks, ns) = read_together(ticks, || now().0);
+    (ticks, Nanos(ns))
+}
+
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;

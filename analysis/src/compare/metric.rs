@@ -15,7 +15,8 @@ pub enum Metric {
     Accesses,
     Reads,
     Writes,
-    /// Nanoseconds.
+    /// Nanoseconds, both.
+    Stall,
     Time,
     /// Microjoules, by RAPL domain.
     Energy,
@@ -38,6 +39,10 @@ pub enum MeasureError {
         "it has no regions: mark them in the program with hmtt_region_begin and hmtt_region_end"
     )]
     NoRegions,
+    #[error(
+        "it has no stalls: `hmtt run` stores them, unless it is blind or its machine is the simple one"
+    )]
+    NoStalls,
     #[error("it has no RAPL readings: `hmtt record` takes them on machines that have the counters")]
     NoEnergy,
     #[error(
@@ -51,13 +56,17 @@ pub enum MeasureError {
 }
 
 impl Metric {
-    const FIXED: [Self; 5] = [Self::Accesses, Self::Reads, Self::Writes, Self::Time, Self::Energy];
+    const FIXED: [Self; 6] =
+        [Self::Accesses, Self::Reads, Self::Writes, Self::Stall, Self::Time, Self::Energy];
 
     pub fn measure(&self, trace: &Trace, key: Option<Keys>) -> Result<Run, MeasureError> {
         let filter = trace.filter();
         let by_region = key == Some(Key::Region.into()) || key.is_none() && filter.region.is_some();
         let run = match (self, key) {
-            (Self::Accesses | Self::Reads | Self::Writes, _) => {
+            (Self::Stall, _) if !trace.manifest().has_stalls() => {
+                return Err(MeasureError::NoStalls);
+            }
+            (Self::Accesses | Self::Reads | Self::Writes | Self::Stall, _) => {
                 return self.traffic(trace, key.unwrap_or(Key::Process.into()));
             }
             _ if filter.has_objects() => return Err(MeasureError::NoObject(self.clone())),
@@ -87,11 +96,14 @@ impl Metric {
         if !trace.has_bus() {
             return Err(MeasureError::NoBus(self.clone()));
         }
-        let (Report { rows, trust, .. }, catalogue) = (trace.report(key)?, trace.catalogue());
+        let report =
+            if *self == Self::Stall { trace.measured_report(key) } else { trace.report(key) };
+        let (Report { rows, trust, .. }, catalogue) = (report?, trace.catalogue());
         let threads = thread_numbers(catalogue);
         let count = |row: &Row| match self {
             Self::Reads => row.reads,
             Self::Writes => row.writes,
+            Self::Stall => row.stall_ns.unwrap_or(0),
             _ => row.reads + row.writes,
         };
         let unsure = Some(rows.iter().filter(|row| row.group.is_unsure()).map(count).sum());
@@ -189,6 +201,7 @@ impl fmt::Display for Metric {
             Self::Accesses => "accesses",
             Self::Reads => "reads",
             Self::Writes => "writes",
+            Self::Stall => "stall",
             Self::Time => "time",
             Self::Energy => "energy",
             Self::Counter(name) => name,

@@ -18,6 +18,8 @@ pub(crate) struct Wants {
     pub threads: bool,
     /// Objects, whatever the grouping.
     pub objects: bool,
+    /// The stalls and the kinds, of a capture that has stalls.
+    pub stalls: bool,
 }
 
 impl Wants {
@@ -29,6 +31,7 @@ impl Wants {
         pages: false,
         threads: false,
         objects: false,
+        stalls: false,
     };
 }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use hmtt_annotate::{Source, ThreadId};
+use hmtt_capture::AccessKind;
 use hmtt_protocol::{BusRecord, Frame, LINE_SHIFT, Op, PhysAddr, VirtAddr};
 
 use super::process::Process;
@@ -47,6 +48,7 @@ pub(crate) struct Columns {
     pub(super) objects: Vec<u32>,
     pub(super) pages: Vec<VirtAddr>,
     pub(super) threads: Vec<Option<ThreadId>>,
+    pub(super) stalls: Vec<(u32, Option<AccessKind>)>,
 }
 
 impl Columns {
@@ -62,6 +64,7 @@ impl Columns {
         self.objects.clear();
         self.pages.clear();
         self.threads.clear();
+        self.stalls.clear();
     }
 
     pub(super) fn accesses(&self, positions: Range<usize>) -> Accesses<'_> {
@@ -168,6 +171,17 @@ impl Cursor<'_> {
     #[inline(always)]
     pub fn thread(self) -> Option<ThreadId> {
         self.columns.threads[self.position]
+    }
+
+    /// These two need `Wants::stalls`, and a capture that has them.
+    #[inline(always)]
+    pub fn stall_ns(self) -> u32 {
+        self.columns.stalls.get(self.position).map_or(0, |(stall, _)| *stall)
+    }
+
+    #[inline(always)]
+    pub fn kind(self) -> Option<AccessKind> {
+        self.columns.stalls.get(self.position)?.1
     }
 
     /// The frame of an access that comes soon, for a model to prefetch what it has about it.

@@ -41,6 +41,7 @@ pub(super) struct Optional {
     pub objects: bool,
     pub pages: bool,
     pub threads: bool,
+    pub stalls: bool,
 }
 
 pub(super) struct Numbering {
@@ -49,6 +50,7 @@ pub(super) struct Numbering {
     objects: Option<ObjectRows>,
     threads: Option<Rows>,
     has_pages: bool,
+    has_stalls: bool,
     /// By the annotator's number.
     owners: Vec<Option<BriefOwner>>,
     numbers: Vec<u32>,
@@ -61,6 +63,7 @@ impl Numbering {
             objects: (key == Key::Object || optional.objects).then(ObjectRows::new),
             threads: optional.threads.then(|| Rows::new(Key::Thread)),
             has_pages: optional.pages,
+            has_stalls: optional.stalls,
             owners: Vec::new(),
             numbers: Vec::new(),
         }
@@ -80,6 +83,11 @@ impl Numbering {
         columns.selected.extend_from_slice(batch.selected);
         if self.has_pages {
             columns.pages.extend_from_slice(batch.pages);
+        }
+        if self.has_stalls {
+            columns
+                .stalls
+                .extend((0..batch.records.len()).map(|at| (batch.stall_ns(at), batch.kind(at))));
         }
         columns.owners.extend(batch.owners.iter().map(|&id| {
             *slot(&mut self.owners, id.index()).get_or_insert_with(|| {

@@ -60,11 +60,13 @@ pub(crate) fn pass<'a>(
         objects: setting.grouping.has_objects() || any(|wants| wants.objects),
         pages: any(|wants| wants.pages),
         threads: any(|wants| wants.threads),
+        stalls: any(|wants| wants.stalls) && trace.manifest().has_stalls(),
     };
     let needs = Needs {
         objects: optional.objects || key.needs().objects,
         events: any(|wants| wants.events),
         earlier: any(|wants| wants.earlier),
+        stalls: optional.stalls,
         ..key.needs()
     };
     let reads_bus = any(|wants| wants.accesses);

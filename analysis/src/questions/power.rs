@@ -71,7 +71,7 @@ pub(crate) struct Power {
 
 impl Options {
     pub(crate) fn start(&self, setting: &Setting) -> Result<Power, Error> {
-        let dram = self.memory.load()?;
+        let (dram, _) = self.memory.load(setting.trace)?;
         let timing = dram.timing.ok_or_else(|| dram.lacks("timing"))?;
         let currents = dram.currents.ok_or_else(|| dram.lacks("power"))?;
         let read_log = |path: &PathBuf| meter::Log::read(path, self.meter_column.as_deref());

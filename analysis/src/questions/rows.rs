@@ -13,7 +13,7 @@ const DENSE: usize = 256;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
     pub memory: Memory,
-    /// Refresh closes each rank's rows once every tREFI.
+    /// Refresh closes each rank's rows once every tREFI. It always does in a modelled machine's own DRAM.
     pub refresh: bool,
 }
 
@@ -31,12 +31,13 @@ pub(crate) struct Rows {
 }
 
 impl Options {
-    pub(crate) fn start(&self, _: &Setting) -> Result<Rows, Error> {
-        let dram = self.memory.load()?;
+    pub(crate) fn start(&self, setting: &Setting) -> Result<Rows, Error> {
+        let (dram, is_own) = self.memory.load(setting.trace)?;
+        let refresh = self.refresh || is_own;
         let interval = || dram.timing.map(|timing| timing.refi).ok_or_else(|| dram.lacks("timing"));
         Ok(Rows {
-            refresh: self.refresh,
-            banks: Banks::new(&dram, dram.page_policy, self.refresh.then(interval).transpose()?),
+            refresh,
+            banks: Banks::new(&dram, dram.page_policy, refresh.then(interval).transpose()?),
             users: vec![Row::default(); dram.map.banks()],
             by_bank: vec![Counts::default(); dram.map.banks()],
             breakdown: Breakdown::default(),

@@ -1,8 +1,9 @@
-//! Page walks that reached the bus: which pages they were for, and what huge pages would save.
+//! Page walks, on the bus or within a modelled machine's caches: which pages they were for, and what huge pages would save.
 
 use std::collections::BinaryHeap;
 
-use hmtt_capture::Manifest;
+use hmtt_capture::{AccessKind, Manifest};
+use hmtt_protocol::event::MeasurementEvent;
 
 use super::prelude::*;
 
@@ -31,6 +32,8 @@ impl Default for Options {
 pub(crate) struct PageTable {
     /// 0 if the frame is no page table.
     level: u8,
+    /// Cached walks are told later than they happen, so a table that is gone is remembered for them.
+    is_freed: bool,
     /// Whether its process passes the filters. The walks themselves belong to the kernel's memory.
     is_selected: bool,
     process: Process,
@@ -39,6 +42,9 @@ pub(crate) struct PageTable {
 
 pub(crate) enum Note {
     Table(Frame, PageTable),
+    TableFreed(Frame),
+    /// The middle of their time, and how many found each line in a cache.
+    CachedWalks(u64, Vec<(PhysAddr, u64)>),
     ProcessEnd(Process),
     /// The processes that now have a thread in the filter's region.
     InRegion(Vec<Process>),
@@ -52,13 +58,14 @@ struct Pages {
 }
 
 /// A walk does not say which object it was for, so it waits for the next read of its pages.
+#[derive(Default)]
 struct Waiting {
     /// Walks, and those that would remain with huge pages.
     counts: [u64; 2],
     /// Of the walks that may be among the first to be listed.
     times: Vec<u64>,
     /// Of the last read, or else of the first walk; and whether it passes the filters of objects.
-    labels: Labels,
+    labels: Option<Labels>,
     is_selected: bool,
 }
 
@@ -66,6 +73,8 @@ struct Waiting {
 struct Credited {
     ranking: Ranking<(Pages, Row)>,
     breakdown: Breakdown<2>,
+    /// The counts of pages to which no access ever crossed the bus.
+    unplaced: [u64; 2],
     /// The earliest walks, each with its time.
     sequence: BinaryHeap<(u64, Pages)>,
     sequence_limit: usize,
@@ -78,6 +87,8 @@ pub(crate) struct Tlb {
     /// Given with a region, since a walk names no thread.
     in_region: Option<Vec<Process>>,
     by_level: [u64; 6],
+    /// If the capture tells of walks in the caches: how many, and which pages lately got a user noted.
+    cached: Option<(u64, Box<[Option<Pages>]>)>,
     waiting: FxHashMap<Pages, Waiting>,
     /// Which pages may have walks waiting, to spare most accesses the look-up.
     hints: Box<[bool; 1 << 16]>,
@@ -98,6 +109,7 @@ impl Options {
             filters_objects: trace.filter().has_objects(),
             in_region: None,
             by_level: [0; 6],
+            cached: trace.manifest().has_stalls().then(|| (0, vec![None; 1 << 16].into())),
             waiting: FxHashMap::default(),
             hints: Box::new([false; 1 << 16]),
             credited: Credited { sequence_limit: self.sequence as usize, ..Credited::default() },
@@ -120,7 +132,7 @@ impl Pages {
 }
 
 impl Analysis for Tlb {
-    const WANTS: Wants = Wants { events: true, pages: true, ..Wants::MODEL };
+    const WANTS: Wants = Wants { events: true, pages: true, stalls: true, ..Wants::MODEL };
     type Note = Note;
 
     fn look(batch: &Batch, setting: &Setting, notes: &mut Vec<Note>) {
@@ -130,6 +142,11 @@ impl Analysis for Tlb {
             notes.push(Note::InRegion(processes.collect()));
         }
         for placed in events_of(batch) {
+            if let Body::Measurement(MeasurementEvent::CachedWalks { lines }) = &placed.event.body {
+                let middle =
+                    setting.trace.nanos(placed.cycle).saturating_sub(placed.event.span.0 / 2);
+                notes.push(Note::CachedWalks(middle, lines.clone()));
+            }
             let (Body::Kernel(event), process) = (&placed.event.body, Process::of(placed.process))
             else {
                 continue;
@@ -138,12 +155,11 @@ impl Analysis for Tlb {
                 KernelEvent::PageTable { paddr, vaddr, level: level @ 1..=5, .. } => {
                     let passes = |id| filter.selects_process(batch.catalogue.process(id));
                     let is_selected = !filter.has_processes() || placed.process.is_some_and(passes);
-                    let table = PageTable { level, is_selected, process, vaddr: vaddr.0 };
+                    let table =
+                        PageTable { level, is_freed: false, is_selected, process, vaddr: vaddr.0 };
                     Note::Table(paddr.frame(), table)
                 }
-                KernelEvent::PageTableFree { paddr, .. } => {
-                    Note::Table(paddr.frame(), PageTable::default())
-                }
+                KernelEvent::PageTableFree { paddr, .. } => Note::TableFreed(paddr.frame()),
                 KernelEvent::ProcessEnd { .. } => Note::ProcessEnd(process),
                 _ => continue,
             });
@@ -153,6 +169,10 @@ impl Analysis for Tlb {
     fn note(&mut self, note: Note) {
         match note {
             Note::Table(frame, table) => *self.tables.entry(frame) = table,
+            Note::TableFreed(frame) => self.tables.entry(frame).is_freed = true,
+            Note::CachedWalks(time, lines) => {
+                lines.into_iter().for_each(|(line, count)| self.cached_walks(time, line, count))
+            }
             Note::ProcessEnd(ended) => self.settle(|process| process == ended),
             Note::InRegion(processes) => self.in_region = Some(processes),
         }
@@ -161,16 +181,28 @@ impl Analysis for Tlb {
     fn accesses(&mut self, accesses: Accesses) {
         for access in accesses {
             if access.source() == Source::PageWalk {
-                self.walk(access);
+                if access.kind().is_none_or(|kind| kind == AccessKind::Walk) {
+                    self.walk(access);
+                }
                 continue;
             }
             let vaddr = access.page().unwrap_or_default().0 & !(GROUP_SIZE - 1);
             let pages = Pages { process: access.process(), vaddr };
+            if let Some((_, noted)) = self.cached.as_mut().filter(|_| access.page().is_some())
+                && noted[pages.hint()].replace(pages) != Some(pages)
+            {
+                let is_selected = !self.filters_objects || access.is_selected();
+                let waiting = self.waiting.entry(pages).or_default();
+                if waiting.labels.is_none() || access.source() != Source::Preparation {
+                    waiting.labels = Some(access.labels());
+                    waiting.is_selected = is_selected;
+                }
+            }
             if self.hints[pages.hint()] & !access.is_write()
                 && let Some(waiting) = self.waiting.get_mut(&pages)
             {
                 self.hints[pages.hint()] = false;
-                waiting.labels = access.labels();
+                waiting.labels = Some(access.labels());
                 waiting.is_selected = !self.filters_objects || access.is_selected();
                 self.credited.take(pages, waiting);
             }
@@ -179,47 +211,67 @@ impl Analysis for Tlb {
 
     fn finish(mut self, run: &Run) -> Result<Findings, Error> {
         self.settle(|_| true);
-        let [walks, remaining] = self.credited.breakdown.total();
+        let [walks, remaining] =
+            [0, 1].map(|it| self.credited.breakdown.total()[it] + self.credited.unplaced[it]);
         self.by_level[1] = walks;
         let reads: u64 = self.by_level.iter().sum();
-        if reads == 0 {
+        let manifest = run.trace.manifest();
+        if reads == 0 && self.cached.is_none() {
             return Err(lacks_walks(run.trace));
         }
         let mut findings = Findings::default();
-        let has_model = run.trace.manifest().notes.iter().any(|it| it == Manifest::MODELLED_TLB);
-        if run.trace.trust().modelled && !has_model {
+        let has_model = manifest.machine.is_some()
+            || manifest.notes.iter().any(|it| it == Manifest::MODELLED_TLB);
+        let has_walks = has_model || !run.trace.trust().modelled;
+        if !has_walks {
             findings.say(
                 "This run had no --tlb, so these are the kernel's own reads of page tables, and \
                  say nothing about the TLB.",
             );
         }
+        let saved = |walks: u64, left: u64| if has_walks { walks - left } else { 0 };
+        let on_bus = walks.saturating_sub(self.cached.as_ref().map_or(0, |(count, _)| *count));
         findings.figure("walks", walks);
+        findings.figure("walks_on_bus", on_bus);
         findings.figure("upper_level_reads", reads - walks);
-        findings.figure("saved_by_huge_pages", walks - remaining);
-        findings.say(format!(
-            "{} walks for 4 KiB pages reached the bus, and {} reads of higher levels.",
-            Cell::Count(walks),
-            Cell::Count(reads - walks)
-        ));
-        if walks > 0 {
+        findings.figure("saved_by_huge_pages", saved(walks, remaining));
+        let [all, on_bus, upper] = [walks, on_bus, reads - walks].map(Cell::Count);
+        findings.say(match self.cached {
+            Some(_) => format!(
+                "The TLB missed {all} times for 4 KiB pages. {on_bus} of those walks reached the bus, and {upper} reads of higher levels."
+            ),
+            None => format!("{all} walks for 4 KiB pages reached the bus, and {upper} reads of higher levels."),
+        });
+        if walks > 0 && has_walks {
             let saved = Cell::share(walks - remaining, walks);
             findings.say(format!("Huge pages would save {saved} of those walks."));
         }
         let layout = Layout {
             columns: "walks saved_by_huge_pages saved_share",
             cells: &|[walks, left]: [u64; 2]| {
-                row![walks, walks - left, Cell::share(walks - left, walks)]
+                row![walks, saved(walks, left), Cell::share(saved(walks, left), walks)]
             },
             weight: &|[walks, _]| u128::from(walks),
             amount: &|[walks, _]| walks,
         };
         self.credited.breakdown.report(&mut findings, run, &layout);
         self.report_pages(&mut findings, run);
+        let caveat = match self.cached {
+            Some(_) => {
+                "Walks within the caches come in sums of up to 1 ms, and are not in the list by time."
+            }
+            None => "The kernel's own reads of page tables look like walks.",
+        };
         findings.note(format!(
-            "Modelled: the saving, by passing these walks through an LRU TLB of {} huge pages. \
-             The kernel's own reads of page tables look like walks.",
+            "Modelled: the saving, by passing these walks through an LRU TLB of {} huge pages. {caveat}",
             self.entries
         ));
+        if let unplaced @ 1.. = self.credited.unplaced[0] {
+            findings.note(format!(
+                "{} walks are in no row, as no access to their pages reached the bus.",
+                Cell::Count(unplaced)
+            ));
+        }
         if self.in_region.is_some() {
             findings.note("A walk counts while any thread of its process is in the region.");
         }
@@ -238,8 +290,11 @@ impl Credited {
         if counts[0] == 0 || !waiting.is_selected {
             return;
         }
-        self.breakdown.add(Labels { process: pages.process, ..waiting.labels }, counts);
-        self.ranking.add((pages, waiting.labels.row), counts[0]);
+        let Some(labels) = waiting.labels else {
+            return self.unplaced = [0, 1].map(|it| self.unplaced[it] + counts[it]);
+        };
+        self.breakdown.add(Labels { process: pages.process, ..labels }, counts);
+        self.ranking.add((pages, labels.row), counts[0]);
         self.sequence.extend(times.into_iter().map(|time| (time, pages)));
         while self.sequence.len() > self.sequence_limit {
             self.sequence.pop();
@@ -249,7 +304,12 @@ impl Credited {
 
 impl Tlb {
     fn walk(&mut self, read: Cursor) {
-        let table = self.tables.get_mut(read.frame()).copied().unwrap_or_default();
+        let table = self
+            .tables
+            .get_mut(read.frame())
+            .copied()
+            .filter(|it| !it.is_freed)
+            .unwrap_or_default();
         let is_counted = table.is_selected
             && self.counted.contains(read.time())
             && self.in_region.as_ref().is_none_or(|all| all.contains(&table.process));
@@ -263,7 +323,7 @@ impl Tlb {
         let waiting = self.waiting.entry(pages).or_insert_with(|| Waiting {
             counts: [0; 2],
             times: Vec::new(),
-            labels: read.labels(),
+            labels: Some(read.labels()),
             is_selected: !self.filters_objects,
         });
         self.hints[pages.hint()] = true;
@@ -274,6 +334,28 @@ impl Tlb {
             if self.credited.sequence.len() + waiting.times.len() < self.credited.sequence_limit {
                 waiting.times.push(read.time());
             }
+        }
+    }
+
+    /// They come after the accesses that they were for, so their pages' last user gets them.
+    fn cached_walks(&mut self, time: u64, line: PhysAddr, count: u64) {
+        let table = self.tables.get_mut(line.frame()).copied().unwrap_or_default();
+        if table.level != 1 {
+            return;
+        }
+        let offset = line.page_offset() / LINE_SIZE * GROUP_SIZE;
+        let pages = Pages { process: table.process, vaddr: table.vaddr.wrapping_add(offset) };
+        let (remains, count) = (self.misses_as_huge_page(pages), count.clamp(1, u32::MAX.into()));
+        if !table.is_selected || !self.counted.contains(time) {
+            return;
+        }
+        let new = || Waiting { is_selected: !self.filters_objects, ..Waiting::default() };
+        let waiting = self.waiting.entry(pages).or_insert_with(new);
+        waiting.counts = [waiting.counts[0] + count, waiting.counts[1] + u64::from(remains)];
+        self.hints[pages.hint()] = true;
+        self.cached.iter_mut().for_each(|(all, _)| *all += count * u64::from(waiting.is_selected));
+        if waiting.labels.is_some() {
+            self.credited.take(pages, waiting);
         }
     }
 

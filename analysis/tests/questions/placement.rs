@@ -44,6 +44,35 @@ fn migration_beats_any_fixed_placement_when_the_hot_set_moves() {
 }
 
 #[test]
+fn a_page_that_two_objects_share_counts_once() {
+    let mut machine = Synthetic::default();
+    let task = machine.process(10, "program");
+    object(&mut machine, task, "whole", COLD, SIZE);
+    sweep(&mut machine, COLD, SIZE / 2 + 1024, 1);
+    machine.name_range(task, VIRTUAL + COLD + SIZE / 2 + 1024, 3072, "guest");
+    machine.clock();
+    sweep(&mut machine, COLD + SIZE / 2 + 1024, 3072, 1);
+    let result = ask(&machine, fast_tier_of(SIZE));
+    let footprint = |name| row(&result["fast_objects"], "object", name)["footprint"].clone();
+    assert_eq!([footprint("whole"), footprint("guest")], [SIZE / 2 + 1024, 3072]);
+    assert_eq!(result["footprint_bytes"], SIZE / 2 + 4096);
+    assert_eq!(policy(&result, "by object")["fast_share"], 1.0);
+}
+
+#[test]
+fn memory_that_is_handed_on_counts_for_each_object_and_once_for_the_process() {
+    let (mut machine, task) = with_arrays();
+    sweep(&mut machine, COLD, SIZE, 1);
+    machine.name_range(task, VIRTUAL + COLD, SIZE / 2, "later");
+    machine.clock();
+    sweep(&mut machine, COLD, SIZE / 2, 3);
+    let result = ask(&machine, fast_tier_of(SIZE));
+    let footprint = |name| row(&result["fast_objects"], "object", name)["footprint"].clone();
+    assert_eq!([footprint("cold"), footprint("later")], [SIZE, SIZE / 2]);
+    assert_eq!(result["processes"][0]["footprint"], SIZE);
+}
+
+#[test]
 fn an_unmapped_page_frees_its_place() {
     let (mut machine, task) = with_arrays();
     sweep(&mut machine, COLD, SIZE, 1);

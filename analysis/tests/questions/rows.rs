@@ -42,7 +42,7 @@ fn arrays_in_different_ranks_keep_their_rows_open() {
 
 #[test]
 fn an_xor_map_moves_the_next_row_to_another_bank() {
-    let memory = Memory { dram: "coffee-lake".into(), page_policy: None };
+    let memory = Memory { dram: Some("coffee-lake".into()), page_policy: None };
     assert_eq!(ask(&two_arrays(ROW_STEP), rows(memory, false))["conflicts"], 0);
 }
 

@@ -111,6 +111,18 @@ impl<'a> Batch<'a> {
         })
     }
 
+    /// 0 unless the pass needs stalls or measures, and the capture has them.
+    #[inline(always)]
+    pub fn stall_ns(&self, position: usize) -> u32 {
+        self.details.stall(position).unwrap_or(0)
+    }
+
+    /// Known if the pass needs stalls or code, and the capture has details.
+    #[inline(always)]
+    pub fn kind(&self, position: usize) -> Option<hmtt_capture::AccessKind> {
+        self.details.kind(position)
+    }
+
     fn each_actor(&self, position: usize, found: impl FnMut(Actor)) {
         let access = self.access(position);
         let owners =

@@ -51,6 +51,7 @@ impl<'a> DetailSlice<'a> {
         byte: u8,
         kind: AccessKind,
         bytes_used: u8,
+        stall: u32,
         sampled_space: u32,
         sampled_thread: u32,
         sampled_address: VirtAddr,

@@ -20,6 +20,8 @@ pub struct Needs {
     pub fields: bool,
     /// Of the details, the bytes used and what samples have measured.
     pub measures: bool,
+    /// Of the details, the stalls and the kinds.
+    pub stalls: bool,
     /// Show each batch's records first, and find their owners only on request: see
     /// [`Preview`](crate::Preview).
     pub previews: bool,
@@ -34,6 +36,7 @@ impl Needs {
         code: false,
         fields: false,
         measures: false,
+        stalls: false,
         previews: false,
     };
     pub const OBJECTS_AND_EVENTS: Self = Self { events: true, ..Self::OBJECTS };
@@ -44,9 +47,9 @@ impl Needs {
             Detail::Cpu => has_several_cpus && manifest.card != CardKind::Samples,
             Detail::SampledSpace | Detail::SampledThread | Detail::SampledAddress => true,
             Detail::Byte => self.objects,
-            Detail::Code | Detail::Instruction | Detail::InKernel | Detail::Kind => {
-                self.code || self.fields
-            }
+            Detail::Code | Detail::Instruction | Detail::InKernel => self.code || self.fields,
+            Detail::Kind => self.code || self.fields || self.stalls,
+            Detail::Stall => self.measures || self.stalls,
             Detail::BytesUsed | Detail::Latency | Detail::Weight | Detail::Level => self.measures,
         };
         manifest.details.iter().copied().filter(|it| self.details || is_wanted(it)).collect()

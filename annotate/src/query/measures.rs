@@ -1,5 +1,5 @@
-//! What a report's rows show beside their counts: how well their lines were used, and what samples
-//! have measured.
+//! What a report's rows show beside their counts: how well their lines were used, the stalls that they
+//! caused, and what samples have measured.
 
 use std::collections::BTreeMap;
 
@@ -22,6 +22,7 @@ pub(super) struct Sums {
     judged_reads: u64,
     used_bytes: u64,
     pub distinct_lines: u64,
+    pub stall_ns: u64,
     samples: Option<Box<SampleSums>>,
 }
 
@@ -50,6 +51,7 @@ impl Sums {
         self.judged_reads += other.judged_reads;
         self.used_bytes += other.used_bytes;
         self.distinct_lines += other.distinct_lines;
+        self.stall_ns += other.stall_ns;
         if let Some(other) = &other.samples {
             let own = self.samples.get_or_insert_default();
             own.timed = own.timed.saturating_add(other.timed);
@@ -123,6 +125,7 @@ impl Measures {
                 continue;
             }
             prefetch_index::prefetch_index(&self.recent, place(position + AHEAD).unwrap_or(0));
+            sums.stall_ns += u64::from(batch.stall_ns(position));
             if record.op() == Op::Write {
                 continue;
             }

@@ -53,6 +53,8 @@ pub struct Row {
     pub used: Option<f64>,
     /// The reads, for each line that was read at all.
     pub fetches_per_line: Option<f64>,
+    /// For how long modelled cores could issue nothing, as they waited for these accesses.
+    pub stall_ns: Option<u64>,
     #[serde(flatten)]
     pub samples: Option<Box<SampleFigures>>,
 }
@@ -132,6 +134,7 @@ impl Trace {
         });
         let unsure = totals.iter().filter(|(group, ..)| group.is_unsure());
         let unsure = unsure.map(|(_, [reads, writes], _)| reads + writes).sum();
+        let has_stalls = measures && self.manifest().has_stalls();
         let rows = totals.into_par_iter().map(|(group, [reads, writes], sums)| {
             let Label { name, pid } = catalogue.label(group);
             let cgroup = (keys == Key::Process).then(|| {
@@ -147,7 +150,20 @@ impl Trace {
             let fetches_per_line =
                 (sums.distinct_lines > 0).then(|| reads as f64 / sums.distinct_lines as f64);
             let (used, samples) = (sums.used(), sums.samples().map(Box::new));
-            Row { group, name, pid, reads, writes, cgroup, names, used, fetches_per_line, samples }
+            let stall_ns = has_stalls.then_some(sums.stall_ns);
+            Row {
+                group,
+                name,
+                pid,
+                reads,
+                writes,
+                cgroup,
+                names,
+                used,
+                fetches_per_line,
+                stall_ns,
+                samples,
+            }
         });
         Ok(Report { rows: rows.collect(), unsure, trust })
     }

@@ -8,9 +8,10 @@ use anyhow::{Context, ensure};
 use hmtt_analysis::compare::{self, Comparison, Estimate, Metric, Options, Row, Run, Set, Verdict};
 use hmtt_annotate::{Key, Keys};
 use hmtt_files::Output;
+use hmtt_vm::Hardware;
 
 use crate::input::{self, Selection};
-use crate::{html, terminal};
+use crate::{hardware, html, terminal};
 
 /// Compare two sets of runs: did anything change, or is that noise?
 #[derive(clap::Args)]
@@ -24,7 +25,7 @@ pub struct Args {
     /// The rows, as for `hmtt report` [default: process]
     #[arg(long, value_name = "KEY")]
     by: Option<Keys>,
-    /// accesses, reads, writes, time, energy or a counter's name [default: accesses; time without
+    /// accesses, reads, writes, stall, time, energy or a counter's name [default: accesses; time without
     /// a bus trace]
     #[arg(long)]
     metric: Option<Metric>,
@@ -68,8 +69,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let inputs: Vec<_> = runs.flat_map(|run| args.selection.files(&run)).collect();
     let page = args.html.as_ref().map(|path| Output::replace(path, &inputs)).transpose()?;
     let mut metric = args.metric.clone();
-    let before = measure(&args.before, &args, &mut metric)?;
-    let after = measure(&args.after, &args, &mut metric)?;
+    let mut machines = Vec::new();
+    let before = measure(&args.before, &args, &mut metric, &mut machines)?;
+    let after = measure(&args.after, &args, &mut metric, &mut machines)?;
     let metric = metric.expect("each set has a run");
     let runs = || before.iter().chain(&after);
     let unsure: Option<u64> = runs().map(|run| run.unsure).sum();
@@ -83,24 +85,41 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.json {
         let mut json = serde_json::to_value(&comparison)?;
         json["metric"] = metric.to_string().into();
+        json["same_machine"] = (machines.len() < 2).into();
         json["unsure_share"] = unsure.map(|part| part as f64 / whole as f64).into();
         terminal::print_json(&json)?;
     } else {
-        print(&comparison, &metric)?;
+        print(&comparison, &metric, &machines)?;
         let key = args.by.unwrap_or(Key::Process.into());
         unsure.map_or(Ok(()), |part| input::print_unsure(key, part, whole))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// The first run settles a metric that the user left open.
-fn measure(set: &[PathBuf], args: &Args, metric: &mut Option<Metric>) -> anyhow::Result<Vec<Run>> {
+/// The first run settles a metric that the user left open. `machines` gets each modelled one once.
+fn measure(
+    set: &[PathBuf],
+    args: &Args,
+    metric: &mut Option<Metric>,
+    machines: &mut Vec<Hardware>,
+) -> anyhow::Result<Vec<Run>> {
     let mut seen = HashSet::new();
     let measure = |path: PathBuf| {
         let trace = args.selection.open(&path)?;
         let shown = path.display();
         if !seen.insert(path.canonicalize()?) {
             log::warn!("{shown} is in its set twice, which makes the result look surer than it is");
+        }
+        let is_new = |own: &Hardware| machines.iter().all(|known| hardware::differ(known, own));
+        if let Some(own) = hardware::of_capture(trace.manifest()).filter(is_new) {
+            if let Some(first) = machines.first() {
+                let [first, own] = [first, &own].map(hardware::name);
+                log::warn!(
+                    "the machines differ, which may pass for a difference in the program: {shown} ran on {own}, \
+                     and the first run on {first}; `hmtt info` shows their figures"
+                );
+            }
+            machines.push(own);
         }
         let metric =
             metric.get_or_insert(if trace.has_bus() { Metric::Accesses } else { Metric::Time });
@@ -121,12 +140,13 @@ fn measure(set: &[PathBuf], args: &Args, metric: &mut Option<Metric>) -> anyhow:
 fn title(metric: &Metric) -> String {
     match metric {
         Metric::Time => "time in ns".into(),
+        Metric::Stall => "stall in ns".into(),
         Metric::Energy => "energy in µJ".into(),
         other => other.to_string(),
     }
 }
 
-fn print(comparison: &Comparison, metric: &Metric) -> std::io::Result<()> {
+fn print(comparison: &Comparison, metric: &Metric, machines: &[Hardware]) -> std::io::Result<()> {
     let title = title(metric);
     let all = || [&comparison.total].into_iter().chain(&comparison.rows);
     let header = [&*title, "before", "after", "change", "interval", "p", "verdict"];
@@ -142,11 +162,12 @@ fn print(comparison: &Comparison, metric: &Metric) -> std::io::Result<()> {
         runs(&comparison.after),
         (comparison.confidence * 100.0) as f32,
     ))?;
-    let sets = [&comparison.before, &comparison.after];
-    if sets.iter().flat_map(|set| &set.trust).any(|trust| trust.modelled) {
+    if machines.iter().any(|machine| machine.spec().is_none()) {
         terminal::print_line(
             "The cache and time are the virtual card's model, in which a miss takes no time.",
         )?;
+    } else if !machines.is_empty() {
+        terminal::print_line("The caches and time are the virtual card's model.")?;
     }
     if all().any(|row| row.verdict == Verdict::TooFewRuns) {
         let needed = comparison.runs_needed;

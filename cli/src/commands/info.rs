@@ -7,9 +7,11 @@ use std::time::Duration;
 use hmtt_annotate::{Key, Trace, Trust, UnfollowedGroup};
 use hmtt_capture::{Block, CardKind, Detail};
 use hmtt_score::Accuracy;
+use hmtt_vm::Hardware;
 use indicatif::HumanBytes;
 use serde::Serialize;
 
+use crate::hardware;
 use crate::input::{self, Input};
 use crate::terminal::{self, count};
 
@@ -27,6 +29,10 @@ pub struct Args {
 struct Info<'a> {
     command: &'a [String],
     card: &'a CardKind,
+    /// What the virtual card modelled. The simple machine has only its name.
+    machine: Option<serde_json::Value>,
+    #[serde(skip)]
+    hardware: Option<Hardware>,
     cycle_ns: f64,
     length_ns: u64,
     records: u64,
@@ -74,6 +80,11 @@ impl<'a> Info<'a> {
         Self {
             command: &manifest.command,
             card: &manifest.card,
+            machine: (manifest.machine.clone()).or_else(|| {
+                matches!(manifest.card, CardKind::Virtual { .. })
+                    .then(|| serde_json::json!({"name": "simple"}))
+            }),
+            hardware: hardware::of_capture(manifest),
             cycle_ns: manifest.cycle_ns,
             length_ns: trace.length().as_nanos() as u64,
             records: total(trace.capture().bus_blocks()),
@@ -106,6 +117,9 @@ impl<'a> Info<'a> {
         };
         line("command", &self.command.join(" "))?;
         line("card", &self.describe_card())?;
+        for (index, text) in self.hardware.iter().flat_map(hardware::describe).enumerate() {
+            line(if index == 0 { "model" } else { "" }, &text)?;
+        }
         if let Some((host, kernel)) = self.host.zip(self.kernel).filter(|both| *both != ("", "")) {
             let cpus = self.cpus.map_or("unknown".into(), |cpus| cpus.to_string());
             line("machine", &format!("{host}, Linux {kernel}, CPUs: {cpus}"))?;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use hmtt_annotate::{Catalogue, Key, Keys, Report, Row, SampleFigures};
+use hmtt_annotate::{Catalogue, Group, Key, Keys, Report, Row, SampleFigures, Trace};
 use hmtt_files::Output;
 use rayon::prelude::*;
 
@@ -19,6 +19,9 @@ pub struct Args {
     /// field; or a list, such as site,line
     #[arg(long, value_name = "KEY", default_value_t = Key::Process.into())]
     by: Keys,
+    /// What ranks the rows
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    sort: Order,
     /// Print every row, and the trust figures, as JSON
     #[arg(long)]
     json: bool,
@@ -32,14 +35,30 @@ pub struct Args {
     input: Input,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Order {
+    /// Reads and writes
+    #[default]
+    Traffic,
+    /// The time that modelled cores waited
+    Stall,
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let page = args.html.map(|path| Output::replace(&path, &args.input.files())).transpose()?;
     let mut trace = args.input.open()?;
     trace.check_keys(args.by)?;
+    anyhow::ensure!(
+        args.sort == Order::Traffic || trace.manifest().has_stalls(),
+        "the capture has no stalls: `hmtt run` stores them, unless it is blind or its machine is the simple one"
+    );
     if let Some(file) = page {
         html::write_report(&mut trace, &args.input.capture, file)?;
     }
-    let report = input::with_progress(&mut trace, |trace| trace.measured_report(args.by))?;
+    let mut report = input::with_progress(&mut trace, |trace| trace.measured_report(args.by))?;
+    if args.sort == Order::Stall {
+        report.rows.par_sort_by_key(|row| std::cmp::Reverse(row.stall_ns));
+    }
     if args.by.needs().code || args.by.needs().fields {
         input::warn_of_missing_names(trace.catalogue());
     }
@@ -48,6 +67,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         print_rows(&report, args.by, args.top, trace.catalogue())?;
         terminal::print_line("")?;
+        print_stalls(&report, &trace)?;
         input::print_unsure(args.by, report.unsure, report.trust.accesses)?;
         input::print_trust(&report.trust)?;
     }
@@ -55,6 +75,31 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         log::warn!("the capture has no bus trace; `hmtt events` and `hmtt who` show what it holds");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Says what removing the misses of the dearest row would win.
+fn print_stalls(report: &Report, trace: &Trace) -> anyhow::Result<()> {
+    let stall = |row: &Row| row.stall_ns.unwrap_or(0);
+    let own = report.rows.iter().filter(|row| row.group != Group::Tracer);
+    let Some(worst) = own.clone().max_by_key(|row| stall(row)).filter(|row| stall(row) > 0) else {
+        return Ok(());
+    };
+    let (all, length) = (own.map(stall).sum(), trace.timing()?.counted_ns);
+    let cpus = trace
+        .cpus()
+        .filter(|cpus| *cpus > 1)
+        .map_or(String::new(), |cpus| format!(" on {cpus} CPUs"));
+    Ok(terminal::print_line(&format!(
+        "Modelled: cores waited {} for DRAM, in {}{cpus}. {} caused the most: without its misses, they would wait at most {} less.",
+        time(all),
+        time(length),
+        worst.name,
+        time(stall(worst)),
+    ))?)
+}
+
+fn time(ns: u64) -> String {
+    format!("{:.3} ms", ns as f64 / 1e6)
 }
 
 /// A row to a line. There may be millions, so threads spell them out.
@@ -90,7 +135,8 @@ fn weight(samples: &SampleFigures) -> u64 {
 }
 
 /// Each gets the weight of all rows too.
-const FIGURES: [Figure; 6] = [
+const FIGURES: [Figure; 7] = [
+    ("stall", |row, _| row.stall_ns.map(time)),
     ("used", |row, _| row.used.map(terminal::share)),
     ("fetches", |row, _| row.fetches_per_line.map(|times| format!("{times:.1}"))),
     ("weighted", |row, _| row.samples.as_deref().map(weight).map(count)),

@@ -4,15 +4,16 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use hmtt_files::quantity;
-use hmtt_machine::CacheShape;
-use hmtt_vm::{Destination, Flaw, Interrupts, Model, Outcome, Progress, Rehearsal, TracedRun};
+use hmtt_vm::{
+    Destination, Flaw, Hardware, Interrupts, Model, Outcome, Progress, Rehearsal, TracedRun,
+};
 use indicatif::ProgressBar;
 
 use crate::detail::DetailOptions;
 use crate::guest::GuestOptions;
+use crate::hardware::HardwareOptions;
 use crate::repeat::Repeat;
 use crate::{exit, lab, signals, terminal};
 
@@ -35,10 +36,9 @@ pub struct Args {
     /// Keep the host's timing out, so that two runs give the same trace; one CPU only
     #[arg(long, conflicts_with_all = ["disk", "from_boot"])]
     deterministic: bool,
-    /// The size of the modelled last-level cache
-    #[arg(long, value_name = "SIZE", default_value = "8M", value_parser = cache_shape)]
-    llc: CacheShape,
-    /// Model a TLB, each of whose misses reads a page table from memory
+    #[command(flatten)]
+    hardware: HardwareOptions,
+    /// Let each miss of the TLB read a page table from memory, as if those were uncached
     #[arg(long)]
     tlb: bool,
     /// Trace the firmware and the kernel's start too
@@ -50,6 +50,9 @@ pub struct Args {
     /// Add flaws of a real bus and card
     #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true, value_parser = flaw())]
     flaws: Vec<Flaw>,
+    /// Write each request to the memory controller here: picoseconds of arrival and service, address, kind
+    #[arg(long, value_name = "FILE", hide = true, conflicts_with = "repeat")]
+    request_log: Option<PathBuf>,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -73,12 +76,6 @@ struct LabOptions {
     keys: Option<PathBuf>,
 }
 
-fn cache_shape(text: &str) -> Result<CacheShape> {
-    let size = quantity::size(text)?;
-    ensure!((4 << 10..=1 << 30).contains(&size), "the cache can hold from 4 KiB to 1 GiB");
-    Ok(CacheShape::within(size))
-}
-
 fn flaw() -> impl TypedValueParser<Value = Flaw> {
     PossibleValuesParser::new(Flaw::NAMES.map(|(name, _)| name)).map(|text| {
         let known = Flaw::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text));
@@ -88,8 +85,9 @@ fn flaw() -> impl TypedValueParser<Value = Flaw> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let output = args.output.clone().unwrap_or_else(first_free_name);
-    let status = signals::catch_interrupts().map_err(Into::into).and_then(|interrupts| {
-        args.repeat.run(&output, |output| trace(&args, output, &interrupts))
+    let status = args.hardware.hardware().and_then(|hardware| {
+        let interrupts = signals::catch_interrupts()?;
+        args.repeat.run(&output, |output| trace(&args, &hardware, output, &interrupts))
     });
     Ok(status.unwrap_or_else(exit::by_our_failure))
 }
@@ -99,10 +97,16 @@ fn first_free_name() -> PathBuf {
     names.find(|name| name.symlink_metadata().is_err()).expect("the names never run out")
 }
 
-fn trace(args: &Args, output: &Path, interrupts: &Interrupts) -> Result<ExitCode> {
+fn trace(
+    args: &Args,
+    hardware: &Hardware,
+    output: &Path,
+    interrupts: &Interrupts,
+) -> Result<ExitCode> {
     let run = TracedRun {
         model: Model {
-            cache: args.llc,
+            hardware: hardware.clone(),
+            request_log: args.request_log.clone(),
             details: !args.blind && args.lab.ring.is_none(),
             truth: args.truth,
             tlb: args.tlb,

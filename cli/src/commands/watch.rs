@@ -13,6 +13,7 @@ use hmtt_capture::Capture;
 use hmtt_files::Output;
 use hmtt_files::quantity;
 use hmtt_machine::dram::{DEFAULT_PRESET, Dram};
+use hmtt_vm::Hardware;
 use hmtt_watch::{News, Rules, Settings};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -49,9 +50,10 @@ pub struct Args {
     /// Replay a finished capture at this many times its own pace [default: at once]
     #[arg(long, value_name = "FACTOR", value_parser = speed)]
     speed: Option<f64>,
-    /// The memory system, for the hammer detector
-    #[arg(long, value_name = "NAME|FILE", default_value = DEFAULT_PRESET)]
-    dram: String,
+    /// The memory system, for the hammer detector [default: the modelled machine's, or else
+    /// ddr4-8gb-x8-3200]
+    #[arg(long, value_name = "NAME|FILE")]
+    dram: Option<String>,
     /// Address layout of a classic trace [default: ddr3]
     #[arg(long, value_name = "ddr3|ddr4|FILE")]
     layout: Option<String>,
@@ -100,11 +102,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let filter = Filter { from, to, pids, processes, region, during, site, object, shard: None };
     let shows_view = !args.json && io::stdout().is_terminal();
     let mut inputs = input::files(capture, args.layout.as_deref());
-    inputs.extend(args.rules.into_iter().chain([PathBuf::from(&args.dram)]));
+    inputs.extend(args.rules.into_iter().chain(args.dram.as_ref().map(PathBuf::from)));
     inputs.extend(rules.files().map(PathBuf::from));
-    let settings = Settings {
+    let mut settings = Settings {
         rules,
-        dram: Dram::load(&args.dram)?,
+        dram: Dram::load(args.dram.as_deref().unwrap_or(DEFAULT_PRESET))?,
         tally: shows_view,
         options: Options {
             layout: args.layout,
@@ -123,6 +125,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     if args.wait {
         wait_for(capture);
+    }
+    let stored = args.dram.is_none().then(|| hmtt_capture::Capture::open(capture).ok()).flatten();
+    if let Some(Hardware::Timed(spec)) =
+        stored.and_then(|it| crate::hardware::of_capture(it.manifest()))
+    {
+        settings.dram = spec.memory.dram;
     }
 
     let stop = Arc::new(AtomicBool::new(false));

@@ -9,6 +9,7 @@ mod harness;
 mod hooks;
 mod install;
 mod kernel_module;
+mod machine;
 mod measurement;
 mod names;
 mod page;
@@ -38,6 +39,7 @@ areas! {
     hooks,
     install,
     kernel_module,
+    machine,
     measurement,
     names,
     page,

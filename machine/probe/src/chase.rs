@@ -41,6 +41,13 @@ impl Arena {
         self.memory.len() - HUGE_PAGE
     }
 
+    /// Writes all of it first, so that each page is one of its own.
+    pub fn bytes(&mut self) -> &[u8] {
+        let size = self.size();
+        self.memory.fill(1);
+        &self.memory[self.start..][..size]
+    }
+
     /// Nanoseconds a load, going round `offsets` in random order.
     pub fn time_loads(&mut self, mut offsets: Vec<usize>) -> f64 {
         self.random.shuffle(&mut offsets);

@@ -1,9 +1,12 @@
-//! Measures this machine's caches and TLB by timing chains of dependent loads.
+//! Measures this machine's caches, TLB and pace by timing loads.
 //!
-//! Nothing comes in but a limit on memory. What the system reports is read apart from the
+//! Nothing comes in but a limit on memory. Out come curves, and a machine for the virtual card.
+//! What the system reports is read apart from the
 //! measurement and never steers it, so either is a check on the other.
 
 mod chase;
+mod machine;
+mod pace;
 mod reported;
 mod steps;
 
@@ -14,6 +17,7 @@ use nix::unistd::Pid;
 use serde::Serialize;
 
 use chase::{Arena, Pages};
+pub use pace::Pace;
 pub use reported::{Reported, ReportedCache};
 pub use steps::Point;
 
@@ -33,6 +37,10 @@ pub enum ProbeError {
     Memory(io::Error),
     #[error("cannot stay on one CPU while measuring: {0}")]
     Affinity(#[from] nix::Error),
+    #[error(
+        "cannot model this machine, as {0}: run `hmtt probe --save` with a larger --max-size or when it is idle"
+    )]
+    NoMachine(String),
 }
 
 #[derive(Debug, Serialize)]
@@ -49,6 +57,8 @@ pub struct Probe {
     /// Time of a load that would hit the first cache, by number of 4 KiB pages.
     pub tlb_curve: Vec<Point>,
     pub reported: Reported,
+    /// Only if the largest size reached memory.
+    pub pace: Option<Pace>,
 }
 
 #[derive(Debug, Serialize)]
@@ -90,7 +100,7 @@ pub fn probe(max_size: u64) -> Result<Probe, ProbeError> {
         reach: step.size * PAGE as u64,
         miss_ns: step.next_ns - step.ns,
     });
-    Ok(Probe {
+    let mut probe = Probe {
         cpu,
         line_size,
         caches: cache_steps
@@ -102,7 +112,13 @@ pub fn probe(max_size: u64) -> Result<Probe, ProbeError> {
         latency_curve,
         tlb_curve,
         reported: Reported::read(cpu),
-    })
+        pace: None,
+    };
+    let second =
+        probe.reported.caches.get(1).map(|it| it.size).or(probe.caches.get(1).map(|it| it.size));
+    let cached = 3 * second.unwrap_or(1 << 20) as usize;
+    probe.pace = probe.reached_memory().then(|| pace::measure(&mut arena, cached)).flatten();
+    Ok(probe)
 }
 
 impl Probe {
@@ -130,7 +146,7 @@ fn stay_on_this_cpu() -> nix::Result<usize> {
 /// Four sizes an octave. Sweeps are repeated whole, so that a burst of noise spoils no size twice;
 /// the sizes that take long are swept once.
 fn curve(from: usize, to: usize, mut time: impl FnMut(usize) -> f64) -> Vec<Point> {
-    const SWEEPS: usize = 3;
+    const SWEEPS: usize = 6;
     const TAKES_LONG: u64 = 32 << 20;
     let octaves = std::iter::successors(Some(from), |size| Some(size * 2));
     let sizes = octaves.flat_map(|size| (4..8).map(move |quarters| size * quarters / 4));

@@ -11,6 +11,8 @@ pub struct Reported {
     pub caches: Vec<ReportedCache>,
     /// Entries for 4 KiB pages of data, nearest first. Empty where the processor does not say.
     pub tlb_entries: Vec<u64>,
+    /// When the kernel gives programs huge pages.
+    pub huge_pages: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -18,12 +20,16 @@ pub struct ReportedCache {
     pub level: u64,
     pub size: u64,
     pub line_size: u64,
+    pub ways: Option<u64>,
 }
 
 impl Reported {
     pub fn read(cpu: usize) -> Self {
         let folder = format!("/sys/devices/system/cpu/cpu{cpu}/cache");
-        Self { caches: caches(Path::new(&folder)), tlb_entries: tlb_entries() }
+        let choices =
+            fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled").unwrap_or_default();
+        let huge_pages = choices.split(['[', ']']).nth(1).map(String::from);
+        Self { caches: caches(Path::new(&folder)), tlb_entries: tlb_entries(), huge_pages }
     }
 }
 
@@ -41,6 +47,7 @@ fn data_cache(folder: &Path) -> Option<ReportedCache> {
         level: number("level")?,
         size: number("size")? << 10,
         line_size: number("coherency_line_size")?,
+        ways: number("ways_of_associativity"),
     })
 }
 
@@ -93,7 +100,8 @@ mod tests {
                 fs::write(folder.join(name), format!("{text}\n")).unwrap();
             }
         }
-        let cache = |level, kib: u64| ReportedCache { level, size: kib << 10, line_size: 64 };
+        let cache =
+            |level, kib: u64| ReportedCache { level, size: kib << 10, line_size: 64, ways: None };
         assert_eq!(caches(root.path()), [cache(1, 48), cache(2, 1280)]);
     }
 }

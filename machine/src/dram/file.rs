@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use hmtt_files::{quantity, spelling};
 use hmtt_protocol::LINE_SHIFT;
-use toml::{Table, Value};
+use toml::Value;
 
 use super::map::{ADDRESS_BITS, AddressMap, Functions};
 use super::{Currents, Dram, PagePolicy, Timing};
+use crate::settings::Section;
 
 /// A line is eight beats of a 64-bit bus, at two beats a clock.
 const BURST_CLOCKS: f64 = 4.0;
@@ -53,11 +54,12 @@ fn address_map(value: Value) -> Result<AddressMap, String> {
         bank: section.bits("bank")?,
         row: section.bits("row")?,
         column: section.bits("column")?,
+        hole: section.take("hole").map_or(Ok(0..0), |value| hole(&value))?,
     };
     if functions.row.is_empty() || functions.column.is_empty() {
         return Err("[map] needs both row and column, such as row = \"18-33\"".into());
     }
-    AddressMap::new(&functions, section.take("hole").map_or(Ok(0..0), |value| hole(&value))?)
+    functions.try_into()
 }
 
 fn hole(value: &Value) -> Result<Range<u64>, String> {
@@ -100,40 +102,7 @@ fn currents(value: Value) -> Result<Currents, String> {
     Ok(Currents { chips_per_rank, vdd, idd0, idd2n, idd3n, idd4r, idd4w, idd5b })
 }
 
-struct Section {
-    name: &'static str,
-    values: Vec<(&'static str, Value)>,
-}
-
 impl Section {
-    fn of(name: &'static str, value: Value, keys: &[&'static str]) -> Result<Self, String> {
-        match value {
-            Value::Table(table) => Self::new(name, table, keys),
-            _ => Err(format!("{name} must be a section, which starts with the line [{name}]")),
-        }
-    }
-
-    fn new(name: &'static str, table: Table, keys: &[&'static str]) -> Result<Self, String> {
-        let plain = |key: &str| key.to_lowercase().replace(['_', '-', ' '], "");
-        let place = if name.is_empty() { "the file".into() } else { format!("[{name}]") };
-        let mut values: Vec<(&str, Value)> = Vec::new();
-        for (typed, value) in table {
-            let Some(&key) = keys.iter().find(|key| plain(key) == plain(&typed)) else {
-                return Err(format!("{place} has {typed:?}; its keys are {}", keys.join(", ")));
-            };
-            if values.iter().any(|(known, _)| *known == key) {
-                return Err(format!("{place} has {key} twice"));
-            }
-            values.push((key, value));
-        }
-        Ok(Self { name, values })
-    }
-
-    fn take(&mut self, key: &str) -> Option<Value> {
-        let index = self.values.iter().position(|(known, _)| *known == key)?;
-        Some(self.values.swap_remove(index).1)
-    }
-
     fn numbers<const N: usize>(mut self, keys: [&str; N]) -> Result<[f64; N], String> {
         let mut numbers = [0.0; N];
         for (number, key) in numbers.iter_mut().zip(keys) {

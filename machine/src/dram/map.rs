@@ -4,15 +4,18 @@ use std::fmt;
 use std::ops::Range;
 
 use hmtt_protocol::{LINE_SHIFT, PhysAddr};
+use serde::{Deserialize, Serialize};
 
 /// x86 has at most 52 bits of physical address.
 pub(super) const ADDRESS_BITS: u32 = 52;
 const MOST_BANK_BITS: usize = 12;
 const SLICE_BITS: u32 = 12;
 const SLICES: usize = 4;
+/// Added channels take turns every four lines.
+const CHANNEL_SHIFT: u32 = LINE_SHIFT + 2;
 
 /// For each bit of each coordinate, lowest first, the mask of the address bits that make it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Functions {
     pub channel: Vec<u64>,
     pub rank: Vec<u64>,
@@ -20,14 +23,16 @@ pub(super) struct Functions {
     pub bank: Vec<u64>,
     pub row: Vec<u64>,
     pub column: Vec<u64>,
+    /// Physical addresses with no memory behind them.
+    pub hole: Range<u64>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Functions", into = "Functions")]
 pub struct AddressMap {
+    functions: Functions,
     /// XOR is linear, so a location is the XOR of those of the address's slices.
     slices: Box<[[u64; 1 << SLICE_BITS]; SLICES]>,
-    /// Physical addresses with no memory behind them.
-    hole: Range<u64>,
     capacity: u64,
     bank_bits: u32,
     rank_bits: u32,
@@ -49,9 +54,20 @@ pub struct BankName {
     pub bank: u32,
 }
 
-impl AddressMap {
-    pub(super) fn new(functions: &Functions, hole: Range<u64>) -> Result<Self, String> {
-        let Functions { channel, rank, bank_group, bank, row, column } = functions;
+impl From<AddressMap> for Functions {
+    fn from(map: AddressMap) -> Self {
+        map.functions
+    }
+}
+
+impl TryFrom<Functions> for AddressMap {
+    type Error = String;
+
+    fn try_from(functions: Functions) -> Result<Self, String> {
+        let Functions { channel, rank, bank_group, bank, row, column, hole } = &functions;
+        if hole.start > hole.end || hole.end >= 1 << ADDRESS_BITS {
+            return Err("the map's hole lies outside memory".into());
+        }
         let bank_masks = [bank.as_slice(), bank_group, rank, channel].concat();
         if bank_masks.len() > MOST_BANK_BITS {
             return Err(format!("the map has more than {} banks in all", 1 << MOST_BANK_BITS));
@@ -75,17 +91,36 @@ impl AddressMap {
         }
         Ok(Self {
             slices,
-            hole,
             capacity: 1 << top,
             bank_bits: (bank.len() + bank_group.len()) as u32,
             rank_bits: rank.len() as u32,
             channel_bits: channel.len() as u32,
+            functions,
         })
+    }
+}
+
+impl AddressMap {
+    /// The same memory `1 << bits` times over, side by side.
+    pub fn with_more_channels(&self, bits: u32) -> Result<Self, String> {
+        let mut functions = self.functions.clone();
+        let Functions { channel, rank, bank_group, bank, row, column, .. } = &mut functions;
+        for mask in [&mut *channel, rank, bank_group, bank, row, column].into_iter().flatten() {
+            *mask =
+                (*mask % (1 << CHANNEL_SHIFT)) | *mask >> CHANNEL_SHIFT << (CHANNEL_SHIFT + bits);
+        }
+        // Higher bits join in, or a stride of some KiB would stay on one channel.
+        let folded = |bit: u32| {
+            (0..4_u32).fold(0_u64, |mask, step| mask | 1 << (CHANNEL_SHIFT + bit + step * bits))
+        };
+        channel.extend((0..bits).map(folded));
+        functions.try_into()
     }
 
     #[inline]
     pub fn locate(&self, address: PhysAddr) -> Location {
-        let skipped = if address.0 >= self.hole.end { self.hole.end - self.hole.start } else { 0 };
+        let hole = &self.functions.hole;
+        let skipped = if address.0 >= hole.end { hole.end - hole.start } else { 0 };
         let line = (address.0 - skipped) >> LINE_SHIFT;
         let word = self.slices.iter().enumerate().fold(0, |word, (index, slice)| {
             word ^ slice[(line >> (index as u32 * SLICE_BITS)) as usize % slice.len()]
@@ -95,7 +130,7 @@ impl AddressMap {
 
     /// The first physical address that the map does not describe.
     pub fn end(&self) -> PhysAddr {
-        PhysAddr(self.capacity + (self.hole.end - self.hole.start))
+        PhysAddr(self.capacity + (self.functions.hole.end - self.functions.hole.start))
     }
 
     pub fn banks(&self) -> usize {
@@ -107,11 +142,23 @@ impl AddressMap {
         1 << (self.rank_bits + self.channel_bits)
     }
 
+    pub fn channels(&self) -> usize {
+        1 << self.channel_bits
+    }
+
+    /// Across all ranks and channels. `None` for a kind of DRAM that has no bank groups.
+    #[inline]
+    pub fn group_of(&self, bank: u32) -> Option<usize> {
+        let Functions { bank_group, bank: within_group, .. } = &self.functions;
+        (!bank_group.is_empty()).then(|| (bank >> within_group.len()) as usize)
+    }
+
     #[inline]
     pub fn rank_of(&self, bank: u32) -> usize {
         (bank >> self.bank_bits) as usize
     }
 
+    #[inline]
     pub fn name(&self, bank: u32) -> BankName {
         let rank = bank >> self.bank_bits;
         BankName {

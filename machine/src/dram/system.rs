@@ -1,18 +1,10 @@
 //! What describes a memory system.
 
-use std::path::PathBuf;
+use serde::{Deserialize, Serialize};
 
 use super::AddressMap;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{}: {reason}", path.display())]
-    File { path: PathBuf, reason: String },
-    #[error("{name:?} is neither a file nor a DRAM preset; the presets are {presets}")]
-    Unknown { name: String, presets: String },
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dram {
     pub name: String,
     pub map: AddressMap,
@@ -21,7 +13,8 @@ pub struct Dram {
     pub currents: Option<Currents>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum PagePolicy {
     /// A row stays open until its bank needs another.
     Open,
@@ -30,7 +23,7 @@ pub enum PagePolicy {
 }
 
 /// All in nanoseconds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Timing {
     pub burst: f64,
     pub rcd: f64,
@@ -41,7 +34,7 @@ pub struct Timing {
 }
 
 /// One chip's datasheet: volts and milliamperes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Currents {
     pub chips_per_rank: f64,
     pub vdd: f64,
@@ -57,12 +50,6 @@ impl Dram {
     /// The time in which every row is refreshed once, which DDR3 and DDR4 do in 8192 steps.
     pub fn refresh_window_ns(&self) -> u64 {
         self.timing.map_or(64_000_000, |timing| (8192.0 * timing.refi) as u64)
-    }
-
-    /// For a question that needs more than the file gives.
-    pub fn lacks(&self, section: &str) -> Error {
-        let reason = format!("this needs a [{section}] section, filled in from the datasheet");
-        Error::File { path: self.name.as_str().into(), reason }
     }
 }
 

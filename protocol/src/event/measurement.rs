@@ -1,6 +1,7 @@
 //! Readings from the machine's own counters.
 
 use alloc::string::String;
+use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,9 @@ pub enum MeasurementEvent {
         weight: u64,
         level: MemoryLevel,
     },
+    /// The misses of a modelled TLB during the event's `span` whose walks stayed in the caches, by the
+    /// line of the page table that had their entry.
+    CachedWalks { lines: Vec<(PhysAddr, u64)> },
 }
 
 /// Where a sampled access found its line.

@@ -7,7 +7,7 @@ use std::fs;
 
 use hmtt_protocol::Nanos;
 
-use crate::time::{now, read_together};
+use crate::time::{now, read_counter_and_clock};
 
 const CLOCK_SOURCE: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
 /// The rate is measured over at least this long, once the clock is that old.
@@ -72,11 +72,6 @@ fn read(tsc: bool) -> Reading {
         let ns = now().0;
         return Reading { ticks: ns, ns };
     }
-    // SAFETY: every x86-64 processor has both instructions, and they touch no memory.
-    let ticks = || unsafe {
-        std::arch::x86_64::_mm_lfence();
-        std::arch::x86_64::_rdtsc()
-    };
-    let (ticks, ns) = read_together(ticks, || now().0);
+    let (ticks, Nanos(ns)) = read_counter_and_clock();
     Reading { ticks, ns }
 }

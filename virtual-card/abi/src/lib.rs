@@ -7,10 +7,12 @@ mod detail;
 mod doorbell;
 mod kernel_layout;
 mod memory;
+mod message;
 mod truth;
 
-pub use detail::{Origin, USES, USES_AN_ENTRY};
+pub use detail::Origin;
 pub use doorbell::Doorbell;
 pub use kernel_layout::KernelLayout;
 pub use memory::{HIGH_MEMORY_START, LOW_MEMORY, THREAD_WINDOW, WINDOW};
+pub use message::{MOST_STALL_NS, Message, UPPER_SHIFT, USES_AN_ENTRY};
 pub use truth::{Cause, TRUTH_FILE, Truth};

@@ -11,6 +11,7 @@ mod before_7 {
 
     unsafe extern "C" {
         pub fn qemu_plugin_reset(id: Id, then: extern "C" fn(Id));
+        pub fn qemu_plugin_register_flush_cb(id: Id, call: extern "C" fn(Id));
         pub fn qemu_plugin_register_atexit_cb(id: Id, call: extern "C" fn(Id, Datum), _: Datum);
         pub fn qemu_plugin_register_vcpu_tb_trans_cb(id: Id, call: extern "C" fn(Id, &Block));
     }
@@ -21,6 +22,7 @@ mod from_7 {
 
     unsafe extern "C" {
         pub fn qemu_plugin_reset(id: Id, then: extern "C" fn(Datum), _: Datum);
+        pub fn qemu_plugin_register_flush_cb(id: Id, call: extern "C" fn(Datum), _: Datum);
         pub fn qemu_plugin_register_atexit_cb(id: Id, call: extern "C" fn(Datum), _: Datum);
         pub fn qemu_plugin_register_vcpu_tb_trans_cb(
             id: Id,
@@ -34,6 +36,8 @@ struct Callbacks {
     id: Id,
     is_from_7: bool,
     on_translation: fn(&Block),
+    /// QEMU has dropped all translated code.
+    on_flush: fn(),
     on_exit: fn(),
 }
 
@@ -43,9 +47,9 @@ fn callbacks() -> &'static Callbacks {
     CALLBACKS.get().expect("`install` comes first")
 }
 
-pub fn install(id: Id, info: &Info, on_translation: fn(&Block), on_exit: fn()) {
+pub fn install(id: Id, info: &Info, on_translation: fn(&Block), [on_flush, on_exit]: [fn(); 2]) {
     let is_from_7 = info.interface >= 7;
-    CALLBACKS.get_or_init(|| Callbacks { id, is_from_7, on_translation, on_exit });
+    CALLBACKS.get_or_init(|| Callbacks { id, is_from_7, on_translation, on_flush, on_exit });
     register();
 }
 
@@ -55,6 +59,12 @@ fn register() {
     }
     extern "C" fn translated(block: &Block, _: Datum) {
         (callbacks().on_translation)(block);
+    }
+    extern "C" fn flushed_before_7(_: Id) {
+        (callbacks().on_flush)();
+    }
+    extern "C" fn flushed(_: Datum) {
+        (callbacks().on_flush)();
     }
     extern "C" fn exiting_before_7(_: Id, _: Datum) {
         (callbacks().on_exit)();
@@ -68,9 +78,11 @@ fn register() {
     unsafe {
         if is_from_7 {
             from_7::qemu_plugin_register_vcpu_tb_trans_cb(id, translated, 0);
+            from_7::qemu_plugin_register_flush_cb(id, flushed, 0);
             from_7::qemu_plugin_register_atexit_cb(id, exiting, 0);
         } else {
             before_7::qemu_plugin_register_vcpu_tb_trans_cb(id, translated_before_7);
+            before_7::qemu_plugin_register_flush_cb(id, flushed_before_7);
             before_7::qemu_plugin_register_atexit_cb(id, exiting_before_7, 0);
         }
     }

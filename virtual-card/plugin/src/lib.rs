@@ -1,27 +1,25 @@
 //! The virtual card inside QEMU.
 //!
-//! The guest's loads, stores and executed code come in and pass through a model of the last-level
-//! cache. What would cross the memory bus goes out to a pipe. QEMU runs all CPUs in turn on one
-//! thread, and an instruction takes one bus cycle, as it takes one nanosecond of the guest's clock.
+//! The guest's loads, stores and executed code come in and pass through a model of the machine. What
+//! would cross the memory bus goes out to a pipe. QEMU runs all CPUs in turn on one thread, and an
+//! instruction takes one nanosecond of the guest's clock. In `simple/`, that is bus time too. In
+//! `timed/`, bus time is the model's, and the host is told how each reading of the clock maps to it.
 
 mod block;
-mod bus;
 mod callbacks;
-mod card;
 mod causes;
-mod clock;
 mod cpus;
 mod disk;
+mod guest;
 mod instrument;
 mod lockstep;
-mod memory;
-mod notes;
 mod output;
-mod page_walks;
 mod phase;
 mod qemu;
 mod ram;
 mod settings;
+mod simple;
+mod timed;
 mod translations;
 mod witness;
 
@@ -60,11 +58,10 @@ pub unsafe extern "C" fn qemu_plugin_install(
     }
     // SAFETY: the caller's promise.
     let argument = |index| unsafe { CStr::from_ptr(*arguments.add(index)) }.to_string_lossy();
-    match Settings::parse((0..count as usize).map(argument)) {
-        Some(settings) => {
-            instrument::install(id, info, card::Card::new(settings));
-            0
-        }
-        None => -1,
+    let Some(mut settings) = Settings::parse((0..count as usize).map(argument)) else { return -1 };
+    match settings.machine.take() {
+        Some(spec) => instrument::install(id, info, timed::TimedCard::new(spec, settings)),
+        None => instrument::install(id, info, simple::SimpleCard::new(settings)),
     }
+    0
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 
 use hmtt_protocol::{BusRecord, Cycles};
-use hmtt_vm_abi::{Origin, Truth, USES, USES_AN_ENTRY};
+use hmtt_vm_abi::{Message, Origin, Truth, USES_AN_ENTRY};
 use zerocopy::IntoBytes;
 
 const BUFFER_WORDS: usize = 16 << 10;
@@ -45,14 +45,23 @@ impl Output {
     /// Only the last call's may fill no whole number of entries.
     pub fn push_uses(&mut self, uses: &[u8]) {
         for part in uses.chunks(USES_AN_ENTRY) {
-            let mut entry = [USES, 0, 0, 0, 0];
+            let mut entry = [Message::Uses.to_word(), 0, 0, 0, 0];
             entry[1..].as_mut_bytes()[..part.len()].copy_from_slice(part);
             self.words.extend(&entry[..if self.has_truth { 5 } else { 3 }]);
         }
     }
 
+    pub fn tell(&mut self, message: Message, value: u64) {
+        let padding = usize::from(self.has_details) + 2 * usize::from(self.has_truth);
+        self.words.extend(&[message.to_word(), value, 0, 0, 0][..2 + padding]);
+    }
+
+    pub fn is_stale(&self, now: Cycles) -> bool {
+        now.0.abs_diff(self.flushed_at.0) > MAX_WAIT || self.words.len() >= BUFFER_WORDS
+    }
+
     pub fn flush_if_stale(&mut self, now: Cycles) {
-        if now.0.abs_diff(self.flushed_at.0) > MAX_WAIT {
+        if self.is_stale(now) {
             self.flush(now);
         }
     }

@@ -1,5 +1,5 @@
 //! The few functions of QEMU's plugin interface that we call. They are the same from 7.2 on,
-//! but for the three that `callbacks` declares.
+//! but for the four that `callbacks` declares.
 
 use std::ffi::{c_char, c_int, c_uint};
 use std::marker::{PhantomData, PhantomPinned};
@@ -11,7 +11,9 @@ pub type AccessInfo = u32;
 pub type Datum = usize;
 
 pub const NO_REGISTERS: c_int = 0;
-pub const LOADS_AND_STORES: c_int = 3;
+pub const READS_REGISTERS: c_int = 1;
+pub const WRITES_REGISTERS: c_int = 2;
+const LOADS_AND_STORES: c_int = 3;
 
 macro_rules! opaque {
     ($($name:ident),*) => {$(
@@ -42,7 +44,7 @@ unsafe extern "C" {
         flags: c_int,
         datum: Datum,
     );
-    pub safe fn qemu_plugin_register_vcpu_mem_cb(
+    safe fn qemu_plugin_register_vcpu_mem_cb(
         instruction: &Instruction,
         call: OnAccess,
         flags: c_int,
@@ -63,4 +65,9 @@ unsafe extern "C" {
     pub safe fn qemu_plugin_hwaddr_is_io(target: &Target) -> bool;
     pub safe fn qemu_plugin_hwaddr_phys_addr(target: &Target) -> u64;
     pub safe fn qemu_plugin_hwaddr_device_name(target: &Target) -> *const c_char;
+}
+
+pub fn on_each_access(instruction: &Instruction, call: OnAccess, datum: Datum) {
+    // One callback for both kinds: QEMU 7.2 confuses a pair of them.
+    qemu_plugin_register_vcpu_mem_cb(instruction, call, NO_REGISTERS, LOADS_AND_STORES, datum);
 }

@@ -1,5 +1,6 @@
 //! The guest's memory, read where QEMU keeps it.
 
+use hmtt_machine::system::Walk;
 use hmtt_protocol::{PAGE_SHIFT, PhysAddr, VirtAddr};
 use hmtt_vm_abi::{HIGH_MEMORY_START, LOW_MEMORY};
 
@@ -20,12 +21,18 @@ pub struct Ram {
     size: u64,
 }
 
-/// The last step of a page walk.
+/// What a page walk has found.
 pub struct Leaf {
-    pub entry: PhysAddr,
+    pub walk: Walk,
     /// The page's size is `1 << shift`.
     pub shift: u32,
     pub paddr: PhysAddr,
+}
+
+impl Leaf {
+    pub fn entry(&self) -> PhysAddr {
+        self.walk.entries[self.walk.levels - 1]
+    }
 }
 
 impl Ram {
@@ -80,14 +87,16 @@ impl Ram {
     }
 
     pub fn walk(&self, root: PhysAddr, vaddr: VirtAddr) -> Option<Leaf> {
-        let mut table = root.0;
+        let (mut table, mut walk) = (root.0 & ENTRY_ADDRESS, Walk::default());
         for shift in [39, 30, 21, PAGE_SHIFT] {
             let entry = PhysAddr(table + (vaddr.0 >> shift) % 512 * 8);
+            walk.entries[walk.levels] = entry;
+            walk.levels += 1;
             let value = self.word(entry).filter(|value| value & PRESENT != 0)?;
             table = value & ENTRY_ADDRESS;
             if shift == PAGE_SHIFT || value & HUGE != 0 {
                 let paddr = PhysAddr((table >> shift << shift) | (vaddr.0 % (1 << shift)));
-                return Some(Leaf { entry, shift, paddr });
+                return Some(Leaf { walk, shift, paddr });
             }
         }
         None

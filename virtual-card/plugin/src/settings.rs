@@ -2,14 +2,21 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::io::Read;
 use std::os::fd::FromRawFd;
 
-use hmtt_machine::CacheShape;
+use hmtt_machine::{CacheShape, Spec};
+
+use crate::phase::Phase;
 
 pub struct Settings {
     pub output: File,
     pub memory: u64,
+    /// With those that only stand between the others, and without.
     pub cpus: usize,
+    pub working_cpus: usize,
+    /// `None` for the simple one, which has only `cache`.
+    pub machine: Option<Spec>,
     pub cache: CacheShape,
     pub details: bool,
     pub truth: bool,
@@ -21,6 +28,10 @@ pub struct Settings {
     pub misnamed_cpus: bool,
     /// Whether the guest's clock follows the host's while all CPUs are halted.
     pub host_time: bool,
+    /// Whether QEMU stores all registers for a callback that asks for them, as it does from 9.0.
+    pub stores_registers: bool,
+    /// Gets a line for each request to the memory controller.
+    pub request_log: Option<File>,
     pub disk_log: Option<File>,
     /// A socket to the host, if the guest is to stand still while the host serves it.
     pub lockstep: Option<File>,
@@ -38,7 +49,18 @@ impl Settings {
         let flag = |name| number(name) == Some(1);
         // SAFETY: the host left these descriptors open for the plugin, and QEMU uses none of them.
         let file = |name| number(name).map(|number| unsafe { File::from_raw_fd(number as i32) });
+        let mut spec = Vec::new();
+        let machine = match file("machine") {
+            Some(mut file) => Some(
+                file.read_to_end(&mut spec).ok().and_then(|_| postcard::from_bytes(&spec).ok())?,
+            ),
+            None => None,
+        };
         Some(Self {
+            machine,
+            working_cpus: number("working_cpus")? as usize,
+            stores_registers: flag("stores_registers"),
+            request_log: file("request_log"),
             output: file("output")?,
             memory: number("memory")?,
             cpus: number("cpus")? as usize,
@@ -54,5 +76,9 @@ impl Settings {
             lockstep: file("lockstep"),
             gate: file("gate"),
         })
+    }
+
+    pub fn first_phase(&self) -> Phase {
+        if self.from_boot { Phase::Booting } else { Phase::Asleep }
     }
 }

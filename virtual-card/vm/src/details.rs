@@ -8,7 +8,7 @@ use hmtt_protocol::{BusRecord, Op};
 use hmtt_vm_abi::Origin;
 
 pub(crate) struct DetailQueue {
-    waiting: VecDeque<(Op, Origin)>,
+    waiting: VecDeque<(Op, Origin, u32)>,
     delivered: u64,
     uses: Vec<u8>,
     told_uses: u64,
@@ -26,8 +26,8 @@ impl DetailQueue {
     }
 
     #[inline]
-    pub fn push(&mut self, record: BusRecord, origin: Origin) {
-        self.waiting.push_back((record.op(), origin));
+    pub fn push(&mut self, record: BusRecord, origin: Origin, stall_ns: u32) {
+        self.waiting.push_back((record.op(), origin, stall_ns));
         self.delivered += 1;
     }
 
@@ -39,8 +39,14 @@ impl DetailQueue {
     }
 
     pub fn take(&mut self, count: usize, encoder: &mut DetailEncoder) {
-        for (position, (op, origin)) in self.waiting.drain(..count).enumerate() {
-            encoder.push(position, &details(op, origin));
+        for (position, (op, origin, stall_ns)) in self.waiting.drain(..count).enumerate() {
+            encoder.push(
+                position,
+                &RecordDetails {
+                    stall: Some(stall_ns).filter(|ns| *ns > 0),
+                    ..details(op, origin)
+                },
+            );
         }
         self.codes.extend(encoder.codes());
     }
@@ -65,12 +71,13 @@ fn details(op: Op, origin: Origin) -> RecordDetails {
     let kind = match op {
         Op::Write => AccessKind::WriteBack,
         Op::Read if origin.is_walk() => AccessKind::Walk,
+        Op::Read if origin.is_prefetch() => AccessKind::Prefetch,
         Op::Read => AccessKind::Demand,
     };
     RecordDetails {
         cpu: Some(cpu),
         code: origin.code(),
-        byte: (!origin.is_walk()).then(|| origin.byte()),
+        byte: origin.byte(),
         kind: Some(kind),
         ..RecordDetails::default()
     }

@@ -2,18 +2,19 @@
 
 use std::collections::HashSet;
 use std::io::{self, PipeReader, Read, Write};
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use hmtt_capture::DetailEncoder;
 use hmtt_card::{Card, Poll};
-use hmtt_protocol::{BusRecord, Cycles};
-use hmtt_vm_abi::{Origin, Truth, USES};
+use hmtt_protocol::{BusRecord, Cycles, PhysAddr};
+use hmtt_vm_abi::{Message, Origin, Truth, UPPER_SHIFT};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use zerocopy::IntoBytes;
 use zerocopy::little_endian::U64;
 
 use crate::details::DetailQueue;
 use crate::flaws::{FlawedBus, Known, Seen};
+use crate::retime::{Report, Retimer};
 use crate::{Flaw, Model, Plugin};
 
 const BUFFER_WORDS: usize = 32 << 10;
@@ -29,21 +30,77 @@ pub struct VirtualCard {
     codes: Option<Receiver<HashSet<u64>>>,
     bus: FlawedBus,
     seen: Vec<Seen>,
+    reporter: Reporter,
+    retimer: Option<Retimer>,
+}
+
+/// Turns the plugin's messages into reports.
+struct Reporter {
+    counter: u64,
+    time: u64,
+    walks: Vec<(PhysAddr, u64)>,
+    reports: Vec<Report>,
+    retimer: Sender<Vec<Report>>,
+}
+
+impl Reporter {
+    fn take(&mut self, message: Message, value: u64) {
+        let report = match message {
+            Message::Counter => return self.counter = value,
+            Message::CachedWalks => {
+                return self.walks.push((PhysAddr(value % (1 << UPPER_SHIFT)), value >> UPPER_SHIFT));
+            }
+            Message::Time => {
+                self.time = value;
+                Report::Reading { counter: self.counter, time: value }
+            }
+            Message::EndOfWalks => {
+                self.walks.sort_unstable();
+                Report::CachedWalks { end: self.time, length: value, lines: std::mem::take(&mut self.walks) }
+            }
+            Message::UnknownHints if value > 0 => Report::Notice(format!(
+                "{value} flushes or software prefetches of programs were not modelled: this QEMU did not show their addresses."
+            )),
+            Message::LongTurns => Report::Notice(
+                "This QEMU gives no way to end a CPU's turn, so CPUs ran one after another in modelled time.".into(),
+            ),
+            Message::Uses | Message::UnknownHints => return,
+        };
+        self.reports.push(report);
+    }
 }
 
 impl VirtualCard {
     /// `truth` must be there exactly if `model` asks for it.
     pub fn new(
-        model: Model,
+        model: &Model,
         flaws: &[Flaw],
         truth: Option<Box<dyn Write + Send>>,
     ) -> io::Result<(Self, Plugin)> {
         assert_eq!(model.truth, truth.is_some());
-        let (plugin, input) = Plugin::new(model)?;
+        let (plugin, input) = Plugin::new(model.clone())?;
         fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let (words, bus) = (vec![0; BUFFER_WORDS].into(), FlawedBus::new(flaws));
         let (details, codes) = model.details.then(DetailQueue::new).unzip();
-        Ok((Self { input, words, filled: 0, truth, details, codes, bus, seen: Vec::new() }, plugin))
+        let (sender, reports) = mpsc::channel();
+        let reporter = Reporter {
+            counter: 0,
+            time: 0,
+            walks: Vec::new(),
+            reports: Vec::new(),
+            retimer: sender,
+        };
+        let retimer = model.hardware.spec().map(|_| Retimer::new(reports));
+        let seen = Vec::new();
+        Ok((
+            Self { input, words, filled: 0, truth, details, codes, bus, seen, reporter, retimer },
+            plugin,
+        ))
+    }
+
+    /// For a machine with a time of its own: what its events must pass through.
+    pub(crate) fn retimer(&mut self) -> Option<Retimer> {
+        self.retimer.take()
     }
 
     /// With details: once the card has been dropped, it gets each instruction that they name.
@@ -59,29 +116,35 @@ impl VirtualCard {
         let words = &self.words[..count * entry_words];
         let is_perfect = self.bus.is_perfect();
         for entry in words.chunks_exact(entry_words) {
-            let record = BusRecord { cycle: Cycles(entry[0]), word: entry[1] };
-            let mut origin = Origin::NOBODY;
-            match &mut self.details {
-                // The plugin counts records, and a flaw adds, drops or moves some.
-                Some(details) if entry[0] == USES => {
-                    details.push_uses(if is_perfect { entry[1..3].as_bytes() } else { &[] });
-                    continue;
-                }
-                Some(details) => {
-                    origin = Origin(entry[2]);
-                    if is_perfect {
-                        details.push(record, origin);
+            if let Some(message) = Message::from_word(entry[0]) {
+                match (message, &mut self.details) {
+                    // The plugin counts records, and a flaw adds, drops or moves some.
+                    (Message::Uses, Some(details)) if is_perfect => {
+                        details.push_uses(entry[1..3].as_bytes())
                     }
+                    _ => self.reporter.take(message, entry[1]),
                 }
-                None => {}
+                continue;
+            }
+            let record = BusRecord { cycle: Cycles(entry[0]), word: entry[1] % (1 << UPPER_SHIFT) };
+            let mut known =
+                Known { stall_ns: (entry[1] >> UPPER_SHIFT) as u32, ..Known::default() };
+            if let Some(details) = &mut self.details {
+                known.origin = Origin(entry[2]);
+                if is_perfect {
+                    details.push(record, known.origin, known.stall_ns);
+                }
             }
             match entry[truth_at..] {
                 [who, vaddr] => self
                     .bus
-                    .push((record, Known { origin, truth: Truth::from_words([who, vaddr]) })),
+                    .push((record, Known { truth: Truth::from_words([who, vaddr]), ..known })),
                 _ if is_perfect => records.push(record),
-                _ => self.bus.push((record, Known { origin, ..Known::default() })),
+                _ => self.bus.push((record, known)),
             }
+        }
+        if !self.reporter.reports.is_empty() {
+            _ = self.reporter.retimer.send(std::mem::take(&mut self.reporter.reports));
         }
         let whole = size_of_val(words);
         self.words.as_mut_bytes().copy_within(whole..self.filled, 0);
@@ -108,7 +171,9 @@ impl Card for VirtualCard {
         let lost = self.bus.take(&mut self.seen);
         records.extend(self.seen.iter().map(|(record, _)| *record));
         if let Some(details) = self.details.as_mut().filter(|_| !self.bus.is_perfect()) {
-            self.seen.iter().for_each(|(record, known)| details.push(*record, known.origin));
+            self.seen
+                .iter()
+                .for_each(|(record, known)| details.push(*record, known.origin, known.stall_ns));
         }
         if let Some(file) = &mut self.truth {
             let words = self.seen.iter().flat_map(|(_, known)| known.truth.to_words());

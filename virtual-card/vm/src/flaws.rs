@@ -44,6 +44,7 @@ pub(crate) type Seen = (BusRecord, Known);
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Known {
     pub origin: Origin,
+    pub stall_ns: u32,
     pub truth: Truth,
 }
 

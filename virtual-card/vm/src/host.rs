@@ -71,7 +71,7 @@ pub(crate) fn memory_file() -> io::Result<File> {
     Ok(memfd_create("hmtt", MFdFlags::MFD_CLOEXEC)?.into())
 }
 
-pub(crate) fn cache_folder(name: &str) -> Result<PathBuf> {
+pub fn cache_folder(name: &str) -> Result<PathBuf> {
     let home = || Some(env::home_dir()?.join(".cache"));
     let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|base| base.is_absolute());
     let folder = base.or_else(home).ok_or(Error::NoCacheFolder)?.join("hmtt").join(name);

@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
-use hmtt_machine::CacheShape;
+use hmtt_machine::{CacheShape, Spec};
 use nix::fcntl::{FcntlArg, fcntl};
 
 use crate::host::memory_file;
@@ -44,16 +46,43 @@ pub(crate) fn log_events(launch: &mut Launch, events: &[&str]) -> io::Result<Fil
     Ok(log)
 }
 
-#[derive(Clone, Copy, Debug)]
+/// What stands between the guest's CPUs and the bus.
+#[derive(Clone, Debug)]
+pub enum Hardware {
+    /// One cache, and misses that take no time.
+    Simple(CacheShape),
+    Timed(Box<Spec>),
+}
+
+impl Hardware {
+    pub fn spec(&self) -> Option<&Spec> {
+        match self {
+            Self::Simple(_) => None,
+            Self::Timed(spec) => Some(spec),
+        }
+    }
+
+    /// The size and the ways of the last level.
+    pub fn last_level(&self) -> (u64, u64) {
+        match self {
+            Self::Simple(shape) => (shape.size(), shape.ways),
+            Self::Timed(spec) => (spec.llc.size, spec.llc.ways),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct Model {
-    pub cache: CacheShape,
+    pub hardware: Hardware,
     /// Whether records come with what a real card cannot see, such as their instruction.
     pub details: bool,
     /// Whether each record comes with what caused it.
     pub truth: bool,
-    /// Whether a TLB is modelled, whose misses read a page table.
+    /// Whether each miss of the TLB reads a page table from memory.
     pub tlb: bool,
     pub from_boot: bool,
+    /// Gets a line for each request to the memory controller, to hold that against another.
+    pub request_log: Option<PathBuf>,
 }
 
 /// The card's end inside QEMU.
@@ -80,13 +109,14 @@ impl Plugin {
         machine: &Machine,
         interface: Interface,
     ) -> io::Result<Option<Lockstep>> {
-        let Model { cache, details, truth, tlb, from_boot } = self.model;
+        let Model { ref hardware, details, truth, tlb, from_boot, ref request_log } = self.model;
         let qemu = launch.version.number;
         let mut settings = vec![
             ("output", launch.pass(self.output.try_clone()?) as u64),
             ("memory", machine.memory),
             ("cpus", machine.emulated_cpus().into()),
-            ("cache", cache.size()),
+            ("working_cpus", machine.cpus.into()),
+            ("cache", hardware.last_level().0),
             ("details", details.into()),
             ("truth", truth.into()),
             ("tlb", tlb.into()),
@@ -94,7 +124,16 @@ impl Plugin {
             ("ram_offsets", (qemu < (8, 2)).into()),
             ("misnamed_cpus", (qemu >= (10, 0) && machine.cpus > 1).into()),
             ("host_time", (machine.clock == Clock::Instructions).into()),
+            ("stores_registers", (qemu >= (9, 0)).into()),
         ];
+        if let Some(spec) = hardware.spec() {
+            let file = memory_file()?;
+            file.write_all_at(&postcard::to_stdvec(spec).map_err(io::Error::other)?, 0)?;
+            settings.push(("machine", launch.pass(file) as u64));
+        }
+        if let Some(path) = request_log {
+            settings.push(("request_log", launch.pass(File::create_new(path)?) as u64));
+        }
         if machine.disk.is_some() {
             let log = log_events(launch, &DISK_EVENTS)?;
             settings.push(("disk_log", launch.pass(log) as u64));

@@ -47,7 +47,7 @@ fn trace(bench: &Bench, flags: &[&str], program: &[&str]) -> Command {
     _ = fs::remove_dir_all(bench.scratch.join("timed"));
     let mut command = bench.hmtt();
     command
-        .args(["run", "-o"])
+        .args(["run", "--machine=simple", "-o"])
         .arg(bench.scratch.join("timed"))
         .args(flags)
         .arg("--")

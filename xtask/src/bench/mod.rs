@@ -8,6 +8,7 @@ mod details;
 mod exports;
 mod guest_cost;
 mod heap_uprobes;
+mod machine;
 mod page;
 mod real_captures;
 mod receiver;
@@ -40,6 +41,7 @@ benchmarks! {
     exports,
     guest_cost,
     heap_uprobes,
+    machine,
     page,
     receiver,
     record,

@@ -31,7 +31,17 @@ pub fn run(bench: &Bench) -> Result<()> {
     for (name, script) in PROGRAMS {
         let mut run = bench.hmtt();
         run.current_dir(bench.scratch).env("HMTT_LOG", "warn").stdin(Stdio::null());
-        shell::run(run.args(["run", "--heap=off", "-o", name, "--", "sh", "-c", script]))?;
+        shell::run(run.args([
+            "run",
+            "--machine=simple",
+            "--heap=off",
+            "-o",
+            name,
+            "--",
+            "sh",
+            "-c",
+            script,
+        ]))?;
         let Stored { records, bytes, .. } = Stored::read(&bench.scratch.join(name))?;
         let figure =
             format!("{:.2} ({:.1} M records)", bytes as f64 / records as f64, records as f64 / 1e6);

@@ -44,7 +44,7 @@ pub fn run(bench: &Bench) -> Result<()> {
 }
 
 fn study(bench: &Bench, name: &str, program: &[&str]) -> Result<std::path::PathBuf> {
-    let capture = bench.trace(&[], program)?;
+    let capture = bench.trace(&["--machine", "simple"], program)?;
     bench.show_accuracy(name, &capture, "")?;
     let rows = bench.ask(&["analyze", "rows"], &capture)?;
     let count = |field: &str| rows[field].as_f64().context("`hmtt analyze rows` gave no counts");

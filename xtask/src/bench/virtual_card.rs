@@ -13,7 +13,10 @@ pub fn run(bench: &Bench) -> Result<()> {
     let walk = bench.compile("examples/walk.c", &[])?;
     let trace = |capture: String, program: &[&OsStr]| {
         let mut command = bench.hmtt();
-        command.env("HMTT_LOG", "warn").args(["run", "-o"]).arg(bench.scratch.join(capture));
+        command
+            .env("HMTT_LOG", "warn")
+            .args(["run", "--machine=simple", "-o"])
+            .arg(bench.scratch.join(capture));
         command.arg("--").args(program);
         command
     };

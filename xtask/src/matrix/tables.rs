@@ -31,7 +31,7 @@ const KERNEL_COLUMNS: [Column; 4] = [
 ];
 
 /// Of the tests that take the default kernel.
-const QEMU_COLUMNS: [Column; 4] = [
+const QEMU_COLUMNS: [Column; 5] = [
     Column {
         name: "cpus",
         title: "Accuracy on 2 CPUs",
@@ -51,6 +51,13 @@ const QEMU_COLUMNS: [Column; 4] = [
         name: "deterministic",
         title: "`--deterministic`",
         has_test: |test| test == "virtual_card::two_deterministic_runs_give_one_trace",
+    },
+    Column {
+        name: "machine",
+        title: "Flushes, and CPUs side by side",
+        has_test: |test| {
+            ["machine::flushes_", "machine::two_cpus_"].iter().any(|it| test.starts_with(it))
+        },
     },
 ];
 
@@ -72,7 +79,7 @@ pub fn run(names: &[String], only_fetch: bool) -> Result<()> {
     let is_chosen = |name: &str, kind: &[String]| {
         names.iter().any(|it| it == name) || !names.iter().any(|it| kind.contains(it))
     };
-    let [kernel_columns, qemu_columns] = [&KERNEL_COLUMNS, &QEMU_COLUMNS]
+    let [kernel_columns, qemu_columns] = [&KERNEL_COLUMNS[..], &QEMU_COLUMNS]
         .map(|all| all.iter().filter(|it| is_chosen(it.name, &columns)).collect::<Vec<_>>());
 
     install::packages(install::BASE)?;

@@ -2,12 +2,14 @@
 
 mod costs;
 mod dram_cache;
+mod footprints;
 mod tiers;
 
 use hmtt_annotate::Group;
 
 use self::costs::Costs;
 use self::dram_cache::DramCache;
+use self::footprints::{BYTES, Counters, PREPARED, WEIGHTS};
 use self::tiers::{Outcome, Tiers};
 use super::prelude::*;
 
@@ -63,12 +65,12 @@ pub(crate) struct Placement {
     endurance: Option<f64>,
     tiers: Tiers,
     cache: DramCache,
-    /// The selected reads and writes, and all the pages that were used.
-    breakdown: Breakdown<3>,
+    /// Of [`Counters`]. The footprints are of all accesses, selected or not.
+    breakdown: Breakdown<6>,
 }
 
 impl Options {
-    pub(crate) fn start(&self, _: &Setting) -> Result<Placement, Error> {
+    pub(crate) fn start(&self, setting: &Setting) -> Result<Placement, Error> {
         if self.fast < PAGE_SIZE {
             return Err(Error::Option(
                 "--fast must be at least one page: give a size such as 64M".into(),
@@ -90,6 +92,7 @@ impl Options {
                 fast: self.fast_latency as f64,
                 slow: slow.map(|time| time as f64),
                 page_move: self.move_cost as f64,
+                has_stalls: setting.trace.manifest().has_stalls(),
             },
             endurance: self.endurance.or(endurance),
             tiers: Tiers::new(self.fast / PAGE_SIZE, self.promote_after.max(1)),
@@ -100,7 +103,7 @@ impl Options {
 }
 
 impl Analysis for Placement {
-    const WANTS: Wants = Wants { events: true, ..Wants::MODEL };
+    const WANTS: Wants = Wants { events: true, stalls: true, ..Wants::MODEL };
     type Note = Note;
 
     fn look(batch: &Batch, _: &Setting, notes: &mut Vec<Note>) {
@@ -130,20 +133,18 @@ impl Analysis for Placement {
         for access in accesses {
             self.tiers.prefetch(access.later_frame());
             self.cache.access(access);
-            let (labels, users) = (access.labels(), self.tiers.access(access));
-            if let Some([process, row, object]) = users.add(labels) {
-                slot(&mut self.breakdown.processes, labels.process.index()).0[2] += process;
-                self.breakdown.rows.of(labels.row)[2] += row;
-                labels.object.inspect(|&it| self.breakdown.objects.of(it)[2] += object);
-            }
+            let weight = self.costs.weight(access);
+            self.tiers.access(access, weight).add(access, &mut self.breakdown);
             if access.is_selected() {
-                self.breakdown.count(labels, access.is_write().into());
+                let [read, write] = access.counts();
+                self.breakdown
+                    .add(access.labels(), [read, write, read * weight, write * weight, 0, 0]);
             }
         }
     }
 
     fn finish(self, run: &Run) -> Result<Findings, Error> {
-        let [reads, writes, _] = self.breakdown.total();
+        let [reads, writes, ..] = self.breakdown.total();
         run.require_accesses(reads + writes)?;
         let mut findings = Findings::default();
         let footprint = Cell::Bytes(self.tiers.footprint() * PAGE_SIZE);
@@ -170,66 +171,104 @@ impl Analysis for Placement {
         }
         let layout = Layout {
             columns: "reads writes footprint",
-            cells: &|[reads, writes, pages]: [u64; 3]| {
-                row![reads, writes, Cell::Bytes(pages * PAGE_SIZE)]
-            },
-            weight: &|[reads, writes, _]| (reads + writes).into(),
-            amount: &|[reads, writes, _]| reads + writes,
+            cells: &|counts: Counters| row![counts[0], counts[1], Cell::Bytes(counts[BYTES])],
+            weight: &|[reads, writes, ..]| (reads + writes).into(),
+            amount: &|[reads, writes, ..]| reads + writes,
         };
         self.breakdown.report(&mut findings, run, &layout);
-        let Costs { fast, slow: [read, write], page_move } = self.costs;
+        let Costs { fast, slow: [read, write], page_move, has_stalls } = self.costs;
         findings.note(format!(
             "Modelled: {fast} ns a fast access, {read} ns a slow read, {write} ns a slow write and \
              {page_move} ns a page moved, with no overlap or queueing. Prefetches are never late."
         ));
+        findings.note(match has_stalls {
+            true => "Savings are by the capture's stalls, each taken to grow as the latency does.",
+            false => "The capture has no stalls, so every access counts alike, even one that nothing waits for.",
+        });
         Ok(findings)
     }
 }
 
 impl Placement {
-    /// Fills the tier with the objects, sites or the like that save the most time for each page.
-    fn choose_rows(&self, findings: &mut Findings, run: &Run) -> Outcome {
-        let density = |[reads, writes, pages]: [u64; 3]| {
-            self.costs.saving([reads, writes]) / pages.max(1) as f64
+    /// The rows that have pages. Each has its share of the kernel's work of clearing them.
+    fn candidates(&self, run: &Run) -> Vec<(Row, Counters)> {
+        let is_preparation = |row| matches!(run.group(row), Group::Preparation(_));
+        let mut preparation = Counts::<6>::default();
+        self.breakdown
+            .rows
+            .iter()
+            .filter(|(row, _)| is_preparation(*row))
+            .for_each(|(_, counts)| preparation.merge(&Counts(counts)));
+        let prepared = self.breakdown.total()[PREPARED].max(1);
+        let with_preparation = |(row, mut counts): (Row, Counters)| {
+            let (pages, keeps_own) = (counts[PREPARED], !is_preparation(row));
+            for (count, all) in counts[..BYTES].iter_mut().zip(preparation.0) {
+                let share = (u128::from(all) * u128::from(pages) / u128::from(prepared)) as u64;
+                *count = share + if keeps_own { *count } else { 0 };
+            }
+            (row, counts)
         };
-        // Preparation and unsure accesses lie in pages that other rows already stand for.
-        let has_pages = |row| !matches!(run.group(row), Group::Preparation(_) | Group::Unsure(_));
-        let used = self.breakdown.rows.iter().filter(|(_, [reads, writes, _])| reads + writes > 0);
-        let mut candidates: Vec<_> = used.filter(|(row, _)| has_pages(*row)).collect();
+        // An unsure access lies in a page that another row stands for.
+        let sure = self
+            .breakdown
+            .rows
+            .iter()
+            .filter(|(row, _)| !matches!(run.group(*row), Group::Unsure(_)));
+        sure.map(with_preparation).filter(|(_, [reads, writes, ..])| reads + writes > 0).collect()
+    }
+
+    /// Fills the tier with the objects, sites or the like that save the most time for each byte.
+    fn choose_rows(&self, findings: &mut Findings, run: &Run) -> Outcome {
+        let saving =
+            |counts: Counters| self.costs.saving_by_weight([counts[WEIGHTS], counts[WEIGHTS + 1]]);
+        let density = |counts: Counters| saving(counts) / counts[BYTES].max(LINE_SIZE) as f64;
+        let mut candidates = self.candidates(run);
         candidates.sort_by(|a, b| density(b.1).total_cmp(&density(a.1)));
-        let [reads, writes, _] = self.breakdown.total();
-        let (mut room, mut slow, mut rows) = (self.size / PAGE_SIZE, [reads, writes], Vec::new());
-        for (row, counts @ [reads, writes, pages]) in candidates {
-            let (pages, share) =
-                (pages.max(1), room.min(pages.max(1)) as f64 / pages.max(1) as f64);
+        // Then first touch never runs out of room, even if more frames than that are used in turn.
+        let all_fits = self.tiers.peak() * PAGE_SIZE <= self.size;
+        let (mut room, mut left, mut rows) =
+            (if all_fits { u64::MAX } else { self.size }, self.breakdown.total(), Vec::new());
+        for (row, counts) in candidates {
             if room == 0 {
                 break;
             }
-            room = room.saturating_sub(pages);
-            slow[0] -= (reads as f64 * share) as u64;
-            slow[1] -= (writes as f64 * share) as u64;
-            let saved = Cell::nanos((density(counts) * pages as f64 * share) as u64);
-            let density = (reads + writes) as f64 / pages as f64;
+            let share =
+                if room >= counts[BYTES] { 1.0 } else { room as f64 / counts[BYTES] as f64 };
+            room = room.saturating_sub(counts[BYTES]);
+            left.iter_mut()
+                .zip(counts)
+                .for_each(|(left, own)| *left = left.saturating_sub((own as f64 * share) as u64));
+            let per_page =
+                ((counts[0] + counts[1]) * PAGE_SIZE) as f64 / counts[BYTES].max(LINE_SIZE) as f64;
+            let saved = Cell::nanos((saving(counts) * share) as u64);
             rows.push(row![
                 run.label(row),
-                Cell::Bytes(pages * PAGE_SIZE),
-                density,
+                Cell::Bytes(counts[BYTES]),
+                per_page,
                 Cell::Share(share),
                 saved
             ]);
         }
         rows.sort_by(|a, b| b[4].number().unwrap_or(0.0).total_cmp(&a[4].number().unwrap_or(0.0)));
-        if let Some(best) = rows.first() {
+        findings.figure("peak_bytes", Cell::Bytes(self.tiers.peak() * PAGE_SIZE));
+        if all_fits {
+            findings.say("All of it fits, so there is nothing to choose.");
+            left = Counters::default();
+        } else if let Some(best) = rows.first() {
             findings.say(format!("The most is gained by placing {} in it.", best[0]));
         }
         let heading = ("fast_objects", "What belongs in the fast tier", Extent::Top);
         let columns = format!("{} footprint accesses_per_page placed saved_ns", run.key());
         findings.table(heading, &columns, rows);
-        Outcome { slow, moves: 0, demotions: 0, worst_wear: None }
+        Outcome {
+            slow: [left[0], left[1]],
+            slow_weights: [left[WEIGHTS], left[WEIGHTS + 1]],
+            ..Outcome::default()
+        }
     }
 
     fn report_policies(&self, findings: &mut Findings, run: &Run, policies: &[(&str, Outcome)]) {
-        let [reads, writes, _] = self.breakdown.total();
+        let [reads, writes, ..] = self.breakdown.total();
         let accesses = reads + writes;
         let latency = |outcome: &Outcome| {
             let extra =
@@ -252,9 +291,12 @@ impl Placement {
             if run.trust.sampled {
                 wear.fill(Cell::None);
             }
-            [row![*name, fast, latency(outcome), outcome.moves], wear].concat()
+            let added = self.costs.saving_by_weight(outcome.slow_weights)
+                + outcome.moves as f64 * self.costs.page_move;
+            let added = if self.costs.has_stalls { Cell::nanos(added as u64) } else { Cell::None };
+            [row![*name, fast, latency(outcome), outcome.moves], wear, vec![added]].concat()
         });
-        let columns = "policy fast_share mean_access_ns pages_moved slow_written worst_page_writes lifetime_days";
+        let columns = "policy fast_share mean_access_ns pages_moved slow_written worst_page_writes lifetime_days added_stall_ns";
         findings.table(("policies", "Policies", Extent::Whole), columns, rows);
     }
 }

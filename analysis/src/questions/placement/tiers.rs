@@ -1,6 +1,7 @@
 //! Plays the placement policies, page by page.
 
 use super::costs::Costs;
+use super::footprints::Claim;
 use crate::questions::prelude::*;
 
 /// Heat halves each time the fast tier could have been filled with hot pages this often.
@@ -9,19 +10,12 @@ const FILLS_PER_EPOCH: u64 = 4;
 const TRY_EVERY: u32 = 16;
 const VICTIMS_TRIED: usize = 4;
 
-/// Who has used a page, as a bit for each number modulo the width.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Users {
-    processes: u16,
-    rows: u64,
-    objects: u64,
-}
-
 #[derive(Clone, Copy, Default)]
 struct Page {
     /// The selected reads and writes, in all the frame's lives.
     counts: [u64; 2],
-    users: Users,
+    weights: [u64; 2],
+    claim: Claim,
     /// Selected writes that reached the slow tier under first touch, and under migration.
     wear: [u64; 2],
     heat: u32,
@@ -42,26 +36,11 @@ enum State {
     Released,
 }
 
-impl Users {
-    /// If any of the labels is new, gives 1 for each that is: the process, the row and the object.
-    #[inline(always)]
-    pub fn add(&mut self, Labels { process, row, object }: Labels) -> Option<[u64; 3]> {
-        let process = 1 << (process.0 % u16::BITS) & !self.processes;
-        let row = 1 << (row.0 % u64::BITS) & !self.rows;
-        let object = object.map_or(0, |object| 1 << (object.0 % u64::BITS)) & !self.objects;
-        (u64::from(process) | row | object != 0).then(|| {
-            self.processes |= process;
-            self.rows |= row;
-            self.objects |= object;
-            [process != 0, row != 0, object != 0].map(u64::from)
-        })
-    }
-}
-
 #[derive(Clone, Copy, Default)]
 pub(super) struct Outcome {
     /// Selected reads and writes that the slow tier served.
     pub slow: [u64; 2],
+    pub slow_weights: [u64; 2],
     pub moves: u64,
     pub demotions: u64,
     /// The most writes to one page of the slow tier.
@@ -75,6 +54,9 @@ pub(super) struct Tiers {
     threshold: u32,
     first_touch: Outcome,
     first_touch_used: u64,
+    /// How many pages are in use, and the most that ever were at once.
+    placed: u64,
+    peak: u64,
     migration: Outcome,
     residents: Vec<Frame>,
     hand: usize,
@@ -113,6 +95,7 @@ impl Tiers {
             return;
         };
         page.state = State::Released;
+        self.placed -= 1;
         self.first_touch_used -= u64::from(page.first_touch_fast);
         if let Some(seat) = page.seat.checked_sub(1) {
             self.residents.swap_remove(seat as usize);
@@ -122,14 +105,16 @@ impl Tiers {
         }
     }
 
-    /// Returns those who have used the page in its present life.
+    /// Returns the claim to the page in its present life.
     #[inline(always)]
-    pub fn access(&mut self, access: Cursor) -> &mut Users {
+    pub fn access(&mut self, access: Cursor, weight: u64) -> &mut Claim {
         let (frame, is_counted) = (access.frame(), access.is_selected());
         let page = self.pages.entry(frame);
         if page.state != State::Placed && (page.state == State::Unplaced || !access.is_write()) {
             page.state = State::Placed;
-            page.users = Users::default();
+            self.placed += 1;
+            self.peak = self.peak.max(self.placed);
+            page.claim = Claim::default();
             page.heat = 0;
             page.seat = 0;
             page.first_touch_fast = self.first_touch_used < self.capacity;
@@ -145,6 +130,9 @@ impl Tiers {
         page.counts[kind] += u64::from(is_counted);
         self.first_touch.slow[kind] += counts[0];
         self.migration.slow[kind] += counts[1];
+        page.weights[kind] += u64::from(is_counted) * weight;
+        self.first_touch.slow_weights[kind] += counts[0] * weight;
+        self.migration.slow_weights[kind] += counts[1] * weight;
         page.wear[0] += counts[0] * kind as u64;
         page.wear[1] += counts[1] * kind as u64;
 
@@ -161,7 +149,7 @@ impl Tiers {
             self.epoch = self.epoch.wrapping_add(1);
             self.accesses_in_epoch = 0;
         }
-        &mut self.pages.entry(frame).users
+        &mut self.pages.entry(frame).claim
     }
 
     /// Takes a free seat, or that of a page with less than half the heat. `count` is 1 if the
@@ -205,6 +193,11 @@ impl Tiers {
         self.touched().count() as u64
     }
 
+    /// In pages.
+    pub fn peak(&self) -> u64 {
+        self.peak
+    }
+
     pub fn first_touch(&self) -> Outcome {
         Outcome { worst_wear: self.touched().map(|page| page.wear[0]).max(), ..self.first_touch }
     }
@@ -219,16 +212,18 @@ impl Tiers {
 
     /// The best placement of frames that never changes, chosen with hindsight.
     pub fn hottest_first(&self, capacity: u64, costs: &Costs) -> Outcome {
-        let mut pages: Vec<[u64; 2]> = self.touched().map(|page| page.counts).collect();
+        let mut pages = Vec::from_iter(self.touched().map(|page| (page.counts, page.weights)));
         let fast = pages.len().min(capacity as usize);
         if (1..pages.len()).contains(&fast) {
-            pages
-                .select_nth_unstable_by(fast, |a, b| costs.saving(*b).total_cmp(&costs.saving(*a)));
+            pages.select_nth_unstable_by(fast, |a, b| {
+                costs.saving(b.1).total_cmp(&costs.saving(a.1))
+            });
         }
         let slow = || pages[fast..].iter();
         Outcome {
-            slow: [0, 1].map(|kind| slow().map(|counts| counts[kind]).sum()),
-            worst_wear: Some(slow().map(|counts| counts[1]).max().unwrap_or(0)),
+            slow: [0, 1].map(|kind| slow().map(|(counts, _)| counts[kind]).sum()),
+            slow_weights: [0, 1].map(|kind| slow().map(|(_, weights)| weights[kind]).sum()),
+            worst_wear: Some(slow().map(|(counts, _)| counts[1]).max().unwrap_or(0)),
             ..Outcome::default()
         }
     }

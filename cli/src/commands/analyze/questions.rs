@@ -9,7 +9,7 @@ use hmtt_analysis::questions::{
     self, cache, dma, locks, phases, placement, power, rows, sharing, tlb,
 };
 use hmtt_files::quantity;
-use hmtt_machine::dram::{DEFAULT_PRESET, PagePolicy};
+use hmtt_machine::dram::PagePolicy;
 
 #[derive(clap::Subcommand)]
 pub enum Asked {
@@ -30,7 +30,7 @@ pub enum Asked {
         #[arg(long, value_parser = clap::value_parser!(u64).range(1..=1024))]
         ways: Option<u64>,
     },
-    /// The pages whose walks reached the bus, and what huge pages would save
+    /// The pages that miss the TLB, and what huge pages would save
     Tlb {
         /// How many huge pages the TLB would hold
         #[arg(long, value_name = "N", default_value_t = 1536, value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
@@ -80,8 +80,9 @@ pub enum Asked {
 #[derive(clap::Args)]
 pub struct Memory {
     /// The memory system: a TOML file, or ddr4-8gb-x8-3200, coffee-lake, haswell or ivy-bridge
-    #[arg(long, value_name = "NAME|FILE", default_value = DEFAULT_PRESET)]
-    dram: String,
+    /// [default: the modelled machine's, or else ddr4-8gb-x8-3200]
+    #[arg(long, value_name = "NAME|FILE")]
+    dram: Option<String>,
     /// Whether a row stays open after an access [default: the file's, or else open]
     #[arg(long, ignore_case = true, value_parser = page_policy())]
     page_policy: Option<PagePolicy>,

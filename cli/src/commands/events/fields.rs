@@ -177,6 +177,12 @@ fn measurement(event: &MeasurementEvent, span_ns: u64, catalogue: &Catalogue) ->
             json!({"ip": hex(ip), "vaddr": hex(vaddr), "paddr": paddr.as_ref().map(hex),
                    "op": word(op), "weight": weight, "level": word(level)}),
         ),
+        MeasurementEvent::CachedWalks { lines } => {
+            let lines = Vec::from_iter(
+                lines.iter().map(|(paddr, walks)| json!({"paddr": hex(paddr), "walks": walks})),
+            );
+            ("cached_walks", json!({"lines": lines, "span_ns": span_ns}))
+        }
         MeasurementEvent::Energy { domain, microjoules } => {
             ("energy", json!({"domain": domain, "microjoules": microjoules, "span_ns": span_ns}))
         }

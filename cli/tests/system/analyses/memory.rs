@@ -62,7 +62,10 @@ pub fn small_pages_are_walked_in_order_and_huge_ones_are_not(folder: &Path) {
 pub fn walks_without_the_model_are_called_the_kernels(folder: &Path) {
     succeeds(hmtt().current_dir(folder).args(["run", "-o", "cap", "--llc", "64K", "--", "true"]));
     let answer = succeeds(hmtt().current_dir(folder).args(["analyze", "tlb", "cap"]));
-    assert!(answer.starts_with("This run had no --tlb"), "{answer}");
+    assert!(
+        answer.starts_with("This run had no --tlb") && !answer.contains("would save"),
+        "{answer}"
+    );
 }
 
 pub fn opening_rows_costs_the_energy_that_the_datasheet_gives(folder: &Path) {

@@ -34,7 +34,7 @@ fn save(folder: &Path, play: impl FnOnce(&mut Synthetic, Task)) {
     let task = machine.process(10, "program");
     machine.map(task, ARRAY, ARRAY, 32 << 20);
     play(&mut machine, task);
-    machine.save(&folder.join("capture")).unwrap();
+    machine.save_with_walks(&folder.join("capture")).unwrap();
 }
 
 fn command(folder: &Path, words: &str) -> Command {

@@ -25,6 +25,8 @@ fn dma_futex_and_heap_markers_reach_the_bus(folder: &Path) {
         "run",
         "-o",
         "capture",
+        // The waits are held against the program's own clock.
+        "--machine=simple",
         "--disk",
         "disk",
         "--heap",

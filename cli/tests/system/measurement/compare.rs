@@ -106,7 +106,7 @@ fn compare_says_when_it_cannot_tell(folder: &Path) {
     assert!(table.contains("too few runs") && table.contains("--repeat 4"), "{table}");
     assert!(succeeds(&mut compare(&before.join("run-001"), &after)).contains("too few runs"));
     for (more, expected) in [
-        (["--metric", "speed"], "accesses, reads, writes, time, energy"),
+        (["--metric", "speed"], "accesses, reads, writes, stall, time, energy"),
         (["--by", "colour"], "process, thread"),
         (["--confidence", "0.05"], "give 95%"),
         (["--warmup", "2"], "lower --warmup"),

@@ -44,7 +44,7 @@ fn a_report_has_the_documented_fields(folder: &Path) {
     let (capture, _) = scene::small(folder);
     let report = json(&mut ask("report", &capture, &[]));
     let sort = json!({"name": "sort", "pid": 100, "reads": 2, "writes": 1, "cgroup": null,
-        "used": null, "fetches_per_line": null});
+        "used": null, "fetches_per_line": null, "stall_ns": null});
     assert_eq!(report["rows"][0], sort);
     let kernel = report["rows"].as_array().unwrap().iter().find(|row| row["pid"].is_null());
     assert_eq!(kernel.unwrap()["reads"], 1);

@@ -17,6 +17,7 @@ pub fn cases() -> Vec<Case> {
         a_real_capture_of_format_2_gives_the_answers_and_details_that_it_gave,
         a_real_capture_of_format_3_gives_the_answers_that_it_gave,
         a_real_capture_of_format_4_gives_the_answers_that_it_gave,
+        a_capture_keeps_its_machine_and_its_stalls,
     ]
 }
 
@@ -131,6 +132,17 @@ fn a_real_capture_of_format_3_gives_the_answers_that_it_gave(folder: &Path) {
 /// The same, with details.
 fn a_real_capture_of_format_4_gives_the_answers_that_it_gave(folder: &Path) {
     assert_answers_are_kept("format-4-bank", folder, |_, _| ());
+}
+
+/// The same, under `--machine server --llc 2M`.
+fn a_capture_keeps_its_machine_and_its_stalls(folder: &Path) {
+    assert_answers_are_kept("format-4-machine", folder, |_, _| ());
+    let capture = folder.join("format-4-machine");
+    assert!(succeeds(hmtt().arg("info").arg(&capture)).contains("server: 2.8 GHz"));
+    assert_eq!(
+        json(hmtt().args(["analyze", "rows"]).arg(&capture))["channels"].as_array().unwrap().len(),
+        8
+    );
 }
 
 /// It is made up, and has every kind of event.

@@ -1,6 +1,7 @@
 //! `hmtt` as the guest's root: makes the guest look like the host, and runs the job.
 
 mod host;
+mod modelled;
 mod serve;
 mod streams;
 mod surroundings;

@@ -15,14 +15,16 @@ use hmtt_protocol::event::{Event, EventSink, SinkError};
 use hmtt_protocol::{MarkerWindow, Signal};
 use hmtt_sync_user::names::relay;
 use hmtt_sync_user::program::{Settings, ThreadMarkers};
-use hmtt_sync_user::{Error, KernelTypes, Options, Recorder, Target, Window};
+use hmtt_sync_user::{
+    Error, KernelTypes, Options, Recorder, Target, Window, read_counter_and_clock,
+};
 use hmtt_vm_abi::{KernelLayout, THREAD_WINDOW, WINDOW};
 use zerocopy::IntoBytes;
 
 use super::host::{Host, OWN_FOLDER};
 use crate::JobError;
 use crate::job::description::Tracing;
-use crate::job::messages::News;
+use crate::job::messages::{ClockPair, News};
 
 const MEMORY: &str = "/dev/mem";
 /// Small rings stay in the modelled cache, and so off the bus.
@@ -39,6 +41,7 @@ struct Sink {
     link: HostLink,
     modules: relay::Export,
     done: Sender<Outcome>,
+    tells_clock: bool,
 }
 
 struct HostLink {
@@ -52,6 +55,7 @@ pub fn attach(
     host: Host,
     answers: Receiver<bool>,
 ) -> Result<Tracer, JobError> {
+    how.machine.iter().try_for_each(super::modelled::show)?;
     let mut options = Options::new(Target::System);
     let window = MarkerWindow { channel_mask: how.channel_mask, ..WINDOW };
     options.window = Some(Window { layout: window, kernel_address: None });
@@ -75,7 +79,12 @@ pub fn attach(
     }));
     let outcomes = mpsc::channel();
     let (link, modules) = (HostLink { host, answers }, relay::Export::new(!how.is_repeatable));
-    let sink = Box::new(Sink { link, modules, done: outcomes.0.clone() });
+    let sink = Box::new(Sink {
+        link,
+        modules,
+        done: outcomes.0.clone(),
+        tells_clock: how.machine.is_some(),
+    });
     Ok(Tracer { recorder: Recorder::attach(options, sink)?, outcomes })
 }
 
@@ -134,7 +143,11 @@ impl Tracer {
 impl EventSink for Sink {
     fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
         self.modules.announce(events, &mut self.link)?;
-        Ok(self.link.host.tell(&News::Events(Cow::Borrowed(events)))?)
+        let pair = self
+            .tells_clock
+            .then(read_counter_and_clock)
+            .map(|(counter, time)| ClockPair { counter, time: time.0 });
+        Ok(self.link.host.tell(&News::Events(Cow::Borrowed(events), pair))?)
     }
 
     fn finish(&mut self) -> Result<(), SinkError> {

@@ -84,6 +84,16 @@ pub struct Tracing {
     /// Whether the card wants to read the kernel's structures.
     pub kernel_layout: bool,
     pub is_repeatable: bool,
+    /// `None` for the simple one.
+    pub machine: Option<VisibleMachine>,
+}
+
+/// What programs can see of a modelled machine.
+#[derive(Serialize, Deserialize)]
+pub struct VisibleMachine {
+    /// Those for data, from the first level on.
+    pub caches: [hmtt_machine::spec::CacheSpec; 3],
+    pub huge_pages: String,
 }
 
 impl Job {

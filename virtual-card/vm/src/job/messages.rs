@@ -32,7 +32,8 @@ pub enum News<'a> {
     Alive,
     Started,
     Modules(Parcel),
-    Events(Cow<'a, [Event]>),
+    /// With a pair if the machine has a time of its own.
+    Events(Cow<'a, [Event]>, Option<ClockPair>),
     CannotStart {
         errno: i32,
     },
@@ -41,6 +42,13 @@ pub enum News<'a> {
         status: i32,
         out_of_memory: bool,
     },
+}
+
+/// One instant on the time-stamp counter and on the kernel's clock.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct ClockPair {
+    pub counter: u64,
+    pub time: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

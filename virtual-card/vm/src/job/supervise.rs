@@ -13,7 +13,7 @@ use hmtt_protocol::event::Event;
 use hmtt_sync_user::names::relay;
 
 use super::description::{Input, Job};
-use super::messages::{self, News, Order};
+use super::messages::{self, ClockPair, News, Order};
 use super::{Interrupts, JobError, forward};
 use crate::{Error, Guest, Machine, Unwritten};
 
@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_millis(50);
 pub trait Observer {
     fn started(&mut self) {}
 
-    fn events(&mut self, _events: Vec<Event>) -> Result<(), JobError> {
+    fn events(&mut self, _events: Vec<Event>, _pair: Option<ClockPair>) -> Result<(), JobError> {
         Ok(())
     }
 
@@ -144,7 +144,7 @@ fn follow(
                     order(Order::HasModule(has_it));
                 }
             }
-            Ok(News::Events(events)) => observer.events(events.into_owned())?,
+            Ok(News::Events(events, pair)) => observer.events(events.into_owned(), pair)?,
             Ok(News::CannotStart { errno }) => {
                 return Ok(Ending::CannotStart(io::Error::from_raw_os_error(errno)));
             }

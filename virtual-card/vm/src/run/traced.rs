@@ -10,9 +10,11 @@ use hmtt_sync_user::names::Symbolizer;
 
 use super::destination::{Lab, Local, Rehearsal, Store};
 use super::truth;
-use crate::job::description::Tracing;
+use crate::job::description::{Tracing, VisibleMachine};
+use crate::job::messages::ClockPair;
 use crate::job::{Observer, cannot, supervise};
 use crate::probe::Abilities;
+use crate::retime::Retimer;
 use crate::{
     CHANNEL_MASK, Clock, Ending, Flaw, Guest, Interrupts, Job, JobError, Machine, Model,
     VirtualCard,
@@ -111,17 +113,21 @@ impl TracedRun {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Ending, JobError> {
         let truth_file = self.model.truth.then(|| truth::create(store.folder())).transpose()?;
-        let (mut card, plugin) = VirtualCard::new(self.model, &self.flaws, truth_file)?;
-        let codes = card.codes();
+        let (mut card, plugin) = VirtualCard::new(&self.model, &self.flaws, truth_file)?;
+        let (codes, retimer) = (card.codes(), card.retimer());
         store.attach(card);
 
         progress(Progress::StartingGuest);
         let mut guest = Guest::start(machine, Some(plugin), &|| interrupts.pending())?;
         let shares_terminal = job.streams.output_is_terminal;
-        let mut recording = Recording { store, sink, progress, shares_terminal, started: false };
+        let mut recording =
+            Recording { store, sink, retimer, progress, shares_terminal, started: false };
         let kernel_symbols = std::mem::take(&mut guest.symbols);
         let ending = supervise(guest, job, self.patience, interrupts, &mut recording);
         // QEMU has ended, so the card ends too.
+        let rest = recording.retimer.take().map(Retimer::finish).unwrap_or_default();
+        let sent = recording.send(rest);
+        let ending = ending.and_then(|ending| sent.map(|()| ending));
         let codes = codes.and_then(|codes| codes.recv().ok()).unwrap_or_default();
         let named = sink.name_code(codes, &kernel_symbols).map_err(JobError::Sink);
         ending.and_then(|ending| named.map(|()| ending))
@@ -132,11 +138,16 @@ impl TracedRun {
     }
 
     fn tracing(&self) -> Tracing {
+        let spec = self.model.hardware.spec();
         Tracing {
             detail: self.detail.clone(),
             channel_mask: if self.sees_one_channel() { CHANNEL_MASK } else { 0 },
             dma: self.disk.is_some(),
-            kernel_layout: self.model.truth || self.model.tlb,
+            kernel_layout: self.model.truth || self.model.tlb && spec.is_none(),
+            machine: spec.map(|spec| VisibleMachine {
+                caches: [spec.l1, spec.l2, spec.llc],
+                huge_pages: spec.memory.huge_pages.clone(),
+            }),
             is_repeatable: self.is_repeatable,
         }
     }
@@ -153,14 +164,15 @@ impl TracedRun {
     }
 
     fn manifest(&self, job: &Job) -> Manifest {
-        let shape = self.model.cache;
-        let cache = CacheModel { size: shape.size(), ways: shape.ways as u32 };
+        let (size, ways) = self.model.hardware.last_level();
+        let cache = CacheModel { size, ways: ways as u32 };
         let flaws = Flaw::NAMES.iter().filter(|(_, flaw)| self.flaws.contains(flaw));
         let flaws = flaws.map(|(name, _)| format!("The flaw \"{name}\" was added on purpose."));
         let tlb = self.model.tlb.then(|| Manifest::MODELLED_TLB.into());
         Manifest {
             command: job.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
             share_seen: if self.sees_one_channel() { 0.5 } else { 1.0 },
+            machine: self.model.hardware.spec().map(|spec| serde_json::json!(spec)),
             notes: flaws.chain(tlb).collect(),
             ..Manifest::new(CardKind::Virtual { cache })
         }
@@ -170,9 +182,16 @@ impl TracedRun {
 struct Recording<'a> {
     store: &'a dyn Store,
     sink: &'a mut dyn EventSink,
+    retimer: Option<Retimer>,
     progress: &'a mut dyn FnMut(Progress),
     shares_terminal: bool,
     started: bool,
+}
+
+impl Recording<'_> {
+    fn send(&mut self, mut events: Vec<Event>) -> Result<(), JobError> {
+        if events.is_empty() { Ok(()) } else { self.sink.send(&mut events).map_err(JobError::Sink) }
+    }
 }
 
 impl Observer for Recording<'_> {
@@ -181,11 +200,17 @@ impl Observer for Recording<'_> {
         (self.progress)(Progress::ProgramStarted { shares_terminal: self.shares_terminal });
     }
 
-    fn events(&mut self, mut events: Vec<Event>) -> Result<(), JobError> {
-        self.sink.send(&mut events).map_err(JobError::Sink)
+    fn events(&mut self, events: Vec<Event>, pair: Option<ClockPair>) -> Result<(), JobError> {
+        match self.retimer.as_mut().zip(pair) {
+            Some((retimer, pair)) => retimer.push(pair, events),
+            None => self.send(events)?,
+        }
+        Ok(())
     }
 
     fn check(&mut self) -> Result<(), JobError> {
+        let ready = self.retimer.as_mut().map(Retimer::take_ready);
+        self.send(ready.unwrap_or_default())?;
         let records = self.store.records()?;
         if self.started {
             (self.progress)(Progress::Records(records));

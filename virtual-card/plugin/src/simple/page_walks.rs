@@ -4,8 +4,8 @@ use hmtt_machine::Tlb;
 use hmtt_protocol::{LINE_SHIFT, Op, VirtAddr};
 use hmtt_vm_abi::{Cause, Origin};
 
+use super::memory::Memory;
 use crate::causes::Cpu;
-use crate::memory::Memory;
 
 /// One for each CPU, or none.
 pub struct Tlbs(Vec<Tlb>);
@@ -42,6 +42,6 @@ fn walk(tlb: &mut Tlb, cpu: Cpu, vaddr: VirtAddr, by: Origin, memory: &mut Memor
     if let Some(leaf) = process.and_then(|process| cpu.ram.walk(process.page_table, vaddr)) {
         tlb.insert(vaddr, leaf.shift);
         let truth = causes.of_process(cpu, Cause::PageWalk, vaddr).filter(|_| causes.is_wanted());
-        bus.access(leaf.entry.0 >> LINE_SHIFT, Op::Read, by.walking(), truth);
+        bus.access(leaf.entry().0 >> LINE_SHIFT, Op::Read, by.walking(), truth);
     }
 }

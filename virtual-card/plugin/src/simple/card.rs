@@ -8,95 +8,53 @@ use hmtt_machine::{Cache, Line};
 use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, PhysAddr, Signal, VirtAddr};
 use hmtt_vm_abi::{Cause, Origin, WINDOW};
 
+use super::bus::Bus;
+use super::clock::Clock;
+use super::memory::Memory;
+use super::notes::{Notes, Touch};
+use super::page_walks::Tlbs;
 use crate::block::Block;
-use crate::bus::Bus;
 use crate::causes::{Causes, Cpu, Maker};
-use crate::clock::Clock;
-use crate::cpus::{Cpus, Runner};
-use crate::disk::DiskLog;
-use crate::lockstep::Lockstep;
-use crate::memory::Memory;
-use crate::notes::{Notes, Touch};
+use crate::cpus::Runner;
+use crate::guest::Guest;
+use crate::instrument::{Card, Translation};
 use crate::output::Output;
-use crate::page_walks::Tlbs;
 use crate::phase::Phase;
-use crate::qemu::{self, AccessInfo};
-use crate::ram::Ram;
+use crate::qemu::AccessInfo;
 use crate::settings::Settings;
-use crate::translations::{Kinds, Translations};
+use crate::translations::Translations;
 
 const NO_CPU: u32 = u32::MAX;
 const NO_KEY: usize = usize::MAX;
 
-pub struct Card {
+pub struct SimpleCard {
     /// The one that runs, and its [`Runner::key`].
     cpu: u32,
     key: usize,
-    pub cpus: Cpus,
+    guest: Guest,
     memory: Memory,
     tlbs: Tlbs,
     translations: Translations,
-    kinds: Kinds,
-    pub ram: Ram,
-    ram_offsets: bool,
-    disk: Option<DiskLog>,
-    pub lockstep: Option<Lockstep>,
 }
 
-impl Card {
-    pub fn new(settings: Settings) -> Self {
-        let ram = Ram::new(settings.memory);
-        let bus = Bus {
-            clock: Clock::new(settings.cpus, settings.host_time),
-            phase: if settings.from_boot { Phase::Booting } else { Phase::Asleep },
-            output: Output::new(settings.output, settings.details, settings.truth),
-        };
-        let causes = Causes::new(settings.truth, &ram);
-        Self {
-            cpu: NO_CPU,
-            key: NO_KEY,
-            cpus: Cpus::new(settings.cpus, settings.misnamed_cpus),
-            memory: Memory {
-                cache: Cache::new(settings.cache),
-                notes: settings.details.then(|| Notes::new(settings.cache)),
-                bus,
-                causes,
-            },
-            tlbs: Tlbs::new(if settings.tlb { settings.cpus } else { 0 }),
-            translations: Translations::new(),
-            kinds: Kinds::new(),
-            ram,
-            ram_offsets: settings.ram_offsets,
-            disk: settings.disk_log.map(DiskLog::new),
-            lockstep: settings
-                .lockstep
-                .zip(settings.gate)
-                .map(|(host, gate)| Lockstep::new(host, gate)),
-        }
+impl Card for SimpleCard {
+    fn guest(&mut self) -> &mut Guest {
+        &mut self.guest
     }
 
-    /// In lockstep, the guest's stores must be seen from its first instruction on.
-    pub fn follows_the_guest(&self) -> bool {
-        self.memory.bus.phase != Phase::Asleep || self.lockstep.is_some()
+    fn phase(&self) -> Phase {
+        self.memory.bus.phase
     }
 
-    pub fn is_booting(&self) -> bool {
-        self.memory.bus.phase == Phase::Booting
+    fn instrument(&mut self, block: &Translation) {
+        self.attach_callbacks(block);
     }
 
-    pub fn is_watched(&self) -> bool {
-        self.memory.causes.is_wanted() || self.tlbs.are_modelled()
-    }
-
-    pub fn is_detailed(&self) -> bool {
-        self.memory.notes.is_some()
-    }
-
-    pub fn signal(&mut self, signal: Signal) {
+    fn signal(&mut self, signal: Signal) {
         let phase = self.memory.bus.phase;
         match (signal, phase) {
             (Signal::Arm, Phase::Asleep | Phase::Booting) => {
-                self.memory.causes.witness.read_layout(&self.ram);
+                self.memory.causes.witness.read_layout(&self.guest.ram);
                 self.translations.forget();
                 self.pass_disk_transfers();
             }
@@ -114,6 +72,53 @@ impl Card {
         self.memory.bus.flush();
     }
 
+    fn halt(&mut self) {
+        self.key = NO_KEY;
+        self.memory.bus.halt(std::mem::replace(&mut self.cpu, NO_CPU));
+    }
+
+    fn translations_changed(&mut self) {
+        self.translations.forget();
+        self.memory.causes.witness.look_again();
+    }
+
+    fn flush_tlb(&mut self) {
+        self.translations_changed();
+        self.tlbs.flush(self.cpu);
+    }
+}
+
+impl SimpleCard {
+    pub fn new(mut settings: Settings) -> Self {
+        let guest = Guest::new(&mut settings);
+        let bus = Bus {
+            clock: Clock::new(settings.cpus, settings.host_time),
+            phase: settings.first_phase(),
+            output: Output::new(settings.output, settings.details, settings.truth),
+        };
+        Self {
+            cpu: NO_CPU,
+            key: NO_KEY,
+            memory: Memory {
+                cache: Cache::new(settings.cache),
+                notes: settings.details.then(|| Notes::new(settings.cache)),
+                bus,
+                causes: Causes::new(settings.truth, &guest.ram),
+            },
+            guest,
+            tlbs: Tlbs::new(if settings.tlb { settings.cpus } else { 0 }),
+            translations: Translations::new(),
+        }
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.memory.causes.is_wanted() || self.tlbs.are_modelled()
+    }
+
+    pub fn is_detailed(&self) -> bool {
+        self.memory.notes.is_some()
+    }
+
     #[inline(always)]
     pub fn execute(&mut self, runner: Runner, block: Block, user: bool) {
         self.memory.bus.clock.advance(block.instructions());
@@ -128,10 +133,10 @@ impl Card {
     fn fetch(&mut self, runner: Runner, block: Block, user: bool) {
         if runner.key != self.key {
             self.key = runner.key;
-            self.switch_to(self.cpus.number(runner));
+            self.switch_to(self.guest.cpus.number(runner));
         }
         let maker = if user { Maker::UserCode } else { Maker::Kernel };
-        let (is_watched, cpu) = (self.is_watched(), Cpu { number: self.cpu, ram: &self.ram });
+        let (is_watched, cpu) = (self.is_watched(), Cpu { number: self.cpu, ram: &self.guest.ram });
         for line in block.lines() {
             let origin = block.fetcher_of(line).on_cpu(self.cpu);
             let touch = Touch { line, write: false, bytes: 0, origin };
@@ -151,24 +156,9 @@ impl Card {
 
     /// `cpu` is the true number of the one that runs.
     pub fn name_cpu(&mut self, cpu: u32) {
-        if self.cpus.name(self.key, cpu) {
+        if self.guest.cpus.name(self.key, cpu) {
             self.switch_to(cpu);
         }
-    }
-
-    pub fn halt(&mut self) {
-        self.key = NO_KEY;
-        self.memory.bus.halt(std::mem::replace(&mut self.cpu, NO_CPU));
-    }
-
-    pub fn translations_changed(&mut self) {
-        self.translations.forget();
-        self.memory.causes.witness.look_again();
-    }
-
-    pub fn flush_tlb(&mut self) {
-        self.translations_changed();
-        self.tlbs.flush(self.cpu);
     }
 
     /// Must be called from QEMU's callback for this access.
@@ -180,7 +170,8 @@ impl Card {
         by: Origin,
         user: bool,
     ) {
-        if let (Some(kind), Some(paddr)) = (self.kinds.known(info), self.translations.get(vaddr))
+        if let (Some(kind), Some(paddr)) =
+            (self.guest.kinds.known(info), self.translations.get(vaddr))
             && vaddr.0 % LINE_SIZE + u64::from(kind.size) <= LINE_SIZE
         {
             let (line, size) = (paddr.0 >> LINE_SHIFT, u64::from(kind.size));
@@ -203,7 +194,7 @@ impl Card {
         by: Origin,
         user: bool,
     ) {
-        let kind = self.kinds.learn(info);
+        let kind = self.guest.kinds.learn(info);
         let last = start.0.wrapping_add(u64::from(kind.size) - 1);
         for virtual_line in start.0 >> LINE_SHIFT..=last >> LINE_SHIFT {
             let vaddr = start.max(VirtAddr(virtual_line << LINE_SHIFT));
@@ -218,17 +209,8 @@ impl Card {
     /// `None` for all that bypasses the cache: devices, ROM and markers.
     fn ask_qemu(&mut self, info: AccessInfo, vaddr: VirtAddr, write: bool) -> Option<PhysAddr> {
         // SAFETY: `access` is called from the callback, and `vaddr` is a byte of that access.
-        let target = unsafe { qemu::qemu_plugin_get_hwaddr(info, vaddr.0) }?;
-        if qemu::qemu_plugin_hwaddr_is_io(target) {
-            if let Some(lockstep) = self.lockstep.as_mut().filter(|_| write) {
-                lockstep.after_store(target);
-            }
-            return None;
-        }
-        let said = qemu::qemu_plugin_hwaddr_phys_addr(target);
-        let offset = if self.ram_offsets { said } else { self.ram.offset_of(PhysAddr(said))? };
-        let paddr = self.ram.at_offset(offset)?;
-        if !WINDOW.contains(paddr) || self.is_booting() {
+        let paddr = unsafe { self.guest.locate(info, vaddr, write) }?;
+        if !WINDOW.contains(paddr) || self.phase() == Phase::Booting {
             self.translations.insert(vaddr, paddr);
             return Some(paddr);
         }
@@ -249,7 +231,7 @@ impl Card {
     ) {
         // A user instruction can touch the kernel's memory, as when an interrupt pushes its frame.
         let user = WATCHED && user && (vaddr.0 as i64) >= 0;
-        let cpu = Cpu { number: self.cpu, ram: &self.ram };
+        let cpu = Cpu { number: self.cpu, ram: &self.guest.ram };
         let by = by.on_cpu(self.cpu);
         if user {
             self.tlbs.translate(cpu, vaddr, by, &mut self.memory);
@@ -267,7 +249,7 @@ impl Card {
     }
 
     fn pass_disk_transfers(&mut self) {
-        let transfers = self.disk.as_mut().map(DiskLog::transfers).unwrap_or_default();
+        let transfers = self.guest.disk_transfers();
         if !transfers.is_empty() {
             transfers.into_iter().for_each(|(op, bytes)| self.memory.transfer(op, bytes));
             // What follows must not share their cycle.

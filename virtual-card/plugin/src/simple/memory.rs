@@ -6,9 +6,9 @@ use hmtt_machine::{Cache, Line, Lookup};
 use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, Op};
 use hmtt_vm_abi::{Cause, Origin};
 
-use crate::bus::Bus;
+use super::bus::Bus;
+use super::notes::{Notes, Touch};
 use crate::causes::{Causes, Cpu, Maker};
-use crate::notes::{Notes, Touch};
 
 pub struct Memory {
     pub cache: Cache,

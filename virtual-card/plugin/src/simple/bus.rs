@@ -4,7 +4,7 @@ use hmtt_machine::Line;
 use hmtt_protocol::{BusRecord, LINE_SHIFT, Op, PhysAddr};
 use hmtt_vm_abi::{Origin, Truth};
 
-use crate::clock::Clock;
+use super::clock::Clock;
 use crate::output::Output;
 use crate::phase::Phase;
 
