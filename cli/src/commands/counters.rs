@@ -43,7 +43,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn print(counters: &Counters) -> std::io::Result<()> {
     let names = counters.names();
     let row = |(name, figures): (&String, &Figures)| {
-        let time = format!("{:.3} ms", figures.time_ns as f64 / 1e6);
+        let time = terminal::milliseconds(figures.time_ns);
         let counts = names.iter().map(|name| cell(figures.counters.get(*name), figures.entries));
         [name.clone(), count(figures.entries), time].into_iter().chain(counts).collect()
     };

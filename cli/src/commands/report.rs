@@ -91,15 +91,11 @@ fn print_stalls(report: &Report, trace: &Trace) -> anyhow::Result<()> {
         .map_or(String::new(), |cpus| format!(" on {cpus} CPUs"));
     Ok(terminal::print_line(&format!(
         "Modelled: cores waited {} for DRAM, in {}{cpus}. {} caused the most: without its misses, they would wait at most {} less.",
-        time(all),
-        time(length),
+        terminal::milliseconds(all),
+        terminal::milliseconds(length),
         worst.name,
-        time(stall(worst)),
+        terminal::milliseconds(stall(worst)),
     ))?)
-}
-
-fn time(ns: u64) -> String {
-    format!("{:.3} ms", ns as f64 / 1e6)
 }
 
 /// A row to a line. There may be millions, so threads spell them out.
@@ -136,7 +132,7 @@ fn weight(samples: &SampleFigures) -> u64 {
 
 /// Each gets the weight of all rows too.
 const FIGURES: [Figure; 7] = [
-    ("stall", |row, _| row.stall_ns.map(time)),
+    ("stall", |row, _| row.stall_ns.map(terminal::milliseconds)),
     ("used", |row, _| row.used.map(terminal::share)),
     ("fetches", |row, _| row.fetches_per_line.map(|times| format!("{times:.1}"))),
     ("weighted", |row, _| row.samples.as_deref().map(weight).map(count)),

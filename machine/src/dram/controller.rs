@@ -137,7 +137,11 @@ impl Controller {
     /// Serves a write of the line that still waits, so that the bus shows its history in order.
     #[inline]
     pub fn finish_writing(&mut self, line: Line, now: Picoseconds) -> Picoseconds {
-        let (_, channel) = self.locate(line);
+        self.finish_writing_in(self.locate(line).1, line, now)
+    }
+
+    #[inline]
+    fn finish_writing_in(&mut self, channel: usize, line: Line, now: Picoseconds) -> Picoseconds {
         let is_waiting = self.channels[channel].writes.iter().any(|write| write.line == line);
         if is_waiting { self.drain(channel, now) } else { now }
     }
@@ -145,7 +149,8 @@ impl Controller {
     /// Returns the read's time on the bus.
     #[inline]
     pub fn read(&mut self, line: Line, arrival: Picoseconds) -> Picoseconds {
-        let ((place, channel), arrival) = (self.locate(line), self.finish_writing(line, arrival));
+        let (place, channel) = self.locate(line);
+        let arrival = self.finish_writing_in(channel, line, arrival);
         let Channel { writes, busy_until, .. } = &self.channels[channel];
         if writes.len() >= IDLE_WRITES && *busy_until < arrival {
             self.drain(channel, (*busy_until).max(arrival.saturating_sub(LOOK_BACK)));
