@@ -27,6 +27,6 @@ pub use error::{Damage, Error, Result};
 pub use frame::{BLOCK_RECORDS, Stream};
 pub use import::import;
 pub use index::Block;
-pub use manifest::{CacheModel, CardKind, Manifest};
+pub use manifest::{CacheModel, CardKind, Manifest, Traced};
 pub use reader::{Capture, Reader};
 pub use writer::{BusWriter, EventWriter, Writer};

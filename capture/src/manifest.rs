@@ -35,9 +35,32 @@ pub struct Manifest {
     /// The figures of the machine that the virtual card modelled, unless that was the simple one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<serde_json::Value>,
+    /// What the virtual card made of the run. Older captures have the whole run, with tracer and cold files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traced: Option<Traced>,
     /// Those that any record has. The writer keeps this list.
     #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "known_details")]
     pub details: Vec<Detail>,
+}
+
+/// The last four stay 0 if `hmtt` itself was killed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traced {
+    /// As the flags of these names were given.
+    pub only: Option<String>,
+    pub skip_ns: u64,
+    pub for_ns: Option<u64>,
+    /// Whether the tracer's own accesses went through the machine, and those that fetched files.
+    pub has_tracer: bool,
+    pub has_cold_files: bool,
+    /// How long the program ran on the guest's clock.
+    pub guest_ns: u64,
+    /// How often accesses began to be recorded, and for how much modelled time in all.
+    pub stretches: u64,
+    pub traced_ns: u64,
+    /// The reads that went into a last level that had not been full since it was empty.
+    pub cold_reads: u64,
 }
 
 /// Leaves out those that a later release has added.
@@ -83,6 +106,7 @@ impl Manifest {
             finished: false,
             cpus: None,
             machine: None,
+            traced: None,
             details: Vec::new(),
         }
     }

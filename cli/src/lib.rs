@@ -11,6 +11,7 @@ mod input;
 mod lab;
 mod live;
 mod repeat;
+mod running;
 mod signals;
 mod terminal;
 

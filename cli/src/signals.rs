@@ -1,10 +1,14 @@
 //! Signals that would end the command in the middle of a file, and those that it was told to ignore.
 
+use std::process::{Child, ExitStatus};
 use std::{io, thread};
 
 use hmtt_vm::Interrupts;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGXFSZ};
-use signal_hook::iterator::Signals;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use signal_hook::iterator::{Signals, SignalsInfo};
 use signal_hook::low_level::emulate_default_handler;
 
 /// Makes a write past `ulimit -f` fail as on a full disk. A handler does that as well as ignoring
@@ -34,8 +38,33 @@ pub fn catch_interrupts() -> io::Result<Interrupts> {
     Ok(interrupts)
 }
 
+/// Whether a signal ends a child is for the child to decide, so it is only passed on.
+pub struct Relay(SignalsInfo<WithRawSiginfo>);
+
+impl Relay {
+    /// Before the child is started.
+    pub fn new() -> io::Result<Self> {
+        SignalsInfo::new(ending().chain([SIGCHLD])).map(Self)
+    }
+
+    pub fn wait_for(&mut self, mut child: Child) -> io::Result<ExitStatus> {
+        loop {
+            if let Some(status) = child.try_wait()? {
+                return Ok(status);
+            }
+            for signal in self.0.wait() {
+                // The terminal sends its keys' signals to the child too.
+                let is_key = signal.si_code == libc::SI_KERNEL && signal.si_signo != SIGHUP;
+                if signal.si_signo != SIGCHLD && !is_key {
+                    kill(Pid::from_raw(child.id() as i32), Signal::try_from(signal.si_signo)?)?;
+                }
+            }
+        }
+    }
+}
+
 /// Those of Ctrl-C and its kin that would end this process.
-pub fn ending() -> impl Iterator<Item = i32> {
+fn ending() -> impl Iterator<Item = i32> {
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|it| !is_ignored(*it))
 }
 

@@ -110,6 +110,14 @@ impl Cache {
         self.sets.iter_mut().flat_map(|set| &mut set.0).for_each(|way| *way &= !DIRTY);
     }
 
+    pub fn lines(&self) -> Vec<Line> {
+        let of_set = |(index, set): (Line, &Set)| {
+            let tags = set.0.into_iter().filter(|way| *way != EMPTY);
+            tags.map(move |way| u64::from(way >> 1) << self.set_bits | index)
+        };
+        (0..).zip(&self.sets).flat_map(of_set).collect()
+    }
+
     /// Takes a line out. If it was there, says how many of its set were newer, and whether it was dirty.
     pub fn remove(&mut self, line: Line) -> Option<(usize, bool)> {
         let (set, tag) = self.place(line);

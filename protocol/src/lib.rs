@@ -20,7 +20,7 @@ pub mod wire;
 
 pub use bus::{BusRecord, NOTHING_USED, Op};
 pub use marker::{Mark, MarkerWindow, Sighting, WindowError};
-pub use signal::Signal;
+pub use signal::{Signal, region_key};
 pub use tracer::{RING_FILE, SHIM_FILE, is_tracer_mapping};
 pub use units::{
     Cycles, DimmAddr, Frame, LINE_SHIFT, LINE_SIZE, Nanos, PAGE_SHIFT, PAGE_SIZE, PhysAddr,

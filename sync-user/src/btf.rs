@@ -17,13 +17,15 @@ pub struct KernelTypes<'a> {
     functions: FxHashMap<&'a OsStr, TypeId>,
 }
 
-pub(crate) fn read() -> Result<Btf<'static>, Error> {
-    std::fs::metadata(BTF_PATH).map_err(|cause| Error::NoBtf(cause.into()))?;
-    Btf::from_path(BTF_PATH).map_err(|cause| Error::NoBtf(cause.into()))
-}
-
 impl<'a> KernelTypes<'a> {
-    pub(crate) fn index(btf: &'a Btf<'static>) -> Self {
+    /// Reads those of the running kernel, and lends them out.
+    pub fn with<T>(user: impl FnOnce(&KernelTypes) -> T) -> Result<T, Error> {
+        std::fs::metadata(BTF_PATH).map_err(|cause| Error::NoBtf(cause.into()))?;
+        let btf = Btf::from_path(BTF_PATH).map_err(|cause| Error::NoBtf(cause.into()))?;
+        Ok(user(&KernelTypes::index(&btf)))
+    }
+
+    fn index(btf: &'a Btf<'static>) -> Self {
         let mut index = Self { btf, types: FxHashMap::default(), functions: FxHashMap::default() };
         index.functions.reserve(btf.len() / 2);
         for described in btf.type_by_kind::<BtfType>() {

@@ -20,7 +20,7 @@ use crate::mirror::Mirror;
 use crate::options::CGROUP_PERIOD;
 use crate::stamp::{Stamp, no_later_than};
 use crate::time::{cpu_time, now};
-use crate::{Error, KernelTypes, Options, Target, btf, session, target};
+use crate::{Error, Loaded, Options, Target, session, target};
 
 /// No step of a sweep writes more than a table's entries and a path.
 const STEP_BYTES: u64 = 8192;
@@ -83,32 +83,26 @@ pub struct Daemon {
 impl Daemon {
     /// `bell` interrupts [`Self::turn`].
     pub fn attach(
+        Loaded { mut hooks, ring, families, memory }: Loaded,
         mut options: Options,
         sink: Box<dyn EventSink>,
         bell: BorrowedFd,
     ) -> Result<Self, Error> {
         let began = Instant::now();
-        let types = btf::read()?;
-        let types = KernelTypes::index(&types);
-        log::debug!("read the kernel's types after {:.1?}", began.elapsed());
-        let mut hooks = Hooks::load(&options, &types)?;
-        let mut activity = Activity::load(&mut hooks, &options, &types)?;
-        let ring = hooks.take_ring()?;
+        let mut activity = Activity::new(&mut hooks, &options)?;
         let losses = hooks.take_losses()?;
-        log::debug!("loaded the hooks after {:.1?}", began.elapsed());
-        if let Some(callback) = options.before_attach.take() {
-            callback(&types).map_err(cannot("prepare for attaching"))?;
-        }
         let start = Stamp::at(now());
-        hooks.attach(&options, &types)?;
-        activity.attach(&mut hooks);
+        hooks.follow()?;
+        activity.attach(&mut hooks, families);
         log::debug!("attached the hooks after {:.1?}", began.elapsed());
 
         let mut delivery = Delivery::start(sink, std::mem::take(&mut options.sources))?;
         delivery.horizon = start.time;
         delivery.push(start.event(session::describe(&options, &hooks)));
         session::offline_cpus(&hooks).for_each(|idle| delivery.push(start.event(idle)));
-        session::kernel_memory().for_each(|memory| delivery.push(start.event(memory)));
+        session::kernel_memory()
+            .chain(session::own_memory(memory))
+            .for_each(|memory| delivery.push(start.event(memory)));
         // SAFETY: the daemon keeps the ring open for as long as it waits on it.
         let ring_fd = unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) };
         let sources = delivery.sources.iter().filter_map(|source| source.wake());

@@ -17,6 +17,7 @@ use crate::{Error, Source};
 /// of a large process, can make millions.
 const BATCH: usize = 1 << 13;
 const QUEUED_BATCHES: usize = 32;
+const SPARES: usize = 4;
 
 pub struct Delivery {
     pub sources: Vec<Box<dyn Source>>,
@@ -29,8 +30,9 @@ pub struct Delivery {
     /// How many pending events the last delivery held back.
     held: usize,
     queue: SyncSender<Batch>,
-    /// Emptied batches, so that the daemon does not fault in new memory for each.
-    spare: Receiver<Batch>,
+    /// Batches come back, so that the daemon does not fault in new memory for each.
+    emptied: Receiver<Batch>,
+    spares: Vec<Batch>,
     sender: JoinHandle<Result<(), SinkError>>,
 }
 
@@ -40,7 +42,7 @@ impl Delivery {
         sources: Vec<Box<dyn Source>>,
     ) -> Result<Self, Error> {
         let (queue, batches) = mpsc::sync_channel::<Batch>(QUEUED_BATCHES);
-        let (emptied, spare) = mpsc::sync_channel(4);
+        let (returns, emptied) = mpsc::sync_channel(SPARES);
         let sender = thread::Builder::new().name("hmtt-sink".into()).spawn(move || {
             let mut gathered = Vec::new();
             // An empty batch ends the stream. Without one the daemon has failed, and the sink
@@ -50,7 +52,7 @@ impl Delivery {
                     return sink.finish();
                 }
                 batch.send(&mut *sink, &mut gathered)?;
-                let _ = emptied.try_send(batch);
+                let _ = returns.try_send(batch);
             }
             Ok(())
         });
@@ -62,7 +64,8 @@ impl Delivery {
             pending: Batch::default(),
             held: 0,
             queue,
-            spare,
+            emptied,
+            spares: Vec::new(),
             sender: sender.map_err(cannot("start a thread"))?,
         })
     }
@@ -103,7 +106,7 @@ impl Delivery {
         if due == 0 {
             return;
         }
-        let mut rest = self.spare.try_recv().unwrap_or_default();
+        let mut rest = self.take_spare();
         self.pending.hold_back(self.horizon, &mut rest.events);
         let batch = std::mem::replace(&mut self.pending, rest);
         self.delivered += due as u64;
@@ -112,6 +115,13 @@ impl Delivery {
             self.has_waited = true;
             let _ = self.queue.send(batch);
         }
+    }
+
+    /// The one that was emptied last, as its memory may still be in the cache.
+    fn take_spare(&mut self) -> Batch {
+        self.spares.extend(self.emptied.try_iter());
+        self.spares.drain(..self.spares.len().saturating_sub(SPARES));
+        self.spares.pop().unwrap_or_default()
     }
 
     pub fn has_failed(&self) -> bool {

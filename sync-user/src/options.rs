@@ -5,10 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hmtt_protocol::MarkerWindow;
-use hmtt_protocol::event::SinkError;
 
+use crate::Source;
 use crate::program::Clients;
-use crate::{KernelTypes, Source};
 
 /// How often a cgroup's members are listed.
 pub(crate) const CGROUP_PERIOD: Duration = Duration::from_millis(100);
@@ -51,8 +50,6 @@ pub struct Window {
     pub kernel_address: Option<u64>,
 }
 
-type Callback = Box<dyn FnOnce(&KernelTypes) -> Result<(), SinkError> + Send>;
-
 pub struct Options {
     pub target: Target,
     /// `None` takes the best tier that the kernel allows.
@@ -76,8 +73,6 @@ pub struct Options {
     pub period: Duration,
     /// Events that do not come from the hooks.
     pub sources: Vec<Box<dyn Source>>,
-    /// Runs once the hooks are loaded, just before they are attached.
-    pub before_attach: Option<Callback>,
 }
 
 impl Options {
@@ -97,7 +92,6 @@ impl Options {
             ring_size: 16 << 20,
             period: Duration::from_millis(20),
             sources: Vec::new(),
-            before_attach: None,
         }
     }
 }

@@ -14,7 +14,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use crate::daemon::{Daemon, Summary};
 use crate::error::cannot;
-use crate::{Error, Options};
+use crate::{Error, KernelTypes, Loaded, Options};
 
 /// How often [`Recorder::wait`] looks.
 const LOOK_PERIOD: Duration = Duration::from_millis(100);
@@ -36,6 +36,20 @@ struct Shared {
 impl Recorder {
     /// Returns once the hooks are in place and what already runs has been snapshotted.
     pub fn attach(options: Options, sink: Box<dyn EventSink>) -> Result<Self, Error> {
+        let loaded = KernelTypes::with(|types| Loaded::new(&options, types))??;
+        // Reading the kernel's types has left much free memory, which malloc would otherwise tidy up in
+        // the middle of the trace.
+        // SAFETY: the call takes only a number.
+        unsafe { libc::malloc_trim(0) };
+        Self::start(loaded, options, sink)
+    }
+
+    /// The same, with hooks that were loaded with these options. They may have gained a program and sources.
+    pub fn start(
+        loaded: Loaded,
+        options: Options,
+        sink: Box<dyn EventSink>,
+    ) -> Result<Self, Error> {
         let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(cannot("wait"))?;
         let shared = Arc::new(Shared { bell, is_idle: AtomicBool::new(false) });
         let (commands, to_prepare) = mpsc::channel();
@@ -46,11 +60,7 @@ impl Recorder {
             // and those that it starts, and a refusal does no harm.
             // SAFETY: the call takes only numbers.
             unsafe { libc::nice(-10) };
-            let daemon = Daemon::attach(options, sink, its_share.bell.as_fd())?;
-            // Reading the kernel's types has left much free memory, which malloc would otherwise
-            // tidy up in the middle of the trace.
-            // SAFETY: as above.
-            unsafe { libc::malloc_trim(0) };
+            let daemon = Daemon::attach(loaded, options, sink, its_share.bell.as_fd())?;
             let _ = ready.send(());
             serve(daemon, &to_prepare, &its_share.is_idle)
         });

@@ -1,5 +1,7 @@
 //! The events that open a capture: the machine, and where its kernel lies.
 
+use std::ops::Range;
+
 use hmtt_protocol::PhysAddr;
 use hmtt_protocol::event::{KernelEvent, Purpose, Session};
 
@@ -42,5 +44,13 @@ pub fn kernel_memory() -> impl Iterator<Item = KernelEvent> {
         // Without privileges every address reads as 0.
         let (first, last) = Some(region.address).filter(|(_, last)| *last != 0)?;
         Some(KernelEvent::KernelMemory { paddr: PhysAddr(first), size: last + 1 - first, purpose })
+    })
+}
+
+pub fn own_memory(ranges: Vec<Range<PhysAddr>>) -> impl Iterator<Item = KernelEvent> {
+    ranges.into_iter().map(|Range { start: paddr, end }| KernelEvent::KernelMemory {
+        paddr,
+        size: end.0 - paddr.0,
+        purpose: Purpose::Tracer,
     })
 }

@@ -12,6 +12,7 @@ use hmtt_protocol::{Cycles, PAGE_SIZE, VirtAddr};
 use rangemap::RangeSet;
 
 use super::change::{Change, Layer, ObjectChange, Runner, Scope, Timed};
+use super::commands;
 use super::cpus::Cpus;
 use super::descriptions::Descriptions;
 use super::layout::Layout;
@@ -266,7 +267,10 @@ impl Compiler {
                 self.rename(process, event.tid, name, true);
                 self.start(process, event, parent, cause);
             }
-            (KernelEvent::ProcessEnd { .. }, Some(process)) => tasks.end_process(process, out),
+            (KernelEvent::ProcessEnd { .. }, Some(process)) => {
+                commands::end(tasks, process, out);
+                tasks.end_process(process, out);
+            }
             (KernelEvent::ThreadEnd { .. }, Some(process)) if event.tid != 0 => {
                 tasks.end_thread(process, event.tid, out);
             }
@@ -355,6 +359,7 @@ impl Compiler {
     fn start(&mut self, process: ProcessId, event: &Event, parent: u32, cause: Birth) {
         let Self { tasks, out, .. } = self;
         tasks.give_pid(event.pid, process);
+        commands::inherit(tasks, process, tasks.of_pid(parent), out);
         match cause {
             Birth::Existing if self.cpus.is_empty() => {}
             Birth::Existing => tasks.await_listing(process, out),
@@ -449,7 +454,9 @@ impl Compiler {
             ProgramEvent::RegionEnd => {
                 let thread = tasks.thread((process, tid), false, out);
                 scopes::enter(out, process, thread.id, Scope::Region(thread.scopes.regions.pop()));
+                commands::end(tasks, process, out);
             }
+            ProgramEvent::RegionCoversChildren => commands::begin(tasks, (process, tid), out),
             ProgramEvent::FunctionEnter { function } => {
                 let function = numbering.function(&mut out.catalogue, function);
                 let thread = tasks.thread((process, tid), false, out);

@@ -1,6 +1,7 @@
 //! Turns placed events into changes to who owns what, and names what they speak of.
 
 mod change;
+mod commands;
 mod compiler;
 mod cpus;
 mod descriptions;

@@ -15,12 +15,21 @@ pub(super) struct Scopes {
 
 impl Scopes {
     pub fn nest(&self) -> Option<NestId> {
-        self.regions.open.last().map(|&(_, nest)| nest)
+        self.regions.own_innermost().or(self.regions.outside).map(|(_, nest)| nest)
     }
+}
+
+/// A region of one process that others are in too.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Covering {
+    pub owner: ProcessId,
+    pub region: (RegionId, NestId),
 }
 
 pub(super) struct Nesting<T> {
     open: Vec<T>,
+    /// Another's scope, which lies around all that are `open`.
+    outside: Option<T>,
     too_deep: u64,
     is_used: bool,
     /// Events were lost, so what lies outside `open` is not known.
@@ -29,7 +38,13 @@ pub(super) struct Nesting<T> {
 
 impl<T> Default for Nesting<T> {
     fn default() -> Self {
-        Self { open: Vec::new(), too_deep: 0, is_used: false, has_unknown_outside: false }
+        Self {
+            open: Vec::new(),
+            outside: None,
+            too_deep: 0,
+            is_used: false,
+            has_unknown_outside: false,
+        }
     }
 }
 
@@ -40,8 +55,17 @@ impl<T: Copy> Nesting<T> {
             _ if self.too_deep > 0 => Known::Several,
             Some(&scope) => Known::One(scope),
             None if self.has_unknown_outside => Known::Several,
-            None => Known::Nothing,
+            None => self.outside.map_or(Known::Nothing, Known::One),
         }
+    }
+
+    pub fn own_innermost(&self) -> Option<T> {
+        self.open.last().copied()
+    }
+
+    pub fn set_outside(&mut self, scope: Option<T>) -> Known<T> {
+        self.outside = scope;
+        self.innermost()
     }
 
     pub fn is_used(&self) -> bool {

@@ -6,11 +6,11 @@ use std::mem;
 use hmtt_protocol::SpaceId;
 use rustc_hash::FxHashMap;
 
-use super::change::{CgroupChange, Change};
+use super::change::{CgroupChange, Change, Scope};
 use super::heap::Heap;
 use super::memory::Mappings;
 use super::output::Output;
-use super::scopes::Scopes;
+use super::scopes::{self, Covering, Scopes};
 use super::statics::Statics;
 use crate::names::{CgroupId, Process, ProcessId, Thread, ThreadId};
 
@@ -21,7 +21,7 @@ const RECENTLY_ENDED: usize = 1 << 12;
 pub(super) struct LiveThread {
     pub id: ThreadId,
     pub scopes: Scopes,
-    has_ended: bool,
+    pub has_ended: bool,
 }
 
 /// Why some of a process's pages may be unknown.
@@ -42,6 +42,9 @@ pub(super) struct LiveProcess {
     pub statics: Statics,
     pub threads: FxHashMap<u32, LiveThread>,
     pub is_unfollowed: bool,
+    /// The region of another process that it is in, and the one that its children begin in.
+    pub covered_by: Option<Covering>,
+    pub for_children: Option<Covering>,
     missing: Missing,
     is_unlisted: bool,
     has_ended: bool,
@@ -73,6 +76,14 @@ impl Tasks {
         self.processes.values()
     }
 
+    /// Of the living ones, in order.
+    pub fn those(&self, is_wanted: impl Fn(&LiveProcess) -> bool) -> Vec<ProcessId> {
+        let found = self.processes.iter().filter(|(_, live)| !live.has_ended && is_wanted(live));
+        let mut found: Vec<ProcessId> = found.map(|(&process, _)| process).collect();
+        found.sort_unstable();
+        found
+    }
+
     pub fn add_process(&mut self, space: SpaceId, pid: u32, out: &mut Output) -> ProcessId {
         let processes = &mut out.catalogue.processes;
         let process = ProcessId::from_index(processes.len());
@@ -85,8 +96,14 @@ impl Tasks {
             cgroups: Vec::new(),
         });
         self.by_space.insert(space, process);
+        // As after an `exec`.
+        let covering = self.of_pid(pid).and_then(|earlier| self.process(earlier).covered_by);
+        let covering = covering.filter(|it| {
+            self.processes.get(&it.owner).is_some_and(|owner| owner.for_children == Some(*it))
+        });
         self.give_pid(pid, process);
-        self.process(process);
+        let live = self.process(process);
+        (live.covered_by, live.for_children) = (covering, covering);
         process
     }
 
@@ -102,13 +119,23 @@ impl Tasks {
         shows_life: bool,
         out: &mut Output,
     ) -> &mut LiveThread {
+        let LiveProcess { threads, covered_by, .. } = self.process(process);
         let mut new = || {
             let name = out.catalogue.process(process).name.clone();
             out.catalogue.threads.push(Thread { process, tid, name });
-            let id = ThreadId::from_index(out.catalogue.threads.len() - 1);
-            LiveThread { id, scopes: Scopes::default(), has_ended: false }
+            let (id, mut own) =
+                (ThreadId::from_index(out.catalogue.threads.len() - 1), Scopes::default());
+            if let Some(Covering { region, .. }) = *covered_by {
+                scopes::enter(
+                    out,
+                    process,
+                    id,
+                    Scope::Region(own.regions.set_outside(Some(region))),
+                );
+            }
+            LiveThread { id, scopes: own, has_ended: false }
         };
-        let thread = self.process(process).threads.entry(tid).or_insert_with(&mut new);
+        let thread = threads.entry(tid).or_insert_with(&mut new);
         if thread.has_ended && shows_life {
             *thread = new();
         }
@@ -135,11 +162,16 @@ impl Tasks {
         let live = self.process(process);
         live.missing = live.missing.min(Missing::UntilSnapshot);
         self.snapshot(process, out);
-        let LiveProcess { mut threads, is_unfollowed, has_ended, .. } =
+        let LiveProcess { mut threads, is_unfollowed, has_ended, covered_by, .. } =
             mem::take(self.process(process));
         threads.values_mut().for_each(|thread| thread.scopes = Scopes::default());
-        *self.process(process) =
-            LiveProcess { threads, is_unfollowed, has_ended: true, ..LiveProcess::default() };
+        *self.process(process) = LiveProcess {
+            threads,
+            is_unfollowed,
+            covered_by,
+            has_ended: true,
+            ..LiveProcess::default()
+        };
         out.at_latest(Change::ProcessEnd(process));
         self.ended_processes.extend((!has_ended).then_some(process));
         if self.ended_processes.len() > RECENTLY_ENDED
@@ -174,10 +206,7 @@ impl Tasks {
     }
 
     pub fn lose_all(&mut self, missing: Missing, out: &mut Output) {
-        let living = self.processes.iter().filter(|(_, live)| !live.has_ended);
-        let mut living: Vec<ProcessId> = living.map(|(&process, _)| process).collect();
-        living.sort_unstable();
-        living.into_iter().for_each(|process| self.lose(process, missing, out));
+        self.those(|_| true).into_iter().for_each(|process| self.lose(process, missing, out));
     }
 
     /// The process is older than the capture, so its pages are known only from its first snapshot.

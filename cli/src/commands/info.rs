@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use hmtt_annotate::{Key, Trace, Trust, UnfollowedGroup};
-use hmtt_capture::{Block, CardKind, Detail};
+use hmtt_capture::{Block, CardKind, Detail, Traced};
 use hmtt_score::Accuracy;
 use hmtt_vm::Hardware;
 use indicatif::HumanBytes;
@@ -33,6 +33,9 @@ struct Info<'a> {
     machine: Option<serde_json::Value>,
     #[serde(skip)]
     hardware: Option<Hardware>,
+    /// Which part of the run the virtual card traced, and how.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    traced: Option<&'a Traced>,
     cycle_ns: f64,
     length_ns: u64,
     records: u64,
@@ -85,6 +88,7 @@ impl<'a> Info<'a> {
                     .then(|| serde_json::json!({"name": "simple"}))
             }),
             hardware: hardware::of_capture(manifest),
+            traced: manifest.traced.as_ref(),
             cycle_ns: manifest.cycle_ns,
             length_ns: trace.length().as_nanos() as u64,
             records: total(trace.capture().bus_blocks()),
@@ -127,6 +131,9 @@ impl<'a> Info<'a> {
         let why = self.refusal.map_or(String::new(), |why| format!(", as {why}"));
         line("hooks", &format!("{}{why}", self.tier.unwrap_or_default()))?;
         line("length", &format!("{:.3?}", Duration::from_nanos(self.length_ns)))?;
+        for (label, text) in self.traced.into_iter().flat_map(describe_traced) {
+            line(label, &text)?;
+        }
         line("records", &count(self.records))?;
         line("details", &self.details.join(", "))?;
         line("events", &count(self.events))?;
@@ -164,4 +171,27 @@ impl<'a> Info<'a> {
             CardKind::Samples => "none: samples from perf".into(),
         }
     }
+}
+
+fn describe_traced(traced: &Traced) -> [(&'static str, String); 3] {
+    let time = |ns| format!("{:.3?}", Duration::from_nanos(ns));
+    let flags = [
+        traced.only.as_ref().map(|name| format!("the region {name:?}")),
+        (traced.skip_ns > 0).then(|| format!("after {}", time(traced.skip_ns))),
+        traced.for_ns.map(|ns| format!("for {}", time(ns))),
+    ];
+    let part = Vec::from_iter(flags.into_iter().flatten()).join(", ");
+    let part = if part.is_empty() { "the whole run" } else { &part };
+    let (modelled, guest, stretches) =
+        (time(traced.traced_ns), time(traced.guest_ns), count(traced.stretches));
+    let tracer = if traced.has_tracer { "with" } else { "without" };
+    let files = if traced.has_cold_files { "cold" } else { "warm" };
+    [
+        (
+            "traced",
+            format!("{part}: {modelled} in all, stretches: {stretches}; the guest ran for {guest}"),
+        ),
+        ("", format!("{tracer} the tracer's own accesses, and with {files} files")),
+        ("cold", format!("{} reads met caches that had yet to fill", count(traced.cold_reads))),
+    ]
 }

@@ -17,6 +17,7 @@ mod man;
 mod probe;
 mod receive;
 mod record;
+mod region;
 mod report;
 mod run;
 mod setup;
@@ -57,6 +58,7 @@ macro_rules! commands {
 commands! {
     Run => run,
     Record => record,
+    Region => region,
     Receive => receive,
     Card => card,
     Keys => keys,

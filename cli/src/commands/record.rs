@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -13,16 +13,14 @@ use hmtt_files::{Folder, quantity};
 use hmtt_protocol::event::EventSink;
 use hmtt_receiver::CaptureSink;
 use hmtt_sync_user::{Error, Heap, Recorder, Sampler, Setup, Summary, Target, Tier};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::exfiltrator::WithRawSiginfo;
-use signal_hook::iterator::{Signals, SignalsInfo};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::detail::DetailOptions;
 use crate::lab::Shipping;
 use crate::repeat::Repeat;
-use crate::{exit, signals, terminal};
+use crate::signals::Relay;
+use crate::{exit, terminal};
 
 /// Record the page tables, threads and objects of processes on this machine; needs root
 #[derive(clap::Args)]
@@ -95,8 +93,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return args.record_running().map(|()| ExitCode::SUCCESS);
     }
     // A handler would keep the command from inheriting what `nohup` or the shell has ignored.
-    let relayed = signals::ending();
-    let mut signals = SignalsInfo::new(relayed.chain([SIGCHLD]))?;
+    let mut signals = Relay::new()?;
     let status = match &args.output {
         Some(output) => args.repeat.run(output, |output| match &args.sample {
             Some(event) => args.sample_command(event.as_deref(), output, &mut signals),
@@ -117,11 +114,7 @@ impl Args {
         Ok(())
     }
 
-    fn record_command(
-        &self,
-        output: Option<&Path>,
-        signals: &mut SignalsInfo<WithRawSiginfo>,
-    ) -> Result<ExitCode> {
+    fn record_command(&self, output: Option<&Path>, signals: &mut Relay) -> Result<ExitCode> {
         Ok(match self.follow(&mut self.command(), output, signals)? {
             Ok(status) => exit::like(status),
             Err(cause) => exit::unstarted(&self.command[0], &cause),
@@ -133,7 +126,7 @@ impl Args {
         &self,
         event: Option<&str>,
         output: &Path,
-        signals: &mut SignalsInfo<WithRawSiginfo>,
+        signals: &mut Relay,
     ) -> Result<ExitCode> {
         let capture = Folder::create(output, 0o700)?;
         let parts = Folder::temporary(&output.join("..").canonicalize()?, ".unfinished-", 0o700)?;
@@ -176,12 +169,12 @@ impl Args {
         &self,
         command: &mut Command,
         output: Option<&Path>,
-        signals: &mut SignalsInfo<WithRawSiginfo>,
+        signals: &mut Relay,
     ) -> Result<io::Result<ExitStatus>> {
         let (recorder, discard) = self.attach(output)?;
         match recorder.spawn(command) {
             Ok(child) => {
-                let status = wait_for(child, signals)?;
+                let status = signals.wait_for(child)?;
                 report(recorder.finish()?);
                 Ok(Ok(status))
             }
@@ -234,22 +227,6 @@ impl Args {
             }
             (_, to) => Box::new(self.shipping.connect(to.as_deref().unwrap_or_default(), command)?),
         })
-    }
-}
-
-/// Whether a signal ends the command is for the command to decide, so it is only passed on.
-fn wait_for(mut child: Child, signals: &mut SignalsInfo<WithRawSiginfo>) -> io::Result<ExitStatus> {
-    loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(status);
-        }
-        for signal in signals.wait() {
-            // The terminal sends its keys' signals to the command too.
-            let is_key = signal.si_code == libc::SI_KERNEL && signal.si_signo != SIGHUP;
-            if signal.si_signo != SIGCHLD && !is_key {
-                kill(Pid::from_raw(child.id() as i32), Signal::try_from(signal.si_signo)?)?;
-            }
-        }
     }
 }
 

@@ -3,18 +3,20 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use hmtt_files::quantity;
 use hmtt_vm::{
-    Destination, Flaw, Hardware, Interrupts, Model, Outcome, Progress, Rehearsal, TracedRun,
+    Destination, Flaw, Hardware, Interrupts, Model, Outcome, Part, Rehearsal, TracedRun,
 };
-use indicatif::ProgressBar;
 
 use crate::detail::DetailOptions;
 use crate::guest::GuestOptions;
 use crate::hardware::HardwareOptions;
 use crate::repeat::Repeat;
+use crate::running::Meter;
 use crate::{exit, lab, signals, terminal};
 
 /// Trace a program under the virtual card, and exit with its status
@@ -26,9 +28,12 @@ pub struct Args {
     /// Also store what really caused each access, so that `hmtt info` can give the accuracy
     #[arg(long)]
     truth: bool,
-    /// Store only what a real card would see: no CPU, instruction or byte of an access
+    /// Store only what a real card would see: the tracer's own traffic too, and no CPU, instruction or byte
     #[arg(long)]
     blind: bool,
+    /// Show a first run: the kernel's work of reading files into the page cache is traced too
+    #[arg(long)]
+    cold: bool,
     #[command(flatten)]
     detail: DetailOptions,
     #[command(flatten)]
@@ -57,9 +62,32 @@ pub struct Args {
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
+    part: PartOptions,
+    #[command(flatten)]
     guest: GuestOptions,
     #[command(flatten)]
     lab: LabOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tracing a part")]
+#[group(multiple = true, conflicts_with = "from_boot")]
+struct PartOptions {
+    /// Trace only while some thread is in this region; see `hmtt region`
+    #[arg(long, value_name = "REGION", value_parser = NonEmptyStringValueParser::new())]
+    only: Option<String>,
+    /// Begin so much of the guest's time after the program starts, or after the region first begins
+    #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
+    skip: Option<Duration>,
+    /// Stop tracing after so much of the guest's time. The program runs on
+    #[arg(long = "for", value_name = "TIME", value_parser = length)]
+    length: Option<Duration>,
+}
+
+fn length(text: &str) -> Result<Duration> {
+    let length = quantity::duration(text)?;
+    anyhow::ensure!(!length.is_zero(), "nothing would be traced");
+    Ok(length)
 }
 
 #[derive(clap::Args)]
@@ -103,14 +131,21 @@ fn trace(
     output: &Path,
     interrupts: &Interrupts,
 ) -> Result<ExitCode> {
+    let is_blind = args.blind || args.lab.ring.is_some();
+    let PartOptions { ref only, skip, length } = args.part;
     let run = TracedRun {
         model: Model {
             hardware: hardware.clone(),
             request_log: args.request_log.clone(),
-            details: !args.blind && args.lab.ring.is_none(),
+            details: !is_blind,
             truth: args.truth,
             tlb: args.tlb,
             from_boot: args.from_boot,
+            part: Part { region: only.clone(), skip: skip.unwrap_or_default(), length },
+            // The tracer's code is known only once it has been loaded, long after the boot has begun.
+            hides_tracer: !is_blind && !args.from_boot,
+            // The same functions of the kernel read a disk, which is there to be traced.
+            hides_files: !args.cold && !args.from_boot && args.disk.is_none(),
         },
         flaws: args.flaws.clone(),
         detail: args.detail.detail(),
@@ -127,31 +162,11 @@ fn trace(
     };
     let job = args.guest.job(&args.command)?;
     let machine = |clock| args.guest.machine(clock, interrupts);
-    let mut spinner = None;
+    let mut meter = Meter::new();
     let Outcome { ending, stored_records } =
-        run.trace(job, machine, &destination, interrupts, &mut |now| show(now, &mut spinner))?;
+        run.trace(job, machine, &destination, interrupts, &mut |now| meter.show(now))?;
     if let Some(records) = stored_records.map(terminal::count) {
         log::info!("captured {records} bus records; see `hmtt report {}`", output.display());
     }
     Ok(exit::as_in_guest(ending, &args.command[0]))
-}
-
-fn show(progress: Progress, spinner: &mut Option<ProgressBar>) {
-    match (progress, &*spinner) {
-        (Progress::StartingGuest, _) => {
-            *spinner = Some(terminal::progress("starting the guest", None));
-        }
-        // The program's output would be mixed up with a line of progress.
-        (
-            Progress::ProgramStarted { shares_terminal: true } | Progress::GuestEnded,
-            Some(shown),
-        ) => {
-            shown.finish_and_clear();
-            *spinner = None;
-        }
-        (Progress::Records(records), Some(shown)) => {
-            shown.set_message(format!("{} bus records", terminal::count(records)));
-        }
-        _ => {}
-    }
 }

@@ -14,6 +14,7 @@ mod measurement;
 mod names;
 mod page;
 mod page_tables;
+mod parts;
 mod program;
 mod receiver;
 mod reports;
@@ -44,6 +45,7 @@ areas! {
     names,
     page,
     page_tables,
+    parts,
     program,
     receiver,
     reports,

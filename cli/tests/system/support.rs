@@ -158,3 +158,31 @@ pub fn wait_until(what: &str, mut has_happened: impl FnMut() -> bool) {
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }
+
+pub fn compile_with_api(folder: &Path, file: &str) -> PathBuf {
+    // Cargo builds the library beside the tests.
+    let library = std::env::current_exe().unwrap().with_file_name("libhmtt_api.a");
+    compile(
+        folder,
+        file,
+        &[Path::new("-fno-builtin"), Path::new("-I"), &source("hmtt-api/include"), &library],
+    )
+}
+
+pub struct Capture(pub PathBuf);
+
+impl Capture {
+    /// `words` follow `hmtt run -o NAME`.
+    pub fn of(folder: &Path, name: &str, words: &str) -> Self {
+        succeeds(hmtt().current_dir(folder).args(["run", "-o", name]).args(words.split(' ')));
+        Self(folder.join(name))
+    }
+
+    pub fn ask(&self, words: &str) -> serde_json::Value {
+        json(hmtt().args(words.split(' ')).arg(&self.0))
+    }
+
+    pub fn text(&self, words: &str) -> String {
+        succeeds(hmtt().args(words.split(' ')).arg(&self.0))
+    }
+}

@@ -221,6 +221,7 @@ kinds! {
     /// A reading of counter `number`, just inside a region's `BEGIN` or `END`: value, time enabled,
     /// time running and the kernel's id. No words if it cannot be read.
     Counter,
+    RegionCoversChildren,
 }
 
 /// The values of [`Tag::detail`].

@@ -29,7 +29,9 @@ pub fn count(header: &Header, Dropped { kind, address, size, tid, time }: Droppe
         Kind::Alloc | Kind::Free | Kind::Restore | Kind::NameRange | Kind::Sensitive => {
             header.dropped_ranges.add(address..address.saturating_add(size.max(1)));
         }
-        Kind::RegionBegin | Kind::RegionEnd | Kind::Counter => flags |= DropNote::REGIONS,
+        Kind::RegionBegin | Kind::RegionEnd | Kind::RegionCoversChildren | Kind::Counter => {
+            flags |= DropNote::REGIONS
+        }
         Kind::FunctionEnter | Kind::FunctionExit => flags |= DropNote::FUNCTIONS,
         Kind::Thread | Kind::Module | Kind::Stack | Kind::Lock | Kind::Unlock => {}
         Kind::Tag | Kind::Send | Kind::Receive => {}

@@ -2,6 +2,7 @@
 
 use core::mem;
 
+use hmtt_protocol::{Signal, region_key};
 use hmtt_ring_abi::{Grant, Kind, Tag, detail};
 
 use crate::Caller;
@@ -148,6 +149,9 @@ impl Recorder {
 
     /// Any other kind of record, which always has a marker. Counters are read just inside a region.
     pub fn announce(&mut self, kind: Kind, words: &[u64], text: &[u8]) {
+        if kind == Kind::RegionEnd {
+            Signal::LeaveRegion.send();
+        }
         if kind == Kind::RegionEnd && self.has_counters() {
             self.counters.read(detail::END, &mut self.ring);
         }
@@ -158,6 +162,9 @@ impl Recorder {
             // SAFETY: the shim's function has this type.
             unsafe { mem::transmute::<usize, Option<extern "C" fn()>>(warm_up) }.inspect(|it| it());
             self.counters.read(detail::BEGIN, &mut self.ring);
+        }
+        if kind == Kind::RegionBegin {
+            Signal::EnterRegion.send_with(region_key(text));
         }
     }
 }

@@ -40,7 +40,7 @@ int main(void) {
 
     kill(getppid(), SIGSTOP);
     usleep(100000);
-    churn(20 * COUNT);
+    churn(30 * COUNT);
     free(replaced);
     char *successor = memset(make_successor(), 2, LARGE);
     kill(getppid(), SIGCONT);

@@ -7,4 +7,4 @@ mod traits;
 pub use operand::{Calculation, Operand, Registers, recipe};
 pub(crate) use plan::bits;
 pub use plan::{Dependency, Plan, Sources, Step, decode};
-pub use traits::{Hint, Store};
+pub use traits::{Hint, Store, is_fence};

@@ -36,7 +36,6 @@ pub struct Step {
     /// The number of the source that its loads are.
     pub result: u8,
     pub store: Store,
-    pub is_fence: bool,
 }
 
 impl Step {
@@ -47,25 +46,28 @@ impl Step {
         needs: 0,
         result: Sources::BITS as u8 - 1,
         store: Store::Plain,
-        is_fence: false,
     };
 }
 
+/// What every run of the block needs comes first.
 #[derive(Debug, Default)]
+#[repr(C)]
 pub struct Plan {
-    pub(crate) instructions: u64,
-    /// The second is for a block that follows itself, and so waits for its own results.
-    pub(crate) cost: [Picoseconds; 2],
+    /// Tells it from most other blocks.
+    pub(crate) id: u32,
+    pub(crate) instructions: u16,
+    /// Whether it ends in a branch that must be predicted.
+    pub(crate) is_predicted: bool,
+    /// In picoseconds. The second is for a block that follows itself, and so waits for its own results.
+    pub(crate) cost: [u32; 2],
     /// The registers that it uses before it writes them, and those that it writes.
     pub(crate) inputs: Sources,
     pub(crate) written: Sources,
     /// Of those, the ones that only step on from their own value, as counters do.
     pub(crate) counters: Sources,
     pub(crate) outputs: Box<[(u8, Dependency)]>,
-    /// Of the branch that ends it, if that must be predicted.
-    pub(crate) branch: Option<Dependency>,
-    /// Tells it from most other blocks.
-    pub(crate) id: u32,
+    /// Of its last instruction.
+    pub(crate) branch: Dependency,
     /// By instruction.
     pub steps: Box<[Step]>,
 }
@@ -194,7 +196,6 @@ impl Reader {
             needs: address.sources | inputs.sources,
             result: result as u8,
             store: Store::of(instruction),
-            is_fence: traits::is_fence(instruction),
         }
     }
 }
@@ -237,7 +238,7 @@ impl Plan {
             // A core follows one branch a cycle.
             _ => issue.max(1.0) + f64::from(held_up),
         };
-        let cost = ((cycles * cycle) as Picoseconds).max(1);
+        let cost = ((cycles * cycle) as u32).max(1);
         let recurrence = bits(reader.written).map(|number| reader.lags[number][number]).max();
         let is_counter = |number: &usize| reader.values[*number].sources == 1 << number;
         let is_predicted = |last: &Instruction| {
@@ -245,15 +246,16 @@ impl Plan {
             matches!(last.flow_control(), ConditionalBranch | IndirectBranch | IndirectCall)
         };
         Self {
-            instructions: instructions.len() as u64,
-            cost: [cost, cost.max(recurrence.unwrap_or(0).into())],
+            instructions: instructions.len() as u16,
+            cost: [cost, cost.max(recurrence.unwrap_or(0))],
             inputs: reader.used & !Self::LOAD_RESULTS,
             written: reader.written,
             counters: bits(reader.written).filter(is_counter).map(|number| 1 << number).sum(),
             outputs: bits(reader.written)
                 .map(|number| (number as u8, reader.values[number]))
                 .collect(),
-            branch: instructions.last().is_some_and(is_predicted).then_some(reader.last),
+            is_predicted: instructions.last().is_some_and(is_predicted),
+            branch: reader.last,
             id: (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32,
             steps,
         }

@@ -22,7 +22,7 @@ pub enum Hint {
 }
 
 impl Store {
-    pub(super) fn of(instruction: &Instruction) -> Self {
+    pub fn of(instruction: &Instruction) -> Self {
         use Mnemonic::*;
         match instruction.mnemonic() {
             Movnti | Movntq | Movntdq | Movntps | Movntpd | Movntss | Movntsd | Vmovntdq
@@ -81,7 +81,7 @@ pub(super) fn hold_up(instruction: &Instruction) -> u32 {
 }
 
 /// Whether what follows waits for all earlier loads and stores.
-pub(super) fn is_fence(instruction: &Instruction) -> bool {
+pub fn is_fence(instruction: &Instruction) -> bool {
     use Mnemonic::*;
     let is_exchange =
         instruction.mnemonic() == Xchg && instruction.op0_kind() == iced_x86::OpKind::Memory;

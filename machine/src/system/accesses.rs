@@ -1,5 +1,7 @@
 //! The way of one access through the TLBs, the caches and the prefetchers.
 
+use std::hint::select_unpredictable;
+
 use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, PAGE_SHIFT, VirtAddr};
 
 use super::caches::{Fetch, Fetched};
@@ -51,27 +53,38 @@ impl System {
         self.cores[self.cpu].wait_for(done, &mut self.requests);
     }
 
-    /// The common case of [`Self::access`]: a hit that waits for nothing. Only for plain stores and for
-    /// what is no fence. If it returns false, the access is still to be made.
+    /// The common case of [`Self::access`]: a hit. Only for plain stores and for what is no fence. If it
+    /// returns false, the access is still to be made.
     #[inline(always)]
-    pub fn hits(&mut self, access: Access) -> bool {
-        let core = &self.cores[self.cpu];
-        match self.caches.private[self.cpu].first.guess(access.line, core.issued) {
-            Some(entry)
-                if entry.ready <= core.now
-                    && !core.is_careful
-                    && (entry.is_owned() || !access.is_write) =>
-            {
-                entry.used |= access.bytes;
-                entry.last_store = if access.is_write { access.origin } else { entry.last_store };
-                true
-            }
-            _ => false,
+    pub fn hits<'a>(&mut self, access: Access, step: impl FnOnce() -> &'a Step) -> bool {
+        let (core, first) = (&self.cores[self.cpu], &mut self.caches.private[self.cpu].first);
+        let found = first.guess(access.vaddr, access.line, core.issued);
+        let Some((index, entry)) = found.filter(|(_, entry)| entry.allows(access.is_write)) else {
+            return false;
+        };
+        entry.used |= access.bytes;
+        entry.last_store = select_unpredictable(access.is_write, access.origin, entry.last_store);
+        if core.is_careful | (entry.ready > core.now) {
+            let step = step();
+            let done = self.finish_hit(index, core.ready_at(step.address));
+            self.cores[self.cpu].finish(step, access, done);
         }
+        true
+    }
+
+    /// Of an access to that entry of the first level, whose address is known at `time`.
+    #[inline(always)]
+    fn finish_hit(&self, index: usize, time: Picoseconds) -> Completion {
+        let (core, first) = (&self.cores[self.cpu], &self.caches.private[self.cpu].first);
+        let hit = select_unpredictable(time > core.now, time + self.first_latency, 0);
+        let ready = first.entries[index].ready;
+        let is_awaited = ready > core.clock().max(hit);
+        let ticket = if is_awaited { self.caches.ticket_of(first.shared_slots[index]) } else { 0 };
+        Completion { time: hit.max(ready), ticket }
     }
 
     /// `fills_line` says that a string instruction is about to store all of the line.
-    #[inline]
+    #[inline(always)]
     pub fn access(
         &mut self,
         step: &Step,
@@ -82,20 +95,13 @@ impl System {
         if step.store == Store::NonTemporal && access.is_write {
             return self.store_past_caches(access);
         }
-        let (cpu, core) = (self.cpu, &self.cores[self.cpu]);
-        let (time, first) = (core.ready_at(step.address), &mut self.caches.private[cpu].first);
-        let (index, mut done) = match first.find(access.line) {
-            Some(index) => {
-                let hit = if time > core.now { time + self.first_latency } else { 0 };
-                let (ready, slot) = (first.entries[index].ready, first.shared_slots[index]);
-                let ticket =
-                    if ready > core.clock().max(hit) { self.caches.ticket_of(slot) } else { 0 };
-                (index, Completion { time: hit.max(ready), ticket })
-            }
+        let (cpu, time) = (self.cpu, self.cores[self.cpu].ready_at(step.address));
+        let (index, mut done) = match self.caches.private[cpu].first.find(access.line) {
+            Some(index) => (index, self.finish_hit(index, time)),
             None => self.miss(access, time, fills_line, tables),
         };
         let (core, first) = (&mut self.cores[cpu], &mut self.caches.private[cpu].first);
-        first.note_use(index, core.issued);
+        first.note_use(index, access.vaddr, core.issued);
         let entry = &mut first.entries[index];
         entry.used |= access.bytes;
         if access.is_write {
@@ -103,15 +109,12 @@ impl System {
             if !entry.is_owned() && self.caches.own(cpu, index) {
                 done.time = done.time.max(time) + self.caches.shared_latency;
             }
-            core.note_store(step, access.vaddr.0);
-            core.finish_other(done);
-        } else {
-            core.finish_load(step, access.vaddr.0, done);
         }
+        core.finish(step, access, done);
     }
 
     /// Brings the line into the first level, and returns its entry there.
-    #[inline(never)]
+    #[inline(always)]
     fn miss(
         &mut self,
         access: Access,

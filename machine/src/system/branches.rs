@@ -1,9 +1,12 @@
 //! Guesses which block follows a branch: by the path that led there, or else by the branch alone.
 
+use std::hint::select_unpredictable;
+
 const BY_PATH: usize = 1 << 14;
 const BY_BRANCH: usize = 1 << 13;
 
 #[derive(Clone, Copy, Default)]
+#[repr(align(4))]
 struct Guess {
     tag: u8,
     /// A sure guess outlasts one mistake.
@@ -20,11 +23,9 @@ pub(super) struct Predictor {
 
 impl Guess {
     #[inline(always)]
-    fn learn(&mut self, next: u16) -> bool {
-        let is_right = self.next == next;
-        self.next = if self.is_sure { self.next } else { next };
-        self.is_sure = is_right;
-        is_right
+    fn after(self, next: u16) -> Self {
+        let kept = select_unpredictable(self.is_sure, self.next, next);
+        Self { tag: self.tag, is_sure: self.next == next, next: kept }
     }
 }
 
@@ -42,13 +43,15 @@ impl Predictor {
         self.path = self.path << 2 ^ u64::from(next >> 24);
         let (by_path, tag, next) =
             (&mut self.by_path[(hash >> 8) as usize % BY_PATH], hash as u8 | 1, next as u16);
-        if by_path.tag == tag {
-            return by_path.learn(next);
-        }
-        let is_right = self.by_branch[branch as usize % BY_BRANCH].learn(next);
-        if !is_right {
-            *by_path = Guess { tag, is_sure: false, next };
-        }
-        is_right
+        // Without branches, as the host guesses badly where the guest does.
+        let (is_known, by_branch) =
+            (by_path.tag == tag, &mut self.by_branch[branch as usize % BY_BRANCH]);
+        let old = *by_path;
+        let guess = select_unpredictable(is_known, &mut *by_path, by_branch);
+        let learnt = guess.after(next);
+        *guess = learnt;
+        let new = select_unpredictable(learnt.is_sure, old, Guess { tag, is_sure: false, next });
+        *by_path = select_unpredictable(is_known, learnt, new);
+        learnt.is_sure
     }
 }

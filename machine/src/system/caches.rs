@@ -317,6 +317,17 @@ impl Caches {
         written
     }
 
+    /// Takes every line out, and saves none.
+    pub fn empty(&mut self, time: Picoseconds, requests: &mut Requests) {
+        self.private.iter_mut().for_each(|private| private.code.fill(Line::MAX));
+        for slot in 0..self.shared.slots() as Slot {
+            self.notes[slot as usize].fetch &= !DIRTY;
+            self.evict(slot, time, requests);
+        }
+        self.shared.clear_all();
+        self.notes.fill(Note::default());
+    }
+
     /// Writes the line back if it is dirty, and keeps it.
     pub fn write_back(
         &mut self,

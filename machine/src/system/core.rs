@@ -11,7 +11,9 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::hint::select_unpredictable;
 
+use super::accesses::Access;
 use super::branches::Predictor;
 use super::requests::{Requests, Ticket};
 use crate::Picoseconds;
@@ -55,9 +57,9 @@ pub(super) struct Core {
     pub issued: u64,
     /// Whether an access of this block may depend on a miss.
     pub is_careful: bool,
-    /// The sources that may not be ready yet, and when each is.
+    /// The sources that may not be ready yet, and when each is. The last time stands for no source.
     pending: Sources,
-    ready: [Picoseconds; Sources::BITS as usize],
+    ready: [Picoseconds; Sources::BITS as usize + 1],
     next_ready: [Picoseconds; Sources::BITS as usize],
     /// Loads that complete later than all before them, each with the instruction that must wait for it.
     window: VecDeque<(u64, Completion)>,
@@ -69,7 +71,8 @@ pub(super) struct Core {
     late_stores: [(u64, Picoseconds); LATE_STORES],
     late_stores_done: Picoseconds,
     /// When the instructions of each block that depend on a miss can run, and how many they are.
-    waiting: BinaryHeap<Reverse<(Picoseconds, u64)>>,
+    /// In order, in which they mostly come.
+    waiting: VecDeque<(Picoseconds, u64)>,
     waiting_count: u64,
     scheduler_size: u64,
     /// Of the last wrong guess that issue has gone past: when it issued, and when the right path starts.
@@ -97,7 +100,7 @@ impl Core {
             others_done: Completion::default(),
             late_stores: [(0, 0); _],
             late_stores_done: 0,
-            waiting: BinaryHeap::new(),
+            waiting: VecDeque::new(),
             waiting_count: 0,
             scheduler_size: spec.scheduler,
             last_wrong_guess: (0, 0),
@@ -118,17 +121,17 @@ impl Core {
     /// The block `last` has ended, and `next` begins.
     #[inline(always)]
     pub fn enter(&mut self, last: &Plan, next: &Plan, requests: &mut Requests) {
-        let is_foreseen = last.branch.is_none() || self.predictor.foresees(last.id, next.id);
-        self.issued += next.instructions;
-        if self.pending != 0 || self.is_careful || self.issued >= self.first_to_wait {
+        let is_foreseen = !last.is_predicted || self.predictor.foresees(last.id, next.id);
+        self.issued += u64::from(next.instructions);
+        if (self.pending != 0) | self.is_careful | (self.issued >= self.first_to_wait) {
             self.enter_with_misses(last, next, is_foreseen, requests);
-        } else if !is_foreseen {
-            self.now += self.mispredict;
+        } else {
+            self.now += select_unpredictable(is_foreseen, 0, self.mispredict);
         }
-        self.now += next.cost[usize::from(last.id == next.id)];
+        self.now += u64::from(next.cost[usize::from(last.id == next.id)]);
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn enter_with_misses(
         &mut self,
         last: &Plan,
@@ -136,53 +139,60 @@ impl Core {
         is_foreseen: bool,
         requests: &mut Requests,
     ) {
-        let resolved = last.branch.filter(|_| !is_foreseen).map(|branch| self.ready_at(branch));
+        let resolved = (!is_foreseen).then(|| self.ready_at(last.branch));
         let pending = self.leave(last, requests);
         self.held_until = resolved.map_or(0, |resolved| self.guess_wrongly(resolved));
         while self.issued >= self.first_to_wait {
             self.retire_oldest(requests);
         }
-        self.pending = if self.loads_done <= self.now { 0 } else { pending };
-        self.is_careful = self.pending & next.inputs != 0
-            || self.late_stores_done.max(self.held_until) > self.now;
+        self.pending = select_unpredictable(self.loads_done <= self.now, 0, pending);
+        self.is_careful = (self.pending & next.inputs != 0)
+            | (self.late_stores_done.max(self.held_until) > self.now);
     }
 
     /// Passes the times of a block's sources on to its outputs, and returns which registers are late.
     #[inline(always)]
     fn leave(&mut self, block: &Plan, requests: &mut Requests) -> Sources {
-        let kept = self.pending & !(block.written | Plan::LOAD_RESULTS);
-        if self.pending & (block.inputs | Plan::LOAD_RESULTS) == 0 && self.held_until == 0 {
-            return kept;
+        let used = self.pending & (block.inputs | Plan::LOAD_RESULTS);
+        if used == 0 && self.held_until == 0 {
+            return self.pending & !block.written;
         }
+        let arrived = |source| Sources::from(self.ready[source] <= self.now) << source;
+        self.pending ^= bits(used).map(arrived).sum::<Sources>();
         // All outputs are of the registers as they were, so none is stored before all are known.
         let (mut late, mut latest): (Sources, _) = (0, self.held_until);
         for &(register, dependency) in &block.outputs {
-            let held = if block.counters >> register & 1 == 0 { self.held_until } else { 0 };
+            let is_counter = block.counters >> register & 1 == 1;
+            let held = select_unpredictable(is_counter, 0, self.held_until);
             let time = self.data_ready_at(dependency).max(held);
             self.next_ready[usize::from(register) % 64] = time;
             late |= Sources::from(time > self.now) << register;
             latest = latest.max(time);
         }
         if latest > self.now {
-            let waits =
-                |step: &&Step| bits(step.needs & self.pending).any(|it| self.ready[it] > self.now);
-            self.schedule(latest, block.steps.iter().filter(waits).count() as u64, requests);
+            let waiting = block.steps.iter().filter(|step| step.needs & self.pending != 0);
+            self.schedule(latest, waiting.count() as u64, requests);
         }
         bits(late).for_each(|register| self.ready[register] = self.next_ready[register]);
-        kept | late
+        self.pending & !(block.written | Plan::LOAD_RESULTS) | late
     }
 
     /// So many instructions wait until `time`.
     #[inline(always)]
     fn schedule(&mut self, time: Picoseconds, count: u64, requests: &mut Requests) {
         if count > 0 {
-            self.waiting.push(Reverse((time, count)));
+            self.waiting.push_back((time, count));
+            let mut place = self.waiting.len() - 1;
+            while place > 0 && self.waiting[place - 1].0 > time {
+                self.waiting.swap(place - 1, place);
+                place -= 1;
+            }
             self.waiting_count += count;
         }
-        while let Some(&Reverse((time, count))) = self.waiting.peek()
+        while let Some(&(time, count)) = self.waiting.front()
             && (time <= self.now || self.waiting_count > self.scheduler_size)
         {
-            self.waiting.pop();
+            self.waiting.pop_front();
             self.waiting_count -= count;
             self.wait_for_loads(time, requests);
         }
@@ -259,8 +269,13 @@ impl Core {
 
     #[inline(always)]
     fn data_ready_at(&self, Dependency { sources, delay }: Dependency) -> Picoseconds {
-        let latest = bits(sources & self.pending).map(|source| self.ready[source]).max();
-        latest.filter(|time| *time > self.now).map_or(self.now, |time| time + delay)
+        // There are seldom more than two, and the host would guess the length of a loop wrongly.
+        let first = sources & self.pending;
+        let second = first & first.wrapping_sub(1);
+        let [one, other] = [first, second].map(|it| self.ready[it.trailing_zeros() as usize]);
+        let rest = bits(second & second.wrapping_sub(1)).map(|source| self.ready[source]);
+        let latest = rest.fold(one.max(other), Picoseconds::max);
+        select_unpredictable(latest > self.now, latest + delay, self.now)
     }
 
     #[inline(always)]
@@ -269,7 +284,17 @@ impl Core {
     }
 
     #[inline(always)]
-    pub fn finish_load(&mut self, step: &Step, vaddr: u64, mut load: Completion) {
+    pub fn finish(&mut self, step: &Step, access: Access, done: Completion) {
+        if access.is_write {
+            self.note_store(step, access.vaddr.0);
+            self.finish_other(done);
+        } else {
+            self.finish_load(step, access.vaddr.0, done);
+        }
+    }
+
+    #[inline(always)]
+    fn finish_load(&mut self, step: &Step, vaddr: u64, mut load: Completion) {
         if let (address, time) = self.late_stores[Self::late_store(vaddr)]
             && address == vaddr
         {
@@ -288,7 +313,7 @@ impl Core {
     }
 
     #[inline(always)]
-    pub fn note_store(&mut self, step: &Step, vaddr: u64) {
+    fn note_store(&mut self, step: &Step, vaddr: u64) {
         let time = self.ready_at(Dependency { sources: step.data, delay: 0 });
         let entry = &mut self.late_stores[Self::late_store(vaddr)];
         if time > self.now || entry.0 == vaddr {

@@ -1,5 +1,7 @@
 //! One CPU's first cache of data. Nearly all accesses end here, so a hit takes no search.
 
+use hmtt_protocol::{LINE_SHIFT, VirtAddr};
+
 use super::level::Slot;
 use crate::spec::CacheSpec;
 use crate::{Line, Picoseconds};
@@ -39,6 +41,11 @@ impl Entry {
     }
 
     #[inline(always)]
+    pub fn allows(&self, is_write: bool) -> bool {
+        self.key & OWNED >= u64::from(is_write)
+    }
+
+    #[inline(always)]
     pub fn set_owned(&mut self, is_owned: bool) {
         self.key = self.key & !OWNED | u64::from(is_owned);
     }
@@ -49,14 +56,15 @@ pub(super) struct FirstLevel {
     /// By entry: when it was last used, and its line's slot in the last level.
     stamps: Box<[u64]>,
     pub shared_slots: Box<[Slot]>,
-    /// By a hash of the line, the entry that last had such a one.
+    /// By a hash of the virtual line, which is known sooner: the entry that last had such a one.
     hints: Box<[u16; HINTS]>,
     set_mask: u64,
     ways: usize,
 }
 
 #[inline(always)]
-fn hint_of(line: Line) -> usize {
+fn hint_of(vaddr: VirtAddr) -> usize {
+    let line = vaddr.0 >> LINE_SHIFT;
     (line ^ line >> 12) as usize % HINTS
 }
 
@@ -75,15 +83,20 @@ impl FirstLevel {
 
     /// Finds most lines that are here, and counts that as a use at `stamp`.
     #[inline(always)]
-    pub fn guess(&mut self, line: Line, stamp: u64) -> Option<&mut Entry> {
-        let index = usize::from(self.hints[hint_of(line)]);
+    pub fn guess(
+        &mut self,
+        vaddr: VirtAddr,
+        line: Line,
+        stamp: u64,
+    ) -> Option<(usize, &mut Entry)> {
+        let index = usize::from(self.hints[hint_of(vaddr)]);
         // SAFETY: a hint is 0 or the index of an entry, and there is a stamp for each entry.
         let (entry, last_use) = unsafe {
             (self.entries.get_unchecked_mut(index), self.stamps.get_unchecked_mut(index))
         };
         (entry.line() == line).then(|| {
             *last_use = stamp;
-            entry
+            (index, entry)
         })
     }
 
@@ -100,9 +113,9 @@ impl FirstLevel {
     }
 
     #[inline(always)]
-    pub fn note_use(&mut self, index: usize, stamp: u64) {
+    pub fn note_use(&mut self, index: usize, vaddr: VirtAddr, stamp: u64) {
         self.stamps[index] = stamp;
-        self.hints[hint_of(self.entries[index].line())] = index as u16;
+        self.hints[hint_of(vaddr)] = index as u16;
     }
 
     /// The entry that has to make room for `line`.

@@ -73,12 +73,10 @@ impl System {
         }
     }
 
-    /// The block `next` begins, after `last` on the same CPU. Returns whether the CPU's turn is over.
+    /// The block `next` begins, after `last` on the same CPU.
     #[inline(always)]
-    pub fn enter(&mut self, last: &Plan, next: &Plan) -> bool {
-        let core = &mut self.cores[self.cpu];
-        core.enter(last, next, &mut self.requests);
-        core.clock() > self.turns.end
+    pub fn enter(&mut self, last: &Plan, next: &Plan) {
+        self.cores[self.cpu].enter(last, next, &mut self.requests);
     }
 
     /// `None` for all pages.
@@ -96,15 +94,19 @@ impl System {
         self.turns.begin(cpu, &mut self.cores);
     }
 
-    /// For a CPU that has been asked to end its turn, but may go on all the same.
-    pub fn extend_turn(&mut self) {
-        self.turns.extend(&self.cores[self.cpu]);
+    /// Whether the CPU should let another run. If it goes on all the same, it is asked again later.
+    #[inline]
+    pub fn ends_turn(&mut self) -> bool {
+        let is_over = self.cores[self.cpu].clock() > self.turns.end;
+        if is_over {
+            self.turns.extend(&self.cores[self.cpu]);
+        }
+        is_over
     }
 
-    /// Returns whether all CPUs are halted now.
-    pub fn halt(&mut self) -> bool {
+    pub fn halt(&mut self) {
         self.fence();
-        self.turns.halt(self.cpu)
+        self.turns.halt(self.cpu);
     }
 
     /// The CPU waits for all that it has begun, and for the CPUs that are ahead. So what has run before
@@ -163,6 +165,12 @@ impl System {
     /// As if every dirty line had been written back.
     pub fn clean(&mut self) {
         self.caches.clean();
+    }
+
+    /// The caches and TLBs lose all that they hold, and nothing is written back.
+    pub fn empty(&mut self) {
+        self.caches.empty(self.now(), &mut self.requests);
+        self.helpers.iter_mut().for_each(|helpers| helpers.tlbs.flush());
     }
 
     pub fn refresh_interval(&self) -> Picoseconds {

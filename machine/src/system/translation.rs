@@ -35,8 +35,14 @@ pub(super) struct Tlbs {
 }
 
 impl Walk {
+    /// The page's size is `1 << size_shift`.
+    pub fn size_shift(&self) -> u32 {
+        PAGE_SHIFT + 9 * (self.entries.len() - self.levels) as u32
+    }
+
+    /// The same for what one entry of a TLB covers.
     pub(super) fn page_shift(&self) -> u32 {
-        if self.levels == self.entries.len() { PAGE_SHIFT } else { HUGE_SHIFT }
+        self.size_shift().min(HUGE_SHIFT)
     }
 }
 

@@ -62,10 +62,8 @@ impl Turns {
             self.others_awake(cpu, cores).map(|(core, _)| core.clock()).fold(self.end, u64::min);
     }
 
-    /// Returns whether all are halted now.
-    pub fn halt(&mut self, cpu: usize) -> bool {
+    pub fn halt(&mut self, cpu: usize) {
         self.states[cpu].is_awake = false;
-        self.states.iter().all(|state| !state.is_awake)
     }
 
     /// No CPU will ask for a line before this.

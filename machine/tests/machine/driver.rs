@@ -69,7 +69,7 @@ impl Driver {
         let (plan, start, mut rounds) = (self.plan(code), self.system.read_clock(0), 0);
         for address in addresses {
             self.system.enter(&plan, &plan);
-            if !self.system.hits(access(address, is_write)) {
+            if !self.system.hits(access(address, is_write), || &plan.steps[0]) {
                 self.system.access(&plan.steps[0], access(address, is_write), false, &self.tables);
             }
             rounds += 1;

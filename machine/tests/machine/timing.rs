@@ -100,7 +100,7 @@ fn a_chase_through_a_variable_in_memory_does_not_overlap() {
         for (step, access) in
             plan.steps.iter().zip([access(GIB, false), access(node, false), access(GIB, true)])
         {
-            if !driver.system.hits(access) {
+            if !driver.system.hits(access, || step) {
                 driver.system.access(step, access, false, &driver.tables);
             }
         }
@@ -135,7 +135,8 @@ fn cpus_in_turns_share_the_time_and_meet_in_dram() {
                 driver.system.begin_turn(cpu as usize);
                 let mut is_over = false;
                 while !is_over && *rounds < 100_000 {
-                    is_over = driver.system.enter(&plan, &plan);
+                    driver.system.enter(&plan, &plan);
+                    is_over = driver.system.ends_turn();
                     let access = access(cpu * (GIB + 8192) + *rounds * step, false);
                     driver.system.access(&plan.steps[0], access, false, &driver.tables);
                     *rounds += 1;

@@ -59,9 +59,9 @@ fn a_store_takes_the_line_from_other_cpus() {
         driver.system.begin_turn(cpu);
         driver.play(if is_write { FILL } else { CHASE }, is_write, [0]);
         driver.play(CHASE, false, [0; 2]);
-        let is_there = driver.system.hits(access(0, true));
+        let is_there = driver.system.hits(access(0, true), || &Step::NONE);
         driver.system.begin_turn(1 - cpu);
-        (is_there, driver.system.hits(access(0, false)))
+        (is_there, driver.system.hits(access(0, false), || &Step::NONE))
     };
     assert_eq!(
         [time(0, true), time(1, false), time(1, true)],
@@ -99,7 +99,7 @@ fn write_backs_agree_with_a_table_of_last_stores() {
                 driver.system.hint(hint, &Step::NONE, access, &driver.tables);
             }
             _ => {
-                if !driver.system.hits(access) {
+                if !driver.system.hits(access, || &plan.steps[0]) {
                     driver.system.access(&plan.steps[0], access, false, &driver.tables);
                 }
                 stored = access.is_write.then_some((access.line, step));

@@ -96,6 +96,8 @@ pub enum ProgramEvent {
     Image(Box<Image>),
     Types(Box<Types>),
     Code(Box<Code>),
+    /// Until the thread's innermost region ends, all that its process starts is in that region too.
+    RegionCoversChildren,
 }
 
 /// What the events that a process dropped could have changed.

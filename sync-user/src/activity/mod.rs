@@ -24,16 +24,16 @@ use crate::{Error, KernelTypes, Options};
 const NO_SYNCS: &str = "This kernel leaves out most DMA syncs, so a buffer that a network driver uses \
     again counts as the device's from its map to its unmap.";
 
+/// Hooks that are yet to be attached, by what they cover, or why they could not be loaded.
+pub struct Families(Vec<(&'static str, Result<Group, Refusal>)>);
+
 pub struct Activity {
-    /// Loaded, and yet to be attached.
-    families: Vec<(&'static str, Group)>,
     devices: Devices,
     heap: Option<Heap>,
 }
 
-impl Activity {
-    /// Comes before any hook is attached, since it may run a program that must not be followed.
-    pub fn load(hooks: &mut Hooks, options: &Options, types: &KernelTypes) -> Result<Self, Error> {
+impl Families {
+    pub fn load(hooks: &mut Hooks, options: &Options, types: &KernelTypes) -> Self {
         let has_module = options.window.is_some_and(|window| window.kernel_address.is_some());
         let has = |(function, parameters)| options.dma && types.has_function(function, parameters);
         let wanted = [
@@ -43,26 +43,28 @@ impl Activity {
             (has(points::OMITS_UNMAPS), points::DISK_REQUESTS),
             (options.dma, points::DMA),
         ];
-        let mut families = Vec::new();
-        for (_, Family { covers, hooks: list }) in wanted.into_iter().filter(|(wanted, _)| *wanted)
-        {
-            match Group::load(&mut hooks.ebpf, list, hooks.tier, types) {
-                Ok(group) => families.push((covers, group)),
-                Err(refusal) => do_without(covers, &refusal, hooks),
-            }
-        }
         hooks.blind_spots.extend(has(points::OMITS_SYNCS).then(|| NO_SYNCS.into()));
+        let load = |(_, Family { covers, hooks: list })| {
+            (covers, Group::load(&mut hooks.ebpf, list, hooks.tier, types))
+        };
+        Self(wanted.into_iter().filter(|(is_wanted, _)| *is_wanted).map(load).collect())
+    }
+}
+
+impl Activity {
+    /// Comes before the hooks follow anyone, since it may run a program that must not be followed.
+    pub fn new(hooks: &mut Hooks, options: &Options) -> Result<Self, Error> {
         let heap = options.heap_uprobes.then(|| Heap::attach(&mut hooks.ebpf, options));
         let heap = heap.transpose().map_err(|cause| Error::Hook {
             point: "the allocator's functions",
             source: cause.into(),
         })?;
-        Ok(Self { families, devices: Devices::new(hooks.machine.addresses), heap })
+        Ok(Self { devices: Devices::new(hooks.machine.addresses), heap })
     }
 
-    pub fn attach(&mut self, hooks: &mut Hooks) {
-        for (covers, group) in self.families.drain(..) {
-            match group.attach(&mut hooks.ebpf, &hooks.cpus) {
+    pub fn attach(&mut self, hooks: &mut Hooks, families: Families) {
+        for (covers, group) in families.0 {
+            match group.and_then(|group| group.attach(&mut hooks.ebpf, &hooks.cpus)) {
                 Ok(_) if covers == points::DISK_REQUESTS.covers => self.devices.follow_requests(),
                 Ok(gaps) => hooks.blind_spots.extend(gaps),
                 Err(refusal) => do_without(covers, &refusal, hooks),

@@ -2,20 +2,23 @@
 //! and so does the death of the process: nothing is pinned.
 
 use std::io;
+use std::ops::Range;
 
 use aya::maps::{Array, MapData, RingBuf};
 use aya::programs::{RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use hmtt_hook_abi::{Config, FAMILY_ROWS, Layout, LostObject, Machine, Outbox, Request};
+use hmtt_protocol::PhysAddr;
 
 use super::group::{BUILT_IN, Group, has_spares, program};
 use super::losses::Losses;
+use super::machine::{Kernel, Own};
 use super::plain::Plain;
-use super::{machine, points};
+use super::{machine, own_memory, points};
 use crate::error::cannot;
 use crate::refusal::Refusal;
-use crate::{Error, KernelTypes, Options, Target, Tier, btf, target};
+use crate::{Error, KernelTypes, Options, Target, Tier, target};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../sync-ebpf/hooks.o");
 const RING_SIZES: std::ops::RangeInclusive<u64> = 1 << 14..=1 << 30;
@@ -29,8 +32,9 @@ pub struct Hooks {
     pub cpus: Vec<u32>,
     pub ring_size: u64,
     pub machine: Machine,
-    /// Those of the tier, until they are attached.
-    loaded: Group,
+    pub own: Own,
+    /// Those that start to follow address spaces, until they are attached.
+    followers: Group,
     machine_map: Array<MapData, Plain<Machine>>,
     outbox: Array<MapData, Plain<Outbox>>,
     logger: EbpfLogger<&'static dyn log::Log>,
@@ -47,15 +51,14 @@ pub struct BestTier {
 /// Loads and attaches the hooks for a moment.
 pub fn best_tier() -> Result<BestTier, Error> {
     let options = Options { ring_size: 0, ..Options::new(Target::Spawned) };
-    let types = btf::read()?;
-    let types = KernelTypes::index(&types);
-    let mut hooks = Hooks::load(&options, &types)?;
-    hooks.attach(&options, &types)?;
+    let mut hooks = KernelTypes::with(|types| Hooks::load(&options, types))??;
+    hooks.follow()?;
     let Hooks { tier, refusal, blind_spots, .. } = hooks;
     Ok(BestTier { tier, refusal, blind_spots })
 }
 
 impl Hooks {
+    /// Also attaches those of the tier, which are silent until [`Self::follow`].
     pub fn load(options: &Options, types: &KernelTypes) -> Result<Self, Error> {
         let cpus = aya::util::online_cpus().map_err(|(_, cause)| cannot("list the CPUs")(cause))?;
         let needed = cpus.last().map_or(0, |last| *last as usize + 1);
@@ -92,58 +95,58 @@ impl Hooks {
             cpus,
             ring_size,
             machine: Machine::default(),
-            loaded: Group::default(),
+            own: Own::default(),
+            followers: Group::default(),
             machine_map: take_map(&mut ebpf, ".data.machine")?,
             outbox: take_map(&mut ebpf, ".data.outbox")?,
             logger: EbpfLogger::init(&mut ebpf).map_err(cannot("read the hooks' log"))?,
             ebpf,
         };
-        hooks.machine = machine::survey(
+        (hooks.machine, hooks.own) = machine::survey(
             &|request, arguments| hooks.ask(request, arguments),
             types,
             options.window,
         )?;
         hooks.publish_machine()?;
-        if let Err(refusal) = hooks.load_tier(options, types) {
-            hooks.fall_back(refusal, options, types)?;
+        while let Err(refusal) = hooks.attach_tier(types) {
+            if options.tier.is_some() || hooks.tier == Tier::Tracepoints {
+                return Err(Error::Tier(hooks.tier.name(), refusal));
+            }
+            (hooks.tier, hooks.refusal) = (Tier::Tracepoints, Some(refusal));
         }
+        // Only a trace of the whole bus has traffic that no process owns.
+        let sees_kernel = options.window.is_some() && hooks.machine.page_array != 0;
+        let page_cache = if sees_kernel { points::PAGE_CACHE } else { &[] };
+        let followers = page_cache.iter().chain(points::PROCESSES);
+        hooks.followers = Group::load(&mut hooks.ebpf, followers, hooks.tier, types)
+            .map_err(|refusal| Error::Tier(hooks.tier.name(), refusal))?;
         Ok(hooks)
     }
 
-    pub fn attach(&mut self, options: &Options, types: &KernelTypes) -> Result<(), Error> {
-        loop {
-            match std::mem::take(&mut self.loaded).attach(&mut self.ebpf, &self.cpus) {
-                Ok(gaps) => {
-                    self.blind_spots
-                        .extend(self.tier.blind_spots().iter().map(|it| it.to_string()));
-                    self.blind_spots.extend(gaps);
-                    return Ok(());
-                }
-                Err(refusal) => self.fall_back(refusal, options, types)?,
-            }
-        }
-    }
-
-    fn fall_back(
-        &mut self,
-        refusal: Refusal,
-        options: &Options,
-        types: &KernelTypes,
-    ) -> Result<(), Error> {
-        if options.tier.is_some() || self.tier == Tier::Tracepoints {
-            return Err(Error::Tier(self.tier.name(), refusal));
-        }
-        (self.tier, self.refusal) = (Tier::Tracepoints, Some(refusal));
-        self.load_tier(options, types).or_else(|refusal| self.fall_back(refusal, options, types))
-    }
-
-    fn load_tier(&mut self, options: &Options, types: &KernelTypes) -> Result<(), Refusal> {
-        // Only a trace of the whole bus has traffic that no process owns.
-        let sees_kernel = options.window.is_some() && self.machine.page_array != 0;
-        let page_cache = if sees_kernel { points::PAGE_CACHE } else { &[] };
-        let hooks = self.tier.hooks().iter().chain(page_cache).chain(points::PROCESSES);
-        self.loaded = Group::load(&mut self.ebpf, hooks, self.tier, types)?;
+    fn attach_tier(&mut self, types: &KernelTypes) -> Result<(), Refusal> {
+        let group = Group::load(&mut self.ebpf, self.tier.hooks(), self.tier, types)?;
+        let gaps = group.attach(&mut self.ebpf, &self.cpus)?;
+        self.blind_spots.extend(self.tier.blind_spots().iter().map(|it| it.to_string()));
+        self.blind_spots.extend(gaps);
         Ok(())
+    }
+
+    pub fn follow(&mut self) -> Result<(), Error> {
+        let mut machine = self.machine;
+        self.own.find_root(&|request, arguments| self.ask(request, arguments), &mut machine)?;
+        self.machine = machine;
+        self.publish_machine()?;
+        let gaps = std::mem::take(&mut self.followers).attach(&mut self.ebpf, &self.cpus);
+        self.blind_spots.extend(gaps.map_err(|refusal| Error::Tier(self.tier.name(), refusal))?);
+        Ok(())
+    }
+
+    /// Once all are loaded.
+    pub fn own_memory(&self, types: &KernelTypes) -> Vec<Range<PhysAddr>> {
+        let kernel = Kernel { ask: &|request, arguments| self.ask(request, arguments), types };
+        own_memory::find(&self.ebpf, &kernel, |address| {
+            kernel.physical(&self.machine, &self.own, address)
+        })
     }
 
     pub fn take_ring(&mut self) -> Result<RingBuf<MapData>, Error> {

@@ -4,10 +4,11 @@
 use std::arch::x86_64::CpuidResult;
 use std::hash::{BuildHasher, RandomState};
 use std::hint::black_box;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use hmtt_hook_abi::entry::GIGABYTE;
 use hmtt_hook_abi::{Machine, Request, entry};
-use hmtt_protocol::PAGE_SHIFT;
+use hmtt_protocol::{PAGE_SHIFT, PhysAddr};
 
 use crate::{Error, KernelTypes, Window};
 
@@ -19,12 +20,35 @@ type Peek<'a> = &'a dyn Fn(u64) -> Option<u64>;
 /// Runs a request in the kernel.
 type Ask<'a> = &'a dyn Fn(Request, &[u64]) -> Result<u64, Error>;
 
-struct Kernel<'a> {
-    ask: Ask<'a>,
-    types: &'a KernelTypes<'a>,
+pub struct Kernel<'a> {
+    pub ask: Ask<'a>,
+    pub types: &'a KernelTypes<'a>,
 }
 
-pub fn survey(ask: Ask, types: &KernelTypes, window: Option<Window>) -> Result<Machine, Error> {
+/// What the hooks need not know of the daemon's own process.
+#[derive(Clone, Copy, Default)]
+pub struct Own {
+    pub page_table: PhysAddr,
+    /// From a task to its folders, and from there to the two halves of its root.
+    root_offsets: [u32; 3],
+}
+
+impl Own {
+    /// The process may have changed its root since the survey.
+    pub fn find_root(&self, ask: Ask, machine: &mut Machine) -> Result<(), Error> {
+        let [folders, mount, dentry] = self.root_offsets.map(u64::from);
+        let folders = ask(Request::Peek, &[ask(Request::Task, &[])? + folders])?;
+        machine.root_mount = ask(Request::Peek, &[folders + mount])?;
+        machine.root_dentry = ask(Request::Peek, &[folders + dentry])?;
+        Ok(())
+    }
+}
+
+pub fn survey(
+    ask: Ask,
+    types: &KernelTypes,
+    window: Option<Window>,
+) -> Result<(Machine, Own), Error> {
     let kernel = Kernel { ask, types };
     let task = ask(Request::Task, &[])?;
     let root = kernel.field(kernel.field(task, "task_struct.mm")?, "mm_struct.pgd")?;
@@ -45,10 +69,12 @@ pub fn survey(ask: Ask, types: &KernelTypes, window: Option<Window>) -> Result<M
         + machine.pid_level * u64::from(types.answer("sizeof upid")?);
     machine.pid_namespace = kernel.field(pid + upid, "upid.ns")?;
     machine.tracer_pid = u64::from(kernel.field(task, "task_struct.tgid")? as u32);
-    let folders = kernel.field(task, "task_struct.fs")?;
-    machine.root_mount = kernel.field(folders, "fs_struct.root.mnt")?;
-    machine.root_dentry = kernel.field(folders, "fs_struct.root.dentry")?;
-    Ok(machine)
+    let root_offsets = [
+        types.answer("task_struct.fs")?,
+        types.answer("fs_struct.root.mnt")?,
+        types.answer("fs_struct.root.dentry")?,
+    ];
+    Ok((machine, Own { page_table: PhysAddr(root - machine.direct_map), root_offsets }))
 }
 
 impl Kernel<'_> {
@@ -56,8 +82,22 @@ impl Kernel<'_> {
         (self.ask)(Request::Peek, &[address])
     }
 
-    fn field(&self, base: u64, path: &'static str) -> Result<u64, Error> {
+    pub fn field(&self, base: u64, path: &'static str) -> Result<u64, Error> {
         self.peek(base + u64::from(self.types.answer(path)?))
+    }
+
+    /// The kernel's object behind a descriptor of ours.
+    pub fn behind(&self, descriptor: BorrowedFd) -> Option<u64> {
+        let steps = ["task_struct.files", "files_struct.fdt", "fdtable.fd"];
+        let task = (self.ask)(Request::Task, &[]).ok()?;
+        let files = steps.into_iter().try_fold(task, |base, path| self.field(base, path)).ok()?;
+        let file = self.peek(files + 8 * descriptor.as_raw_fd() as u64).ok()?;
+        self.field(file, "file.private_data").ok()
+    }
+
+    pub fn physical(&self, machine: &Machine, own: &Own, address: u64) -> Option<u64> {
+        let root = machine.direct_map + own.page_table.0;
+        translate(&|address| self.peek(address).ok(), machine, root, address)
     }
 
     /// A thread's kernel stack is known both by its address and by its `struct page`s.

@@ -4,6 +4,7 @@ mod group;
 mod loader;
 mod losses;
 mod machine;
+pub mod own_memory;
 mod plain;
 pub mod points;
 mod skips;

@@ -258,6 +258,7 @@ impl Decoder {
                 ProgramEvent::RegionBegin { name: self.readings.region }
             }
             (Kind::RegionEnd, []) => ProgramEvent::RegionEnd,
+            (Kind::RegionCoversChildren, []) => ProgramEvent::RegionCoversChildren,
             (Kind::Tag, &[value]) => ProgramEvent::Tag { value },
             (Kind::Send, &[message, bytes, ref text @ ..]) => {
                 ProgramEvent::Send { channel: name(text), message, bytes }

@@ -35,7 +35,7 @@ pub use clients::Clients;
 pub use coverage::Coverage;
 pub use definitions::{next_name_id, next_stack_id};
 pub use hmtt_ring_abi::counter::CounterSet;
-pub use shim::install_shim;
+pub use shim::{SHIM, install_shim};
 pub use streams::ThreadMarkers;
 
 use crate::{Source, time};

@@ -16,7 +16,7 @@ use std::process::Command;
 use hmtt_ring_abi::{FILTERS_VARIABLE, SHIM_FILE};
 use rustc_hash::FxBuildHasher;
 
-pub(super) const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
+pub const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 /// An empty library.
 const SHIM_32: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim-32.so"));
 const PRELOAD: &str = "LD_PRELOAD";

@@ -11,8 +11,6 @@ impl Origin {
     /// For what no CPU made, and for markers.
     pub const NOBODY: Self = Self(0);
     pub const DEVICE: Self = Self(1);
-    /// Stands for the kernel's code where its address is not known.
-    pub const SOME_KERNEL_CODE: u64 = 0xffff_8000_0000_0000;
 
     const BYTE_SHIFT: u32 = 48;
     const CPU_SHIFT: u32 = 54;
@@ -78,7 +76,7 @@ mod tests {
 
     #[test]
     fn an_origin_gives_back_what_was_packed_into_it() {
-        for code in [0x40_1234_5678, 0xffff_ffff_8100_0001, Origin::SOME_KERNEL_CODE] {
+        for code in [0x40_1234_5678, 0xffff_ffff_8100_0001, 0xffff_8000_0000_0000] {
             let origin = Origin::instruction(code).on_cpu(254).at_byte(63);
             assert_eq!(
                 (origin.code(), origin.cpu(), origin.byte()),

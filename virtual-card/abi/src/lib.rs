@@ -5,14 +5,16 @@
 
 mod detail;
 mod doorbell;
-mod kernel_layout;
+mod facts;
 mod memory;
 mod message;
+mod selection;
 mod truth;
 
 pub use detail::Origin;
 pub use doorbell::Doorbell;
-pub use kernel_layout::KernelLayout;
+pub use facts::{GuestFacts, KernelLayout, Landmark};
 pub use memory::{HIGH_MEMORY_START, LOW_MEMORY, THREAD_WINDOW, WINDOW};
 pub use message::{MOST_STALL_NS, Message, UPPER_SHIFT, USES_AN_ENTRY};
+pub use selection::Selection;
 pub use truth::{Cause, TRUTH_FILE, Truth};

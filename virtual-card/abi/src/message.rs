@@ -23,10 +23,15 @@ pub enum Message {
     UnknownHints,
     /// This QEMU gives no way to end a CPU's turn.
     LongTurns,
+    /// From this modelled time on, accesses are recorded, or are not.
+    Recording,
+    NotRecording,
+    /// So many recorded reads went into a last level that had not been full since it was empty.
+    ColdReads,
 }
 
 impl Message {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 10] = [
         Self::Uses,
         Self::Counter,
         Self::Time,
@@ -34,6 +39,9 @@ impl Message {
         Self::EndOfWalks,
         Self::UnknownHints,
         Self::LongTurns,
+        Self::Recording,
+        Self::NotRecording,
+        Self::ColdReads,
     ];
 
     pub const fn to_word(self) -> u64 {

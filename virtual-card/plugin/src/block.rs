@@ -1,56 +1,88 @@
-//! A translated block's constants, packed into its callback's one datum.
+//! What the card knows of a block of translated code.
 
 use std::ops::Range;
 
 use hmtt_machine::Line;
-use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, PhysAddr, VirtAddr};
+use hmtt_machine::code::{Plan, Step};
+use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, PAGE_SIZE, PhysAddr, VirtAddr};
 use hmtt_vm_abi::Origin;
 
-use crate::qemu::Datum;
-use crate::ram::KERNEL_IMAGE;
+use crate::stream::Access;
 
-const LINES_SHIFT: u32 = 15;
-const IN_KERNEL: u64 = 1 << 23;
-/// And not in a module, so that its virtual address follows from the physical one.
-const IN_IMAGE: u64 = 1 << 24;
-const START_SHIFT: u32 = 25;
+#[derive(Default)]
+#[repr(C, align(64))]
+pub struct Translated {
+    first_line: Line,
+    line_count: u16,
+    pub instructions: u16,
+    pub is_user: bool,
+    /// Of its first instruction.
+    pub origin: Origin,
+    /// How far each instruction lies behind the first.
+    offsets: Box<[u16]>,
+    /// Only a machine with time makes one.
+    pub plan: Plan,
+}
 
-/// From the lowest bit: its instructions, its lines, the two flags, and its physical address.
-#[derive(Clone, Copy)]
-pub struct Block(pub Datum);
-
-impl Block {
-    /// Without a `start` it lies in ROM, and has no lines.
-    pub fn new(vaddr: VirtAddr, start: Option<PhysAddr>, size: u64, instructions: usize) -> Self {
-        let place = start.map_or(0, |PhysAddr(start)| {
-            let lines = (start % LINE_SIZE + size).div_ceil(LINE_SIZE);
-            let in_kernel = if (vaddr.0 as i64) < 0 { IN_KERNEL } else { 0 };
-            let in_image = if vaddr.0 == KERNEL_IMAGE.wrapping_add(start) { IN_IMAGE } else { 0 };
-            start << START_SHIFT | in_image | in_kernel | lines << LINES_SHIFT
-        });
-        Self(place as Datum | instructions)
+impl Translated {
+    /// Without a `start` it lies in ROM, and has no lines. `sizes` are those of its instructions.
+    pub fn new(
+        (vaddr, start): (VirtAddr, Option<PhysAddr>),
+        sizes: impl Iterator<Item = usize>,
+        is_user: bool,
+    ) -> Self {
+        let mut size = 0;
+        let offsets: Box<[u16]> = sizes
+            .map(|next| {
+                size += next as u16;
+                size - next as u16
+            })
+            .collect();
+        // The few bytes of an instruction that reach into the next page are not fetched.
+        let size = u64::from(size).clamp(1, PAGE_SIZE - vaddr.0 % PAGE_SIZE);
+        let lines = start.map_or(0, |start| (start.0 % LINE_SIZE + size).div_ceil(LINE_SIZE));
+        let start = start.map_or(0, |start| start.0);
+        let code = if (vaddr.0 as i64) < 0 { vaddr.0 } else { start };
+        Self {
+            first_line: start >> LINE_SHIFT,
+            line_count: lines as u16,
+            instructions: offsets.len() as u16,
+            is_user,
+            origin: Origin::instruction(code),
+            offsets: if code == 0 { Box::default() } else { offsets },
+            plan: Plan::default(),
+        }
     }
 
     #[inline(always)]
-    pub fn instructions(self) -> u64 {
-        self.0 as u64 % (1 << LINES_SHIFT)
+    pub fn lines(&self) -> Range<Line> {
+        self.first_line..self.first_line + u64::from(self.line_count)
+    }
+
+    /// Whether it has just a line or two, which both pass. Saves the host a loop, whose end it cannot guess.
+    #[inline(always)]
+    pub fn has_only(&self, mut passes: impl FnMut(Line) -> bool) -> bool {
+        let Range { start, end } = self.lines();
+        (1..=2).contains(&self.line_count) && passes(start) & passes(end - 1)
     }
 
     #[inline(always)]
-    pub fn lines(self) -> Range<Line> {
-        let first = self.0 as u64 >> (START_SHIFT + LINE_SHIFT);
-        first..first + (self.0 as u64 >> LINES_SHIFT) % 256
+    pub fn step(&self, access: Access) -> &Step {
+        self.plan.steps.get(access.index()).unwrap_or(&Step::NONE)
+    }
+
+    /// An interrupt's accesses are made in the name of an earlier instruction, which may be of another
+    /// block.
+    #[inline(always)]
+    pub fn instruction(&self, index: usize) -> Origin {
+        Origin(self.origin.0 + u64::from(self.offsets.get(index).copied().unwrap_or(0)))
     }
 
     /// The block's first code in one of its lines.
     #[inline(always)]
-    pub fn fetcher_of(self, line: Line) -> Origin {
-        let paddr = (self.0 as u64 >> START_SHIFT).max(line << LINE_SHIFT);
-        let code = match self.0 as u64 & (IN_KERNEL | IN_IMAGE) {
-            0 => paddr,
-            IN_KERNEL => Origin::SOME_KERNEL_CODE,
-            _ => KERNEL_IMAGE + paddr,
-        };
-        Origin::instruction(code).at_byte(paddr % LINE_SIZE)
+    pub fn fetcher_of(&self, line: Line) -> Origin {
+        let line_start = (self.origin.0 & !(LINE_SIZE - 1)) + (line - self.first_line) * LINE_SIZE;
+        let code = self.origin.0.max(line_start);
+        Origin(code).at_byte(code % LINE_SIZE)
     }
 }

@@ -1,32 +1,26 @@
 //! The virtual card inside QEMU.
 //!
-//! The guest's loads, stores and executed code come in and pass through a model of the machine. What
-//! would cross the memory bus goes out to a pipe. QEMU runs all CPUs in turn on one thread, and an
-//! instruction takes one nanosecond of the guest's clock. In `simple/`, that is bus time too. In
-//! `timed/`, bus time is the model's, and the host is told how each reading of the clock maps to it.
+//! The guest's loads, stores and executed code come in. What would cross the memory bus goes out to a
+//! pipe. QEMU runs all CPUs in turn on one thread, and an instruction takes one nanosecond of the guest's
+//! clock. There the `tap` does as little as it can, and writes a `stream`. The `card` runs that through a
+//! model of the machine, and tells the host how each reading of the clock maps to the model's time.
 
 mod block;
 mod callbacks;
-mod causes;
-mod cpus;
-mod disk;
-mod guest;
-mod instrument;
-mod lockstep;
-mod output;
-mod phase;
+mod card;
 mod qemu;
 mod ram;
+mod relay;
 mod settings;
-mod simple;
-mod timed;
-mod translations;
-mod witness;
+mod stream;
+mod tap;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use card::{SimpleCard, TimedCard};
+use relay::{Lag, Player, Relay};
 use settings::Settings;
 
 /// No one number suits every QEMU, so the host says which to claim before QEMU looks.
@@ -59,9 +53,23 @@ pub unsafe extern "C" fn qemu_plugin_install(
     // SAFETY: the caller's promise.
     let argument = |index| unsafe { CStr::from_ptr(*arguments.add(index)) }.to_string_lossy();
     let Some(mut settings) = Settings::parse((0..count as usize).map(argument)) else { return -1 };
-    match settings.machine.take() {
-        Some(spec) => instrument::install(id, info, timed::TimedCard::new(spec, settings)),
-        None => instrument::install(id, info, simple::SimpleCard::new(settings)),
-    }
+    let lag = match &settings {
+        Settings { truth: true, .. } => Lag::Block,
+        Settings { machine: Some(_), working_cpus: 2.., .. } => Lag::Turn,
+        _ => Lag::Any,
+    };
+    let relay = Relay::new(new_card(&mut settings), lag);
+    // SAFETY: the caller's promise.
+    unsafe { tap::install(id, info, settings, relay) };
     0
+}
+
+fn new_card(settings: &mut Settings) -> Box<dyn Player> {
+    match settings.machine.clone() {
+        Some(spec) if settings.truth => Box::new(TimedCard::<true>::new(spec, settings)),
+        Some(spec) => Box::new(TimedCard::<false>::new(spec, settings)),
+        None if settings.truth || settings.tlb => Box::new(SimpleCard::<true, true>::new(settings)),
+        None if settings.details => Box::new(SimpleCard::<false, true>::new(settings)),
+        None => Box::new(SimpleCard::<false, false>::new(settings)),
+    }
 }

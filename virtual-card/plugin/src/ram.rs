@@ -5,7 +5,7 @@ use hmtt_protocol::{PAGE_SHIFT, PhysAddr, VirtAddr};
 use hmtt_vm_abi::{HIGH_MEMORY_START, LOW_MEMORY};
 
 /// Where Linux maps its image, and all of memory, when booted with `nokaslr`.
-pub const KERNEL_IMAGE: u64 = 0xffff_ffff_8000_0000;
+const KERNEL_IMAGE: u64 = 0xffff_ffff_8000_0000;
 const KERNEL_IMAGE_SIZE: u64 = 512 << 20;
 const DIRECT_MAP: u64 = 0xffff_8880_0000_0000;
 const FIRMWARE_END: u64 = 1 << 20;
@@ -15,6 +15,7 @@ const HUGE: u64 = 1 << 7;
 const NO_EXECUTE: u64 = 1 << 63;
 const ENTRY_ADDRESS: u64 = 0x000f_ffff_ffff_f000;
 
+#[derive(Clone, Copy)]
 pub struct Ram {
     /// In QEMU's address space, once some code has given it away.
     start: Option<usize>,
@@ -24,15 +25,7 @@ pub struct Ram {
 /// What a page walk has found.
 pub struct Leaf {
     pub walk: Walk,
-    /// The page's size is `1 << shift`.
-    pub shift: u32,
     pub paddr: PhysAddr,
-}
-
-impl Leaf {
-    pub fn entry(&self) -> PhysAddr {
-        self.walk.entries[self.walk.levels - 1]
-    }
 }
 
 impl Ram {
@@ -48,6 +41,10 @@ impl Ram {
             _ => Some(vaddr.0).filter(|at| booting && (FIRMWARE_END..LOW_MEMORY).contains(at)),
         };
         self.start = self.start.or(offset.map(|offset| host as usize - offset as usize));
+    }
+
+    pub fn is_located(&self) -> bool {
+        self.start.is_some()
     }
 
     pub fn end(&self) -> PhysAddr {
@@ -77,6 +74,15 @@ impl Ram {
         Some(unsafe { ((self.start? + offset as usize) as *const u64).read_unaligned() })
     }
 
+    /// They must be let go before the guest runs on.
+    pub fn bytes(&self, paddr: PhysAddr, count: usize) -> Option<&[u8]> {
+        let offset = self.offset_of(paddr).filter(|offset| offset + count as u64 <= self.size)?;
+        // SAFETY: they lie in the guest's RAM, which QEMU keeps mapped in one piece.
+        Some(unsafe {
+            std::slice::from_raw_parts((self.start? + offset as usize) as *const u8, count)
+        })
+    }
+
     /// For an address in the kernel's image or its direct map.
     pub fn kernel_physical(address: u64) -> Option<PhysAddr> {
         address.checked_sub(KERNEL_IMAGE).or(address.checked_sub(DIRECT_MAP)).map(PhysAddr)
@@ -96,7 +102,7 @@ impl Ram {
             table = value & ENTRY_ADDRESS;
             if shift == PAGE_SHIFT || value & HUGE != 0 {
                 let paddr = PhysAddr((table >> shift << shift) | (vaddr.0 % (1 << shift)));
-                return Some(Leaf { walk, shift, paddr });
+                return Some(Leaf { walk, paddr });
             }
         }
         None

@@ -6,11 +6,10 @@ use std::io::Read;
 use std::os::fd::FromRawFd;
 
 use hmtt_machine::{CacheShape, Spec};
-
-use crate::phase::Phase;
+use hmtt_vm_abi::Selection;
 
 pub struct Settings {
-    pub output: File,
+    pub output: Option<File>,
     pub memory: u64,
     /// With those that only stand between the others, and without.
     pub cpus: usize,
@@ -18,6 +17,14 @@ pub struct Settings {
     /// `None` for the simple one, which has only `cache`.
     pub machine: Option<Spec>,
     pub cache: CacheShape,
+    /// In bytes, of either.
+    pub last_level: u64,
+    pub selection: Selection,
+    /// Whether the tracer's work stays out of the machine, and that of fetching files from the host.
+    pub hides_tracer: bool,
+    pub hides_files: bool,
+    /// The preload shim's file.
+    pub shim: Vec<u8>,
     pub details: bool,
     pub truth: bool,
     pub tlb: bool,
@@ -26,8 +33,8 @@ pub struct Settings {
     pub ram_offsets: bool,
     /// Whether QEMU may give a block's callbacks the number of another CPU.
     pub misnamed_cpus: bool,
-    /// Whether the guest's clock follows the host's while all CPUs are halted.
-    pub host_time: bool,
+    /// Before 8.0, dropping translated code can free callbacks of accesses that are still in use.
+    pub can_drop_callbacks: bool,
     /// Whether QEMU stores all registers for a callback that asks for them, as it does from 9.0.
     pub stores_registers: bool,
     /// Gets a line for each request to the memory controller.
@@ -49,19 +56,22 @@ impl Settings {
         let flag = |name| number(name) == Some(1);
         // SAFETY: the host left these descriptors open for the plugin, and QEMU uses none of them.
         let file = |name| number(name).map(|number| unsafe { File::from_raw_fd(number as i32) });
-        let mut spec = Vec::new();
-        let machine = match file("machine") {
-            Some(mut file) => Some(
-                file.read_to_end(&mut spec).ok().and_then(|_| postcard::from_bytes(&spec).ok())?,
-            ),
-            None => None,
+        let contents = |name| {
+            let mut bytes = Vec::new();
+            file(name)?.read_to_end(&mut bytes).ok().map(|_| bytes)
         };
+        let (machine, selection) = postcard::from_bytes(&contents("model")?).ok()?;
         Some(Self {
             machine,
+            selection,
+            last_level: number("cache")?,
+            hides_tracer: flag("hides_tracer"),
+            hides_files: flag("hides_files"),
+            shim: contents("shim")?,
             working_cpus: number("working_cpus")? as usize,
             stores_registers: flag("stores_registers"),
             request_log: file("request_log"),
-            output: file("output")?,
+            output: Some(file("output")?),
             memory: number("memory")?,
             cpus: number("cpus")? as usize,
             cache: CacheShape::within(number("cache")?),
@@ -71,14 +81,10 @@ impl Settings {
             from_boot: flag("from_boot"),
             ram_offsets: flag("ram_offsets"),
             misnamed_cpus: flag("misnamed_cpus"),
-            host_time: flag("host_time"),
+            can_drop_callbacks: flag("can_drop_callbacks"),
             disk_log: file("disk_log"),
             lockstep: file("lockstep"),
             gate: file("gate"),
         })
-    }
-
-    pub fn first_phase(&self) -> Phase {
-        if self.from_boot { Phase::Booting } else { Phase::Asleep }
     }
 }

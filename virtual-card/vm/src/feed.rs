@@ -31,7 +31,6 @@ pub struct VirtualCard {
     bus: FlawedBus,
     seen: Vec<Seen>,
     reporter: Reporter,
-    retimer: Option<Retimer>,
 }
 
 /// Turns the plugin's messages into reports.
@@ -64,6 +63,10 @@ impl Reporter {
             Message::LongTurns => Report::Notice(
                 "This QEMU gives no way to end a CPU's turn, so CPUs ran one after another in modelled time.".into(),
             ),
+            Message::Recording | Message::NotRecording => {
+                Report::Recording { is_on: message == Message::Recording, time: value }
+            }
+            Message::ColdReads => Report::ColdReads(value),
             Message::Uses | Message::UnknownHints => return,
         };
         self.reports.push(report);
@@ -72,11 +75,12 @@ impl Reporter {
 
 impl VirtualCard {
     /// `truth` must be there exactly if `model` asks for it.
-    pub fn new(
+    /// Its events must pass through the retimer.
+    pub(crate) fn new(
         model: &Model,
         flaws: &[Flaw],
         truth: Option<Box<dyn Write + Send>>,
-    ) -> io::Result<(Self, Plugin)> {
+    ) -> io::Result<(Self, Plugin, Retimer)> {
         assert_eq!(model.truth, truth.is_some());
         let (plugin, input) = Plugin::new(model.clone())?;
         fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
@@ -90,17 +94,13 @@ impl VirtualCard {
             reports: Vec::new(),
             retimer: sender,
         };
-        let retimer = model.hardware.spec().map(|_| Retimer::new(reports));
+        let retimer = Retimer::new(reports, !model.part.is_whole_run());
         let seen = Vec::new();
         Ok((
-            Self { input, words, filled: 0, truth, details, codes, bus, seen, reporter, retimer },
+            Self { input, words, filled: 0, truth, details, codes, bus, seen, reporter },
             plugin,
+            retimer,
         ))
-    }
-
-    /// For a machine with a time of its own: what its events must pass through.
-    pub(crate) fn retimer(&mut self) -> Option<Retimer> {
-        self.retimer.take()
     }
 
     /// With details: once the card has been dropped, it gets each instruction that they name.

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 use serde_json::json;
@@ -14,11 +14,13 @@ use crate::autopsy::diagnose;
 use crate::error::{Error, Result, at, in_cache};
 use crate::files::{FileService, Unwritten};
 use crate::host::{Interrupted, is_readable, lock, memory_file};
+use crate::initramfs::Initramfs;
+use crate::job::description::HookChoice;
 use crate::monitor::Monitor;
 use crate::plugin::Plugin;
 use crate::probe::Abilities;
 use crate::qemu::{Launch, Qemu, Version};
-use crate::{Kernel, Machine, initramfs, saved};
+use crate::{Kernel, Machine, saved};
 
 /// Even under the card, on a busy host.
 const BOOT_PATIENCE: Duration = Duration::from_secs(900);
@@ -27,11 +29,11 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 const TICK: Duration = Duration::from_millis(5);
 const CONSOLE_TAIL: u64 = 64 << 10;
 
-/// A guest whose `init.sh` waits for two lines on `control`. Dropping it ends QEMU.
+/// A guest whose `hmtt` waits for a job on `control`. Dropping it ends QEMU.
 pub struct Guest {
     pub control: UnixStream,
     pub streams: UnixStream,
-    /// Its `/proc/kallsyms`, once it had booted.
+    /// Its `/proc/kallsyms`, once it had loaded its hooks.
     pub symbols: Vec<u8>,
     monitor: Option<Monitor>,
     qemu: Qemu,
@@ -44,13 +46,17 @@ pub struct Guest {
 /// What each QEMU for one kind of guest is started from.
 struct Recipe<'a> {
     machine: &'a Machine,
-    initramfs: Vec<u8>,
+    initramfs: Initramfs,
     interrupted: Interrupted<'a>,
 }
 
 impl<'a> Recipe<'a> {
-    fn new(machine: &'a Machine, interrupted: Interrupted<'a>) -> Result<Self> {
-        let initramfs = initramfs::build(&machine.kernel, machine.modules())?;
+    fn new(
+        machine: &'a Machine,
+        hooks: Option<HookChoice>,
+        interrupted: Interrupted<'a>,
+    ) -> Result<Self> {
+        let initramfs = Initramfs::new(&machine.kernel, machine.modules(), hooks)?;
         Ok(Self { machine, initramfs, interrupted })
     }
 
@@ -98,8 +104,6 @@ impl<'a> Recipe<'a> {
         let console = memory_file()?;
         let path = launch.pass_file(console.try_clone()?);
         launch.option("-chardev", format!("file,id=console,append=on,path={path}"));
-        let path = launch.pass_bytes(&self.initramfs)?;
-        launch.option("-initrd", path);
         launch.command.args(self.machine.hardware(&launch.version));
         let own_path = format!("/proc/self/fd/{}", console.as_raw_fd());
         let qemu = launch.spawn(OpenOptions::new().append(true).open(own_path)?)?;
@@ -108,7 +112,10 @@ impl<'a> Recipe<'a> {
     }
 
     fn boot(&self, memory: Option<&File>, plugin: Option<&Plugin>) -> Result<Guest> {
-        let mut guest = self.spawn(Launch::new()?, memory, plugin)?;
+        let mut launch = Launch::new()?;
+        let path = launch.pass_bytes(&self.initramfs.build()?)?;
+        launch.option("-initrd", path);
+        let mut guest = self.spawn(launch, memory, plugin)?;
         guest.gate = None;
         guest.control.set_nonblocking(true)?;
         let is_ready = |guest: &mut Guest| {
@@ -123,10 +130,13 @@ impl<'a> Recipe<'a> {
 
     fn restore(&self, mut launch: Launch, saved: &Path, plugin: Option<&Plugin>) -> Result<Guest> {
         let memory = saved::empty_memory(self.machine)?;
-        let saved::Rest { symbols, state } =
-            File::open(saved).and_then(|file| saved::read(file, &memory)).map_err(at(saved))?;
         launch.command.args(["-incoming", "defer", "-S"]);
-        let mut guest = self.spawn(launch, Some(&memory), plugin)?;
+        // A QEMU that waits for a guest does not touch its memory.
+        let (guest, rest) = thread::scope(|scope| {
+            let rest = scope.spawn(|| saved::read(File::open(saved)?, &memory));
+            (self.spawn(launch, Some(&memory), plugin), rest.join().expect("it does not panic"))
+        });
+        let (mut guest, saved::Rest { symbols, state }) = (guest?, rest.map_err(at(saved))?);
         guest.symbols = symbols;
         guest.once(|monitor| monitor.migrate("migrate-incoming")?.write_all(&state))?;
         let loaded = |guest: &mut Guest| Ok(guest.ask("query-status")?["status"] != "inmigrate");
@@ -157,8 +167,12 @@ impl<'a> Recipe<'a> {
 
 impl Guest {
     /// Does what may take long or fail in the cache, so that [`Self::start`] is quick.
-    pub fn prepare(machine: &Machine, interrupted: Interrupted) -> Result<()> {
-        let (recipe, launch) = (Recipe::new(machine, interrupted)?, Launch::new()?);
+    pub(crate) fn prepare(
+        machine: &Machine,
+        hooks: Option<HookChoice>,
+        interrupted: Interrupted,
+    ) -> Result<()> {
+        let (recipe, launch) = (Recipe::new(machine, hooks, interrupted)?, Launch::new()?);
         if machine.can_be_saved() {
             recipe.saved_guest(&launch.version)?;
         }
@@ -167,15 +181,18 @@ impl Guest {
 
     /// Whether the host has all the programs that a guest needs.
     pub fn check(kernel: &Kernel) -> Result<()> {
-        Abilities::probe().and(initramfs::build(kernel, &[])).map(drop)
+        Abilities::probe()
+            .and(Initramfs::new(kernel, &[], None).and_then(|it| it.build()))
+            .map(drop)
     }
 
-    pub fn start(
+    pub(crate) fn start(
         machine: &Machine,
-        plugin: Option<Plugin>,
+        tracing: Option<(Plugin, HookChoice)>,
         interrupted: Interrupted,
     ) -> Result<Self> {
-        let (recipe, plugin) = (Recipe::new(machine, interrupted)?, plugin.as_ref());
+        let (plugin, hooks) = tracing.unzip();
+        let (recipe, plugin) = (Recipe::new(machine, hooks, interrupted)?, plugin.as_ref());
         let mut guest = if machine.can_be_saved() && !plugin.is_some_and(Plugin::follows_the_boot) {
             recipe.restore_or_renew(plugin)?
         } else {

@@ -4,6 +4,7 @@ use std::env;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread::sleep;
@@ -67,14 +68,32 @@ fn failure(command: &Command, messages: &[u8]) -> Error {
     Error::Tool { command: command.get_program().display().to_string(), output }
 }
 
+/// Tells a file from what it was before a change.
+pub(crate) fn version_of(path: &Path) -> Result<String> {
+    let facts = fs::metadata(path)
+        .and_then(|file| Ok((file.len(), file.modified()?, fs::canonicalize(path).ok())));
+    Ok(format!("{:?}", facts.map_err(at(path))?))
+}
+
 pub(crate) fn memory_file() -> io::Result<File> {
     Ok(memfd_create("hmtt", MFdFlags::MFD_CLOEXEC)?.into())
 }
 
-pub fn cache_folder(name: &str) -> Result<PathBuf> {
+/// In memory, and ready to be read.
+pub(crate) fn file_of(bytes: &[u8]) -> io::Result<File> {
+    let file = memory_file()?;
+    file.write_all_at(bytes, 0)?;
+    Ok(file)
+}
+
+pub(crate) fn cache_path(name: &str) -> Result<PathBuf> {
     let home = || Some(env::home_dir()?.join(".cache"));
     let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|base| base.is_absolute());
-    let folder = base.or_else(home).ok_or(Error::NoCacheFolder)?.join("hmtt").join(name);
+    Ok(base.or_else(home).ok_or(Error::NoCacheFolder)?.join("hmtt").join(name))
+}
+
+pub fn cache_folder(name: &str) -> Result<PathBuf> {
+    let folder = cache_path(name)?;
     fs::create_dir_all(&folder).map_err(in_cache(&folder))?;
     Ok(folder)
 }

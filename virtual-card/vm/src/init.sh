@@ -26,6 +26,7 @@ give_up() {
 
 # An optional module may not suit this CPU. Its failure counts once something that needs it fails.
 failures=
+why_9p=
 for module in /modules/*.ko; do
     if [ -e "$module" ] && ! why=$(insmod "$module" 2>&1); then
         name=${module##*-}
@@ -49,34 +50,13 @@ fi
 if [ -n "$why_9p" ] && ! { grep -q 9p /proc/filesystems && [ -d /sys/bus/virtio/drivers/9pnet_virtio ]; }; then
     give_up "$why_9p, and there is no 9p file system$failures"
 fi
-# Reading all symbols takes seconds here, so it is done before the guest is saved.
-cat /proc/kallsyms >/symbols || true
-grep -wF -e __per_cpu_offset -e current_task -e pcpu_hot /symbols >/dev/hmtt/symbols || true
+rm -r /modules
 
 until [ -e /dev/vport0p1 ] && [ -e /dev/vport0p2 ]; do sleep 0.01; done
 exec 3<>/dev/vport0p1 4<>/dev/vport0p2
-cat /symbols >&3
-rm /symbols
-printf '\0' >&3
-
-# The guest is saved here: QEMU cannot save one that has mounted the host's files.
-IFS= read -r hmtt <&3
-IFS= read -r HMTT_LOG <&3
-export HMTT_LOG
-if [ -n "$why_9p" ]; then
-    echo "hmtt: warning: $why_9p, so files come by 9p: sockets, FIFOs and unlinked files fail$failures"
-    mount -t 9p -o noatime,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host
+export why_9p failures HMTT_LOG=debug
+if [ -e /hmtt/program ]; then
+    /hmtt/hmtt --library-path /hmtt /hmtt/program guest
 else
-    # The device has only just been plugged in.
-    echo 1 >/sys/bus/pci/devices/0000:00:1e.0/rescan
-    mount -t virtiofs -o noatime files /host
-    # Or a shared mapping could have only a hundredth of the dirty pages that a disk allows it.
-    for limits in /sys/class/bdi/0:*; do
-        echo 100 >"$limits/max_ratio"
-        echo 99 >"$limits/min_ratio"
-    done
+    /hmtt/hmtt guest
 fi
-for folder in dev proc sys; do mount --move /$folder /host/$folder; done
-cd /host
-mount --move . /
-chroot . "$hmtt" guest

@@ -114,6 +114,8 @@ impl Machine {
             // kernel's memory. Programs map theirs from /dev/mem, which refuses RAM.
             let (start, half) = (WINDOW.base.0, WINDOW.size / 2);
             line += &format!(" crashkernel={half}@{start} memmap={half}${}", start + half);
+            // The guest looks for its plugged-in device itself, which spares it the ACPI interpreter.
+            line += " acpi_mask_gpe=0x01";
             line += &format!(" tsc_early_khz=1000000 nr_cpus={}", self.cpus);
         }
         if !self.memory_is_a_file() {

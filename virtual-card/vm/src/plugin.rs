@@ -2,14 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use hmtt_machine::{CacheShape, Spec};
+use hmtt_protocol::region_key;
+use hmtt_sync_user::program::SHIM;
+use hmtt_vm_abi::Selection;
 use nix::fcntl::{FcntlArg, fcntl};
+use serde::{Deserialize, Serialize};
 
-use crate::host::memory_file;
+use crate::host::{file_of, memory_file};
 use crate::lockstep::Lockstep;
 use crate::qemu::Launch;
 use crate::{Clock, Machine};
@@ -20,7 +24,7 @@ pub(crate) const DISK_EVENTS: [&str; 4] =
     ["pci_nvme_admin_cmd", "pci_nvme_read", "pci_nvme_write", "pci_nvme_map_addr"];
 
 /// A version of QEMU's plugin interface, which the plugin claims to be built for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Interface(u8);
 
 impl Interface {
@@ -71,6 +75,26 @@ impl Hardware {
     }
 }
 
+/// The part of a run that is traced. Times are the guest's, from the program's start or the region's first.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Part {
+    pub region: Option<String>,
+    pub skip: Duration,
+    pub length: Option<Duration>,
+}
+
+impl Part {
+    pub(crate) fn is_whole_run(&self) -> bool {
+        *self == Self::default()
+    }
+
+    fn selection(&self) -> Selection {
+        let ns = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        let region = self.region.as_ref().map(|name| region_key(name.as_bytes()));
+        Selection { region, skip_ns: ns(self.skip), length_ns: self.length.map(ns) }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Model {
     pub hardware: Hardware,
@@ -81,6 +105,10 @@ pub struct Model {
     /// Whether each miss of the TLB reads a page table from memory.
     pub tlb: bool,
     pub from_boot: bool,
+    pub part: Part,
+    /// Whether the tracer's work stays out of the machine, and that of fetching files from the host.
+    pub hides_tracer: bool,
+    pub hides_files: bool,
     /// Gets a line for each request to the memory controller, to hold that against another.
     pub request_log: Option<PathBuf>,
 }
@@ -109,7 +137,9 @@ impl Plugin {
         machine: &Machine,
         interface: Interface,
     ) -> io::Result<Option<Lockstep>> {
-        let Model { ref hardware, details, truth, tlb, from_boot, ref request_log } = self.model;
+        let Model { ref hardware, details, truth, tlb, from_boot, ref request_log, .. } =
+            self.model;
+        let model = postcard::to_stdvec(&(hardware.spec(), self.model.part.selection()));
         let qemu = launch.version.number;
         let mut settings = vec![
             ("output", launch.pass(self.output.try_clone()?) as u64),
@@ -123,14 +153,13 @@ impl Plugin {
             ("from_boot", from_boot.into()),
             ("ram_offsets", (qemu < (8, 2)).into()),
             ("misnamed_cpus", (qemu >= (10, 0) && machine.cpus > 1).into()),
-            ("host_time", (machine.clock == Clock::Instructions).into()),
+            ("can_drop_callbacks", (qemu >= (8, 0)).into()),
+            ("hides_tracer", self.model.hides_tracer.into()),
+            ("hides_files", self.model.hides_files.into()),
+            ("model", launch.pass(file_of(&model.map_err(io::Error::other)?)?) as u64),
+            ("shim", launch.pass(file_of(SHIM)?) as u64),
             ("stores_registers", (qemu >= (9, 0)).into()),
         ];
-        if let Some(spec) = hardware.spec() {
-            let file = memory_file()?;
-            file.write_all_at(&postcard::to_stdvec(spec).map_err(io::Error::other)?, 0)?;
-            settings.push(("machine", launch.pass(file) as u64));
-        }
         if let Some(path) = request_log {
             settings.push(("request_log", launch.pass(File::create_new(path)?) as u64));
         }

@@ -1,14 +1,16 @@
 //! Finds out whether the installed QEMU can hold the card, by starting it without a machine.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
-use crate::host::memory_file;
+use crate::host::{cache_path, memory_file, version_of};
 use crate::monitor::Monitor;
 use crate::plugin::{DISK_EVENTS, Interface, log_events};
 use crate::qemu::{Launch, Qemu, Version};
@@ -20,7 +22,7 @@ const DEVICES: [&str; 4] =
 const EVENT: &str = "handle_qmp_command";
 const PATIENCE: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Abilities {
     pub interface: Interface,
     version: Version,
@@ -30,7 +32,7 @@ pub(crate) struct Abilities {
 
 /// The banner of the QEMU that would run the guest, if that can hold the card, and what it lacks.
 pub fn qemu_version() -> Result<String> {
-    let Abilities { version, logs_the_disk, .. } = Abilities::probe()?;
+    let Abilities { version, logs_the_disk, .. } = Abilities::ask_qemu()?;
     let lacks = [
         (!logs_the_disk).then_some("; --disk needs the `log` trace backend"),
         (!version.shows_stores_to_devices()).then_some("; --deterministic needs another release"),
@@ -39,15 +41,36 @@ pub fn qemu_version() -> Result<String> {
 }
 
 impl Abilities {
+    /// Asking takes a fifth of a second, so the answer of a QEMU that is fit is kept in the cache, once
+    /// there is one.
     pub fn probe() -> Result<Self> {
         static FOUND: OnceLock<Abilities> = OnceLock::new();
         if let Some(found) = FOUND.get() {
             return Ok(found.clone());
         }
+        let launch = Launch::new()?;
+        let qemu = version_of(launch.command.get_program().as_ref())?;
+        let name =
+            Sha256::digest(format!("{qemu} {} {}", launch.version.text, env!("CARGO_PKG_VERSION")));
+        let file = cache_path(&format!("qemu-{name:x}")[..29]).ok();
+        let kept =
+            file.as_ref().and_then(|file| serde_json::from_slice(&fs::read(file).ok()?).ok());
+        let found = match kept {
+            Some(found) => found,
+            None => {
+                let found = Self::ask_qemu()?;
+                _ = file.map(|file| fs::write(file, json!(found).to_string()));
+                found
+            }
+        };
+        Ok(FOUND.get_or_init(|| found).clone())
+    }
+
+    fn ask_qemu() -> Result<Self> {
         let mut refusal = String::new();
         for interface in Interface::KNOWN {
             match Probe::start(interface)? {
-                Ok(probe) => return probe.ask().map(|found| FOUND.get_or_init(|| found).clone()),
+                Ok(probe) => return probe.ask(),
                 Err(words) => refusal = words,
             }
         }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -13,9 +13,10 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::host::{memory_file, output, program};
+use crate::host::{file_of, output, program};
 
 /// A command line in the making, and the descriptors that it names.
 pub(crate) struct Launch {
@@ -24,7 +25,7 @@ pub(crate) struct Launch {
     inherited: Vec<OwnedFd>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Version {
     /// With the distribution's revision.
     pub text: String,
@@ -89,9 +90,7 @@ impl Launch {
     }
 
     pub fn pass_bytes(&mut self, bytes: &[u8]) -> io::Result<String> {
-        let mut file = memory_file()?;
-        file.write_all(bytes)?;
-        Ok(self.pass_file(file))
+        Ok(self.pass_file(file_of(bytes)?))
     }
 
     /// Our end of a new character device.

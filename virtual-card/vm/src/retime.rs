@@ -1,6 +1,7 @@
 //! Puts events on modelled time.
 //!
-//! The guest's clock counts instructions, where a real one would run on through stalls. The plugin says
+//! The guest's clock counts instructions, where a real one would run on through stalls, and the
+//! tracer takes its time too. The plugin says
 //! what the modelled time was at each reading of the time-stamp counter, and the guest says how that
 //! counter relates to the kernel's clock. With both, each event gets the time that a real clock would
 //! have shown, before it is stored.
@@ -8,9 +9,10 @@
 use std::collections::VecDeque;
 use std::sync::mpsc::Receiver;
 
-use hmtt_protocol::event::{Body, Event, KernelEvent, MeasurementEvent, ProgramEvent};
+use hmtt_protocol::event::{Body, CardRequest, Event, KernelEvent, MeasurementEvent, ProgramEvent};
 use hmtt_protocol::{Nanos, PhysAddr};
 
+use crate::course::Course;
 use crate::job::messages::ClockPair;
 
 /// An event's time stands for a reading of the counter if it lies this close to one.
@@ -31,6 +33,12 @@ pub(crate) enum Report {
         lines: Vec<(PhysAddr, u64)>,
     },
     Notice(String),
+    /// Whether accesses are recorded from that modelled time on.
+    Recording {
+        is_on: bool,
+        time: u64,
+    },
+    ColdReads(u64),
 }
 
 /// A rising line through some points, which goes on at a slope of 1.
@@ -92,6 +100,9 @@ pub(crate) struct Retimer {
     notices: Vec<String>,
     /// Of the last event that has been handed on.
     latest: Nanos,
+    /// Whether the card's own choice of what to record needs events. A program's has its own.
+    tells_pauses: bool,
+    pub course: Course,
 }
 
 fn event(time: Nanos, span: Nanos, body: Body) -> Event {
@@ -99,9 +110,20 @@ fn event(time: Nanos, span: Nanos, body: Body) -> Event {
 }
 
 impl Retimer {
-    pub fn new(reports: Receiver<Vec<Report>>) -> Self {
-        let (counter, model, offset, waiting, own, notices, latest) = Default::default();
-        Self { reports, counter, model, offset, waiting, own, notices, latest }
+    pub fn new(reports: Receiver<Vec<Report>>, tells_pauses: bool) -> Self {
+        let (counter, model, offset, waiting, own, notices, latest, course) = Default::default();
+        Self {
+            reports,
+            counter,
+            model,
+            offset,
+            waiting,
+            own,
+            notices,
+            latest,
+            tells_pauses,
+            course,
+        }
     }
 
     /// `pair` was read after all of the events.
@@ -118,14 +140,13 @@ impl Retimer {
     }
 
     /// All that are left. Waits until the card has ended.
-    pub fn finish(mut self) -> Vec<Event> {
+    pub fn finish(&mut self) -> Vec<Event> {
         while let Ok(reports) = self.reports.recv() {
             self.learn(reports);
         }
         let mut events = self.convert_up_to(u64::MAX);
-        let notices =
-            self.notices.into_iter().map(|text| Body::Kernel(KernelEvent::Notice { text }));
-        let rest = self.own.into_iter().chain(notices.map(|body| event(Nanos(0), Nanos(0), body)));
+        let notices = self.notices.drain(..).map(|text| Body::Kernel(KernelEvent::Notice { text }));
+        let rest = self.own.drain(..).chain(notices.map(|body| event(Nanos(0), Nanos(0), body)));
         events.extend(rest.map(|own| Event { time: self.latest, ..own }));
         events
     }
@@ -136,6 +157,7 @@ impl Retimer {
                 Report::Reading { counter, time } => {
                     let offset = *self.offset.get_or_insert(counter.wrapping_sub(time));
                     self.model.push(counter, time.wrapping_add(offset));
+                    self.course.read_clock(counter);
                 }
                 // Just before the event for which the clock was read, which may end a region.
                 Report::CachedWalks { end, length, lines } => {
@@ -144,6 +166,14 @@ impl Retimer {
                     self.own.push_back(event(time, Nanos(length.saturating_sub(1)), body));
                 }
                 Report::Notice(text) => self.notices.push(text),
+                Report::Recording { is_on, time } => {
+                    self.course.set_recording(is_on, time);
+                    let time = Nanos(time.wrapping_add(self.offset.unwrap_or(0)));
+                    let request = if is_on { CardRequest::Start } else { CardRequest::Pause };
+                    let told = event(time, Nanos(0), Body::Program(ProgramEvent::Card(request)));
+                    self.own.extend(self.tells_pauses.then_some(told));
+                }
+                Report::ColdReads(count) => self.course.cold_reads = count,
             }
         }
     }
@@ -195,7 +225,7 @@ mod tests {
     #[test]
     fn an_event_waits_for_the_plugin_and_gets_the_time_of_its_reading() {
         let (plugin, reports) = std::sync::mpsc::channel();
-        let mut retimer = Retimer::new(reports);
+        let mut retimer = Retimer::new(reports, false);
         let readings = |all: &[(u64, u64)]| {
             plugin
                 .send(

@@ -1,4 +1,4 @@
-//! Guests that were saved once booted, so that later runs start in a fraction of a second.
+//! Guests that were saved once booted and with their hooks loaded, so that later runs start in a fraction of a second.
 //!
 //! The file is a row of pieces, each an offset, a length and that many bytes. They are memory, then
 //! the kernel's symbols, and last QEMU's state. A CRC-32C of all that follows them.
@@ -18,8 +18,9 @@ use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
 use crate::Machine;
-use crate::error::{Result, at, in_cache};
-use crate::host::{cache_folder, memory_file};
+use crate::error::{Result, in_cache};
+use crate::host::{cache_folder, memory_file, version_of};
+use crate::initramfs::Initramfs;
 use crate::qemu::Version;
 
 /// Each takes about 200 MB.
@@ -36,11 +37,10 @@ pub(crate) struct Rest {
 }
 
 /// Named after all that went into the guest, so a stale one is never found.
-pub(crate) fn path(machine: &Machine, qemu: &Version, initramfs: &[u8]) -> Result<PathBuf> {
-    let image = &machine.kernel.image;
-    let changed = fs::metadata(image).and_then(|image| image.modified()).map_err(at(image))?;
-    let recipe = format!("{} {:?} {changed:?}", qemu.text, machine.hardware(qemu));
-    let hash = Sha256::new_with_prefix(recipe).chain_update(initramfs).finalize();
+pub(crate) fn path(machine: &Machine, qemu: &Version, initramfs: &Initramfs) -> Result<PathBuf> {
+    let image = version_of(&machine.kernel.image)?;
+    let recipe = format!("{} {:?} {image}", qemu.text, machine.hardware(qemu));
+    let hash = Sha256::new_with_prefix(recipe).chain_update(initramfs.version()?).finalize();
     Ok(cache_folder("guests")?.join(&format!("{hash:x}")[..24]))
 }
 

@@ -31,7 +31,7 @@ const KERNEL_COLUMNS: [Column; 4] = [
 ];
 
 /// Of the tests that take the default kernel.
-const QEMU_COLUMNS: [Column; 5] = [
+const QEMU_COLUMNS: [Column; 6] = [
     Column {
         name: "cpus",
         title: "Accuracy on 2 CPUs",
@@ -57,6 +57,15 @@ const QEMU_COLUMNS: [Column; 5] = [
         title: "Flushes, and CPUs side by side",
         has_test: |test| {
             ["machine::flushes_", "machine::two_cpus_"].iter().any(|it| test.starts_with(it))
+        },
+    },
+    Column {
+        name: "parts",
+        title: "What is left out",
+        has_test: |test| {
+            ["parts::only_a_region", "parts::a_stretch", "parts::the_shim"]
+                .iter()
+                .any(|it| test.starts_with(it))
         },
     },
 ];

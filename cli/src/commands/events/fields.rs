@@ -122,6 +122,7 @@ fn program(event: &ProgramEvent, catalogue: &Catalogue) -> Fields {
         ),
         RegionBegin { name } => ("region_begin", json!({"name": catalogue.name(*name)})),
         RegionEnd => ("region_end", json!({})),
+        RegionCoversChildren => ("region_covers_children", json!({})),
         FunctionEnter { function } => {
             ("function_enter", json!({"function": catalogue.stack_name(*function)}))
         }

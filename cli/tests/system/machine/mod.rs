@@ -5,9 +5,7 @@ mod programs;
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
-use crate::support::{Case, Need, compile, hmtt, json, source, succeeds};
+use crate::support::{Capture, Case, Need, compile_with_api};
 
 const GUEST: Need = Need::Guest("6.1");
 
@@ -16,26 +14,5 @@ pub fn cases() -> Vec<Case> {
 }
 
 fn build(folder: &Path, name: &str) -> PathBuf {
-    // Cargo builds the library beside the tests.
-    let library = std::env::current_exe().unwrap().with_file_name("libhmtt_api.a");
-    let flags = [Path::new("-fno-builtin"), Path::new("-I"), &source("hmtt-api/include"), &library];
-    compile(folder, &format!("cli/tests/system/machine/{name}.c"), &flags)
-}
-
-struct Capture(PathBuf);
-
-impl Capture {
-    /// `words` follow `hmtt run -o NAME`.
-    fn of(folder: &Path, name: &str, words: &str) -> Self {
-        succeeds(hmtt().current_dir(folder).args(["run", "-o", name]).args(words.split(' ')));
-        Self(folder.join(name))
-    }
-
-    fn ask(&self, words: &str) -> Value {
-        json(hmtt().args(words.split(' ')).arg(&self.0))
-    }
-
-    fn text(&self, words: &str) -> String {
-        succeeds(hmtt().args(words.split(' ')).arg(&self.0))
-    }
+    compile_with_api(folder, &format!("cli/tests/system/machine/{name}.c"))
 }

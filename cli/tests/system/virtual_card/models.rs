@@ -95,11 +95,16 @@ fn the_disks_accesses_are_told_from_the_cpus(folder: &Path) {
 }
 
 fn the_boot_is_named_by_memory_map_and_sections(folder: &Path) {
-    succeeds(run(folder, &["--from-boot", "--memory", "256M"]).arg("true"));
+    succeeds(run(folder, &["--from-boot", "--memory", "256M", "--llc", "1M"]).arg("true"));
     let report = json(hmtt().arg("report").arg(folder.join("cap")).args(["--by", "mapping"]));
     let names = report["rows"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap());
     let names = names.collect::<Vec<_>>().join("\n").to_lowercase();
     for expected in ["reserved", "kernel text", "kernel bss", "libc.so"] {
         assert!(names.contains(expected), "no {expected} in {names}");
     }
+    let info = json(hmtt().arg("info").arg(folder.join("cap")));
+    assert_eq!(
+        (&info["traced"]["stretches"], &info["trust"]["lost_markers"]),
+        (&1.into(), &0.into())
+    );
 }

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use hmtt_protocol::event::Event;
+
 use crate::job::messages::{self, News};
 
 /// In memory.
@@ -18,7 +20,7 @@ impl Host {
         Self(Arc::new(Mutex::new(port)))
     }
 
-    pub fn tell(&self, news: &News) -> io::Result<()> {
+    pub fn tell(&self, news: &News<&Event>) -> io::Result<()> {
         messages::send(&*self.0.lock().expect("no sender panics"), news)
     }
 }

@@ -1,7 +1,7 @@
 //! The life of one job in the guest.
 
 use std::fs::{self, File};
-use std::io::BufReader;
+use std::io::{BufReader, Write};
 use std::os::fd::{AsFd, FromRawFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::sync::mpsc::{self, Sender};
@@ -13,8 +13,9 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::host::{Host, OWN_FOLDER};
-use super::{streams, surroundings, tracing};
+use super::{root, streams, surroundings, tracing};
 use crate::JobError;
+use crate::job::description::{HOOK_CHOICE_FILE, HookChoice};
 use crate::job::messages::{self, News, Order};
 
 /// In the guest's time, which can run a hundred times slower than the host's.
@@ -25,10 +26,27 @@ pub fn serve() -> Result<(), JobError> {
     if nix::unistd::getppid().as_raw() != 1 || !fs::exists(OWN_FOLDER)? {
         return Err(JobError::NotInGuest);
     }
-    let (control, streams_port) = (port(3)?, port(4)?);
+    let (mut control, streams_port) = (port(3)?, port(4)?);
+    // Clearing a huge page for the daemon would be most of its traffic.
+    nix::sys::prctl::set_thp_disable(true)?;
+    let choice = postcard::from_bytes::<Option<HookChoice>>(&fs::read(HOOK_CHOICE_FILE)?);
+    let (hooks, symbols) =
+        choice.map_err(std::io::Error::other)?.map(tracing::load).transpose()?.unzip();
+    control.write_all(symbols.unwrap_or_default().as_bytes())?;
+    // SAFETY: the call takes only a number.
+    unsafe { libc::malloc_trim(0) };
+    control.write_all(&[0])?;
+
+    // The guest is saved here: QEMU cannot save one that has mounted the host's files.
     let host = Host::new(control.try_clone()?);
     let mut orders = BufReader::new(control);
     let Order::Run(job) = messages::receive(&mut orders)? else { return Err(JobError::NoJob) };
+    log::set_max_level(if job.is_verbose {
+        log::LevelFilter::Debug
+    } else {
+        log::LevelFilter::Warn
+    });
+    root::enter_host()?;
     surroundings::imitate_host(&job)?;
     let heart = host.clone();
     thread::spawn(move || {
@@ -40,8 +58,8 @@ pub fn serve() -> Result<(), JobError> {
     let mut command = surroundings::command(&job);
     let pumps = streams::connect(&job, &mut command, streams_port)?;
     let (answer, answers) = mpsc::channel();
-    let attach = |how| tracing::attach(how, &job.command, host.clone(), answers);
-    let tracer = job.tracing.as_ref().map(attach).transpose()?;
+    let attach = |(how, hooks)| tracing::attach(how, hooks, &job.command, host.clone(), answers);
+    let tracer = job.tracing.as_ref().zip(hooks).map(attach).transpose()?;
     host.tell(&News::Started)?;
     let child = match &tracer {
         Some(tracer) => tracer.spawn(&mut command)?,

@@ -130,7 +130,10 @@ fn pump_output(
         for index in (0..ready.len()).rev().filter(|&index| ready[index]) {
             let (stream, file) = &mut outputs[index];
             match file.read(&mut buffer) {
-                Ok(count @ 1..) => messages::send(port, &Some((*stream, &buffer[..count])))?,
+                Ok(count @ 1..) => messages::send(
+                    port,
+                    &Some((*stream, serde_bytes::Bytes::new(&buffer[..count]))),
+                )?,
                 _ => drop(outputs.remove(index)),
             }
         }

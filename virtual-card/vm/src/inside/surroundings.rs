@@ -26,8 +26,6 @@ pub fn imitate_host(job: &Job) -> Result<(), JobError> {
     clock_settime(ClockId::CLOCK_REALTIME, job.since_1970.into())?;
     // When memory runs out, the program must go, so that we can say why.
     fs::write(OOM_SCORE, "-1000")?;
-    // Clearing a huge page for the daemon would be most of its traffic.
-    prctl::set_thp_disable(true)?;
     // SAFETY: no other thread exists to read the environment.
     unsafe {
         libc::clearenv();

@@ -1,6 +1,5 @@
 //! The daemon, and the card's signals, around the traced program.
 
-use std::borrow::Cow;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
@@ -16,19 +15,21 @@ use hmtt_protocol::{MarkerWindow, Signal};
 use hmtt_sync_user::names::relay;
 use hmtt_sync_user::program::{Settings, ThreadMarkers};
 use hmtt_sync_user::{
-    Error, KernelTypes, Options, Recorder, Target, Window, read_counter_and_clock,
+    Error, KernelTypes, Loaded, Options, Recorder, Target, Window, read_counter_and_clock,
 };
-use hmtt_vm_abi::{KernelLayout, THREAD_WINDOW, WINDOW};
-use zerocopy::IntoBytes;
+use hmtt_vm_abi::{THREAD_WINDOW, WINDOW};
 
+use super::facts;
 use super::host::{Host, OWN_FOLDER};
 use crate::JobError;
-use crate::job::description::Tracing;
+use crate::job::description::{HookChoice, Tracing};
 use crate::job::messages::{ClockPair, News};
+use crate::job::packed::PackedEvents;
 
 const MEMORY: &str = "/dev/mem";
-/// Small rings stay in the modelled cache, and so off the bus.
-const THREAD_RING_SIZE: u64 = 64 << 10;
+/// A thread's ring. A small one stays in the modelled cache, and a large one wakes the daemon less often.
+const SEEN_RING_SIZE: u64 = 64 << 10;
+const HIDDEN_RING_SIZE: u64 = 1 << 20;
 
 type Outcome = Result<(), Error>;
 
@@ -41,7 +42,6 @@ struct Sink {
     link: HostLink,
     modules: relay::Export,
     done: Sender<Outcome>,
-    tells_clock: bool,
 }
 
 struct HostLink {
@@ -49,69 +49,61 @@ struct HostLink {
     answers: Receiver<bool>,
 }
 
+/// Hooks that wait for a job.
+pub struct Hooks {
+    loaded: Loaded,
+    options: Options,
+    has_layout: bool,
+}
+
+/// All that can be done before the guest is saved. Also returns the kernel's symbols.
+pub fn load(choice: HookChoice) -> Result<(Hooks, String), JobError> {
+    let mut options = Options::new(Target::System);
+    let layout = MarkerWindow { channel_mask: choice.channel_mask, ..WINDOW };
+    options.window = Some(Window { layout, kernel_address: None });
+    options.dma = choice.dma;
+    options.heap_uprobes = choice.heap_uprobes;
+    options.exact_heap = choice.exact_heap;
+    options.exact_futexes = choice.exact_futexes;
+    // Debian's setting would refuse the counters to a command that is not root's.
+    fs::write("/proc/sys/kernel/perf_event_paranoid", "1")?;
+    // A kernel without it has no code of the hooks to list.
+    _ = fs::write("/proc/sys/net/core/bpf_jit_kallsyms", "1");
+    KernelTypes::with(|types| {
+        let loaded = Loaded::new(&options, types)?;
+        let symbols = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+        let facts = facts::gather(&loaded, types, &symbols).ok_or(JobError::NoKernelSymbols)?;
+        let memory = File::options().write(true).open(MEMORY).map_err(JobError::NoMemoryDevice)?;
+        memory.write_all_at(&facts.encode(), THREAD_WINDOW.0)?;
+        Ok((Hooks { loaded, options, has_layout: facts.layout.is_some() }, symbols))
+    })?
+}
+
 pub fn attach(
     how: &Tracing,
+    Hooks { loaded, mut options, has_layout }: Hooks,
     command: &[OsString],
     host: Host,
     answers: Receiver<bool>,
 ) -> Result<Tracer, JobError> {
+    if how.needs_kernel_layout && !has_layout {
+        return Err(JobError::NoKernelLayout);
+    }
     how.machine.iter().try_for_each(super::modelled::show)?;
-    let mut options = Options::new(Target::System);
-    let window = MarkerWindow { channel_mask: how.channel_mask, ..WINDOW };
-    options.window = Some(Window { layout: window, kernel_address: None });
-    options.dma = how.dma;
+    let window = options.window.map_or(WINDOW, |window| window.layout);
     options.program = Some(command[0].clone());
     options.arguments = command[1..].into();
-    // Debian's setting would refuse the counters to a command that is not root's.
-    fs::write("/proc/sys/kernel/perf_event_paranoid", "1")?;
     let file = File::open(MEMORY).map_err(JobError::NoMemoryDevice)?;
     let markers = Some(ThreadMarkers { window, file, offset: THREAD_WINDOW.0 });
-    let settings = Settings { markers, buffer: THREAD_RING_SIZE, ..Settings::default() };
+    let buffer = if how.is_hidden { HIDDEN_RING_SIZE } else { SEEN_RING_SIZE };
+    let settings = Settings { markers, buffer, ..Settings::default() };
     how.detail.apply(&mut options, Path::new(OWN_FOLDER), settings)?;
 
-    let needs_layout = how.kernel_layout;
-    options.before_attach = Some(Box::new(move |types| {
-        if needs_layout {
-            tell_card_the_layout(types)?;
-        }
-        Signal::Arm.send();
-        Ok(())
-    }));
     let outcomes = mpsc::channel();
     let (link, modules) = (HostLink { host, answers }, relay::Export::new(!how.is_repeatable));
-    let sink = Box::new(Sink {
-        link,
-        modules,
-        done: outcomes.0.clone(),
-        tells_clock: how.machine.is_some(),
-    });
-    Ok(Tracer { recorder: Recorder::attach(options, sink)?, outcomes })
-}
-
-fn tell_card_the_layout(types: &KernelTypes) -> Result<(), JobError> {
-    let symbols = fs::read_to_string(Path::new(OWN_FOLDER).join("symbols"))?;
-    let layout = kernel_layout(types, &symbols).ok_or(JobError::NoKernelLayout)?;
-    let memory = File::options().write(true).open(MEMORY)?;
-    Ok(memory.write_all_at(layout.to_words().as_bytes(), THREAD_WINDOW.0)?)
-}
-
-fn kernel_layout(types: &KernelTypes, symbols: &str) -> Option<KernelLayout> {
-    let symbol = |name: &str| {
-        let line = symbols.lines().find(|line| line.split(' ').nth(2) == Some(name))?;
-        u64::from_str_radix(line.split(' ').next()?, 16).ok()
-    };
-    let offset = |path| types.offset(path).map(u64::from);
-    Some(KernelLayout {
-        per_cpu_offsets: symbol("__per_cpu_offset")?,
-        // From 6.2 to 6.14 it is a field of a structure.
-        current_task: symbol("current_task")
-            .or_else(|| Some(symbol("pcpu_hot")? + offset("pcpu_hot.current_task")?))?,
-        task_mm: offset("task_struct.mm")?,
-        task_tgid: offset("task_struct.tgid")?,
-        mm_owner: offset("mm_struct.owner")?,
-        mm_pgd: offset("mm_struct.pgd")?,
-        mm_id: offset("mm_struct.context.ctx_id")?,
-    })
+    let sink = Box::new(Sink { link, modules, done: outcomes.0.clone() });
+    Signal::Arm.send();
+    Ok(Tracer { recorder: Recorder::start(loaded, options, sink)?, outcomes })
 }
 
 impl Tracer {
@@ -143,11 +135,9 @@ impl Tracer {
 impl EventSink for Sink {
     fn send(&mut self, events: &mut [Event]) -> Result<(), SinkError> {
         self.modules.announce(events, &mut self.link)?;
-        let pair = self
-            .tells_clock
-            .then(read_counter_and_clock)
-            .map(|(counter, time)| ClockPair { counter, time: time.0 });
-        Ok(self.link.host.tell(&News::Events(Cow::Borrowed(events), pair))?)
+        let (counter, time) = read_counter_and_clock();
+        let pair = ClockPair { counter, time: time.0 };
+        Ok(self.link.host.tell(&News::Events(PackedEvents::new(events), pair))?)
     }
 
     fn finish(&mut self) -> Result<(), SinkError> {

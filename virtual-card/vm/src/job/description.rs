@@ -41,6 +41,7 @@ pub struct Job {
     pub(crate) since_1970: Duration,
     pub(crate) streams: Streams,
     pub(crate) tracing: Option<Tracing>,
+    pub(crate) is_verbose: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,14 +77,26 @@ pub enum Input {
     Terminal,
 }
 
+pub const HOOK_CHOICE_FILE: &str = "/hmtt/hook-choice";
+
+/// What must be known to load the hooks. Each choice has a saved guest of its own.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct HookChoice {
+    pub channel_mask: u64,
+    pub dma: bool,
+    pub heap_uprobes: bool,
+    pub exact_heap: bool,
+    pub exact_futexes: bool,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Tracing {
     pub detail: Detail,
-    pub channel_mask: u64,
-    pub dma: bool,
     /// Whether the card wants to read the kernel's structures.
-    pub kernel_layout: bool,
+    pub needs_kernel_layout: bool,
     pub is_repeatable: bool,
+    /// Whether the tracer's work stays out of the modelled machine.
+    pub is_hidden: bool,
     /// `None` for the simple one.
     pub machine: Option<VisibleMachine>,
 }
@@ -135,6 +148,7 @@ impl Job {
             since_1970: SystemTime::UNIX_EPOCH.elapsed().map_err(io::Error::other)?,
             streams: Streams::current(),
             tracing: None,
+            is_verbose: log::log_enabled!(log::Level::Debug),
         })
     }
 

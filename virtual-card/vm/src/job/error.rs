@@ -28,7 +28,9 @@ pub enum JobError {
     NoJob,
     #[error("the guest's kernel needs CONFIG_DEVMEM")]
     NoMemoryDevice(#[source] io::Error),
-    #[error("--truth and --tlb need a kernel with CONFIG_KALLSYMS_ALL and CONFIG_MEMCG")]
+    #[error("the guest's kernel needs CONFIG_KALLSYMS")]
+    NoKernelSymbols,
+    #[error("--truth needs a kernel with CONFIG_KALLSYMS_ALL and CONFIG_MEMCG")]
     NoKernelLayout,
     /// A failure, and what it meant for the user's data: a line for each.
     #[error("{}\n{}", cause.with_sources(), consequences.join("\n"))]

@@ -23,7 +23,9 @@ pub fn input(port: UnixStream) -> io::Result<()> {
             continue;
         }
         match input.read(&mut buffer) {
-            Ok(count @ 1..) => messages::send(&port, &InputChunk::Some(buffer[..count].into()))?,
+            Ok(count @ 1..) => {
+                messages::send(&port, &InputChunk::Some(buffer[..count].to_vec().into()))?
+            }
             _ => return messages::send(&port, &InputChunk::None),
         }
     }

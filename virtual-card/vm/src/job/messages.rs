@@ -2,15 +2,15 @@
 //!
 //! The standard streams have a port of their own, so a slow reader holds up the program alone.
 
-use std::borrow::Cow;
 use std::io::{self, Read, Write};
 
-use hmtt_protocol::event::Event;
 use hmtt_sync_user::names::relay::Parcel;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::description::Job;
+use super::packed::PackedEvents;
 
 const MAX_FRAME: usize = 1 << 30;
 pub const CHUNK_SIZE: usize = 32 << 10;
@@ -28,12 +28,11 @@ pub enum Order {
 
 /// From the guest, on the control port.
 #[derive(Serialize, Deserialize)]
-pub enum News<'a> {
+pub enum News<E> {
     Alive,
     Started,
     Modules(Parcel),
-    /// With a pair if the machine has a time of its own.
-    Events(Cow<'a, [Event]>, Option<ClockPair>),
+    Events(PackedEvents<E>, ClockPair),
     CannotStart {
         errno: i32,
     },
@@ -58,12 +57,12 @@ pub enum Output {
 }
 
 /// To the guest, on the streams port. `None` is the end of standard input.
-pub type InputChunk = Option<Vec<u8>>;
+pub type InputChunk = Option<ByteBuf>;
 /// From the guest, on the streams port. `None` follows the last.
-pub type OutputChunk = Option<(Output, Vec<u8>)>;
+pub type OutputChunk = Option<(Output, ByteBuf)>;
 
 pub fn send(mut port: impl Write, message: &impl Serialize) -> io::Result<()> {
-    let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
+    let mut frame = postcard::to_stdvec(&([0_u8; 4], message)).map_err(io::Error::other)?;
     let length = frame.len() as u32 - 4;
     frame[..4].copy_from_slice(&length.to_le_bytes());
     port.write_all(&frame)

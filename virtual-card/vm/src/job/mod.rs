@@ -5,6 +5,7 @@ mod error;
 mod forward;
 mod interrupts;
 pub(crate) mod messages;
+pub(crate) mod packed;
 mod supervise;
 
 pub use description::Job;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use hmtt_protocol::event::Event;
 use hmtt_sync_user::names::relay;
@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_millis(50);
 pub trait Observer {
     fn started(&mut self) {}
 
-    fn events(&mut self, _events: Vec<Event>, _pair: Option<ClockPair>) -> Result<(), JobError> {
+    fn events(&mut self, _events: Vec<Event>, _pair: ClockPair) -> Result<(), JobError> {
         Ok(())
     }
 
@@ -64,7 +64,7 @@ pub fn run_as_root(
             ["--dirname \"".as_ref(), root.as_os_str(), "\"".as_ref()].into_iter().collect();
         job.environment.push(("MODPROBE_OPTIONS".into(), options));
     }
-    Guest::prepare(machine, &|| interrupts.pending())?;
+    Guest::prepare(machine, None, &|| interrupts.pending())?;
     let guest = Guest::start(machine, None, &|| interrupts.pending())?;
     supervise(guest, job, patience, interrupts, &mut Unobserved)
 }
@@ -102,10 +102,8 @@ fn follow(
     interrupts: &Interrupts,
     observer: &mut dyn Observer,
 ) -> Result<Ending, JobError> {
-    let mut greeting = env::current_exe()?.into_os_string();
-    greeting.push(format!("\n{}\n", env::var("HMTT_LOG").unwrap_or("warn".into())));
     let forwards_input = !matches!(job.streams.input, Input::File { .. });
-    let mut orders = greeting.into_encoded_bytes();
+    let mut orders = Vec::new();
     messages::send(&mut orders, &Order::Run(Box::new(job)))?;
     guest.release(&orders)?;
     let control = Arc::new(Mutex::new(guest.control.try_clone()?));
@@ -144,7 +142,7 @@ fn follow(
                     order(Order::HasModule(has_it));
                 }
             }
-            Ok(News::Events(events, pair)) => observer.events(events.into_owned(), pair)?,
+            Ok(News::Events(events, pair)) => observer.events(events.unpack(), pair)?,
             Ok(News::CannotStart { errno }) => {
                 return Ok(Ending::CannotStart(io::Error::from_raw_os_error(errno)));
             }

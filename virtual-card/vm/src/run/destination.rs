@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use hmtt_capture::Manifest;
+use hmtt_capture::{Manifest, Traced};
 use hmtt_card::{Card, Config, Poll, Simulator};
 use hmtt_protocol::event::EventSink;
 use hmtt_receiver::Receiver;
@@ -23,6 +23,10 @@ pub trait Store {
     fn attach(&mut self, card: VirtualCard);
     /// How many records have arrived, or why no more can.
     fn records(&self) -> Result<u64>;
+    /// A lab's capture has no place for it.
+    fn describe(&self, _traced: Traced) -> Result<()> {
+        Ok(())
+    }
     /// Once QEMU has ended. Adds to an ending how many records were stored here, and to a failure
     /// what became of them.
     fn close(self: Box<Self>, ending: Result<Ending>) -> Result<(Ending, Option<u64>)>;
@@ -55,6 +59,10 @@ impl Store for Local {
     fn records(&self) -> Result<u64> {
         self.receiver.check()?;
         Ok(self.receiver.progress().records)
+    }
+
+    fn describe(&self, traced: Traced) -> Result<()> {
+        Ok(self.receiver.amend(|manifest| manifest.traced = Some(traced))?)
     }
 
     fn close(self: Box<Self>, ending: Result<Ending>) -> Result<(Ending, Option<u64>)> {

@@ -3,20 +3,20 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hmtt_capture::{CacheModel, CardKind, Manifest};
+use hmtt_capture::{CacheModel, CardKind, Manifest, Traced};
 use hmtt_protocol::event::{Event, EventSink};
-use hmtt_sync_user::Detail;
 use hmtt_sync_user::names::Symbolizer;
+use hmtt_sync_user::{Detail, ExactKind, Heap};
 
 use super::destination::{Lab, Local, Rehearsal, Store};
 use super::truth;
-use crate::job::description::{Tracing, VisibleMachine};
+use crate::job::description::{HookChoice, Tracing, VisibleMachine};
 use crate::job::messages::ClockPair;
 use crate::job::{Observer, cannot, supervise};
 use crate::probe::Abilities;
 use crate::retime::Retimer;
 use crate::{
-    CHANNEL_MASK, Clock, Ending, Flaw, Guest, Interrupts, Job, JobError, Machine, Model,
+    CHANNEL_MASK, Clock, Course, Ending, Flaw, Guest, Interrupts, Job, JobError, Machine, Model,
     VirtualCard,
 };
 
@@ -44,8 +44,8 @@ pub enum Progress {
     ProgramStarted {
         shares_terminal: bool,
     },
-    /// How many have arrived. Comes often while the program runs.
-    Records(u64),
+    /// Comes often while the program runs, with how many records have arrived.
+    Running(u64, Course),
     GuestEnded,
 }
 
@@ -87,7 +87,7 @@ impl TracedRun {
         let clock = if self.is_repeatable { Clock::InstructionsOnly } else { Clock::Instructions };
         let machine = self.equip(machine(clock)?)?;
         if !self.model.from_boot {
-            Guest::prepare(&machine, &|| interrupts.pending())?;
+            Guest::prepare(&machine, Some(self.hook_choice()), &|| interrupts.pending())?;
         }
 
         let manifest = self.manifest(&job);
@@ -113,20 +113,26 @@ impl TracedRun {
         progress: &mut dyn FnMut(Progress),
     ) -> Result<Ending, JobError> {
         let truth_file = self.model.truth.then(|| truth::create(store.folder())).transpose()?;
-        let (mut card, plugin) = VirtualCard::new(&self.model, &self.flaws, truth_file)?;
-        let (codes, retimer) = (card.codes(), card.retimer());
+        let (mut card, plugin, retimer) = VirtualCard::new(&self.model, &self.flaws, truth_file)?;
+        let codes = card.codes();
         store.attach(card);
 
         progress(Progress::StartingGuest);
-        let mut guest = Guest::start(machine, Some(plugin), &|| interrupts.pending())?;
+        let mut guest =
+            Guest::start(machine, Some((plugin, self.hook_choice())), &|| interrupts.pending())?;
         let shares_terminal = job.streams.output_is_terminal;
         let mut recording =
             Recording { store, sink, retimer, progress, shares_terminal, started: false };
         let kernel_symbols = std::mem::take(&mut guest.symbols);
         let ending = supervise(guest, job, self.patience, interrupts, &mut recording);
         // QEMU has ended, so the card ends too.
-        let rest = recording.retimer.take().map(Retimer::finish).unwrap_or_default();
+        let rest = recording.retimer.finish();
         let sent = recording.send(rest);
+        let traced = self.traced(recording.retimer.course);
+        if ending.is_ok() && traced.stretches == 0 {
+            log::warn!("no access was traced: {}", self.why_nothing(recording.retimer.course));
+        }
+        let sent = sent.and_then(|()| store.describe(traced));
         let ending = ending.and_then(|ending| sent.map(|()| ending));
         let codes = codes.and_then(|codes| codes.recv().ok()).unwrap_or_default();
         let named = sink.name_code(codes, &kernel_symbols).map_err(JobError::Sink);
@@ -137,18 +143,56 @@ impl TracedRun {
         self.flaws.contains(&Flaw::Channel)
     }
 
+    fn hook_choice(&self) -> HookChoice {
+        let heap_uprobes = self.detail.heap == Heap::Uprobes;
+        HookChoice {
+            channel_mask: if self.sees_one_channel() { CHANNEL_MASK } else { 0 },
+            dma: self.disk.is_some(),
+            heap_uprobes,
+            exact_heap: heap_uprobes && self.detail.exact.contains(&ExactKind::Heap),
+            exact_futexes: self.detail.exact.contains(&ExactKind::Futex),
+        }
+    }
+
+    fn traced(&self, course: Course) -> Traced {
+        let Model { part, hides_tracer, hides_files, .. } = &self.model;
+        let ns = |time: Duration| time.as_nanos() as u64;
+        Traced {
+            only: part.region.clone(),
+            skip_ns: ns(part.skip),
+            for_ns: part.length.map(ns),
+            has_tracer: !hides_tracer,
+            has_cold_files: !hides_files,
+            guest_ns: ns(course.guest_time()),
+            stretches: course.stretches,
+            traced_ns: course.recorded_ns,
+            cold_reads: course.cold_reads,
+        }
+    }
+
+    fn why_nothing(&self, course: Course) -> String {
+        match &self.model.part.region {
+            Some(name) if self.model.part.skip.is_zero() => format!(
+                "no region {name:?} began. Letter case counts, and a program must be linked with today's hmtt-api"
+            ),
+            Some(name) => format!("no region {name:?} was open once --skip had passed"),
+            None => {
+                format!("the program ended within {:.1?} of the guest's time", course.guest_time())
+            }
+        }
+    }
+
     fn tracing(&self) -> Tracing {
         let spec = self.model.hardware.spec();
         Tracing {
             detail: self.detail.clone(),
-            channel_mask: if self.sees_one_channel() { CHANNEL_MASK } else { 0 },
-            dma: self.disk.is_some(),
-            kernel_layout: self.model.truth || self.model.tlb && spec.is_none(),
+            needs_kernel_layout: self.model.truth,
             machine: spec.map(|spec| VisibleMachine {
                 caches: [spec.l1, spec.l2, spec.llc],
                 huge_pages: spec.memory.huge_pages.clone(),
             }),
             is_repeatable: self.is_repeatable,
+            is_hidden: self.model.hides_tracer,
         }
     }
 
@@ -173,6 +217,7 @@ impl TracedRun {
             command: job.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
             share_seen: if self.sees_one_channel() { 0.5 } else { 1.0 },
             machine: self.model.hardware.spec().map(|spec| serde_json::json!(spec)),
+            traced: Some(self.traced(Course::default())),
             notes: flaws.chain(tlb).collect(),
             ..Manifest::new(CardKind::Virtual { cache })
         }
@@ -182,7 +227,7 @@ impl TracedRun {
 struct Recording<'a> {
     store: &'a dyn Store,
     sink: &'a mut dyn EventSink,
-    retimer: Option<Retimer>,
+    retimer: Retimer,
     progress: &'a mut dyn FnMut(Progress),
     shares_terminal: bool,
     started: bool,
@@ -200,20 +245,17 @@ impl Observer for Recording<'_> {
         (self.progress)(Progress::ProgramStarted { shares_terminal: self.shares_terminal });
     }
 
-    fn events(&mut self, events: Vec<Event>, pair: Option<ClockPair>) -> Result<(), JobError> {
-        match self.retimer.as_mut().zip(pair) {
-            Some((retimer, pair)) => retimer.push(pair, events),
-            None => self.send(events)?,
-        }
+    fn events(&mut self, events: Vec<Event>, pair: ClockPair) -> Result<(), JobError> {
+        self.retimer.push(pair, events);
         Ok(())
     }
 
     fn check(&mut self) -> Result<(), JobError> {
-        let ready = self.retimer.as_mut().map(Retimer::take_ready);
-        self.send(ready.unwrap_or_default())?;
+        let ready = self.retimer.take_ready();
+        self.send(ready)?;
         let records = self.store.records()?;
         if self.started {
-            (self.progress)(Progress::Records(records));
+            (self.progress)(Progress::Running(records, self.retimer.course));
         }
         Ok(())
     }
