@@ -18,6 +18,7 @@ pub fn cases() -> Vec<Case> {
         a_real_capture_of_format_3_gives_the_answers_that_it_gave,
         a_real_capture_of_format_4_gives_the_answers_that_it_gave,
         a_capture_keeps_its_machine_and_its_stalls,
+        a_capture_keeps_which_part_was_traced,
     ]
 }
 
@@ -143,6 +144,14 @@ fn a_capture_keeps_its_machine_and_its_stalls(folder: &Path) {
         json(hmtt().args(["analyze", "rows"]).arg(&capture))["channels"].as_array().unwrap().len(),
         8
     );
+}
+
+/// Of `--only work -- hmtt region work -- ./bank`.
+fn a_capture_keeps_which_part_was_traced(folder: &Path) {
+    assert_answers_are_kept("format-4-part", folder, |_, _| ());
+    let capture = folder.join("format-4-part");
+    assert!(succeeds(hmtt().arg("info").arg(&capture)).contains("the region \"work\""));
+    assert!(succeeds(&mut ask("report", &capture, &["--region", "work"])).contains("bank"));
 }
 
 /// It is made up, and has every kind of event.
