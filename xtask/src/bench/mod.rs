@@ -8,6 +8,7 @@ mod details;
 mod exports;
 mod guest_cost;
 mod heap_uprobes;
+mod intrusion;
 mod machine;
 mod page;
 mod real_captures;
@@ -41,6 +42,7 @@ benchmarks! {
     exports,
     guest_cost,
     heap_uprobes,
+    intrusion,
     machine,
     page,
     receiver,

@@ -85,9 +85,14 @@ fn fill(path: &Path, bytes: u64) -> Result<()> {
 fn prepare_programs(bench: &Bench) -> Result<()> {
     bench.compile("xtask/src/bench/gups.c", &[])?;
     bench.compile("xtask/src/bench/objects.c", &[])?;
+    write_text(bench, 600_000)
+}
+
+/// A file `text` of so many made-up words.
+pub fn write_text(bench: &Bench, count: usize) -> Result<()> {
     let mut random = fastrand::Rng::with_seed(1);
     let word = |_| (0..random.u8(2..10)).map(|_| random.lowercase()).chain([' ']).collect();
     let words: Vec<String> = (0..20_000).map(word).collect();
-    let text: String = (0..600_000).map(|_| words[random.usize(..words.len())].as_str()).collect();
+    let text: String = (0..count).map(|_| words[random.usize(..words.len())].as_str()).collect();
     Ok(fs::write(bench.scratch.join("text"), text)?)
 }
