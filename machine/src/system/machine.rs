@@ -167,6 +167,11 @@ impl System {
         self.caches.clean();
     }
 
+    /// The caches lose the line, and it is not written back.
+    pub fn discard(&mut self, line: Line) {
+        self.caches.remove(line, false, self.now(), &mut self.requests);
+    }
+
     /// The caches and TLBs lose all that they hold, and nothing is written back.
     pub fn empty(&mut self) {
         self.caches.empty(self.now(), &mut self.requests);

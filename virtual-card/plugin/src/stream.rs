@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use hmtt_machine::Line;
 use hmtt_machine::code::Hint;
 use hmtt_machine::system::Walk;
 use hmtt_protocol::{Op, PAGE_SHIFT, PhysAddr, VirtAddr};
@@ -205,6 +206,8 @@ pub enum Happening {
     Transfers(Vec<(Op, Range<u64>)>),
     /// What came before the program must not show in its trace, so no line is dirty.
     Clean,
+    /// Hidden work has taken over a page. The dirty lines of its last owner would seem to be the next one's.
+    Overwritten(Range<Line>),
     /// The caches have missed some of the run.
     Empty,
     /// Whether accesses are recorded from now on.

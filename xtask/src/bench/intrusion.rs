@@ -1,6 +1,5 @@
 //! How much of the tracer and of the host's files shows in a trace.
 
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -18,7 +17,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         let [without, with] = HEAPS.map(|heap| {
             let flags = ["--deterministic", "--llc=2M", "--machine", machine, "--heap", heap];
             let capture = bench.trace_plainly(&flags, &["./churn"])?;
-            sum(&bench.ask(&["report"], &capture)?, "churn", &["reads"])
+            sum(&bench.ask(&["report"], &capture)?, Some("churn"), &["reads"])
         });
         show_change(
             &format!("churn.c on {machine}: reads with the shim"),
@@ -32,13 +31,13 @@ pub fn run(bench: &Bench) -> Result<()> {
     let twice = format!("for run in first second; do '{hmtt}' region $run -- node -e 0; done");
     for (flags, target) in [(&[][..], "within 10%"), (&["--cold"], "")] {
         let capture = bench.trace_plainly(flags, &["sh", "-c", &twice])?;
-        let [first, second] = ["first", "second"].map(|run| accesses(bench, &capture, run));
-        show_change(
-            &format!("the first `node -e 0` to the second {flags:?}"),
-            first?,
-            second?,
-            target,
-        );
+        for columns in [&["reads", "writes"][..], &["reads"]] {
+            let [first, second] = ["first", "second"]
+                .map(|run| sum(&bench.ask(&["report", "--during", run], &capture)?, None, columns));
+            let what =
+                format!("the first `node -e 0` to the second {flags:?}: {}", columns.join(" and "));
+            show_change(&what, first?, second?, target);
+        }
     }
 
     let examples = shell::root().join("examples/study");
@@ -70,15 +69,13 @@ fn number(value: &Value) -> Result<f64> {
     value.as_f64().context("`hmtt` gave no count")
 }
 
-fn sum(report: &Value, name: &str, columns: &[&str]) -> Result<f64> {
-    let rows = report["rows"].as_array().into_iter().flatten().filter(|row| row["name"] == name);
+fn sum(report: &Value, name: Option<&str>, columns: &[&str]) -> Result<f64> {
+    let rows = report["rows"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|row| name.is_none_or(|it| row["name"] == it));
     rows.flat_map(|row| columns.iter().map(|column| number(&row[column]))).sum()
-}
-
-fn accesses(bench: &Bench, capture: &Path, region: &str) -> Result<f64> {
-    let report = bench.ask(&["report", "--during", region], capture)?;
-    let rows = report["rows"].as_array().into_iter().flatten();
-    rows.flat_map(|row| [number(&row["reads"]), number(&row["writes"])]).sum()
 }
 
 fn show_change(what: &str, count: f64, base: f64, target: &str) {

@@ -21,6 +21,7 @@ pub fn cases() -> Vec<Case> {
         outside_a_trace_a_region_is_only_its_command,
         the_shim_changes_neither_misses_nor_time_unless_blind: [GUEST, Need::Seconds(60)],
         files_are_warm_unless_cold_is_asked_for: [GUEST],
+        pages_that_hidden_work_takes_over_give_no_wrong_writes: [GUEST],
         a_long_run_shows_its_progress: [GUEST],
     ]
 }
@@ -219,6 +220,17 @@ fn files_are_warm_unless_cold_is_asked_for(folder: &Path) {
     };
     assert_near(ratio("warm", "--llc 1M"), 1.0, 0.1);
     assert!(ratio("cold", "--llc 1M --cold") > 1.5);
+}
+
+fn pages_that_hidden_work_takes_over_give_no_wrong_writes(folder: &Path) {
+    // The frames that `sort` has dirtied go to the page cache, and are evicted as the file is read.
+    fs::write(folder.join("data"), vec![b'x'; 4 << 20]).unwrap();
+    fs::write(folder.join("script"), "seq 5000 | sort -r | wc -l; wc -l data").unwrap();
+    for machine in ["simple", "desktop"] {
+        let flags = format!("--machine {machine} --llc 1M --truth -- sh script");
+        let writes = &Capture::of(folder, machine, &flags).ask("info")["accuracy"]["writes"];
+        assert!(number(&writes["checked"]) > 1000.0 && writes["wrong"] == 0, "{writes}");
+    }
 }
 
 fn a_long_run_shows_its_progress(folder: &Path) {

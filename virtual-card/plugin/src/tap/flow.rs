@@ -1,7 +1,7 @@
 //! The tap's state, and the way of a block or an access into the stream.
 
 use hmtt_machine::Spec;
-use hmtt_protocol::{PAGE_SIZE, PhysAddr, VirtAddr};
+use hmtt_protocol::{LINE_SIZE, PAGE_SIZE, PhysAddr, VirtAddr};
 use hmtt_vm_abi::{Landmark, WINDOW};
 
 use super::attention::{Attention, Verdict};
@@ -11,7 +11,7 @@ use super::guest::Guest;
 use super::idle::Idle;
 use super::own_code::OwnCode;
 use super::phase::Phase;
-use super::state::{RDI, RSI, RSP, State, TurnEnder};
+use super::state::{RCX, RDI, RSI, RSP, State, TurnEnder};
 use super::tasks::{Kind, Sleepers, Task};
 use super::translations::{Kinds, Translations};
 use crate::callbacks;
@@ -327,6 +327,30 @@ impl Tap {
             *last = both;
         } else {
             self.access(info, vaddr, by);
+        }
+    }
+
+    /// The same for `rep stos` and `rep movs`, by which the kernel also clears and copies pages.
+    #[inline(always)]
+    pub fn access_of_string(&mut self, info: AccessInfo, vaddr: VirtAddr, by: Access) {
+        if !vaddr.0.is_multiple_of(LINE_SIZE) {
+            return self.access(info, vaddr, by);
+        }
+        let kind = self.kind_of(info);
+        let length = self.register(RCX).saturating_mul(kind.size());
+        if self.is_open {
+            self.access(
+                info,
+                vaddr,
+                if length >= LINE_SIZE { by.and(Access::SPECIAL) } else { by },
+            );
+        } else if self.follows
+            && kind.is_write()
+            && vaddr.0.is_multiple_of(PAGE_SIZE)
+            && length >= PAGE_SIZE
+            && let Some(PhysAddr(start)) = self.ask_qemu(info, vaddr)
+        {
+            self.tell(Happening::Overwritten(start / LINE_SIZE..(start + PAGE_SIZE) / LINE_SIZE));
         }
     }
 

@@ -4,13 +4,12 @@ use std::cell::UnsafeCell;
 use std::ffi::c_uint;
 use std::mem::MaybeUninit;
 
-use hmtt_protocol::{LINE_SIZE, VirtAddr};
+use hmtt_protocol::VirtAddr;
 use hmtt_vm_abi::Landmark;
 
 use super::cpus::Runner;
 use super::flow::Tap;
 use super::instructions::{Action, Actions};
-use super::state::RCX;
 use crate::qemu::{AccessInfo, Datum, OnRun};
 use crate::stream::{Access, Word};
 
@@ -125,13 +124,7 @@ pub extern "C" fn on_access_anyway(_: c_uint, info: AccessInfo, vaddr: u64, by: 
 }
 
 pub extern "C" fn on_access_of_string(_: c_uint, info: AccessInfo, vaddr: u64, by: Datum) {
-    let (tap, mut by) = (&mut plugin().tap, Access(by as u64));
-    if vaddr.is_multiple_of(LINE_SIZE)
-        && tap.register(RCX).saturating_mul(tap.kind_of(info).size()) >= LINE_SIZE
-    {
-        by = by.and(Access::SPECIAL);
-    }
-    tap.access(info, VirtAddr(vaddr), by);
+    plugin().tap.access_of_string(info, VirtAddr(vaddr), Access(by as u64));
 }
 
 pub extern "C" fn on_access_of_iret(cpu: c_uint, info: AccessInfo, vaddr: u64, by: Datum) {

@@ -254,9 +254,7 @@ impl Instrumenter<'_> {
                 Some(hooks::on_access_of_iret)
             }
             _ if !self.is_seen => None,
-            _ if tap.spec.is_some() && Store::of(&piece.code) == Store::String => {
-                Some(hooks::on_access_of_string)
-            }
+            _ if Store::of(&piece.code) == Store::String => Some(hooks::on_access_of_string),
             _ if piece.code.memory_size().size() >= 16 => Some(hooks::on_access_of_vector),
             _ => Some(hooks::on_access),
         }

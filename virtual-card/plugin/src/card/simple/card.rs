@@ -70,6 +70,7 @@ impl<const WATCHED: bool, const DETAILED: bool> Card for SimpleCard<WATCHED, DET
                 // What follows must not share their cycle.
                 memory.bus.gaps += 1;
             }
+            Happening::Overwritten(lines) => lines.for_each(|line| _ = memory.remove(line)),
             Happening::Clean => memory.cache.clean(),
             Happening::Empty => {
                 memory.empty();

@@ -83,7 +83,7 @@ impl Memory {
     }
 
     /// Returns the line's last store, if it was dirty.
-    fn remove(&mut self, line: Line) -> Option<Origin> {
+    pub fn remove(&mut self, line: Line) -> Option<Origin> {
         let (depth, is_dirty) = self.cache.remove(line)?;
         let last_store = self.notes.as_mut().map(|notes| notes.remove(line, depth));
         is_dirty.then_some(last_store.unwrap_or_default())

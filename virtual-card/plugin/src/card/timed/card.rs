@@ -84,6 +84,7 @@ impl<const HAS_TRUTH: bool> Card for TimedCard<HAS_TRUTH> {
             }
             Happening::Marker { paddr, is_first } => self.pass_marker(paddr, is_first),
             Happening::Transfers(transfers) => self.pass_transfers(transfers),
+            Happening::Overwritten(lines) => lines.for_each(|line| self.system.discard(line)),
             Happening::Clean => self.system.clean(),
             Happening::Empty => {
                 self.system.empty();
