@@ -1,7 +1,7 @@
 //! Decides, as QEMU translates the guest's code, which callbacks that code will make.
 //!
 //! A block that the card is to see gets one for itself and for each access. Any other has only those of a
-//! few instructions, and runs at nearly QEMU's own speed.
+//! few instructions.
 
 use std::ptr::NonNull;
 
