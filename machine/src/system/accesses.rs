@@ -67,7 +67,7 @@ impl System {
         if core.is_careful | (entry.ready > core.now) {
             let step = step();
             let done = self.finish_hit(index, core.ready_at(step.address));
-            self.cores[self.cpu].finish(step, access, done);
+            self.cores[self.cpu].finish(step, (access.vaddr.0, access.is_write), done);
         }
         true
     }
@@ -110,7 +110,7 @@ impl System {
                 done.time = done.time.max(time) + self.caches.shared_latency;
             }
         }
-        core.finish(step, access, done);
+        core.finish(step, (access.vaddr.0, access.is_write), done);
     }
 
     /// Brings the line into the first level, and returns its entry there.

@@ -13,7 +13,6 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::hint::select_unpredictable;
 
-use super::accesses::Access;
 use super::branches::Predictor;
 use super::requests::{Requests, Ticket};
 use crate::Picoseconds;
@@ -284,12 +283,12 @@ impl Core {
     }
 
     #[inline(always)]
-    pub fn finish(&mut self, step: &Step, access: Access, done: Completion) {
-        if access.is_write {
-            self.note_store(step, access.vaddr.0);
+    pub fn finish(&mut self, step: &Step, (vaddr, is_write): (u64, bool), done: Completion) {
+        if is_write {
+            self.note_store(step, vaddr);
             self.finish_other(done);
         } else {
-            self.finish_load(step, access.vaddr.0, done);
+            self.finish_load(step, vaddr, done);
         }
     }
 

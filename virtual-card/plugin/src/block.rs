@@ -7,8 +7,6 @@ use hmtt_machine::code::{Plan, Step};
 use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, PAGE_SIZE, PhysAddr, VirtAddr};
 use hmtt_vm_abi::Origin;
 
-use crate::stream::Access;
-
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Translated {
@@ -67,8 +65,8 @@ impl Translated {
     }
 
     #[inline(always)]
-    pub fn step(&self, access: Access) -> &Step {
-        self.plan.steps.get(access.index()).unwrap_or(&Step::NONE)
+    pub fn step(&self, index: usize) -> &Step {
+        self.plan.steps.get(index).unwrap_or(&Step::NONE)
     }
 
     /// An interrupt's accesses are made in the name of an earlier instruction, which may be of another

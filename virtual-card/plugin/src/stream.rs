@@ -12,7 +12,6 @@ use iced_x86::Instruction;
 
 use crate::block::Translated;
 use crate::ram::Ram;
-use crate::tap::Gap;
 
 /// Both sides remember so many pages for each CPU, in the same places.
 pub const PAGES: usize = 1 << 12;
@@ -179,6 +178,15 @@ pub struct NewBlock {
 
 // SAFETY: the tap never looks at the block again, so the card has it to itself.
 unsafe impl Send for NewBlock {}
+
+/// What a reading of the clock says of the time since the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gap {
+    /// All of it counts that the card has not seen as instructions.
+    pub is_open: bool,
+    /// In nanoseconds, besides that.
+    pub more: u64,
+}
 
 /// What each kind of machine takes in its own way.
 pub enum Happening {

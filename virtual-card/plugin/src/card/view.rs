@@ -10,8 +10,7 @@ use hmtt_vm_abi::Origin;
 use super::causes::{Causes, Maker};
 use crate::block::Translated;
 use crate::settings::Settings;
-use crate::stream::{Access, PAGES, place_of};
-use crate::tap::Gap;
+use crate::stream::{Access, Gap, PAGES, place_of};
 
 /// What an access does to one line.
 #[derive(Clone, Copy)]

@@ -1,5 +1,7 @@
 //! The guest's time that no block shows, and that the machine has to add to its own.
 
+use crate::stream::Gap;
+
 #[derive(Default)]
 pub struct Idle {
     /// Whether such time has passed since the last reading of the clock.
@@ -10,15 +12,6 @@ pub struct Idle {
     /// or a sleep would seem shorter.
     owed: u64,
     last_counter: u64,
-}
-
-/// What a reading of the clock says of the time since the last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Gap {
-    /// All of it counts that the card has not seen as instructions.
-    pub is_open: bool,
-    /// In nanoseconds, besides that.
-    pub more: u64,
 }
 
 impl Idle {

@@ -21,5 +21,4 @@ mod state;
 mod tasks;
 mod translations;
 
-pub use idle::Gap;
 pub use instrument::install;

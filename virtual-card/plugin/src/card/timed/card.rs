@@ -46,7 +46,8 @@ impl<const HAS_TRUTH: bool> Card for TimedCard<HAS_TRUTH> {
     fn touch(&mut self, part: Part) {
         let needs_care = part.access.is_special_store() | HAS_TRUTH & part.access.is_write();
         let block = self.view.block();
-        if needs_care || !self.system.hits(self.describe(part), || block.step(part.access)) {
+        if needs_care || !self.system.hits(self.describe(part), || block.step(part.access.index()))
+        {
             self.touch_slowly(part.access, part.vaddr, part.line, part.bytes);
         }
     }
@@ -143,7 +144,7 @@ impl<const HAS_TRUTH: bool> TimedCard<HAS_TRUTH> {
     #[inline(never)]
     fn touch_slowly(&mut self, access: stream::Access, vaddr: VirtAddr, line: Line, bytes: u64) {
         let part = Part { access, vaddr, line, bytes };
-        let (access, step) = (self.describe(part), self.view.block().step(access));
+        let (access, step) = (self.describe(part), self.view.block().step(access.index()));
         let fills_line = part.access.is_special_store() && step.store == Store::String;
         self.system.access(step, access, fills_line, &*self.view.pages);
         if HAS_TRUTH && access.is_write {
@@ -160,7 +161,7 @@ impl<const HAS_TRUTH: bool> TimedCard<HAS_TRUTH> {
     fn hint(&mut self, hint: Hint, part: Part) {
         self.system.hint(
             hint,
-            self.view.block().step(part.access),
+            self.view.block().step(part.access.index()),
             self.describe(part),
             &*self.view.pages,
         );
