@@ -54,6 +54,8 @@ pub(super) struct Noted {
 struct Stream {
     next: u64,
     highest: u64,
+    /// The number of the last event that was placed.
+    placed: u64,
 }
 
 pub(super) enum Decision {
@@ -135,13 +137,21 @@ impl Pairing {
         self.newest = self.newest.max(time);
         let Some(mark @ Mark { stream, sequence }) = mark else { return };
         self.marks.entry(mark).or_insert(Noted { time, marker: None, counted_as_lost: false });
-        let stream = self.streams.entry(stream).or_insert(Stream { next: sequence, highest: 0 });
+        let first = Stream { next: sequence, highest: 0, placed: sequence };
+        let stream = self.streams.entry(stream).or_insert(first);
         stream.highest = stream.highest.max(sequence);
     }
 
     /// Called as an event with this mark is placed.
+    ///
+    /// A hook that is preempted between reading the clock and taking its number has a number far ahead
+    /// of its time. So it takes two events to show that the numbers before them are past.
     pub fn retire(&mut self, mark: Mark) -> Option<&mut Noted> {
-        self.pass(mark);
+        let stream = self.streams.get_mut(&mark.stream)?;
+        let before = std::mem::replace(&mut stream.placed, mark.sequence);
+        if before != mark.sequence {
+            self.pass(Mark { sequence: mark.sequence.min(before.saturating_add(NEAR)), ..mark });
+        }
         if self.retired.back() != Some(&mark) {
             self.retired.push_back(mark);
         }

@@ -140,6 +140,39 @@ fn small_jumps_in_the_past_do_not_blur_a_steady_stretch() {
     assert!((1..500).contains(&trust.worst_clock_error_ns), "{trust:?}");
 }
 
+/// A hook is preempted after it has read the clock, and before or after it has taken its number.
+/// Page faults come at an even pace, so a marker fits the rhythm of any wrap.
+#[test]
+fn a_hook_that_is_held_up_misleads_no_other_marker() {
+    for (overtaken, has_number) in
+        [30, 160, 2500].into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        let mut machine = Synthetic::new(1);
+        let (task, held) = (machine.process(10, "a"), machine.events.len() + 2 * 100);
+        for turn in 0..TURNS {
+            if turn == 100 + if has_number { 0 } else { overtaken } {
+                machine.clock();
+            }
+            machine.map(task, turn * PAGE, FRAME, PAGE);
+            (0..READS).for_each(|_| machine.read(FRAME));
+            machine.unmap(task, turn * PAGE, FRAME, PAGE);
+        }
+        if has_number {
+            let marker = Synthetic::WINDOW.address(machine.events[held].mark.unwrap());
+            let from = machine.records.iter().position(|it| it.address() == marker).unwrap();
+            let to = from + overtaken as usize * TURN;
+            machine.records[from].cycle = machine.records[to].cycle;
+            machine.records[from..=to].rotate_left(1);
+        } else {
+            let from = held + 2 * overtaken as usize;
+            machine.events[from].time = machine.events[held - 1].time;
+            machine.events[held..=from].rotate_right(1);
+        }
+        let (share, trust) = attributed(&machine, |_| false);
+        assert!(share == 1.0 && trust.lost_markers + trust.stray_markers <= 2, "{share} {trust:?}");
+    }
+}
+
 #[test]
 fn a_prefetched_neighbour_is_no_marker() {
     let mut machine = relay(5);

@@ -30,8 +30,15 @@ READER(read_shared)
 READER(read_library)
 READER(read_successor)
 
+// One thread at a time takes page faults. With three preempted in its hook, Linux 7 would lose events.
+static pthread_mutex_t faulting = PTHREAD_MUTEX_INITIALIZER;
+
 static void *work(void *unused) {
     char on_stack[SIZE];
+    pthread_mutex_lock(&faulting);
+    explicit_bzero(own, SIZE);
+    explicit_bzero(on_stack, SIZE);
+    pthread_mutex_unlock(&faulting);
     read_own(own);
     read_stack(on_stack);
     return unused;
@@ -39,7 +46,9 @@ static void *work(void *unused) {
 
 int main(int argc, char **argv) {
     pthread_t threads[2];
+    pthread_mutex_lock(&faulting);
     for (int i = 0; i < 2; i++) pthread_create(&threads[i], NULL, work, NULL);
+    pthread_mutex_unlock(&faulting);
     work(NULL);
     for (int i = 0; i < 2; i++) pthread_join(threads[i], NULL);
 
