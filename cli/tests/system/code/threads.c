@@ -30,7 +30,7 @@ READER(read_shared)
 READER(read_library)
 READER(read_successor)
 
-// One thread at a time takes page faults. With three preempted in its hook, Linux 7 would lose events.
+// One thread at a time takes page faults. Linux 7 loses events if two are preempted in a hook and its spare.
 static pthread_mutex_t faulting = PTHREAD_MUTEX_INITIALIZER;
 
 static void *work(void *unused) {
