@@ -38,8 +38,8 @@ pub use compile::{Area, Placed, Runner};
 pub use error::Error;
 pub use names::{
     BuildId, Catalogue, CgroupId, File, FileId, FunctionId, Group, Label, MappingId, MappingInfo,
-    Object, ObjectId, OwnerId, Place, Process, ProcessId, RegionId, SiteId, Source, Stack, TermId,
-    Thread, ThreadId, UnfollowedGroup, UnfollowedGroups,
+    Object, ObjectId, OwnerId, Place, Process, ProcessId, ProgramId, RegionId, SiteId, Source,
+    Stack, TermId, Thread, ThreadId, UnfollowedGroup, UnfollowedGroups, VariableId,
 };
 pub use query::{
     Live, Options, Ownership, Progress, Report, Round, Row, SampleFigures, Tenure, Timing, Trace,

@@ -114,6 +114,8 @@ details! {
     12 SampledAddress sampled_address: VirtAddr,
     /// In nanoseconds: for how long a modelled core could issue nothing because of it. Absent if 0.
     13 Stall stall: u32,
+    /// For a write-back: the cycle of the last marker before the line's last store.
+    14 StoredAfter stored_after: u64,
 }
 
 /// A column of any type, for the decoder.

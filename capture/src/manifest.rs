@@ -54,6 +54,8 @@ pub struct Traced {
     /// Whether the tracer's own accesses went through the machine, and those that fetched files.
     pub has_tracer: bool,
     pub has_cold_files: bool,
+    /// Whether no read has passed an event on its way to the bus.
+    pub keeps_order: bool,
     /// How long the program ran on the guest's clock.
     pub guest_ns: u64,
     /// How often accesses began to be recorded, and for how much modelled time in all.

@@ -1,5 +1,6 @@
 //! The flags that `run` and `record` share: how much to learn about the inside of a program.
 
+use clap::builder::BoolishValueParser;
 use hmtt_sync_user::program::CounterSet;
 use hmtt_sync_user::{Detail, ExactKind, Heap};
 
@@ -17,6 +18,10 @@ pub struct DetailOptions {
     /// Read these counters around each region, such as page-faults,task-clock
     #[arg(long, value_name = "LIST")]
     counters: Option<CounterSet>,
+    /// Name the kernel's memory: files, slab caches, buffers and variables [default: on for a run that is not blind]
+    #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "on", hide_possible_values = true)]
+    kernel_names: Option<bool>,
 }
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
@@ -60,6 +65,12 @@ impl DetailOptions {
             allocators: self.allocators.clone(),
             exact: self.exact.iter().flat_map(kinds).collect(),
             counters: self.counters,
+            kernel_names: self.kernel_names.unwrap_or(false),
         }
+    }
+
+    /// For a tracer whose work the trace does not show.
+    pub fn hidden_detail(&self) -> Detail {
+        Detail { kernel_names: self.kernel_names.unwrap_or(true), ..self.detail() }
     }
 }

@@ -48,6 +48,7 @@ impl GuestOptions {
             memory,
             clock,
             disk: None,
+            marker_module: None,
             qemu_arguments: self.qemu_arg.clone(),
             kernel_arguments: self.kernel_arg.clone(),
         })

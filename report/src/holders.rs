@@ -57,7 +57,7 @@ impl Holder {
 
     pub fn site(self, catalogue: &Catalogue) -> Option<SiteId> {
         match self {
-            Self::Group(Group::SomeObject(_, site)) => Some(site),
+            Self::Group(Group::SomeObject(_, site) | Group::SomeSharedObject(site)) => Some(site),
             _ => catalogue.stack(self.stack(catalogue)?)?.site,
         }
     }

@@ -85,8 +85,20 @@ pub fn page_address(page: u64) -> u64 {
 /// How many pages a folio has.
 #[inline(always)]
 pub fn folio_pages(folio: u64) -> u64 {
-    let is_large = read::<u64>(folio) >> (layout!(page_head_bit) % 64) & 1 != 0;
+    pages_by_flags(folio, read(folio))
+}
+
+/// The same, given its first word.
+#[inline(always)]
+pub fn pages_by_flags(folio: u64, flags: u64) -> u64 {
+    let is_large = flags >> (layout!(page_head_bit) % 64) & 1 != 0;
     if is_large { 1 << (field!(folio, folio_order as u8) % 32) } else { 1 }
+}
+
+/// By a page's first word. Only the pages of programs and of files are ever called up to date.
+#[inline(always)]
+pub fn has_contents(flags: u64) -> bool {
+    flags >> (layout!(page_contents_bit) % 64) & 1 != 0
 }
 
 /// What a turn of [`repeat`] returns.

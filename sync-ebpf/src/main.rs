@@ -16,11 +16,13 @@
 
 mod activity;
 mod area;
+mod census;
 mod cgroup;
 mod failure;
 mod fault;
 mod fentry;
 mod kernel;
+mod kernel_pages;
 mod last_fault;
 mod loss;
 mod page_cache;

@@ -1,9 +1,9 @@
-//! Spells out the paths of mapped files, each once.
+//! Spells out the paths of mapped and cached files, each once.
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use hmtt_hook_abi::failure::DEEP_PATH;
-use hmtt_hook_abi::{Area, FileVersion, PathPart, kind};
+use hmtt_hook_abi::{Area, FileVersion, KERNEL_SPACE, PathPart, kind};
 
 use crate::kernel::{self, AGAIN, DONE, field};
 use crate::shared::{layout, machine};
@@ -56,6 +56,27 @@ pub extern "C" fn hmtt_area_name(vma: u64) -> u64 {
         *spelled = key;
     } else if path.depth >= PathPart::MAX_DEPTH.into() {
         failure::note(DEEP_PATH);
+    }
+    key
+}
+
+/// The same for one of a file's paths within its file system. 0 if it has none.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn hmtt_inode_name(inode: u64) -> u64 {
+    let alias = field!(inode, inode_names);
+    if alias == 0 {
+        return 0;
+    }
+    let dentry = alias - layout!(dentry_alias);
+    let place = mix(mix(dentry, field!(dentry, dentry_parent)), field!(dentry, dentry_hash));
+    let key = key_of(mix(place, field!(inode, inode_number)));
+    let Some(spelled) = unless_spelled(key) else { return key };
+    let (space, zero) = (KERNEL_SPACE.into(), kernel::unknown(0));
+    let mut path = Path { key, mount: zero, dentry, space, depth: zero, complete: 0 };
+    kernel::repeat(PathPart::MAX_DEPTH, &mut path, climb);
+    if path.complete != 0 {
+        *spelled = key;
     }
     key
 }

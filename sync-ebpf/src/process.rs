@@ -17,13 +17,15 @@ use crate::{cgroup, failure, last_fault, loss, thread_memory, walk};
 const FAMILY_ROW: usize = 4096;
 const CGROUP_DEPTH: i32 = 32;
 const EXITING: u32 = 0x4;
+/// Marks a pid in the place of a space's id.
+const STRANGER: u32 = 1 << 31;
 
 /// By pid, 1 for a process whose next program and children are followed. Every birth sets its byte,
 /// so a reused pid inherits nothing. Unused when the whole system is followed.
 #[map]
 static FAMILY: Array<[u8; FAMILY_ROW]> = Array::with_max_entries(1, 0);
 
-/// The space that the last switch record of this CPU named.
+/// The space or the stranger that the last switch record of this CPU named.
 #[map]
 static RUNNING: PerCpuArray<u32> = PerCpuArray::with_max_entries(1, 0);
 
@@ -121,30 +123,41 @@ pub fn end_if_unused(mm: u64) -> bool {
     is_unused
 }
 
-/// Reports that this CPU runs `task`. From one task that is not followed to another is no news.
+/// Reports that this CPU runs `task`. From one task that is not followed to another is no news, unless a
+/// card is watching: then it matters whether a process runs that may use any frame, or only the kernel.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn hmtt_running(task: u64, always: u64) -> u64 {
     last_fault::forget();
     let Some(running) = RUNNING.get_ptr_mut(0) else { return 0 };
-    let mut space = task::space_id(field!(task, task_mm));
-    // Some kernels report a thread's end before it has let go of its space.
-    if space != 0 && field!(task, task_flags as u32) & EXITING != 0 {
-        space = 0;
+    let mm = field!(task, task_mm);
+    let (mut space, mut stranger) = (task::space_id(mm), 0);
+    if space == 0 && mm != 0 && names_strangers() {
+        stranger = field!(task, task_tgid as u32);
     }
+    // Some kernels report a thread's end before it has let go of its space.
+    if space | stranger != 0 && field!(task, task_flags as u32) & EXITING != 0 {
+        (space, stranger) = (0, 0);
+    }
+    let now = if stranger == 0 { space } else { stranger | STRANGER };
     // SAFETY: the slot belongs to this CPU.
-    let before = unsafe { running.replace(space) };
-    if space != 0 || before != 0 || always != 0 {
-        hmtt_signal(kind::SWITCH, space, if space == 0 { 0 } else { task::tid(task) });
+    let before = unsafe { running.replace(now) };
+    if space != 0 || before != now || always != 0 {
+        hmtt_signal(kind::SWITCH, space, if space == 0 { stranger } else { task::tid(task) });
     }
     0
+}
+
+#[inline(always)]
+fn names_strangers() -> bool {
+    config!(window.size) != 0 && machine!(pid_level) == 0
 }
 
 #[raw_tracepoint]
 pub fn switched(context: RawTracePointContext) -> u32 {
     hmtt_running(context.arg(2), 0);
     // Only a followed thread's return is worth the look-up.
-    if RUNNING.get(0).is_some_and(|space| *space != 0) {
+    if RUNNING.get(0).is_some_and(|space| (1..STRANGER).contains(space)) {
         thread_memory::of_first_thread(context.arg(2));
     }
     0
@@ -162,8 +175,8 @@ fn after_clone(child: u64) {
     let (mm, name) = (field!(child, task_mm), child + layout!(task_comm));
     let parent_pid = field!(parent, task_tgid as u32);
     let is_wanted = is_wanted(parent) || is_in_cgroup();
+    let is_spawned = enabled(Config::SPAWNED) && u64::from(parent_pid) == machine!(tracer_pid);
     if field!(child, task_tgid as u32) != parent_pid {
-        let is_spawned = enabled(Config::SPAWNED) && u64::from(parent_pid) == machine!(tracer_pid);
         set_wanted(child, is_wanted || is_spawned);
     }
     let space = task::space_id(task::current_mm());
@@ -172,7 +185,7 @@ fn after_clone(child: u64) {
             named(kind::THREAD_START, child, space, name);
             thread_memory::of_new_thread(child, space);
         }
-    } else if mm != 0 && is_wanted && (space != 0 || !enabled(Config::SPAWNED)) {
+    } else if mm != 0 && (is_wanted || is_spawned) && (space != 0 || !enabled(Config::SPAWNED)) {
         born(child, mm, Start::FORK, name);
     }
 }

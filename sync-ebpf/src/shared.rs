@@ -17,8 +17,15 @@ pub static mut MACHINE: Machine = unsafe { core::mem::zeroed() };
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = ".data.outbox")]
-pub static mut OUTBOX: Outbox =
-    Outbox { lost: 0, spaces_started: 0, made_up: 0, answer: 0, failed: 0, logged: 0 };
+pub static mut OUTBOX: Outbox = Outbox {
+    lost: 0,
+    spaces_started: 0,
+    made_up: 0,
+    pages_made_up: 0,
+    answer: 0,
+    failed: 0,
+    logged: 0,
+};
 
 /// Reads a variable that the daemon has set behind the compiler's back.
 #[inline(always)]

@@ -52,7 +52,7 @@ impl<'a> KernelTypes<'a> {
     }
 
     /// Answers a query of [`hmtt_hook_abi::Layout`].
-    pub(crate) fn answer(&self, query: &'static str) -> Result<u32, Error> {
+    pub fn answer(&self, query: &'static str) -> Result<u32, Error> {
         let one = |query: &str| match query.split_once(' ') {
             Some(("sizeof", name)) => Some(self.named::<Composite>(name)?.size() as u32),
             Some((_, constant)) => {

@@ -1,6 +1,7 @@
 //! The daemon's thread: drains the ring, keeps time, takes snapshots and recovers from loss.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ use crate::activity::Activity;
 use crate::delivery::Delivery;
 use crate::error::cannot;
 use crate::hooks::{Doubts, Hooks, Losses, Skipped, Skips, split};
+use crate::kernel_memory::KernelMemory;
 use crate::mirror::Mirror;
 use crate::options::CGROUP_PERIOD;
 use crate::stamp::{Stamp, no_later_than};
@@ -26,6 +28,10 @@ use crate::{Error, Loaded, Options, Target, session, target};
 const STEP_BYTES: u64 = 8192;
 /// A request runs with preemption off, so it is kept short.
 const MAX_STEPS: u64 = 256;
+/// The same two for a census, whose steps seldom write a path. After so many requests, it rests as a sweep does.
+const CENSUS_STEP_BYTES: u64 = 512;
+const MAX_CENSUS_STEPS: u64 = 4096;
+const CENSUS_REQUESTS: usize = 64;
 /// After sweeping, the daemon does not sweep for this many times the CPU time that it took. Waiting
 /// for the receiver does not count, or a stall would leave a far longer stretch unknown.
 const SWEEP_REST: u32 = 8;
@@ -47,6 +53,9 @@ struct Repairs {
     processes: bool,
     switches: bool,
     threads: bool,
+    /// The frames that a census of the kernel's memory has yet to look at.
+    census: Vec<Range<u64>>,
+    kernel: bool,
 }
 
 impl Repairs {
@@ -54,6 +63,7 @@ impl Repairs {
         self.processes |= doubts.has(concern::ANYTHING);
         self.switches |= doubts.has(concern::SWITCHES);
         self.threads |= doubts.has(concern::THREADS);
+        self.kernel |= doubts.has(concern::KERNEL);
     }
 }
 
@@ -62,6 +72,7 @@ pub struct Daemon {
     ring: RingBuf<MapData>,
     mirror: Mirror,
     activity: Activity,
+    kernel: KernelMemory,
     delivery: Delivery,
     wakers: Epoll,
     target: Target,
@@ -83,7 +94,7 @@ pub struct Daemon {
 impl Daemon {
     /// `bell` interrupts [`Self::turn`].
     pub fn attach(
-        Loaded { mut hooks, ring, families, memory }: Loaded,
+        Loaded { mut hooks, ring, families, memory, mut kernel }: Loaded,
         mut options: Options,
         sink: Box<dyn EventSink>,
         bell: BorrowedFd,
@@ -103,6 +114,7 @@ impl Daemon {
         session::kernel_memory()
             .chain(session::own_memory(memory))
             .for_each(|memory| delivery.push(start.event(memory)));
+        kernel.describe(&mut |event| delivery.push(start.event(event)));
         // SAFETY: the daemon keeps the ring open for as long as it waits on it.
         let ring_fd = unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) };
         let sources = delivery.sources.iter().filter_map(|source| source.wake());
@@ -111,6 +123,7 @@ impl Daemon {
             mirror: Mirror::new(&hooks.machine),
             skips: Skips::new(&hooks.ebpf, hooks.outbox()?.made_up),
             activity,
+            kernel,
             hooks,
             ring,
             delivery,
@@ -122,13 +135,14 @@ impl Daemon {
             losses,
             lost_events: 0,
             skipped_hooks: 0,
-            repairs: Repairs::default(),
+            repairs: Repairs { kernel: true, ..Repairs::default() },
             next_sweep: began,
             next_cgroup_look: began,
             next_shared_look: began,
         };
         daemon.adopt_target(options.window.is_some())?;
         daemon.repair()?;
+        daemon.count_kernel_frames(usize::MAX)?;
         daemon.name_threads();
         daemon.tick()?;
         log::debug!("took the first snapshots after {:.1?}", began.elapsed());
@@ -186,8 +200,7 @@ impl Daemon {
         loop {
             self.drain();
             let now = now();
-            let made_up = || self.hooks.outbox().map_or(0, |outbox| outbox.made_up);
-            let skipped = self.skips.take(made_up);
+            let skipped = self.skips.take(|| self.hooks.outbox().unwrap_or_default());
             if skipped != Skipped::default() {
                 self.report_skipped(skipped);
             }
@@ -211,12 +224,18 @@ impl Daemon {
                 let (count, doubts) = self.losses.place(header.lost, || self.hooks.outbox().ok());
                 let emit = &mut |event| self.delivery.push(event);
                 self.mirror.lose(self.latest, cause, count, doubts, emit);
+                lose_kernel_frames(&self.hooks, self.latest, doubts, emit);
                 self.activity.lose(self.latest, doubts);
                 self.repairs.add(doubts);
                 self.lost_events += count;
             }
             self.latest = Nanos(in_order.time);
             let mut is_unexplained = header.sequence != Header::UNMARKED;
+            if KernelMemory::decodes(header) {
+                let (stamp, files) = (Stamp::of(header), &self.mirror.files);
+                let emit = &mut |event| self.delivery.push(stamp.event(event));
+                return self.kernel.decode(header, body, files, emit);
+            }
             self.activity.decode(&mut self.mirror, in_order, body, &mut |event: Event| {
                 is_unexplained &= event.mark.is_none();
                 self.delivery.push(event);
@@ -251,11 +270,16 @@ impl Daemon {
     }
 
     /// The kernel tells neither when it skipped a hook, nor in which task.
-    fn report_skipped(&mut self, Skipped { vital, futexes }: Skipped) {
-        let doubts = if vital == 0 { Doubts::default() } else { Doubts::anything() };
-        let (since, count) = (self.clock.time, vital + futexes);
+    fn report_skipped(&mut self, Skipped { vital, futexes, kernel }: Skipped) {
+        let doubts = match (vital, kernel) {
+            (0, 0) => Doubts::default(),
+            (0, _) => Doubts::about(concern::KERNEL),
+            _ => Doubts::about(concern::ANYTHING),
+        };
+        let (since, count) = (self.clock.time, vital + futexes + kernel);
         let emit = &mut |event| self.delivery.push(event);
         self.mirror.lose(since, LossCause::HookSkipped, count, &doubts, emit);
+        lose_kernel_frames(&self.hooks, since, &doubts, emit);
         self.activity.lose(since, &doubts);
         self.repairs.add(&doubts);
         self.lost_events += count;
@@ -370,7 +394,26 @@ impl Daemon {
         if Instant::now() >= self.next_shared_look {
             self.look_at_shared_tables()?;
         }
+        self.count_kernel_frames(CENSUS_REQUESTS)?;
         self.next_sweep = Instant::now() + (cpu_time() - began) * SWEEP_REST;
+        Ok(())
+    }
+
+    /// Goes on with the census, which a loss starts anew.
+    fn count_kernel_frames(&mut self, requests: usize) -> Result<(), Error> {
+        if std::mem::take(&mut self.repairs.kernel) {
+            self.repairs.census = self.kernel.allocated_frames();
+            if !self.repairs.census.is_empty() {
+                self.hooks.count_stacks()?;
+            }
+        }
+        let steps = (self.hooks.ring_size / 2 / CENSUS_STEP_BYTES).clamp(1, MAX_CENSUS_STEPS);
+        for _ in 0..requests {
+            let Some(frames) = self.repairs.census.last_mut() else { break };
+            frames.start = self.hooks.count_frames(frames, steps)?;
+            self.repairs.census.pop_if(|frames| frames.is_empty());
+            self.tick()?;
+        }
         Ok(())
     }
 
@@ -428,6 +471,12 @@ impl Daemon {
             }
         }
         Ok(())
+    }
+}
+
+fn lose_kernel_frames(hooks: &Hooks, since: Nanos, doubts: &Doubts, emit: &mut impl FnMut(Event)) {
+    if hooks.sees_kernel && doubts.has(concern::KERNEL) {
+        emit(Stamp::at(since).event(KernelEvent::KernelFramesLost));
     }
 }
 

@@ -19,6 +19,7 @@ pub struct Detail {
     /// The kinds of event that get a marker each.
     pub exact: Vec<ExactKind>,
     pub counters: Option<CounterSet>,
+    pub kernel_names: bool,
 }
 
 /// How heap objects are followed.
@@ -57,6 +58,7 @@ impl Detail {
         let exact = |kind| self.exact.contains(&kind);
         options.heap_uprobes = self.heap == Heap::Uprobes;
         options.allocators.clone_from(&self.allocators);
+        options.kernel_names = self.kernel_names;
         options.exact_heap = exact(ExactKind::Heap);
         options.exact_futexes = exact(ExactKind::Futex);
         let shim = (self.heap == Heap::Shim).then(|| program::install_shim(folder));

@@ -11,6 +11,7 @@ mod delivery;
 mod detail;
 mod error;
 mod hooks;
+mod kernel_memory;
 mod loaded;
 mod merge;
 mod mirror;

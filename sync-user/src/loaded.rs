@@ -9,6 +9,7 @@ use procfs::process::{MMapPath, Process};
 
 use crate::activity::Families;
 use crate::hooks::{Hooks, own_memory};
+use crate::kernel_memory::KernelMemory;
 use crate::{Error, KernelTypes, Options};
 
 /// Hooks that are in the kernel, but follow nobody yet, and so are silent.
@@ -18,6 +19,7 @@ pub struct Loaded {
     pub(crate) families: Families,
     /// Of their maps and code, if a card is to see those.
     pub(crate) memory: Vec<Range<PhysAddr>>,
+    pub(crate) kernel: KernelMemory,
 }
 
 impl Loaded {
@@ -26,15 +28,26 @@ impl Loaded {
         let mut hooks = Hooks::load(options, types)?;
         let families = Families::load(&mut hooks, options, types);
         let memory = options.window.map(|_| hooks.own_memory(types)).unwrap_or_default();
+        let names_kernel = hooks.sees_kernel && options.kernel_names;
+        let kernel = if names_kernel {
+            KernelMemory::survey(&hooks, types)
+        } else {
+            KernelMemory::default()
+        };
         let ring = hooks.take_ring()?;
         keep_rings_from_children();
         log::debug!("loaded the hooks in {:.1?}", began.elapsed());
-        Ok(Self { hooks, ring, families, memory })
+        Ok(Self { hooks, ring, families, memory, kernel })
     }
 
     /// Where the kernel has the hooks' functions.
     pub fn code(&self) -> Vec<Range<u64>> {
         own_memory::code(&self.hooks.ebpf)
+    }
+
+    /// Where the hooks reach the window.
+    pub fn window_address(&self) -> u64 {
+        self.hooks.machine.window_address
     }
 
     /// That of this process.

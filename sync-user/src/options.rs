@@ -58,6 +58,8 @@ pub struct Options {
     pub window: Option<Window>,
     pub futexes: bool,
     pub dma: bool,
+    /// Only with a window, since only a card sees the kernel's traffic.
+    pub kernel_names: bool,
     pub heap_uprobes: bool,
     /// The command that will be spawned, so that its allocator is probed before it starts.
     pub program: Option<OsString>,
@@ -83,6 +85,7 @@ impl Options {
             window: None,
             futexes: true,
             dma: true,
+            kernel_names: false,
             heap_uprobes: false,
             program: None,
             arguments: Vec::new(),

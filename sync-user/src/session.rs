@@ -19,6 +19,8 @@ pub fn describe(options: &Options, hooks: &Hooks) -> KernelEvent {
         blind_spots: hooks.blind_spots.clone(),
         whole_system: options.target == Target::System,
         refusal: hooks.refusal.as_ref().map(ToString::to_string),
+        has_kernel_frames: hooks.sees_kernel_frames,
+        names_strangers: options.window.is_some() && hooks.machine.pid_level == 0,
         window: options.window.map(|window| window.layout),
     }))
 }
@@ -43,7 +45,12 @@ pub fn kernel_memory() -> impl Iterator<Item = KernelEvent> {
         };
         // Without privileges every address reads as 0.
         let (first, last) = Some(region.address).filter(|(_, last)| *last != 0)?;
-        Some(KernelEvent::KernelMemory { paddr: PhysAddr(first), size: last + 1 - first, purpose })
+        Some(KernelEvent::KernelMemory {
+            paddr: PhysAddr(first),
+            size: last + 1 - first,
+            purpose,
+            name: None,
+        })
     })
 }
 
@@ -52,5 +59,6 @@ pub fn own_memory(ranges: Vec<Range<PhysAddr>>) -> impl Iterator<Item = KernelEv
         paddr,
         size: end.0 - paddr.0,
         purpose: Purpose::Tracer,
+        name: None,
     })
 }

@@ -48,6 +48,11 @@ impl Setup {
             }
             Err(cause) => log::info!("recording events without markers: {cause}"),
         }
+        if self.detail.kernel_names && options.window.is_none() {
+            log::warn!(
+                "--kernel-names has no effect without markers: only a card sees the kernel's traffic"
+            );
+        }
         options.tier = self.tier;
         options.program = self.command.first().cloned();
         options.arguments = self.command.iter().skip(1).cloned().collect();

@@ -129,6 +129,7 @@ impl ObjectRows {
     fn row_of_site(&mut self, site: usize) -> u32 {
         let row = self.row_of(match self.sites.groups()[site] {
             Group::Site(process, site) => Group::SomeObject(process, site),
+            Group::SharedSite(site) => Group::SomeSharedObject(site),
             group => group,
         });
         *self.shared[site].insert(row)

@@ -26,8 +26,11 @@ impl Process {
 
     pub fn of_group(group: Group, catalogue: &Catalogue) -> Self {
         match group {
-            Group::Kernel(_) => Self::KERNEL,
-            Group::Ambiguous => Self::AMBIGUOUS,
+            Group::Kernel(_) | Group::KernelVariable(_) => Self::KERNEL,
+            Group::Ambiguous
+            | Group::SharedMapping(_)
+            | Group::SharedSite(_)
+            | Group::SomeSharedObject(_) => Self::AMBIGUOUS,
             _ => Self::of(catalogue.group_process(group)),
         }
     }

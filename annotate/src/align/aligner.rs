@@ -49,6 +49,8 @@ impl Sightings {
 pub(crate) struct Aligner {
     alignment: Alignment,
     pub window: Option<MarkerWindow>,
+    /// No read passes an event on its way to the bus, and markers take no time.
+    pub keeps_order: bool,
     events: VecDeque<Event>,
     pairing: Pairing,
     clock: ClockMap,
@@ -68,6 +70,7 @@ impl Aligner {
         Self {
             alignment,
             window: None,
+            keeps_order: false,
             events: VecDeque::new(),
             pairing: Pairing::default(),
             clock: ClockMap::new(1.0 / ns_per_cycle),
@@ -222,8 +225,9 @@ impl Aligner {
         }
         let own = next.into_iter().chain(clock.last).find(|anchor| anchor.time == time);
         let (low, high) = own.map_or_else(|| self.bounds(time, next), |own| (own.cycle, own.cycle));
-        let delay = if own.is_some() { 0 } else { clock.cycles(MARKER_DELAY_NS) };
-        let reorder = clock.cycles(REORDER_NS);
+        let delay =
+            if own.is_some() || self.keeps_order { 0 } else { clock.cycles(MARKER_DELAY_NS) };
+        let reorder = if self.keeps_order { 0 } else { clock.cycles(REORDER_NS) };
         if own.is_none() && is_inside {
             let error = (high - low + delay) / 2 + reorder;
             self.errors = (self.errors.0 + u128::from(error), self.errors.1 + 1);

@@ -4,8 +4,8 @@ use hmtt_protocol::{BusRecord, Cycles, Op, PhysAddr, VirtAddr};
 
 use super::owner::{Class, Made, Owner};
 use crate::names::{
-    CgroupId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId, SiteId, Source,
-    ThreadId,
+    CgroupId, FunctionId, MappingId, NestId, ObjectId, ProcessId, ProgramId, RegionId, SiteId,
+    Source, ThreadId,
 };
 use crate::replay::{Activity, Moment, ObjectAnswer, Unsure};
 
@@ -22,10 +22,11 @@ pub struct Access {
     pub selected: bool,
     /// Set when the class is `Attributed`, and for `Tracer` where a process owns the page.
     pub process: Option<ProcessId>,
-    /// For the class `Kernel`, the kind of kernel memory.
+    /// As an [`Owner`] has them.
     pub mapping: Option<MappingId>,
-    /// That of the process, or the one that all the candidates are in.
     pub cgroup: Option<CgroupId>,
+    pub program: Option<ProgramId>,
+    pub may_be_another: bool,
     /// A write has a thread only in a process that never had a second one.
     pub thread: Option<ThreadId>,
     pub object: Option<ObjectId>,
@@ -34,6 +35,7 @@ pub struct Access {
     /// The thread's innermost region. Never set for a write, which is an eviction.
     pub region: Option<RegionId>,
     pub function: Option<FunctionId>,
+    pub(super) kernel_name: Option<MappingId>,
     pub(super) nest: Option<NestId>,
     pub(super) vaddr: Option<VirtAddr>,
 }
@@ -64,6 +66,9 @@ impl Access {
             process: owner.process,
             mapping: owner.mapping,
             cgroup: owner.cgroup,
+            program: owner.program,
+            may_be_another: owner.may_be_another,
+            kernel_name: owner.kernel_name,
             thread,
             object: object.object,
             site: object.site,

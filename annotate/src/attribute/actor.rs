@@ -120,6 +120,8 @@ pub(super) fn each(
         (Source::Dma, ..) => {}
         (Source::Preparation | Source::PageWalk, ..) => kernel(is_read, view, catalogue, found),
         (_, Class::Unknown, _) => found(Actor::new(Party::Unknown)),
+        // Hooks and programs write to the daemon's rings.
+        (_, Class::Tracer, None) if !is_read && !in_kernel => found(Actor::new(Party::Unknown)),
         _ if !is_by_owner => kernel(is_read, view, catalogue, found),
         (.., Some(process)) => found(Actor {
             thread: access.thread,

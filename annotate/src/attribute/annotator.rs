@@ -199,7 +199,14 @@ impl Annotator {
                         &records[..count],
                         details,
                     ),
-                    false => done = self.columns.fill(&mut self.state, records, details, count),
+                    false => {
+                        done = self.columns.fill(
+                            (&mut self.state, timeline.catalogue),
+                            records,
+                            details,
+                            count,
+                        )
+                    }
                 }
                 let accesses = stretch.split_off(done);
                 if done > 0 {
@@ -362,6 +369,7 @@ fn batch<'a>(
         catalogue,
         known_owners: &columns.known_owners.list,
         candidates: &columns.candidates,
+        with_variables: if count == 0 { &[] } else { &columns.with_variables },
         are_events_selected: false,
         details,
     }

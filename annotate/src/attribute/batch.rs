@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use hmtt_capture::RecordDetails;
 use hmtt_protocol::event::{Body, ProgramEvent};
-use hmtt_protocol::{BusRecord, VirtAddr};
+use hmtt_protocol::{BusRecord, LINE_SIZE, VirtAddr};
 
 use super::access::{Access, Candidate};
 use super::actor::{self, Actor, Party};
@@ -14,7 +14,7 @@ use super::keys::{Key, Keys};
 use super::owner::Owner;
 use crate::compile::{MappedPage, Placed};
 use crate::lines::page_start;
-use crate::names::{Catalogue, Group, OwnerId, ProcessId, Source};
+use crate::names::{Catalogue, Group, OwnerId, ProcessId, Source, VariableId};
 use crate::replay::{ObjectAnswer, View};
 
 /// The records of the next batch, for a consumer that cares who made only a few.
@@ -53,6 +53,8 @@ pub struct Batch<'a> {
     pub catalogue: &'a Catalogue,
     pub(super) known_owners: &'a [Owner],
     pub(super) candidates: &'a [(usize, MappedPage)],
+    /// The positions of the accesses to frames that hold variables of the kernel.
+    pub(super) with_variables: &'a [usize],
     pub(super) are_events_selected: bool,
     pub(super) details: DetailSlice<'a>,
 }
@@ -109,6 +111,15 @@ impl<'a> Batch<'a> {
             vaddr: VirtAddr(page.vaddr().0 | offset),
             mapping: page.mapping,
         })
+    }
+
+    /// The one that has the byte, or without details the whole line.
+    pub(super) fn kernel_variable(&self, position: usize) -> Option<VariableId> {
+        let line = self.records[position].address().0;
+        let byte = self.details.byte(position).map(|byte| line + u64::from(byte));
+        self.catalogue
+            .kernel_variables
+            .holding(byte.map_or(line..line + LINE_SIZE, |at| at..at + 1))
     }
 
     /// 0 unless the pass needs stalls or measures, and the capture has them.
@@ -174,6 +185,7 @@ impl<'a> Batch<'a> {
         };
         match key {
             Key::Process => Group::Process(process),
+            Key::Program => Group::Program(self.catalogue.process(process).program),
             Key::Cgroup => self.view.0.cgroups.of(process).map_or(Group::Unknown, Group::Cgroup),
             Key::Thread => placed.thread.map_or(unsure, Group::Thread),
             Key::Mapping => mapping(),

@@ -12,6 +12,7 @@ use hmtt_protocol::{BusRecord, Frame, Op, VirtAddr};
 use super::details::DetailSlice;
 use super::frame_cache::FrameCache;
 use super::judge::{Judge, Lasts};
+use super::last_store::LastStore;
 use super::owner::{ObjectSource, Owner, Owners};
 use super::recent::{RecentVerdict, RecentVerdicts};
 use super::sampled;
@@ -33,6 +34,8 @@ pub(super) struct Columns {
     pub objects: Box<[ObjectAnswer; MOST]>,
     /// Each with the position of its access, in that order.
     pub candidates: Vec<(usize, MappedPage)>,
+    /// The positions of the accesses to frames that hold variables of the kernel.
+    pub with_variables: Vec<usize>,
     pub known_owners: Owners,
     pub cache: FrameCache,
     recent: RecentVerdicts,
@@ -57,6 +60,7 @@ impl Columns {
             pages: Box::new([VirtAddr(0); MOST]),
             objects: Box::new([ObjectAnswer::NONE; MOST]),
             candidates: Vec::new(),
+            with_variables: Vec::new(),
             known_owners: Owners::default(),
             cache: FrameCache::for_frames(0)?,
             recent: RecentVerdicts::new(),
@@ -104,12 +108,13 @@ impl Columns {
     /// Fills them for up to `count` of `records`, and stops before a marker. Returns for how many.
     pub fn fill(
         &mut self,
-        state: &mut State,
+        (state, names): (&mut State, &Catalogue),
         records: &[BusRecord],
         details: DetailSlice,
         count: usize,
     ) -> usize {
         self.candidates.clear();
+        self.with_variables.clear();
         self.recent.begin_batch();
         self.without_object_count = 0;
         let (count, mut done) = (count.min(MOST), 0);
@@ -121,7 +126,7 @@ impl Columns {
             if done == count || self.is_marker(&records[done]) {
                 break;
             }
-            self.judge(state, &records[done], done);
+            self.judge((state, names), &records[done], done, details);
             done += 1;
         }
         if self.without_object_count > 0 {
@@ -160,9 +165,15 @@ impl Columns {
 
     /// For a record that the cache has no verdict for.
     #[inline(never)]
-    fn judge(&mut self, state: &mut State, record: &BusRecord, position: usize) {
+    fn judge(
+        &mut self,
+        (state, names): (&mut State, &Catalogue),
+        record: &BusRecord,
+        position: usize,
+        details: DetailSlice,
+    ) {
         let (frame, place) = (record.address().frame(), self.recent.place_of(record));
-        let mut lasts = None;
+        let (mut lasts, listed) = (None, self.candidates.len());
         let verdict = match place {
             Some(recent) => {
                 let start = self.candidates.len();
@@ -171,7 +182,7 @@ impl Columns {
                 recent
             }
             None => {
-                let (mut judge, start) = (Judge::new(state, *record), self.candidates.len());
+                let (mut judge, start) = (Judge::new(state, names, *record), self.candidates.len());
                 let verdict = judge.verdict();
                 self.candidates.extend(judge.candidates.into_iter().map(|page| (position, page)));
                 let lines = match verdict.lasts {
@@ -186,12 +197,29 @@ impl Columns {
                 place.insert(RecentVerdict { owner, page, candidates, lines })
             }
         };
-        let (owner, page) = (verdict.owner, verdict.page);
+        let (mut owner, mut page) = (verdict.owner, verdict.page);
+        let Owner { has_candidates, objects, .. } = self.known_owners.list[owner.index()];
+        if (has_candidates || objects == ObjectSource::FormerPage)
+            && let Some(store) = LastStore::of(details, position, names)
+        {
+            let mut judge = Judge::new(state, names, *record);
+            judge.last_store = Some(store);
+            let closer = judge.verdict();
+            (owner, page, lasts) = (self.known_owners.id(closer.owner), closer.page, None);
+            self.candidates.truncate(listed);
+            self.recent.forget(record);
+            self.candidates.extend(judge.candidates.into_iter().map(|page| (position, page)));
+        }
         self.owners[position] = owner;
         self.pages[position] = page;
         if state.objects.is_some() {
             self.without_object[self.without_object_count] = position as u16;
             self.without_object_count += 1;
+            // Each access to such a frame must come here, to be listed.
+            if self.known_owners.list[owner.index()].has_variables {
+                self.with_variables.push(position);
+                lasts = None;
+            }
         }
         // Each access to a former owner's frame must come here, to clean its line.
         if state.frames.clean(frame, Line::at(record.word).into()) {
@@ -237,7 +265,7 @@ impl Columns {
     fn find_objects(&mut self, state: &mut State, records: &[BusRecord], details: DetailSlice) {
         // The samples of earlier formats keep their answers.
         let details = if state.has_evictions { details } else { DetailSlice::none() };
-        self.weigh_candidates(View(state), records);
+        self.weigh_candidates(View(state), records, details);
         let Some(Objects { live, former }) = &mut state.objects else { return };
         for positions in self.without_object[..self.without_object_count].chunks(PAGES_AT_ONCE) {
             // Look-ups that follow each other closely wait for memory side by side.
@@ -282,19 +310,23 @@ impl Columns {
         }
     }
 
-    /// An access to one of several pages has no object only if none of them has one there.
-    fn weigh_candidates(&mut self, view: View, records: &[BusRecord]) {
+    /// An access to one of several pages has what all of them have there.
+    fn weigh_candidates(&mut self, view: View, records: &[BusRecord], details: DetailSlice) {
         for candidates in self.candidates.chunk_by(|a, b| a.0 == b.0) {
             let position = candidates[0].0;
             let offset = records[position].address().page_offset();
-            let has_object = |(_, page): &(usize, MappedPage)| {
-                !view.object_of_line(page.process, VirtAddr(page.vaddr().0 | offset)).is_none()
-            };
+            let answers = candidates.iter().map(|(_, page)| {
+                let line = page.vaddr().0 | offset;
+                match details.byte(position) {
+                    Some(byte) => {
+                        view.object_at(page.process, VirtAddr(line | u64::from(byte % 64)))
+                    }
+                    None => view.object_of_line(page.process, VirtAddr(line)),
+                }
+            });
             let owner = &self.known_owners.list[self.owners[position].index()];
-            let is_unsure =
-                owner.objects == ObjectSource::Candidates && candidates.iter().any(has_object);
-            self.objects[position] =
-                if is_unsure { ObjectAnswer::UNSURE } else { ObjectAnswer::NONE };
+            let answers = answers.take_while(|_| owner.objects == ObjectSource::Candidates);
+            self.objects[position] = answers.reduce(ObjectAnswer::shared_with).unwrap_or_default();
         }
     }
 }

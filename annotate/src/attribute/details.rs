@@ -52,6 +52,7 @@ impl<'a> DetailSlice<'a> {
         kind: AccessKind,
         bytes_used: u8,
         stall: u32,
+        stored_after: u64,
         sampled_space: u32,
         sampled_thread: u32,
         sampled_address: VirtAddr,

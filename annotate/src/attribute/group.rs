@@ -9,7 +9,7 @@ use crate::lines::page_start;
 use crate::names::{Group, ProcessId, Source};
 
 impl Access {
-    /// An access alone does not tell its line or its field: [`Rows`](crate::Rows) does.
+    /// An access alone does not tell its line, its field or the kernel's variable: [`Rows`](crate::Rows) does.
     #[inline(always)]
     pub fn group(&self, key: Key) -> Group {
         match (self.class, self.process, self.mapping) {
@@ -18,12 +18,28 @@ impl Access {
             _ if key == Key::Source && self.source != Source::Cpu => {
                 Group::Source(None, self.source)
             }
-            (Class::Kernel, _, Some(kind)) => Group::Kernel(kind),
-            (Class::Ambiguous, ..) if key == Key::Cgroup => {
-                self.cgroup.map_or(Group::Ambiguous, Group::Cgroup)
+            (Class::Kernel, _, Some(kind)) => {
+                Group::Kernel(self.kernel_name.filter(|_| key.needs_objects()).unwrap_or(kind))
             }
-            (Class::Ambiguous, ..) => Group::Ambiguous,
+            (Class::Ambiguous, ..) => self.shared(key).unwrap_or(Group::Ambiguous),
             _ => Group::Unknown,
+        }
+    }
+
+    /// The row that all candidates would have, but for their processes.
+    fn shared(&self, key: Key) -> Option<Group> {
+        let mapping = self.mapping.map(Group::SharedMapping);
+        match key {
+            Key::Cgroup => self.cgroup.map(Group::Cgroup),
+            Key::Program => self.program.map(Group::Program),
+            Key::Mapping => mapping,
+            Key::Object | Key::Site | Key::Field => match (self.object, self.site) {
+                (Some(object), _) if key == Key::Object => Some(Group::Object(object)),
+                (_, Some(site)) if key == Key::Object => Some(Group::SomeSharedObject(site)),
+                (_, Some(site)) => Some(Group::SharedSite(site)),
+                _ => mapping.filter(|_| !self.unsure.object() && self.object.is_none()),
+            },
+            _ => None,
         }
     }
 
@@ -40,6 +56,7 @@ impl Access {
         match key {
             Key::Process => Group::Process(process),
             Key::Cgroup => self.cgroup.map_or(Group::Unknown, Group::Cgroup),
+            Key::Program => self.program.map_or(Group::Unknown, Group::Program),
             Key::Mapping => mapping,
             Key::Page => {
                 self.vaddr.map_or(unsure, |at| Group::Page(process, VirtAddr(page_start(at.0))))

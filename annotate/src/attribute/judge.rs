@@ -8,11 +8,12 @@
 use hmtt_protocol::{BusRecord, Frame, Op, VirtAddr};
 use smallvec::SmallVec;
 
+use super::last_store::LastStore;
 use super::owner::{Class, Made, ObjectSource, Owner};
-use crate::compile::{KernelUse, MappedPage};
+use crate::compile::{KernelUse, MappedPage, NamedUse};
 use crate::lines::{Line, Lines};
-use crate::names::{Source, kernel};
-use crate::replay::{Holder, State};
+use crate::names::{Catalogue, Source, kernel};
+use crate::replay::{FormerUse, Holder, Next, State};
 
 /// Only the zero page has more holders. Beyond this many, they are not listed.
 const MAX_CANDIDATES: usize = 1 << 10;
@@ -52,15 +53,25 @@ impl Verdict {
 
 pub(super) struct Judge<'a> {
     state: &'a State,
+    names: &'a Catalogue,
     record: BusRecord,
     frame: Frame,
+    /// With it, the verdict holds for this one access.
+    pub last_store: Option<LastStore>,
     /// Filled where the verdict's owner has candidates.
     pub candidates: Pages,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(state: &'a State, record: BusRecord) -> Self {
-        Self { state, record, frame: record.address().frame(), candidates: Pages::new() }
+    pub fn new(state: &'a State, names: &'a Catalogue, record: BusRecord) -> Self {
+        Self {
+            state,
+            names,
+            record,
+            frame: record.address().frame(),
+            last_store: None,
+            candidates: Pages::new(),
+        }
     }
 
     fn is_eviction(&self) -> bool {
@@ -71,6 +82,7 @@ impl<'a> Judge<'a> {
         let mut verdict = self.verdict_on_page();
         if let Some(process) = verdict.owner.process {
             verdict.owner.cgroup = self.state.cgroups.of(process);
+            verdict.owner.program = Some(self.names.process(process).program);
         }
         verdict
     }
@@ -85,7 +97,7 @@ impl<'a> Judge<'a> {
         if let Some(Holder { page, .. }) = frames.sole_holder(self.frame)
             && !(page.is_file() || differs_by_line)
             && activity.is_complete()
-            && frames.next_owner(self.frame).is_none()
+            && frames.next(self.frame).is_none()
         {
             return Verdict {
                 lasts: Lasts::UntilFrameChanges,
@@ -130,10 +142,11 @@ impl<'a> Judge<'a> {
         self.state.frames.holders(self.frame, None).take(MAX_CANDIDATES + 1)
     }
 
-    /// The page that the kernel is filling the frame for, unless another surely has it still.
+    /// The page that the kernel is filling the frame for, unless another or the kernel surely has it still.
     fn next_owner(&self) -> Option<MappedPage> {
-        let next = self.state.frames.next_owner(self.frame)?;
-        (!self.holders().any(|holder| holder.is_sure())).then_some(next)
+        let Next::Page(next) = self.state.frames.next(self.frame)? else { return None };
+        let is_taken = self.state.frames.taken_for(self.frame).is_some();
+        (!is_taken && !self.holders().any(|holder| holder.is_sure())).then_some(next)
     }
 
     fn preparation(&self, page: MappedPage) -> Verdict {
@@ -153,7 +166,10 @@ impl<'a> Judge<'a> {
         let State { frames, activity, .. } = self.state;
         let next = self.next_owner();
         let Some(first) = self.holders().next() else {
-            return next.map_or_else(|| self.unowned(false), |next| self.preparation(next));
+            return match next {
+                Some(next) => self.preparation(next),
+                None => self.read_of_free_frame(),
+            };
         };
         let is_file = first.page.is_file();
         let mut found = SmallVec::<[Holder; 4]>::new();
@@ -186,35 +202,75 @@ impl<'a> Judge<'a> {
         self.among(pages, is_sure, Made::Now)
     }
 
+    /// The kernel still reads a page that it has unmapped, to move it or to swap it out.
+    fn read_of_free_frame(&mut self) -> Verdict {
+        let frames = &self.state.frames;
+        let last = frames.former_owners(self.frame).and_then(|all| all.known.last());
+        let verdict = self.unowned(false);
+        match (frames.next(self.frame), last) {
+            _ if frames.purposes.contains_key(&self.frame) => verdict,
+            (Some(Next::Perhaps(next)), _) => self.preparation(next),
+            (None, Some(last)) if verdict.owner.class == Class::Kernel && !last.page.is_file() => {
+                self.among([last.page].into_iter().collect(), false, Made::Otherwise(None))
+            }
+            _ => verdict,
+        }
+    }
+
     /// The line may be dirty from a holder that can write, from a former owner, or from the kernel's
     /// preparing the frame. With none of these, it is the kernel's doing in a holder's page.
+    ///
+    /// The time of the last store rules out those that had left by then, or were yet to come.
     fn eviction(&mut self) -> Verdict {
         let State { frames, activity, areas, .. } = self.state;
+        let (line, store) = (Line::at(self.record.word), self.last_store);
+        let all_former = frames.former_owners(self.frame);
+        if all_former.is_some_and(|all| all.forgotten.contains(line)) {
+            return Verdict::UNKNOWN;
+        }
+        let former = all_former.into_iter().flat_map(|all| &all.known);
+        let former =
+            former.filter(|it| it.dirty.contains(line) && !LastStore::is_after(store, it.until));
         let writers = self.holders().filter(|holder| areas.may_write(holder));
-        let mut pages: Pages = writers.map(|holder| holder.page).collect();
-        let mut present = pages.len();
-        let mut made = pages.first().map(|&page| self.made(page));
-        if let Some(former) = frames.former_owners(self.frame) {
-            let line = Line::at(self.record.word);
-            if former.forgotten.contains(line) {
-                return Verdict::UNKNOWN;
+        let writers: Pages = writers.map(|holder| holder.page).collect();
+        let mut pages = writers.clone();
+        let mut is_before_next = false;
+        // The oldest comes last. A process has an anonymous frame at one address at a time.
+        for owner in former.clone().rev() {
+            if LastStore::is_before(store, owner.until) {
+                is_before_next = true;
+                pages.retain(|page| page.process != owner.page.process || page.is_file());
             }
-            for owner in former.known.iter().filter(|owner| owner.dirty.contains(line)) {
-                if !pages.iter().any(|page| page.is_same_page(owner.page)) {
-                    pages.push(owner.page);
-                    let own = Made::Otherwise(owner.thread);
-                    made = Some(if made.is_none_or(|it| it == own) {
-                        own
-                    } else {
-                        Made::Otherwise(None)
-                    });
-                }
+            if !pages.iter().any(|page| page.is_same_page(owner.page)) {
+                pages.push(owner.page);
             }
         }
+        LastStore::narrow(store, &mut pages);
+        let is_present = |page: &MappedPage| writers.iter().any(|it| it.is_same_page(*page));
+        let mut present = pages.iter().filter(|page| is_present(page)).count();
+        let made_by =
+            |page: &MappedPage| match former.clone().find(|it| it.page.is_same_page(*page)) {
+                Some(owner) if !is_present(page) => Made::Otherwise(owner.thread),
+                _ => self.made(*page),
+            };
+        let made = pages
+            .iter()
+            .map(made_by)
+            .reduce(|one, other| if one == other { one } else { Made::Otherwise(None) });
+        let former_use = self.former_use();
+        is_before_next |= LastStore::is_before(store, former_use.map(|it| it.until));
+        let may_be_kernels = former_use.is_some();
         let mut may_be_preparation = false;
-        match self.next_owner() {
-            Some(next) if pages.is_empty() => return self.preparation(next),
-            Some(next) if !pages.iter().any(|page| page.is_same_page(next)) => {
+        match (self.next_owner().filter(|_| !is_before_next), frames.next(self.frame)) {
+            (None, Some(Next::Perhaps(next)))
+                if pages.is_empty() && !may_be_kernels && self.is_free() =>
+            {
+                return self.preparation(next);
+            }
+            (Some(next), _) if pages.is_empty() && !may_be_kernels => {
+                return self.preparation(next);
+            }
+            (Some(next), _) if !pages.iter().any(|page| page.is_same_page(next)) => {
                 pages.push(next);
                 may_be_preparation = true;
             }
@@ -231,8 +287,15 @@ impl<'a> Judge<'a> {
         if is_cut_short || (present == 0 || is_file) && !activity.is_complete() {
             return Verdict::UNKNOWN;
         }
-        let mut verdict = self.among(pages, true, made.unwrap_or_else(|| self.made(first)));
-        if verdict.owner.class == Class::Attributed {
+        let mut verdict = self.among(
+            pages,
+            !may_be_kernels || present > 0,
+            made.unwrap_or_else(|| self.made(first)),
+        );
+        if verdict.owner.class == Class::Ambiguous && may_be_preparation {
+            verdict.owner.objects = ObjectSource::Nowhere;
+            verdict.owner.mapping = None;
+        } else if verdict.owner.class == Class::Attributed {
             verdict.owner.objects = match present {
                 _ if may_be_preparation => ObjectSource::Candidates,
                 0 => ObjectSource::FormerPage,
@@ -241,6 +304,17 @@ impl<'a> Judge<'a> {
             };
         }
         verdict
+    }
+
+    /// What the kernel had the frame for, if this is a write-back that may be of then.
+    fn former_use(&self) -> Option<FormerUse> {
+        let former = self.state.frames.former_owners(self.frame)?.kernel?;
+        let is_dirty = self.is_eviction() && former.dirty.contains(Line::at(self.record.word));
+        (is_dirty && !LastStore::is_after(self.last_store, Some(former.until))).then_some(former)
+    }
+
+    fn is_free(&self) -> bool {
+        self.holders().next().is_none() && !self.state.frames.purposes.contains_key(&self.frame)
     }
 
     /// A device works for the owner of an anonymous page, and otherwise for the kernel.
@@ -273,45 +347,71 @@ impl<'a> Judge<'a> {
         } else if pages.len() > MAX_CANDIDATES {
             return Verdict::UNKNOWN;
         } else {
-            let is_tracer = pages.iter().all(|page| page.is_tracer());
-            let class = if is_tracer { Class::Tracer } else { Class::Ambiguous };
-            let cgroup_of = |page: &MappedPage| self.state.cgroups.of(page.process);
-            let cgroup = cgroup_of(&first).filter(|&cgroup| {
-                is_sure && pages.iter().all(|it| !it.is_tracer() && cgroup_of(it) == Some(cgroup))
-            });
-            verdict.owner = Owner { class, cgroup, ..Owner::UNKNOWN };
+            verdict.owner = self.shared_by(&pages, is_sure);
         }
         verdict.owner.has_candidates = true;
         self.candidates = pages;
         verdict
     }
 
+    /// For pages of several processes.
+    fn shared_by(&self, pages: &[MappedPage], is_sure: bool) -> Owner {
+        fn common<T: PartialEq>(pages: &[MappedPage], of: impl Fn(&MappedPage) -> T) -> Option<T> {
+            Some(of(&pages[0])).filter(|first| pages[1..].iter().all(|page| of(page) == *first))
+        }
+        let ambiguous =
+            Owner { class: Class::Ambiguous, may_be_another: !is_sure, ..Owner::UNKNOWN };
+        match common(pages, |page| page.is_tracer()) {
+            Some(true) => Owner { class: Class::Tracer, ..Owner::UNKNOWN },
+            Some(false) if is_sure => Owner {
+                cgroup: common(pages, |page| self.state.cgroups.of(page.process)).flatten(),
+                program: common(pages, |page| self.names.process(page.process).program),
+                mapping: common(pages, |page| self.names.mapping(page.mapping).first),
+                objects: ObjectSource::Candidates,
+                ..ambiguous
+            },
+            _ => ambiguous,
+        }
+    }
+
     /// No known process can have made the access. It is the kernel's, if no other process can have.
     fn unowned(&self, is_file: bool) -> Verdict {
         let (verdict, activity) = (self.kernel(is_file), &self.state.activity);
-        let may_be_a_process =
-            matches!(verdict.owner.mapping, Some(kernel::OTHER | kernel::PAGE_CACHE))
-                && match self.is_eviction() {
-                    true => !activity.knows_all_owners(),
-                    false => activity.may_run_unfollowed() || activity.may_run_unlisted(None),
-                };
+        let has_own_use = self.state.frames.purposes.contains_key(&self.frame);
+        let may_be_a_process = (verdict.owner.mapping == Some(kernel::PAGE_CACHE) || !has_own_use)
+            && match self.is_eviction() {
+                true => !activity.knows_all_owners(),
+                false => activity.may_run_unfollowed() || activity.may_run_unlisted(None),
+            };
         // Whether a holder of a file's page counts depends on who runs.
         let lasts = if is_file { Lasts::UntilSwitch } else { Lasts::WhileUnowned };
         Verdict { lasts, ..if may_be_a_process { Verdict::UNKNOWN } else { verdict } }
     }
 
+    /// The frame's use is the present one, or else the one that may have left the line dirty, or else the next.
     fn kernel(&self, is_file: bool) -> Verdict {
-        let kind = match self.state.frames.purposes.get(&self.frame) {
-            Some(KernelUse::Tracer) => {
+        let frames = &self.state.frames;
+        let former = self.former_use().map(|it| it.named);
+        let named = match (frames.purposes.get(&self.frame), frames.next(self.frame)) {
+            (Some(KernelUse::Tracer), _) => {
                 return Verdict::without_page(Owner { class: Class::Tracer, ..Owner::UNKNOWN });
             }
-            _ if is_file => kernel::PAGE_CACHE,
-            Some(&KernelUse::Kind(kind)) => kind,
-            None => kernel::OTHER,
+            (Some(&(KernelUse::Fixed(named) | KernelUse::Taken(named))), _) => Some(named),
+            (None, Some(Next::Kernel(next))) => former.or(Some(next)),
+            (None, _) => former,
+        };
+        let NamedUse { kind, name } = match named {
+            Some(named) if !is_file || named.kind == kernel::PAGE_CACHE => named,
+            _ => NamedUse::of(if is_file { kernel::PAGE_CACHE } else { kernel::OTHER }),
         };
         let is_walk = kind == kernel::TABLES && self.record.op() == Op::Read;
-        let source = if is_walk { Source::PageWalk } else { Source::Cpu };
-        let (class, mapping) = (Class::Kernel, Some(kind));
-        Verdict::without_page(Owner { class, mapping, source, ..Owner::UNKNOWN })
+        Verdict::without_page(Owner {
+            class: Class::Kernel,
+            source: if is_walk { Source::PageWalk } else { Source::Cpu },
+            mapping: Some(kind),
+            kernel_name: Some(name),
+            has_variables: self.names.kernel_variables.lie_in(self.frame),
+            ..Owner::UNKNOWN
+        })
     }
 }

@@ -21,10 +21,11 @@ pub enum Key {
     Line,
     Symbol,
     Field,
+    Program,
 }
 
 impl Key {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Process,
         Self::Thread,
         Self::Mapping,
@@ -38,6 +39,7 @@ impl Key {
         Self::Line,
         Self::Symbol,
         Self::Field,
+        Self::Program,
     ];
 
     pub fn needs_objects(self) -> bool {
@@ -64,6 +66,7 @@ impl Key {
             Self::Line => "line",
             Self::Symbol => "symbol",
             Self::Field => "field",
+            Self::Program => "program",
         }
     }
 }

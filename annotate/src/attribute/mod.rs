@@ -13,6 +13,7 @@ mod frame_cache;
 mod group;
 mod judge;
 mod keys;
+mod last_store;
 mod needs;
 mod owner;
 mod recent;

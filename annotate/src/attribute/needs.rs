@@ -45,7 +45,10 @@ impl Needs {
     pub(crate) fn wanted(self, manifest: &Manifest, has_several_cpus: bool) -> Vec<Detail> {
         let is_wanted = |detail: &Detail| match detail {
             Detail::Cpu => has_several_cpus && manifest.card != CardKind::Samples,
-            Detail::SampledSpace | Detail::SampledThread | Detail::SampledAddress => true,
+            Detail::SampledSpace
+            | Detail::SampledThread
+            | Detail::SampledAddress
+            | Detail::StoredAfter => true,
             Detail::Byte => self.objects,
             Detail::Code | Detail::Instruction | Detail::InKernel => self.code || self.fields,
             Detail::Kind => self.code || self.fields || self.stalls,

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::compile::MappedPage;
-use crate::names::{CgroupId, MappingId, OwnerId, ProcessId, Source, ThreadId};
+use crate::names::{CgroupId, MappingId, OwnerId, ProcessId, ProgramId, Source, ThreadId};
 
 /// How sure we are of the owner. Each access counts in exactly one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,10 +58,16 @@ pub struct Owner {
     pub source: Source,
     /// Set when the class is `Attributed`, and for `Tracer` where a process owns the page.
     pub process: Option<ProcessId>,
-    /// For the class `Kernel`, the kind of kernel memory.
+    /// For the class `Kernel`, the kind of kernel memory. For `Ambiguous`, one whose name all candidates share.
     pub mapping: Option<MappingId>,
-    /// That of the process, or the one that all the candidates are in.
+    /// That of the process, or the one that all the candidates share.
     pub cgroup: Option<CgroupId>,
+    pub program: Option<ProgramId>,
+    /// Beside the candidates, it may have been the kernel, or a process that is not followed.
+    pub may_be_another: bool,
+    /// For the class `Kernel`: what the memory is, as `[slab] dentry`, and whether variables lie in the frame.
+    pub(super) kernel_name: Option<MappingId>,
+    pub(super) has_variables: bool,
     /// Several pages may be meant, so each access has its own candidates.
     pub has_candidates: bool,
     pub(super) made: Made,
@@ -75,6 +81,10 @@ impl Owner {
         process: None,
         mapping: None,
         cgroup: None,
+        program: None,
+        may_be_another: false,
+        kernel_name: None,
+        has_variables: false,
         has_candidates: false,
         made: Made::Otherwise(None),
         objects: ObjectSource::Nowhere,

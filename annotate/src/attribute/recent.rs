@@ -56,6 +56,12 @@ impl RecentVerdicts {
         place
     }
 
+    /// It follows [`place_of`](Self::place_of) for the same record.
+    pub fn forget(&mut self, record: &BusRecord) {
+        self.slots[record.address().frame().0 as usize % SLOTS].verdicts[record.op() as usize] =
+            None;
+    }
+
     /// The record has cleaned its line, so a later write of it needs a verdict of its own. It follows
     /// [`place_of`](Self::place_of) for the same record.
     #[inline]

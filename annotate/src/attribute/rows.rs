@@ -106,7 +106,7 @@ impl RowsOfKey {
         numbers.clear();
         let epoch = batch.view.0.epoch;
         match self.key {
-            Key::Process | Key::Mapping | Key::Source | Key::Cgroup => {
+            Key::Process | Key::Mapping | Key::Source | Key::Cgroup | Key::Program => {
                 self.number_by::<false>(batch, numbers, 0, |_| 0);
             }
             Key::Thread | Key::Region | Key::Function => {
@@ -125,6 +125,13 @@ impl RowsOfKey {
             Key::Object => self.number_by_object(batch, numbers),
             Key::Field => {
                 numbers.extend((0..batch.records.len()).map(|at| self.look_up(batch, at)))
+            }
+        }
+        if self.key.needs_objects() {
+            for &position in batch.with_variables {
+                if let Some(variable) = batch.kernel_variable(position) {
+                    numbers[position] = self.number_of(Group::KernelVariable(variable));
+                }
             }
         }
     }
@@ -181,6 +188,10 @@ impl RowsOfKey {
             Key::Field => self.fields.group(batch, position),
             key => batch.access(position).group(key),
         };
+        self.number_of(group)
+    }
+
+    fn number_of(&mut self, group: Group) -> u32 {
         let number = match group {
             Group::Object(object) if object.index() < MOST_LISTED_OBJECTS => {
                 self.objects.resize(self.objects.len().max(object.index() + 1), NO_ROW);

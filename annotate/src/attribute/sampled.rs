@@ -44,7 +44,11 @@ pub(super) fn verdict(
     let object =
         if is_tracer { ObjectAnswer::NONE } else { View(state).object_at(process, address) };
     (
-        Owner { cgroup: state.cgroups.of(process), ..Owner::of(page, Made::Now) },
+        Owner {
+            cgroup: state.cgroups.of(process),
+            program: Some(names.process(process).program),
+            ..Owner::of(page, Made::Now)
+        },
         page.vaddr(),
         object,
     )
@@ -53,7 +57,7 @@ pub(super) fn verdict(
 fn of_kernel(state: &State, record: &BusRecord) -> Owner {
     let kind = match state.frames.purposes.get(&record.address().frame()) {
         Some(KernelUse::Tracer) => return Owner { class: Class::Tracer, ..Owner::UNKNOWN },
-        Some(&KernelUse::Kind(kind)) => kind,
+        Some(KernelUse::Fixed(named) | KernelUse::Taken(named)) => named.kind,
         None => kernel::DATA,
     };
     Owner { class: Class::Kernel, mapping: Some(kind), source: Source::Cpu, ..Owner::UNKNOWN }

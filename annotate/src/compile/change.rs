@@ -60,6 +60,16 @@ pub(crate) enum Change {
         end: Frame,
         purpose: Option<KernelUse>,
     },
+    /// The kernel may be clearing the frames for this use, or with `is_done` it has them.
+    Taking {
+        frame: Frame,
+        count: u32,
+        named: NamedUse,
+        noted: Cycles,
+        is_done: bool,
+    },
+    /// Events about the frames that the kernel takes and frees are missing.
+    ForgetKernelUses,
     TableFreed {
         frame: Frame,
     },
@@ -200,6 +210,8 @@ impl MappedPage {
 /// The life of a page's hold on a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Step {
+    /// The same as the next, but only if nothing else explains an access.
+    MayPrepare,
     /// The kernel may be filling the frame for this page.
     Prepare,
     /// It has filled and mapped it.
@@ -222,7 +234,7 @@ impl Step {
     /// What it adds to the counts of possible and of certain holds.
     pub fn counts(self) -> (i16, i16) {
         match self {
-            Self::Prepare => (0, 0),
+            Self::MayPrepare | Self::Prepare => (0, 0),
             Self::Fresh | Self::Map => (1, 1),
             Self::Claim => (1, 0),
             Self::Confirm => (0, 1),
@@ -235,8 +247,25 @@ impl Step {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum KernelUse {
-    Kind(MappingId),
+    /// Since the boot.
+    Fixed(NamedUse),
+    /// Until it frees the frame.
+    Taken(NamedUse),
     Tracer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NamedUse {
+    /// Such as `[page cache]`.
+    pub kind: MappingId,
+    /// Such as `[page cache] /var/lib/db/data`, or the kind again.
+    pub name: MappingId,
+}
+
+impl NamedUse {
+    pub fn of(kind: MappingId) -> Self {
+        Self { kind, name: kind }
+    }
 }
 
 /// What a CPU may be running, apart from the kernel.

@@ -8,13 +8,14 @@ use hmtt_protocol::event::{
     Allocator, Birth, Body, CardRequest, Event, FileKey, KernelEvent, LossScope, Lost,
     MeasurementEvent, ProgramEvent, Purpose, Session,
 };
-use hmtt_protocol::{Cycles, PAGE_SIZE, VirtAddr};
+use hmtt_protocol::{Cycles, PAGE_SIZE, PhysAddr, VirtAddr};
 use rangemap::RangeSet;
 
 use super::change::{Change, Layer, ObjectChange, Runner, Scope, Timed};
 use super::commands;
 use super::cpus::Cpus;
 use super::descriptions::Descriptions;
+use super::kernel_memory::KernelFrames;
 use super::layout::Layout;
 use super::memory::{self, PageRun};
 use super::numbering::Numbering;
@@ -35,6 +36,7 @@ pub(crate) struct Compiler {
     cycles_per_ns: f64,
     tasks: Tasks,
     cpus: Cpus,
+    kernel_frames: KernelFrames,
     numbering: Numbering,
     descriptions: Descriptions,
     has_stacks: bool,
@@ -75,6 +77,7 @@ impl Compiler {
             cycles_per_ns: 1.0 / ns_per_cycle,
             tasks: Tasks::default(),
             cpus: Cpus::default(),
+            kernel_frames: KernelFrames::default(),
             numbering: Numbering::default(),
             descriptions,
             has_stacks,
@@ -119,6 +122,7 @@ impl Compiler {
         self.out.when.earliest = self.out.when.best;
         self.tasks.lose_all(Missing::UntilEnd, &mut self.out);
         self.cpus.forget(&mut self.out);
+        self.out.at_earliest(Change::ForgetKernelUses);
         self.interrupt_at(self.out.when.best);
         self.has_had_gap = true;
     }
@@ -241,17 +245,23 @@ impl Compiler {
 
     fn kernel(&mut self, event: &Event, kernel: &KernelEvent, process: Option<ProcessId>) {
         let Self { tasks, out, .. } = self;
+        let rate = (self.alignment == Alignment::ByMarkers).then_some(self.cycles_per_ns);
         match (kernel, process) {
             _ if memory::is_too_large(kernel) => {
                 out.catalogue.notice("Events about more than 16 GiB at once were left out.");
                 self.lost_events += 1;
             }
             (&KernelEvent::Map { vaddr, paddr, size, origin, .. }, Some(process)) => {
-                let rate = (self.alignment == Alignment::ByMarkers).then_some(self.cycles_per_ns);
                 let run = PageRun { process, vaddr, paddr, size };
+                let pause = tasks.known_thread((process, event.tid)).map(|it| it.pause.clone());
                 let live = tasks.process(process);
                 live.statics.note_pages(vaddr, size, false);
-                live.mappings.map(run, origin, rate, out);
+                live.mappings.map(
+                    run,
+                    origin,
+                    rate.map(|rate| (rate, pause.unwrap_or_default())),
+                    out,
+                );
             }
             (&KernelEvent::Unmap { vaddr, paddr, size, .. }, Some(process)) => {
                 tasks.process(process).statics.note_pages(vaddr, size, true);
@@ -302,19 +312,32 @@ impl Compiler {
             (KernelEvent::Unfollowed(why), _) => {
                 out.catalogue.unfollowed.add(event.pid, why);
                 // One process may be missed for several causes.
-                let is_counted = process
-                    .is_some_and(|id| mem::replace(&mut tasks.process(id).is_unfollowed, true));
+                let is_counted = process.is_some_and(|id| {
+                    mem::replace(&mut out.catalogue.processes[id.index()].is_unfollowed, true)
+                });
                 self.unfollowed_processes += u64::from(!is_counted);
             }
             // The import of samples names single frames, and would fill memory with changes at time 0.
             (
-                KernelEvent::KernelMemory { paddr, size: PAGE_SIZE, purpose: Purpose::Named(name) },
+                KernelEvent::KernelMemory {
+                    paddr,
+                    size: PAGE_SIZE,
+                    purpose: Purpose::Named(name),
+                    ..
+                },
                 _,
             ) if self.alignment == Alignment::ByIndices => {
                 let kind = self.numbering.kernel_kind(&mut out.catalogue, name);
                 out.at_earliest(Change::SampledByKernel { frame: paddr.frame(), kind });
             }
-            _ => memory::kernel_frames(kernel, &mut self.numbering, out),
+            (&KernelEvent::Dma { action, device, direction, paddr: start, size }, _) => {
+                let (end, noted) = (PhysAddr(start.0.saturating_add(size)), out.when.noted);
+                out.emit(
+                    out.when.best,
+                    Change::Dma { action, device, direction, start, end, noted },
+                );
+            }
+            _ => self.kernel_frames.compile(kernel, rate, &mut self.numbering, out),
         }
     }
 
@@ -332,14 +355,25 @@ impl Compiler {
     }
 
     fn switch(&mut self, cpu: u16, event: &Event, process: Option<ProcessId>) {
-        let runner = match process {
+        let now = self.out.when.best;
+        if let Some(last) = self.cpus.thread_on(cpu).and_then(|it| self.tasks.known_thread(it)) {
+            last.pause = now..now;
+        }
+        // In `exec`, a process has an address space that is not followed yet.
+        let is_whole_system = self.catalogue().session().is_some_and(|it| it.whole_system);
+        let in_exec = || self.tasks.of_pid(event.pid).filter(|_| is_whole_system && event.pid != 0);
+        let runner = match process.or_else(in_exec) {
             Some(process) => {
                 let thread = self.tasks.thread((process, event.tid), false, &mut self.out);
+                thread.pause.end = now;
                 Some(Runner::Thread(process, thread.id))
             }
-            // The hooks do not report a switch from the idle task to a process they do not follow.
+            // Earlier hooks did not report a switch from the idle task to a process they do not follow.
             None => {
-                let sees_all = self.catalogue().session().is_some_and(|known| known.whole_system);
+                let sees_all = self
+                    .catalogue()
+                    .session()
+                    .is_some_and(|it| it.whole_system || it.names_strangers);
                 (event.pid != 0 || !sees_all).then_some(Runner::Unfollowed { pid: event.pid })
             }
         };
@@ -348,7 +382,10 @@ impl Compiler {
 
     fn rename(&mut self, process: ProcessId, tid: u32, name: &str, is_main: bool) {
         if is_main {
-            self.out.catalogue.processes[process.index()].name = name.into();
+            let program = self.out.catalogue.program_named(name);
+            let known = &mut self.out.catalogue.processes[process.index()];
+            known.name = name.into();
+            known.program = program;
         }
         if tid != 0 {
             let thread = self.tasks.thread((process, tid), false, &mut self.out).id;
@@ -426,8 +463,15 @@ impl Compiler {
         let Self { tasks, out, numbering, .. } = self;
         match *event {
             ProgramEvent::Alloc { vaddr, size, stack, allocator } => {
-                let object =
-                    Object { process, vaddr, size, stack: Some(stack), name: None, is_part: false };
+                let object = Object {
+                    process,
+                    vaddr,
+                    size,
+                    stack: Some(stack),
+                    name: None,
+                    is_part: false,
+                    is_from_heap: allocator == Allocator::Heap,
+                };
                 let heap = &mut tasks.process(process).heap;
                 placement.object = Some(heap.begin(object, layer(allocator), out)?);
             }
@@ -440,7 +484,15 @@ impl Compiler {
                 let whole = heap.allocation_at(vaddr.0, out);
                 let (stack, is_part) =
                     (whole.and_then(|it| it.stack), whole.is_some_and(|it| it.vaddr != vaddr));
-                let object = Object { process, vaddr, size, stack, name: Some(name), is_part };
+                let object = Object {
+                    process,
+                    vaddr,
+                    size,
+                    stack,
+                    name: Some(name),
+                    is_part,
+                    is_from_heap: false,
+                };
                 placement.object = Some(heap.begin(object, Layer::Name, out)?);
             }
             ProgramEvent::RegionBegin { name } => {

@@ -39,11 +39,14 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    pub fn new(capture: &Capture, alignment: Alignment, catalogue: Catalogue) -> Self {
+    pub fn new(capture: &Capture, alignment: Alignment, mut catalogue: Catalogue) -> Self {
         let ns_per_cycle = capture.manifest().cycle_ns;
+        let mut aligner = Aligner::new(alignment, ns_per_cycle);
+        aligner.keeps_order = capture.manifest().traced.as_ref().is_some_and(|it| it.keeps_order);
+        catalogue.switches = aligner.keeps_order.then(Vec::new);
         Self {
             streams: Streams::default(),
-            aligner: Aligner::new(alignment, ns_per_cycle),
+            aligner,
             compiler: Compiler::new(alignment, ns_per_cycle, capture.format() >= 4, catalogue),
             waiting: VecDeque::new(),
         }

@@ -1,25 +1,32 @@
-//! Events about frames: mappings, pages, page tables, the kernel's own memory and DMA.
+//! Events about the frames of processes: mappings and pages.
 
 use std::ops::Range;
 use std::time::Duration;
 
-use hmtt_protocol::event::{KernelEvent, Mapping, Origin, Purpose};
+use hmtt_protocol::event::{KernelEvent, Mapping, Origin};
 use hmtt_protocol::is_tracer_mapping;
-use hmtt_protocol::{Frame, PAGE_SIZE, PhysAddr, VirtAddr};
+use hmtt_protocol::{PAGE_SIZE, PhysAddr, VirtAddr};
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use super::change::{Area, Change, KernelUse, MappedPage, Step};
-use super::numbering::Numbering;
+use super::change::{Area, Change, MappedPage, Step};
 use super::output::{Output, When};
-use crate::names::{BuildId, FileId, MappingId, MappingInfo, ProcessId, kernel};
+use crate::names::{BuildId, FileId, MappingId, ProcessId, kernel};
 
 /// A frame is being prepared for this long before it is mapped, and 2 ns more for each byte.
 const LOOK_AHEAD_NS: u64 = 100_000;
 /// The longest that a frame's preparation is taken to last.
 pub(crate) const MAX_LOOK_AHEAD: Duration = Duration::from_millis(10);
+/// For so long, a thread that prepares a frame is taken to wait for a CPU at most.
+const LONGEST_PAUSE_NS: f64 = 20e6;
 /// No single run of pages or DMA buffer is larger.
 const MAX_RUN: u64 = 16 << 30;
+
+/// In cycles, for so many bytes.
+pub(super) fn look_ahead(size: u64, cycles_per_ns: f64) -> u64 {
+    let ns = (LOOK_AHEAD_NS + 2 * size).min(MAX_LOOK_AHEAD.as_nanos() as u64);
+    (ns as f64 * cycles_per_ns) as u64
+}
 
 /// Pages that are contiguous in both addresses.
 #[derive(Clone, Copy)]
@@ -55,8 +62,7 @@ pub(super) fn may_hold_heap(mapping: &Mapping) -> bool {
 
 impl Mappings {
     fn id(&mut self, process: ProcessId, name: &str, out: &mut Output) -> MappingId {
-        let new =
-            || out.catalogue.add_mapping(MappingInfo { process: Some(process), name: name.into() });
+        let new = || out.catalogue.add_mapping(Some(process), name);
         *self.by_name.entry(name.into()).or_insert_with(new)
     }
 
@@ -101,16 +107,25 @@ impl Mappings {
         self.by_address.get(&address).filter(|named| named.may_hold_heap).map(|named| named.start)
     }
 
-    /// `cycles_per_ns` is given where the trace shows the kernel's preparation of fresh frames.
+    /// Where the trace shows the kernel's preparation of fresh frames, `timing` has the cycles in a
+    /// nanosecond, and when the event's thread was last on no CPU.
     pub fn map(
         &mut self,
         run: PageRun,
         origin: Origin,
-        cycles_per_ns: Option<f64>,
+        timing: Option<(f64, Range<u64>)>,
         out: &mut Output,
     ) {
-        let look_ahead_ns = (LOOK_AHEAD_NS + 2 * run.size).min(MAX_LOOK_AHEAD.as_nanos() as u64);
-        let look_ahead = cycles_per_ns.map(|rate| (look_ahead_ns as f64 * rate) as u64);
+        let When { earliest, best, .. } = out.when;
+        let starts = timing.filter(|_| origin == Origin::Fresh).map(|(rate, pause)| {
+            let look_ahead = look_ahead(run.size, rate);
+            let start = earliest.min(best.saturating_sub(look_ahead));
+            // The thread may have been preempted on its way, and its work then lies before that pause.
+            let before = pause.start.saturating_sub(pause.end.saturating_sub(start));
+            let is_near =
+                pause.start > 0 && best.saturating_sub(before) as f64 <= LONGEST_PAUSE_NS * rate;
+            (start, Some(before).filter(|before| pause.end > start && *before < start && is_near))
+        });
         let is_tracer = out.catalogue.process(run.process).tracer;
         let mut done = 0;
         while done < run.size {
@@ -120,9 +135,9 @@ impl Mappings {
             let page = page.of_file(origin == Origin::File).of_tracer(is_tracer);
             let size = (run.size - done).min(end - vaddr.0).max(1).next_multiple_of(PAGE_SIZE);
             let hold = Hold { page, paddr, size };
-            if let Some(look_ahead) = look_ahead.filter(|_| origin == Origin::Fresh) {
-                let When { earliest, best, .. } = out.when;
-                hold.step(earliest.min(best.saturating_sub(look_ahead)), Step::Prepare, out);
+            if let Some((start, before_pause)) = starts {
+                before_pause.into_iter().for_each(|at| hold.step(at, Step::MayPrepare, out));
+                hold.step(start, Step::Prepare, out);
                 hold.step(best, Step::Fresh, out);
             } else {
                 hold.in_interval([Step::Claim, Step::Confirm], Step::Map, out);
@@ -165,38 +180,4 @@ impl Hold {
 pub(super) fn is_too_large(event: &KernelEvent) -> bool {
     use KernelEvent::{Dma, Map, Unmap};
     matches!(*event, Map { size, .. } | Unmap { size, .. } | Dma { size, .. } if size > MAX_RUN)
-}
-
-/// Compiles the events about frames that need no process.
-pub(super) fn kernel_frames(event: &KernelEvent, numbering: &mut Numbering, out: &mut Output) {
-    let When { best: now, noted, .. } = out.when;
-    match *event {
-        KernelEvent::PageTable { paddr, .. } => {
-            let (frame, purpose) = (paddr.frame(), Some(KernelUse::Kind(kernel::TABLES)));
-            out.emit(now, Change::Purpose { frame, end: Frame(frame.0 + 1), purpose });
-        }
-        KernelEvent::PageTableFree { paddr, .. } => {
-            out.emit(now, Change::TableFreed { frame: paddr.frame() });
-        }
-        KernelEvent::KernelMemory { paddr, size, ref purpose } => {
-            let end = Frame(paddr.0.saturating_add(size).div_ceil(PAGE_SIZE));
-            // These have lain there since the boot, which the trace may include.
-            let at = if matches!(purpose, Purpose::Text | Purpose::Named(_)) { 0 } else { now };
-            let purpose = match purpose {
-                Purpose::Text => Some(KernelUse::Kind(kernel::TEXT)),
-                Purpose::PageCache => Some(KernelUse::Kind(kernel::PAGE_CACHE)),
-                Purpose::Named(name) => {
-                    Some(KernelUse::Kind(numbering.kernel_kind(&mut out.catalogue, name)))
-                }
-                Purpose::Tracer => Some(KernelUse::Tracer),
-                Purpose::Other => None,
-            };
-            out.emit(at, Change::Purpose { frame: paddr.frame(), end, purpose });
-        }
-        KernelEvent::Dma { action, device, direction, paddr: start, size } => {
-            let end = PhysAddr(start.0.saturating_add(size));
-            out.emit(now, Change::Dma { action, device, direction, start, end, noted });
-        }
-        _ => {}
-    }
 }

@@ -7,6 +7,7 @@ mod cpus;
 mod descriptions;
 mod heap;
 mod intake;
+mod kernel_memory;
 mod layout;
 mod memory;
 mod numbering;
@@ -18,8 +19,8 @@ mod tasks;
 
 pub use change::{Area, Runner};
 pub(crate) use change::{
-    CgroupChange, Change, Changes, Identity, KernelUse, Known, Layer, MappedPage, ObjectChange,
-    Scope, Step, Timed,
+    CgroupChange, Change, Changes, Identity, KernelUse, Known, Layer, MappedPage, NamedUse,
+    ObjectChange, Scope, Step, Timed,
 };
 pub(crate) use intake::Intake;
 pub(crate) use memory::MAX_LOOK_AHEAD;

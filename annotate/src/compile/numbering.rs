@@ -5,8 +5,7 @@ use hmtt_protocol::event::{NameId, StackFrame, StackId};
 use rustc_hash::FxHashMap;
 
 use crate::names::{
-    BuildId, Catalogue, CgroupId, FunctionId, MappingId, MappingInfo, NestId, RegionId, SiteId,
-    Stack,
+    BuildId, Catalogue, CgroupId, FunctionId, MappingId, NestId, RegionId, SiteId, Stack, kernel,
 };
 
 #[derive(Default)]
@@ -19,7 +18,7 @@ pub(super) struct Numbering {
     function_of_stack: FxHashMap<StackId, FunctionId>,
     build_ids: FxHashMap<Vec<u8>, BuildId>,
     cgroups: FxHashMap<String, CgroupId>,
-    kernel_kinds: FxHashMap<String, MappingId>,
+    kernel_names: FxHashMap<String, MappingId>,
 }
 
 /// Appends `value`, and returns its index.
@@ -74,8 +73,13 @@ impl Numbering {
         *self.cgroups.entry(path.into()).or_insert_with(new)
     }
 
-    pub fn kernel_kind(&mut self, names: &mut Catalogue, name: &str) -> MappingId {
-        let new = || names.add_mapping(MappingInfo { process: None, name: format!("[{name}]") });
-        *self.kernel_kinds.entry(name.into()).or_insert_with(new)
+    pub fn kernel_kind(&mut self, names: &mut Catalogue, kind: &str) -> MappingId {
+        self.kernel_name(names, &format!("[{kind}]"))
+    }
+
+    pub fn kernel_name(&mut self, names: &mut Catalogue, name: &str) -> MappingId {
+        let given = kernel::NAMES.iter().position(|it| *it == name).map(MappingId::from_index);
+        let new = || given.unwrap_or_else(|| names.add_mapping(None, name));
+        *self.kernel_names.entry(name.into()).or_insert_with(new)
     }
 }

@@ -208,8 +208,15 @@ impl Statics {
             return Ok(None);
         }
         let (vaddr, size) = (VirtAddr(range.start), range.end - range.start);
-        let object =
-            Object { process, vaddr, size, stack: Some(stack), name: Some(name), is_part: false };
+        let object = Object {
+            process,
+            vaddr,
+            size,
+            stack: Some(stack),
+            name: Some(name),
+            is_part: false,
+            is_from_heap: false,
+        };
         let object = out.catalogue.objects.push(object)?;
         self.place(process, range, object, at, out);
         Ok(Some(object))

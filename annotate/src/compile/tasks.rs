@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::ops::Range;
 
 use hmtt_protocol::SpaceId;
 use rustc_hash::FxHashMap;
@@ -21,6 +22,8 @@ const RECENTLY_ENDED: usize = 1 << 12;
 pub(super) struct LiveThread {
     pub id: ThreadId,
     pub scopes: Scopes,
+    /// When it was last on no CPU.
+    pub pause: Range<u64>,
     pub has_ended: bool,
 }
 
@@ -41,7 +44,6 @@ pub(super) struct LiveProcess {
     pub heap: Heap,
     pub statics: Statics,
     pub threads: FxHashMap<u32, LiveThread>,
-    pub is_unfollowed: bool,
     /// The region of another process that it is in, and the one that its children begin in.
     pub covered_by: Option<Covering>,
     pub for_children: Option<Covering>,
@@ -72,6 +74,10 @@ impl Tasks {
         self.processes.entry(process).or_default()
     }
 
+    pub fn known_thread(&mut self, (process, tid): (ProcessId, u32)) -> Option<&mut LiveThread> {
+        self.processes.get_mut(&process)?.threads.get_mut(&tid)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &LiveProcess> {
         self.processes.values()
     }
@@ -85,6 +91,7 @@ impl Tasks {
     }
 
     pub fn add_process(&mut self, space: SpaceId, pid: u32, out: &mut Output) -> ProcessId {
+        let program = out.catalogue.program_named(&format!("pid {pid}"));
         let processes = &mut out.catalogue.processes;
         let process = ProcessId::from_index(processes.len());
         processes.push(Process {
@@ -92,7 +99,9 @@ impl Tasks {
             pid,
             parent: 0,
             name: format!("pid {pid}"),
+            program,
             tracer: false,
+            is_unfollowed: false,
             cgroups: Vec::new(),
         });
         self.by_space.insert(space, process);
@@ -133,7 +142,7 @@ impl Tasks {
                     Scope::Region(own.regions.set_outside(Some(region))),
                 );
             }
-            LiveThread { id, scopes: own, has_ended: false }
+            LiveThread { id, scopes: own, pause: 0..0, has_ended: false }
         };
         let thread = threads.entry(tid).or_insert_with(&mut new);
         if thread.has_ended && shows_life {
@@ -162,16 +171,11 @@ impl Tasks {
         let live = self.process(process);
         live.missing = live.missing.min(Missing::UntilSnapshot);
         self.snapshot(process, out);
-        let LiveProcess { mut threads, is_unfollowed, has_ended, covered_by, .. } =
+        let LiveProcess { mut threads, has_ended, covered_by, .. } =
             mem::take(self.process(process));
         threads.values_mut().for_each(|thread| thread.scopes = Scopes::default());
-        *self.process(process) = LiveProcess {
-            threads,
-            is_unfollowed,
-            covered_by,
-            has_ended: true,
-            ..LiveProcess::default()
-        };
+        *self.process(process) =
+            LiveProcess { threads, covered_by, has_ended: true, ..LiveProcess::default() };
         out.at_latest(Change::ProcessEnd(process));
         self.ended_processes.extend((!has_ended).then_some(process));
         if self.ended_processes.len() > RECENTLY_ENDED

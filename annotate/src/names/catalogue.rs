@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use super::files::{File, Files};
 use super::group::Term;
 use super::ids::{
-    BuildId, CgroupId, FileId, FunctionId, MappingId, NestId, ObjectId, ProcessId, RegionId,
-    SiteId, ThreadId,
+    BuildId, CgroupId, FileId, FunctionId, MappingId, NestId, ObjectId, ProcessId, ProgramId,
+    RegionId, SiteId, ThreadId,
 };
+use super::kernel_variables::KernelVariables;
 use super::object_table::{Object, ObjectTable};
 use super::terms::Terms;
 use super::types::Types;
@@ -30,6 +31,8 @@ pub struct Catalogue {
     pub(crate) notices: Vec<String>,
     pub(crate) unfollowed: UnfollowedGroups,
     pub(crate) processes: Vec<Process>,
+    pub(crate) programs: Vec<String>,
+    pub(crate) kernel_variables: KernelVariables,
     pub(crate) cgroups: Vec<String>,
     pub(crate) threads: Vec<Thread>,
     pub(crate) mappings: Vec<MappingInfo>,
@@ -43,6 +46,8 @@ pub struct Catalogue {
     pub(crate) devices: FxHashMap<u32, String>,
     pub(crate) files: Files,
     pub(crate) types: Types,
+    /// By CPU, which process it ran from when on. Only where write-backs tell when they were stored.
+    pub(crate) switches: Option<Vec<Vec<Switch>>>,
     /// By address space and thread id, in order.
     pub(crate) sampled: FxHashMap<(u32, u32), Vec<Sampled>>,
     /// The stacks that have outgrown their entries among the objects.
@@ -51,10 +56,17 @@ pub struct Catalogue {
     pub(crate) objects: ObjectTable,
     #[serde(skip)]
     pub(crate) terms: Terms<Term>,
+    /// By name, the first mapping of a process, and the program. Only the compiler needs them.
+    #[serde(skip)]
+    first_mappings: FxHashMap<String, MappingId>,
+    #[serde(skip)]
+    program_ids: FxHashMap<String, ProgramId>,
     /// By site and instruction, the size of an element that has no type. A pass finds them.
     #[serde(skip)]
     pub(crate) strides: OnceLock<FxHashMap<(SiteId, u64), u64>>,
 }
+
+type Switch = (Cycles, Option<ProcessId>);
 
 /// Who took the samples that name one thread id, from the record `since` on.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -72,7 +84,10 @@ pub struct Process {
     pub pid: u32,
     pub parent: u32,
     pub name: String,
+    pub program: ProgramId,
     pub tracer: bool,
+    /// Some or all of its objects or locks are missing.
+    pub is_unfollowed: bool,
     /// Each cgroup that it has been in, with the time at which it came there.
     pub(crate) cgroups: Vec<(Cycles, Option<CgroupId>)>,
 }
@@ -99,6 +114,8 @@ pub struct MappingInfo {
     /// `None` for the kernel's memory.
     pub process: Option<ProcessId>,
     pub name: String,
+    /// The first of this name, in whichever process.
+    pub(crate) first: MappingId,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,13 +143,24 @@ pub(crate) mod kernel {
 
 impl Catalogue {
     pub(crate) fn new(objects: ObjectTable) -> Self {
-        let mappings = kernel::NAMES.map(|name| MappingInfo { process: None, name: name.into() });
-        Self { mappings: mappings.into(), objects, ..Self::default() }
+        let mut catalogue = Self { objects, ..Self::default() };
+        kernel::NAMES.iter().for_each(|name| _ = catalogue.add_mapping(None, name));
+        catalogue
     }
 
-    pub(crate) fn add_mapping(&mut self, mapping: MappingInfo) -> MappingId {
-        self.mappings.push(mapping);
-        MappingId::from_index(self.mappings.len() - 1)
+    /// The kernel has each name once.
+    pub(crate) fn add_mapping(&mut self, process: Option<ProcessId>, name: &str) -> MappingId {
+        let id = MappingId::from_index(self.mappings.len());
+        let first = process.map_or(id, |_| *self.first_mappings.entry(name.into()).or_insert(id));
+        self.mappings.push(MappingInfo { process, name: name.into(), first });
+        id
+    }
+
+    pub(crate) fn program_named(&mut self, name: &str) -> ProgramId {
+        *self.program_ids.entry(name.into()).or_insert_with(|| {
+            self.programs.push(name.into());
+            ProgramId::from_index(self.programs.len() - 1)
+        })
     }
 
     pub(crate) fn notice(&mut self, text: &str) {
@@ -207,6 +235,20 @@ impl Catalogue {
     pub(crate) fn sampled(&self, who: (u32, u32), index: u64) -> Option<Sampled> {
         let all = self.sampled.get(&who)?;
         all[..all.partition_point(|it| it.since <= index)].last().copied()
+    }
+
+    /// `None` for the kernel alone, and where it is not known.
+    pub(crate) fn note_switch(&mut self, cpu: u16, at: Cycles, process: Option<ProcessId>) {
+        let Some(all) = &mut self.switches else { return };
+        all.resize(all.len().max(usize::from(cpu) + 1), Vec::new());
+        let own = &mut all[usize::from(cpu)];
+        while own.pop_if(|last| last.0 >= at).is_some() {}
+        own.extend(own.last().is_none_or(|last| last.1 != process).then_some((at, process)));
+    }
+
+    pub(crate) fn process_on(&self, cpu: u16, at: Cycles) -> Option<ProcessId> {
+        let own = self.switches.as_ref()?.get(usize::from(cpu))?;
+        own[..own.partition_point(|(since, _)| *since <= at)].last()?.1
     }
 
     /// Whether the object is a stack or a thread-local block.
@@ -299,6 +341,10 @@ impl Catalogue {
 
     pub fn function(&self, id: FunctionId) -> &str {
         &self.functions[id.index()]
+    }
+
+    pub fn stacks(&self) -> impl Iterator<Item = &Stack> {
+        self.stacks.values()
     }
 
     pub fn stack(&self, id: StackId) -> Option<&Stack> {

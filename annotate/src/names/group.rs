@@ -4,7 +4,8 @@ use hmtt_protocol::VirtAddr;
 
 use super::files::Place;
 use super::ids::{
-    CgroupId, FunctionId, MappingId, ObjectId, ProcessId, RegionId, SiteId, TermId, ThreadId,
+    CgroupId, FunctionId, MappingId, ObjectId, ProcessId, ProgramId, RegionId, SiteId, TermId,
+    ThreadId, VariableId,
 };
 
 /// Who asked for the line. The bus names no requester, so all but `Cpu` are inferred.
@@ -60,7 +61,15 @@ pub enum Group {
         term: TermId,
         is_unsure: bool,
     },
+    Program(ProgramId),
+    /// One of several processes made the access, and all have this in common. The mapping is the first of its name.
+    SharedMapping(MappingId),
+    SharedSite(SiteId),
+    /// By object: each has one of its own from this site.
+    SomeSharedObject(SiteId),
+    /// A kind of its memory, or by object and site a name.
     Kernel(MappingId),
+    KernelVariable(VariableId),
     Ambiguous,
     Tracer,
     Unknown,
@@ -72,6 +81,7 @@ impl Group {
         matches!(
             self,
             Self::SomeObject(..)
+                | Self::SomeSharedObject(_)
                 | Self::Unsure(_)
                 | Self::Ambiguous
                 | Self::Unknown

@@ -30,7 +30,11 @@ ids! {
     /// One address space: a reused process id, or an `exec`, gives a new one.
     ProcessId(u32);
     ThreadId(u32);
-    /// All of a process's mappings that have one name, or one kind of the kernel's memory.
+    /// All processes of one name.
+    ProgramId(u32);
+    /// One of the kernel's.
+    VariableId(u32);
+    /// All of a process's mappings that have one name, or one kind or name of the kernel's memory.
     MappingId(u32);
     /// One allocation or named range. There may be billions, so index no `Vec` with it.
     ObjectId(u64);

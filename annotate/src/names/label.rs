@@ -38,7 +38,12 @@ impl Catalogue {
             Group::Mapping(mapping) => self.mapping(mapping).process,
             Group::Object(object) => Some(self.object(object).process),
             Group::Cgroup(_)
+            | Group::Program(_)
+            | Group::SharedMapping(_)
+            | Group::SharedSite(_)
+            | Group::SomeSharedObject(_)
             | Group::Kernel(_)
+            | Group::KernelVariable(_)
             | Group::Ambiguous
             | Group::Tracer
             | Group::Unknown => None,
@@ -90,10 +95,19 @@ impl Catalogue {
                 let thread = self.thread(thread);
                 format!("{} (thread {})", thread.name, thread.tid)
             }
-            Group::Mapping(mapping) | Group::Kernel(mapping) => self.mapping(mapping).name.clone(),
+            Group::Program(program) => self.programs[program.index()].clone(),
+            Group::KernelVariable(variable) => self.kernel_variables.name(variable),
+            Group::Mapping(mapping) | Group::SharedMapping(mapping) | Group::Kernel(mapping) => {
+                self.mapping(mapping).name.clone()
+            }
             Group::Object(object) => self.object_name(object),
-            Group::SomeObject(_, site) => format!("[objects from {}]", self.site_name(site)),
-            Group::Site(_, site) => self.site_name(site),
+            Group::SomeSharedObject(site) if Self::is_title(self.site(site)) => {
+                self.site_name(site)
+            }
+            Group::SomeObject(_, site) | Group::SomeSharedObject(site) => {
+                format!("[objects from {}]", self.site_name(site))
+            }
+            Group::Site(_, site) | Group::SharedSite(site) => self.site_name(site),
             Group::Region(_, region) => self.region(region).into(),
             Group::Function(_, function) => self.function(function).into(),
             Group::Page(_, vaddr) => vaddr.to_string(),

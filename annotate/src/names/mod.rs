@@ -4,6 +4,7 @@ mod catalogue;
 mod files;
 mod group;
 mod ids;
+mod kernel_variables;
 mod label;
 mod object_table;
 mod terms;
@@ -17,8 +18,8 @@ pub(crate) use group::Term;
 pub use group::{Group, Source};
 pub(crate) use ids::NestId;
 pub use ids::{
-    BuildId, CgroupId, FileId, FunctionId, MappingId, ObjectId, OwnerId, ProcessId, RegionId,
-    SiteId, TermId, ThreadId,
+    BuildId, CgroupId, FileId, FunctionId, MappingId, ObjectId, OwnerId, ProcessId, ProgramId,
+    RegionId, SiteId, TermId, ThreadId, VariableId,
 };
 pub use label::Label;
 pub use object_table::Object;

@@ -29,6 +29,8 @@ pub struct Object {
     pub name: Option<NameId>,
     /// It is a named range that does not begin where its allocation does.
     pub is_part: bool,
+    /// It is what `malloc` or one of its kin has returned.
+    pub is_from_heap: bool,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -37,7 +39,8 @@ struct Entry {
     vaddr: U64,
     size: U64,
     process: U32,
-    is_part: U32,
+    /// From the lowest bit: `is_part`, `is_from_heap`.
+    flags: U32,
     stack: U32,
     name: U32,
 }
@@ -48,7 +51,7 @@ impl From<Object> for Entry {
             vaddr: object.vaddr.0.into(),
             size: object.size.into(),
             process: (object.process.index() as u32).into(),
-            is_part: u32::from(object.is_part).into(),
+            flags: (u32::from(object.is_part) | u32::from(object.is_from_heap) << 1).into(),
             stack: object.stack.map_or(ABSENT, |id| id.0).into(),
             name: object.name.map_or(ABSENT, |id| id.0).into(),
         }
@@ -64,7 +67,8 @@ impl From<Entry> for Object {
             size: entry.size.get(),
             stack: optional(entry.stack).map(StackId),
             name: optional(entry.name).map(NameId),
-            is_part: entry.is_part.get() != 0,
+            is_part: entry.flags.get() & 1 != 0,
+            is_from_heap: entry.flags.get() & 2 != 0,
         }
     }
 }

@@ -66,7 +66,8 @@ fn as_map<S: Serializer>(names: &[(Key, String)], serializer: S) -> Result<S::Ok
 impl Trace {
     fn count_part(&self, plan: &Plan, keys: Keys) -> Result<(Part, Trust), Error> {
         // The annotator counts by owner in any case, and that is all that these keys need.
-        if let [key @ (Key::Process | Key::Mapping | Key::Source | Key::Cgroup)] = *keys
+        if let [key @ (Key::Process | Key::Mapping | Key::Source | Key::Cgroup | Key::Program)] =
+            *keys
             && !plan.needs.measures
         {
             let (annotator, _, trust) = self.run(plan, |_| Ok::<_, Error>(()))?;

@@ -113,7 +113,7 @@ impl Trace {
         tenures.retain(|tenure| self.selects(tenure) && self.selects_object(tenure));
         tenures.iter_mut().for_each(|it| it.cgroup = annotator.state.cgroups.of(it.process));
         let kernel = annotator.state.frames.purposes.get(&address.frame()).map(|it| match *it {
-            KernelUse::Kind(kind) => Group::Kernel(kind),
+            KernelUse::Fixed(named) | KernelUse::Taken(named) => Group::Kernel(named.kind),
             KernelUse::Tracer => Group::Tracer,
         });
         Ok(Ownership { tenures, kernel })

@@ -34,6 +34,10 @@ impl<T> ByFrame<T> {
         self.values.values()
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.values.values_mut()
+    }
+
     #[inline(always)]
     pub fn may_have(&self, frame: Frame) -> bool {
         self.counters.get(counter_of(frame)).is_some_and(|&count| count > 0)

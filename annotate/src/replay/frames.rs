@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::by_frame::ByFrame;
-use crate::compile::{KernelUse, MappedPage, Step};
+use crate::compile::{KernelUse, MappedPage, NamedUse, Step};
 use crate::lines::{Line, Lines};
 use crate::names::{ProcessId, ThreadId};
 
@@ -65,12 +65,23 @@ pub(crate) struct FormerOwner {
     pub thread: Option<ThreadId>,
     /// The lines that have not crossed the bus since it left.
     pub dirty: Lines,
+    /// When it left, if that is known exactly.
+    pub until: Option<Cycles>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct FormerUse {
+    pub named: NamedUse,
+    pub dirty: Lines,
+    pub until: Cycles,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct FormerOwners {
     /// The oldest first.
     pub known: SmallVec<[FormerOwner; 1]>,
+    /// The kernel's own use of the frame, if that came last or no owner has overwritten it since.
+    pub kernel: Option<FormerUse>,
     /// The dirty lines of those that there was no room for.
     pub forgotten: Lines,
 }
@@ -79,8 +90,18 @@ impl FormerOwners {
     /// The lines that the same of them may have left dirty.
     pub fn lines_like(&self, line: Line) -> Lines {
         let sets = self.known.iter().map(|owner| owner.dirty).chain([self.forgotten]);
+        let sets = sets.chain(self.kernel.map(|it| it.dirty));
         sets.fold(Lines::ALL, |alike, set| alike & if set.contains(line) { set } else { !set })
     }
+}
+
+/// Whom a frame is being prepared for.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Next {
+    Page(MappedPage),
+    /// Its thread has been waiting for a CPU, perhaps in the middle of that.
+    Perhaps(MappedPage),
+    Kernel(NamedUse),
 }
 
 /// What a step did to the page.
@@ -97,8 +118,8 @@ pub(crate) struct Frames {
     /// In order, so that one process's pages are quick to find among the zero page's millions.
     shared: BTreeMap<(Frame, ProcessId, VirtAddr), Holder>,
     former: ByFrame<FormerOwners>,
-    /// The pages that frames are being prepared for, each with the time of its mapping.
-    next: ByFrame<SmallVec<[(Cycles, MappedPage); 1]>>,
+    /// Each with the time at which it gets the frame.
+    next: ByFrame<SmallVec<[(Cycles, Next); 1]>>,
     pub purposes: RangeMap<Frame, KernelUse>,
     sweep_at: usize,
 }
@@ -151,8 +172,51 @@ impl Frames {
     }
 
     #[inline]
-    pub fn next_owner(&self, frame: Frame) -> Option<MappedPage> {
-        self.next.get(frame)?.iter().min_by_key(|(cycle, _)| cycle).map(|&(_, page)| page)
+    pub fn next(&self, frame: Frame) -> Option<Next> {
+        self.next.get(frame)?.iter().min_by_key(|(cycle, _)| cycle).map(|&(_, next)| next)
+    }
+
+    pub(super) fn announce(&mut self, frame: Frame, noted: Cycles, next: Next) {
+        self.next.get_or_insert_with(frame, SmallVec::new).push((noted, next));
+    }
+
+    pub(super) fn end_announcement(&mut self, frame: Frame, noted: Cycles, next: Next) {
+        if let Some(all) = self.next.get_mut(frame) {
+            all.retain(|announced| *announced != (noted, next));
+            if all.is_empty() {
+                self.next.remove(frame);
+            }
+        }
+    }
+
+    /// What the kernel has taken the frame for, and not freed since.
+    pub fn taken_for(&self, frame: Frame) -> Option<NamedUse> {
+        match self.purposes.get(&frame)? {
+            KernelUse::Taken(named) => Some(*named),
+            _ => None,
+        }
+    }
+
+    /// The kernel frees the frame, and may have left it dirty.
+    pub(super) fn release(&mut self, frame: Frame, until: Cycles) {
+        if let Some(named) = self.taken_for(frame) {
+            self.former.get_or_insert_with(frame, FormerOwners::default).kernel =
+                Some(FormerUse { named, dirty: Lines::ALL, until });
+        }
+    }
+
+    /// Any free frame may have been taken and overwritten, and any taken one freed.
+    pub(super) fn forget_kernel_uses(&mut self) {
+        let lasting = self.purposes.iter().filter(|(_, it)| !matches!(it, KernelUse::Taken(_)));
+        self.purposes = lasting.map(|(range, purpose)| (range.clone(), *purpose)).collect();
+        for former in self.former.values_mut() {
+            let dirty = former
+                .known
+                .drain(..)
+                .map(|owner| owner.dirty)
+                .chain(former.kernel.take().map(|it| it.dirty));
+            former.forgotten = dirty.fold(former.forgotten, |all, lines| all | lines);
+        }
     }
 
     pub fn is_reused(&self, frame: Frame, now_ms: u32) -> bool {
@@ -170,16 +234,20 @@ impl Frames {
         step: Step,
         noted: Cycles,
     ) -> Outcome {
+        if step == Step::MayPrepare {
+            self.announce(frame, noted, Next::Perhaps(page));
+            return Outcome::Nothing;
+        }
         if step == Step::Prepare {
-            self.next.get_or_insert_with(frame, SmallVec::new).push((noted, page));
+            self.end_announcement(frame, noted, Next::Perhaps(page));
+            self.announce(frame, noted, Next::Page(page));
             return Outcome::Nothing;
         }
         if step == Step::Fresh {
-            if let Some(next) = self.next.get_mut(frame) {
-                next.retain(|announced| *announced != (noted, page));
-                if next.is_empty() {
-                    self.next.remove(frame);
-                }
+            self.end_announcement(frame, noted, Next::Page(page));
+            // Its end was not seen, as when the kernel moves a page of the page cache.
+            if self.taken_for(frame).is_some() {
+                self.purposes.remove(frame..Frame(frame.0 + 1));
             }
             self.former.remove(frame);
         }
@@ -271,13 +339,14 @@ impl Frames {
         frame: Frame,
         page: MappedPage,
         thread: Option<ThreadId>,
+        until: Option<Cycles>,
     ) {
         let former = self.former.get_or_insert_with(frame, FormerOwners::default);
         former.known.retain(|owner| !owner.page.is_same_page(page));
         if former.known.len() == MAX_FORMER_OWNERS {
             former.forgotten = former.forgotten | former.known.remove(0).dirty;
         }
-        former.known.push(FormerOwner { page, thread, dirty: Lines::ALL });
+        former.known.push(FormerOwner { page, thread, dirty: Lines::ALL, until });
     }
 
     /// These lines have crossed the bus or been overwritten, so no former owner has them dirty.
@@ -290,7 +359,11 @@ impl Frames {
             owner.dirty = owner.dirty.without(lines);
             !owner.dirty.is_empty()
         });
-        if former.known.is_empty() && former.forgotten.is_empty() {
+        former.kernel.take_if(|it| {
+            it.dirty = it.dirty.without(lines);
+            it.dirty.is_empty()
+        });
+        if former.known.is_empty() && former.forgotten.is_empty() && former.kernel.is_none() {
             self.former.remove(frame);
         }
         true

@@ -55,6 +55,15 @@ impl ObjectAnswer {
         Self { object, site, is_unsure: object.is_none(), layer: self.layer.max(other.layer) }
     }
 
+    /// For two pages, either of which may be meant. Having no object is one of the answers.
+    pub(crate) fn shared_with(self, other: Self) -> Self {
+        match [self, other].map(Self::is_none) {
+            [true, true] => Self::NONE,
+            [false, false] => self.or(other),
+            _ => Self::UNSURE,
+        }
+    }
+
     /// For two that had the same bytes at different times. The inner one is the better name.
     pub(crate) fn or_later(self, later: Self) -> Self {
         match self.layer.cmp(&later.layer) {

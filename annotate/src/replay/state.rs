@@ -10,16 +10,16 @@ use super::activity::{Activity, Focus};
 use super::cgroups::Cgroups;
 use super::code::FormerCode;
 use super::devices::{Buffer, Devices};
-use super::frames::{Frames, Holder, Outcome};
+use super::frames::{Frames, Holder, Next, Outcome};
 use super::objects::Objects;
 use super::stale::Stale;
 use crate::align::Alignment;
-use crate::compile::{Area, Change, KernelUse, MappedPage, Step, Timed};
+use crate::compile::{Area, Change, KernelUse, MappedPage, NamedUse, Step, Timed};
 use crate::lines::{Line, Lines};
 use crate::names::{MappingId, ProcessId, kernel};
 
 /// When the kernel takes up to this many frames at once, it overwrites them.
-const OVERWRITTEN_FRAMES: u64 = 512;
+const OVERWRITTEN_FRAMES: u64 = 1024;
 
 #[derive(Default, Serialize, Deserialize)]
 struct ProcessAreas {
@@ -119,16 +119,37 @@ impl State {
                 }
             }
             Change::Purpose { frame, end, purpose } => {
+                if purpose.is_none() && self.has_evictions && end.0 - frame.0 <= OVERWRITTEN_FRAMES
+                {
+                    (frame.0..end.0).for_each(|it| self.frames.release(Frame(it), Cycles(at)));
+                }
                 self.give_purpose(frame, end, purpose, stale)
+            }
+            Change::Taking { frame: first, count, named, noted, is_done } => {
+                let end = Frame(first.0 + u64::from(count));
+                for frame in (first.0..end.0).map(Frame) {
+                    stale(Stale::Frame(frame));
+                    match is_done {
+                        true => self.frames.end_announcement(frame, noted, Next::Kernel(named)),
+                        false => self.frames.announce(frame, noted, Next::Kernel(named)),
+                    }
+                }
+                if is_done {
+                    self.give_purpose(first, end, Some(KernelUse::Taken(named)), stale);
+                }
+            }
+            Change::ForgetKernelUses => {
+                self.frames.forget_kernel_uses();
+                stale(Stale::Everything);
             }
             Change::SampledByKernel { frame, kind } => {
                 if !self.frames.purposes.contains_key(&frame) {
-                    let purpose = Some(KernelUse::Kind(kind));
+                    let purpose = Some(KernelUse::Taken(NamedUse::of(kind)));
                     self.give_purpose(frame, Frame(frame.0 + 1), purpose, stale);
                 }
             }
             Change::TableFreed { frame } => {
-                if self.frames.purposes.get(&frame) == Some(&KernelUse::Kind(kernel::TABLES)) {
+                if self.frames.taken_for(frame).is_some_and(|named| named.kind == kernel::TABLES) {
                     self.give_purpose(frame, Frame(frame.0 + 1), None, stale);
                 }
             }
@@ -249,7 +270,12 @@ impl State {
                 }
                 if let Some(writer) = writer {
                     let thread = self.activity.sole_thread(page.process);
-                    self.frames.add_former_owner(frame, writer.page, thread);
+                    self.frames.add_former_owner(
+                        frame,
+                        writer.page,
+                        thread,
+                        (step == Step::Unmap).then_some(now),
+                    );
                 }
                 if let Some(objects) = &mut self.objects {
                     objects.unmap(page, frame, writer.is_some());

@@ -28,7 +28,8 @@ fn dma(machine: &mut Synthetic, action: DmaAction, paddr: u64, size: u64) {
 
 fn kernel_memory(machine: &mut Synthetic, paddr: u64, purpose: Purpose) {
     let paddr = PhysAddr(paddr);
-    machine.kernel(Task::NONE, KernelEvent::KernelMemory { paddr, size: PAGE, purpose });
+    machine
+        .kernel(Task::NONE, KernelEvent::KernelMemory { paddr, size: PAGE, purpose, name: None });
 }
 
 #[test]
@@ -309,7 +310,8 @@ fn a_sampled_frame_is_the_kernels_from_its_sample_on_unless_more_is_known() {
         [(0, OTHER, Purpose::PageCache), (1, FRAME, sampled()), (2, OTHER, sampled())]
     {
         let (paddr, mark) = (PhysAddr(paddr), Some(Mark { stream: 0, sequence }));
-        let body = Body::Kernel(KernelEvent::KernelMemory { paddr, size: PAGE, purpose });
+        let body =
+            Body::Kernel(KernelEvent::KernelMemory { paddr, size: PAGE, purpose, name: None });
         let event = Event { time: Nanos(sequence), span: Nanos(0), pid: 0, tid: 0, mark, body };
         writer.events().write(&[event]).unwrap();
     }

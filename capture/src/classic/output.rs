@@ -48,7 +48,12 @@ fn first_events(tags: &TagList, layout: &Layout) -> Vec<PlacedEvent> {
     let mut events = vec![KernelEvent::Session(Box::new(session))];
     if tags.kernel.len() > 0 && layout.log_size > 0 {
         let (paddr, size) = (layout.log_buffer, layout.log_size);
-        events.push(KernelEvent::KernelMemory { paddr, size, purpose: Purpose::Tracer });
+        events.push(KernelEvent::KernelMemory {
+            paddr,
+            size,
+            purpose: Purpose::Tracer,
+            name: None,
+        });
     }
     events.into_iter().map(|event| PlacedEvent { place: Place::default(), pid: 0, event }).collect()
 }

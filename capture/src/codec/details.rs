@@ -33,7 +33,7 @@ enum Coding {
 #[inline(always)]
 fn coding(detail: Detail) -> Coding {
     match detail {
-        Detail::Instruction | Detail::SampledAddress => Coding::Relative,
+        Detail::Instruction | Detail::SampledAddress | Detail::StoredAfter => Coding::Relative,
         Detail::Code => Coding::Listed,
         _ => Coding::Plain,
     }

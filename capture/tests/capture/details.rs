@@ -46,6 +46,7 @@ fn details(seed: u64, count: usize) -> Vec<RecordDetails> {
             sampled_space: sampled.map(|word| word as u32),
             sampled_thread: sampled.map(|word| (word >> 8) as u32),
             sampled_address: sampled.map(VirtAddr),
+            stored_after: weight,
             stall: latency.map(|word| (word >> 4) as u32),
         }
     };

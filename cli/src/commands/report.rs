@@ -163,7 +163,7 @@ fn print_rows(report: &Report, keys: Keys, top: usize, catalogue: &Catalogue) ->
             counts
                 .into_iter()
                 .chain(own)
-                .chain((keys != Key::Cgroup).then_some(owner))
+                .chain((keys != Key::Cgroup && keys != Key::Program).then_some(owner))
                 .chain(names)
                 .collect()
         };
@@ -187,7 +187,7 @@ fn print_rows(report: &Report, keys: Keys, top: usize, catalogue: &Catalogue) ->
     }
     let owner = match *keys {
         [Key::Process] => Some("pid"),
-        [Key::Cgroup] => None,
+        [Key::Cgroup | Key::Program] => None,
         _ => Some("process"),
     };
     let headers =

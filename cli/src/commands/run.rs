@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use hmtt_files::quantity;
+use hmtt_sync_user::Heap;
 use hmtt_vm::{
     Destination, Flaw, Hardware, Interrupts, Model, Outcome, Part, Rehearsal, TracedRun,
 };
@@ -93,6 +94,12 @@ fn length(text: &str) -> Result<Duration> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Rehearsing a lab")]
 struct LabOptions {
+    /// Whom the hooks follow; `command` is what `hmtt record -- CMD` does
+    #[arg(long, value_name = "WHOM", value_enum, ignore_case = true, default_value_t = Followed::All)]
+    follow: Followed,
+    /// Write markers through this hmtt_shim.ko, which must be built for the guest's kernel
+    #[arg(long, value_name = "FILE")]
+    module: Option<PathBuf>,
     /// Feed a simulated real card, whose settings are written here for `hmtt receive --card`
     #[arg(long, value_name = "FILE", requires = "to", conflicts_with_all = ["output", "repeat"])]
     ring: Option<PathBuf>,
@@ -102,6 +109,12 @@ struct LabOptions {
     /// The daemon.pem that `hmtt keys` made [default: in ~/.config/hmtt]
     #[arg(long, value_name = "FILE", requires = "to")]
     keys: Option<PathBuf>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+enum Followed {
+    All,
+    Command,
 }
 
 fn flaw() -> impl TypedValueParser<Value = Flaw> {
@@ -133,12 +146,15 @@ fn trace(
 ) -> Result<ExitCode> {
     let is_blind = args.blind || args.lab.ring.is_some();
     let PartOptions { ref only, skip, length } = args.part;
+    let detail = if is_blind { args.detail.detail() } else { args.detail.hidden_detail() };
     let run = TracedRun {
         model: Model {
             hardware: hardware.clone(),
             request_log: args.request_log.clone(),
             details: !is_blind,
+            keeps_order: !is_blind && !args.from_boot && args.flaws.is_empty(),
             truth: args.truth,
+            has_objects: detail.heap != Heap::Off,
             tlb: args.tlb,
             from_boot: args.from_boot,
             part: Part { region: only.clone(), skip: skip.unwrap_or_default(), length },
@@ -148,7 +164,9 @@ fn trace(
             hides_files: !args.cold && !args.from_boot && args.disk.is_none(),
         },
         flaws: args.flaws.clone(),
-        detail: args.detail.detail(),
+        detail,
+        follows_all: args.lab.follow == Followed::All,
+        marker_module: args.lab.module.clone(),
         disk: args.disk.clone(),
         is_repeatable: args.deterministic,
         patience: args.guest.patience,

@@ -119,6 +119,12 @@ impl System {
         now
     }
 
+    /// The CPU waits until the bus has carried every read so far, prefetches too, and `more` on top.
+    pub fn await_reads(&mut self, more: Picoseconds) {
+        self.fence();
+        self.cores[self.cpu].skip_to(self.requests.reads_end + more);
+    }
+
     pub fn now(&self) -> Picoseconds {
         self.cores[self.cpu].now
     }

@@ -40,7 +40,7 @@ pub struct Request {
     first_byte: u8,
     /// The caller's to set: whether it wants the request back, and a note that goes with it.
     pub is_wanted: bool,
-    pub label: [u64; 2],
+    pub label: [u64; 3],
 }
 
 impl Request {
@@ -60,6 +60,8 @@ impl Request {
 
 pub(super) struct Requests {
     pub controller: Controller,
+    /// When the bus will have carried every read so far.
+    pub reads_end: Picoseconds,
     /// What a read takes on top of the controller's time.
     overhead: Picoseconds,
     /// From the ticket `first` on. Those that have been handed out stay until all before them have.
@@ -79,6 +81,7 @@ impl Requests {
             overhead: ((spec.memory.latency_ns
                 - Controller::idle_latency(&spec.memory.dram, timing, spec.memory.latency_ns))
                 * 1e3) as Picoseconds,
+            reads_end: 0,
             held: VecDeque::new(),
             first: 1,
             unseen: 1,
@@ -105,7 +108,7 @@ impl Requests {
         [arrival, time]: [Picoseconds; 2],
     ) -> Ticket {
         let (ticket, first_byte) = (self.next_ticket(), UNUSED);
-        let (stall, is_wanted, label) = (0, true, [0; 2]);
+        let (stall, is_wanted, label) = (0, true, [0; 3]);
         self.held.push_back(Request {
             ticket,
             line,
@@ -134,6 +137,7 @@ impl Requests {
         arrival: Picoseconds,
     ) -> (Picoseconds, Ticket) {
         let time = self.controller.read(line, arrival);
+        self.reads_end = self.reads_end.max(time);
         let ticket = self.add(line, kind, origin, [arrival, time]);
         (time + self.controller.read_delay() + self.overhead, ticket)
     }

@@ -11,8 +11,8 @@ use postcard::{Error, Result, de_flavors, ser_flavors};
 use serde::Deserialize;
 
 use super::envelope::{Body, Event};
-use super::kernel::LossCause;
-use crate::{Mark, MarkerWindow, Nanos, SpaceId, VirtAddr};
+use super::kernel::{LossCause, Purpose};
+use crate::{Mark, MarkerWindow, Nanos, PhysAddr, SpaceId, VirtAddr};
 
 /// So many bytes may be missing from an event's end. Without a limit, a list could be endless.
 const MAX_MISSING: u8 = 64;
@@ -24,6 +24,7 @@ type Kind = (u8, u8);
 
 const SESSION: Kind = (0, 0);
 const MAPPING: Kind = (0, 6);
+const KERNEL_MEMORY: Kind = (0, 11);
 const KERNEL_LOSS: Kind = (0, 12);
 const PROGRAM_LOSS: Kind = (1, 16);
 
@@ -69,6 +70,7 @@ impl Event {
                 grown::<([&str; 2], u16, i64, &str, Vec<&str>, bool, Option<MarkerWindow>)>(rest)?
             }
             MAPPING => grown::<(SpaceId, VirtAddr, u64, &str, u64, [bool; 3])>(rest)?,
+            KERNEL_MEMORY => grown::<(PhysAddr, u64, Purpose)>(rest)?,
             KERNEL_LOSS => grown::<(Option<SpaceId>, LossCause, u64)>(rest)?,
             PROGRAM_LOSS => grown::<u64>(rest)?,
             _ => postcard::take_from_bytes(rest)?,

@@ -78,6 +78,8 @@ pub enum KernelEvent {
         paddr: PhysAddr,
         size: u64,
         purpose: Purpose,
+        /// That of an earlier `KernelName`. With one, `Purpose::Other` means that the kernel has taken the frames.
+        name: Option<u32>,
     },
     /// Events went missing during the event's `span`, which leaves `scope` unknown. A loss that
     /// concerns several things is one event for each, of which only the first has the `count`.
@@ -139,6 +141,26 @@ pub enum KernelEvent {
         /// Its thread-local variables end here.
         pointer: VirtAddr,
     },
+    /// Such as `[slab] dentry`.
+    KernelName {
+        name: u32,
+        text: String,
+    },
+    KernelVariables(Box<KernelVariables>),
+    /// Comes beside a `Loss`. What the kernel has taken frames for is unknown, until it is told again.
+    KernelFramesLost,
+}
+
+/// Variables of the kernel that lie one behind the other.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelVariables {
+    /// Such as `kernel data` or `per-cpu`.
+    pub kind: String,
+    /// Where the first lies, once for each copy.
+    pub bases: Vec<PhysAddr>,
+    pub sizes: Vec<u32>,
+    /// With a space between them. That of bytes which no variable has is empty.
+    pub names: String,
 }
 
 /// Shown as "`name` (pid 7) was not fully followed: `cause`; `remedy`".
@@ -168,6 +190,10 @@ pub struct Session {
     pub window: Option<MarkerWindow>,
     /// Which hook of a better tier the kernel did not take, and why.
     pub refusal: Option<String>,
+    /// Whether the frames that the kernel takes for itself and frees are reported.
+    pub has_kernel_frames: bool,
+    /// Whether a switch to a process that is not followed has that process's pid.
+    pub names_strangers: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

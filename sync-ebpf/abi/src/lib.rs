@@ -5,11 +5,13 @@
 
 pub mod activity;
 pub mod entry;
+mod kernel_memory;
 mod layout;
 mod loss;
 mod record;
 mod settings;
 
+pub use kernel_memory::*;
 pub use layout::Layout;
 pub use loss::*;
 pub use record::*;

@@ -4,6 +4,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::activity;
+use crate::kernel_memory::KERNEL_SPACE;
 use crate::record::kind;
 
 /// A count of lost records for each [`concern`]. A hook adds to one of these before it adds to
@@ -22,7 +23,9 @@ pub mod concern {
     pub const THREADS: usize = 3;
     /// The heap objects of any process.
     pub const OBJECTS: usize = 4;
-    const FIRST_SPACE: usize = 5;
+    /// What the kernel uses its own frames for.
+    pub const KERNEL: usize = 5;
+    const FIRST_SPACE: usize = 6;
     /// Ids that differ by a multiple of this share a count, so there is no table to fill up.
     const SPACES: usize = 512;
     pub const COUNT: usize = FIRST_SPACE + SPACES;
@@ -39,7 +42,9 @@ pub mod concern {
 #[inline]
 pub const fn concern_of(record: u16, space: u32) -> usize {
     match record {
-        kind::CLOCK | kind::NAME | kind::PAGE_CACHE | kind::THREAD_MEMORY => concern::NOTHING,
+        kind::CLOCK | kind::NAME | kind::THREAD_MEMORY => concern::NOTHING,
+        kind::CACHED | kind::TAKEN | kind::RELEASED | kind::STACK => concern::KERNEL,
+        kind::PATH_PART if space == KERNEL_SPACE => concern::KERNEL,
         activity::kind::FUTEX | activity::kind::DRIVER => concern::NOTHING,
         activity::kind::HEAP => concern::OBJECTS,
         kind::SWITCH => concern::SWITCHES,

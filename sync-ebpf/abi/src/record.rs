@@ -31,6 +31,7 @@ impl Header {
 /// The kinds of record. Those that name no body have none. From 32 on they are not about memory.
 pub mod kind {
     pub const CLOCK: u16 = 0;
+    /// Without a space, the thread id is the pid of a process that is not followed, if such are named.
     pub const SWITCH: u16 = 1;
     /// [`super::Start`]
     pub const START: u16 = 2;
@@ -45,8 +46,8 @@ pub mod kind {
     pub const SUSPECT: u16 = 7;
     /// Every entry of the space has been reported since its start.
     pub const BORN: u16 = 8;
-    /// [`super::CachedFolio`]
-    pub const PAGE_CACHE: u16 = 9;
+    /// [`crate::CachedFrames`]
+    pub const CACHED: u16 = 9;
     /// [`super::FileVersion`]
     pub const FILE: u16 = 10;
     /// A new thread of the space. The body is that of [`NAME`].
@@ -59,6 +60,12 @@ pub mod kind {
     pub const CGROUP: u16 = 14;
     /// [`super::ThreadMemory`]
     pub const THREAD_MEMORY: u16 = 15;
+    /// [`crate::TakenFrames`]
+    pub const TAKEN: u16 = 16;
+    /// The kernel has no more use for these [`crate::Frames`].
+    pub const RELEASED: u16 = 17;
+    /// These [`crate::Frames`] are part of a stack of the kernel's.
+    pub const STACK: u16 = 18;
 }
 
 /// Where a thread keeps its stack and its thread-local block. What is not known is 0.
@@ -225,14 +232,4 @@ impl PathPart {
     /// The whole name of a mapping such as `[vdso]`.
     pub const SPECIAL: u32 = 2;
     pub const MAX_DEPTH: u32 = 128;
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-#[cfg_attr(feature = "daemon", derive(FromBytes, IntoBytes, Immutable, KnownLayout))]
-#[repr(C)]
-pub struct CachedFolio {
-    pub paddr: u64,
-    pub pages: u32,
-    /// 1 if it enters the page cache, and 0 if it leaves.
-    pub added: u32,
 }

@@ -28,6 +28,7 @@ impl Config {
     pub const EXACT_HEAP: u64 = 1 << 4;
     /// The hooks that can be preempted have spares.
     pub const SPARES: u64 = 1 << 5;
+    pub const KERNEL_NAMES: u64 = 1 << 6;
 
     pub const UNSET: Self = Self {
         window: MarkerWindow { base: PhysAddr(0), size: 0, channel_mask: 0 },
@@ -74,6 +75,8 @@ pub struct Outbox {
     pub spaces_started: u64,
     /// How often a spare has run for a hook that the kernel skipped.
     pub made_up: u64,
+    /// The same for the hooks of the page allocator.
+    pub pages_made_up: u64,
     /// The result of the daemon's last request.
     pub answer: u64,
     /// Sets of [`crate::failure`]s: all so far, and those that have been logged.

@@ -36,7 +36,10 @@ impl Families {
     pub fn load(hooks: &mut Hooks, options: &Options, types: &KernelTypes) -> Self {
         let has_module = options.window.is_some_and(|window| window.kernel_address.is_some());
         let has = |(function, parameters)| options.dma && types.has_function(function, parameters);
+        let sees_kernel = hooks.sees_kernel;
         let wanted = [
+            (sees_kernel && options.kernel_names, points::SLAB_CACHES),
+            (sees_kernel, points::KERNEL_FRAMES),
             (options.futexes, points::FUTEXES),
             (options.heap_uprobes, points::THREAD_ENDS),
             (has_module, points::DRIVER_MARKS),
@@ -66,7 +69,10 @@ impl Activity {
         for (covers, group) in families.0 {
             match group.and_then(|group| group.attach(&mut hooks.ebpf, &hooks.cpus)) {
                 Ok(_) if covers == points::DISK_REQUESTS.covers => self.devices.follow_requests(),
-                Ok(gaps) => hooks.blind_spots.extend(gaps),
+                Ok(gaps) => {
+                    hooks.sees_kernel_frames |= covers == points::KERNEL_FRAMES.covers;
+                    hooks.blind_spots.extend(gaps);
+                }
                 Err(refusal) => do_without(covers, &refusal, hooks),
             }
         }

@@ -21,6 +21,8 @@ use crate::refusal::Refusal;
 use crate::{Error, KernelTypes, Options, Target, Tier, target};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../sync-ebpf/hooks.o");
+const REQUEST: &str = "request";
+const CENSUS: &str = "census";
 const RING_SIZES: std::ops::RangeInclusive<u64> = 1 << 14..=1 << 30;
 
 pub struct Hooks {
@@ -33,6 +35,9 @@ pub struct Hooks {
     pub ring_size: u64,
     pub machine: Machine,
     pub own: Own,
+    /// Whether they report the page cache, and whether also the frames that the kernel takes for itself.
+    pub sees_kernel: bool,
+    pub sees_kernel_frames: bool,
     /// Those that start to follow address spaces, until they are attached.
     followers: Group,
     machine_map: Array<MapData, Plain<Machine>>,
@@ -86,8 +91,7 @@ impl Hooks {
             )
             .load(OBJECT)
             .map_err(unless_forbidden)?;
-        let request: &mut RawTracePoint = program(&mut ebpf, "request").try_into().expect(BUILT_IN);
-        request.load().map_err(unless_forbidden)?;
+        load_request(&mut ebpf, REQUEST)?;
         let mut hooks = Self {
             tier: options.tier.unwrap_or(Tier::Fentry),
             refusal: None,
@@ -96,6 +100,8 @@ impl Hooks {
             ring_size,
             machine: Machine::default(),
             own: Own::default(),
+            sees_kernel: false,
+            sees_kernel_frames: false,
             followers: Group::default(),
             machine_map: take_map(&mut ebpf, ".data.machine")?,
             outbox: take_map(&mut ebpf, ".data.outbox")?,
@@ -115,8 +121,11 @@ impl Hooks {
             (hooks.tier, hooks.refusal) = (Tier::Tracepoints, Some(refusal));
         }
         // Only a trace of the whole bus has traffic that no process owns.
-        let sees_kernel = options.window.is_some() && hooks.machine.page_array != 0;
-        let page_cache = if sees_kernel { points::PAGE_CACHE } else { &[] };
+        hooks.sees_kernel = options.window.is_some() && hooks.machine.page_array != 0;
+        if hooks.sees_kernel && options.kernel_names {
+            load_request(&mut hooks.ebpf, CENSUS)?;
+        }
+        let page_cache = if hooks.sees_kernel { points::PAGE_CACHE } else { &[] };
         let followers = page_cache.iter().chain(points::PROCESSES);
         hooks.followers = Group::load(&mut hooks.ebpf, followers, hooks.tier, types)
             .map_err(|refusal| Error::Tier(hooks.tier.name(), refusal))?;
@@ -145,7 +154,7 @@ impl Hooks {
     pub fn own_memory(&self, types: &KernelTypes) -> Vec<Range<PhysAddr>> {
         let kernel = Kernel { ask: &|request, arguments| self.ask(request, arguments), types };
         own_memory::find(&self.ebpf, &kernel, |address| {
-            kernel.physical(&self.machine, &self.own, address)
+            Some(kernel.physical(&self.machine, &self.own, address)?.start)
         })
     }
 
@@ -180,7 +189,22 @@ impl Hooks {
         let mut run = RawTracePointRunOptions { cpu, ..Default::default() };
         run.args[0] = request as u64;
         run.args[1..=arguments.len()].copy_from_slice(arguments);
-        let program = self.ebpf.program("request").expect(BUILT_IN);
+        self.run(REQUEST, run)
+    }
+
+    /// Has the kernel's uses of some frames reported, and returns the first that was not looked at.
+    pub fn count_frames(&self, frames: &Range<u64>, steps: u64) -> Result<u64, Error> {
+        let mut run = RawTracePointRunOptions::default();
+        run.args[..3].copy_from_slice(&[frames.start, frames.end, steps]);
+        self.run(CENSUS, run)
+    }
+
+    pub fn count_stacks(&self) -> Result<(), Error> {
+        self.run(CENSUS, RawTracePointRunOptions::default()).map(drop)
+    }
+
+    fn run(&self, name: &str, run: RawTracePointRunOptions) -> Result<u64, Error> {
+        let program = self.ebpf.program(name).expect(BUILT_IN);
         let program: &RawTracePoint = program.try_into().expect(BUILT_IN);
         program.test_run(run).map_err(cannot("run a request in the kernel"))?;
         Ok(self.outbox()?.answer)
@@ -198,6 +222,11 @@ impl Hooks {
     }
 }
 
+fn load_request(ebpf: &mut Ebpf, name: &str) -> Result<(), Error> {
+    let request: &mut RawTracePoint = program(ebpf, name).try_into().expect(BUILT_IN);
+    request.load().map_err(unless_forbidden)
+}
+
 fn config(options: &Options, ring_size: u64, has_spares: bool) -> Result<Config, Error> {
     let (follows, cgroup) = match &options.target {
         Target::Spawned => (Config::SPAWNED, 0),
@@ -212,6 +241,7 @@ fn config(options: &Options, ring_size: u64, has_spares: bool) -> Result<Config,
         flags: follows
             | flag(Config::EXACT_FUTEXES, options.exact_futexes)
             | flag(Config::EXACT_HEAP, options.exact_heap)
+            | flag(Config::KERNEL_NAMES, options.kernel_names)
             | flag(Config::SPARES, has_spares),
         cgroup,
     })

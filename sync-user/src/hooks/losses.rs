@@ -24,8 +24,8 @@ pub struct Doubts {
 }
 
 impl Doubts {
-    pub fn anything() -> Self {
-        Self { concerns: [concern::ANYTHING].into(), ..Self::default() }
+    pub fn about(concern: usize) -> Self {
+        Self { concerns: [concern].into(), ..Self::default() }
     }
 
     pub fn has(&self, concern: usize) -> bool {

@@ -4,6 +4,7 @@
 use std::arch::x86_64::CpuidResult;
 use std::hash::{BuildHasher, RandomState};
 use std::hint::black_box;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use hmtt_hook_abi::entry::GIGABYTE;
@@ -78,7 +79,7 @@ pub fn survey(
 }
 
 impl Kernel<'_> {
-    fn peek(&self, address: u64) -> Result<u64, Error> {
+    pub fn peek(&self, address: u64) -> Result<u64, Error> {
         (self.ask)(Request::Peek, &[address])
     }
 
@@ -95,7 +96,8 @@ impl Kernel<'_> {
         self.field(file, "file.private_data").ok()
     }
 
-    pub fn physical(&self, machine: &Machine, own: &Own, address: u64) -> Option<u64> {
+    /// From there to the end of its page.
+    pub fn physical(&self, machine: &Machine, own: &Own, address: u64) -> Option<Range<u64>> {
         let root = machine.direct_map + own.page_table.0;
         translate(&|address| self.peek(address).ok(), machine, root, address)
     }
@@ -104,7 +106,7 @@ impl Kernel<'_> {
     fn find_page_array(&self, machine: &Machine, root: u64, task: u64) -> Option<u64> {
         let stack = self.field(task, "task_struct.stack_vm_area").ok()?;
         let start = self.field(stack, "vm_struct.addr").ok()?;
-        let paddr = translate(&|address| self.peek(address).ok(), machine, root, start)?;
+        let paddr = translate(&|address| self.peek(address).ok(), machine, root, start)?.start;
         let page = self.peek(self.field(stack, "vm_struct.pages").ok()?).ok()?;
         page.checked_sub((paddr >> PAGE_SHIFT) * u64::from(self.types.answer("sizeof page").ok()?))
     }
@@ -121,15 +123,14 @@ fn address_bits(cpuid: impl Fn(u32) -> CpuidResult) -> u64 {
     entry::ADDRESS & !(1 << (cpuid(ENCRYPTION).ebx % 64))
 }
 
-fn translate(peek: Peek, machine: &Machine, root: u64, address: u64) -> Option<u64> {
+fn translate(peek: Peek, machine: &Machine, root: u64, address: u64) -> Option<Range<u64>> {
     let mut table = root;
     for level in (1..=machine.levels).rev() {
         let value = peek(table.wrapping_add(8 * entry::index(address, level)))?;
         if level == 1 || !entry::is_table(value) {
-            return Some(
-                entry::page(value, level, machine.addresses)?
-                    + address % (1 << entry::shift(level)),
-            );
+            let (start, size) =
+                (entry::page(value, level, machine.addresses)?, 1 << entry::shift(level));
+            return Some(start + address % size..start + size);
         }
         table = machine.direct_map.wrapping_add(value & machine.addresses);
     }
@@ -150,7 +151,7 @@ fn find_direct_map(
         [4, 5].map(|levels| Machine { direct_map, levels, addresses, ..Machine::default() })
     });
     candidates.find(|machine| {
-        let paddr = translate(peek, machine, root, address);
+        let paddr = translate(peek, machine, root, address).map(|page| page.start);
         paddr.and_then(|paddr| peek(machine.direct_map.wrapping_add(paddr))) == Some(word)
     })
 }

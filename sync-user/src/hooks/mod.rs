@@ -12,5 +12,6 @@ mod skips;
 pub use group::{Group, program};
 pub use loader::{BestTier, Hooks, best_tier};
 pub use losses::{Doubts, Losses};
+pub use machine::Kernel;
 pub use plain::{entries, split, text};
 pub use skips::{Skipped, Skips};

@@ -66,6 +66,27 @@ pub const PAGE_CACHE: &[Hook] = hooks![
     Vital => "cached" at "mm_filemap_add_to_page_cache"();
 ];
 
+/// Ends come before starts, and each hook before the second program that stands in for it.
+pub const KERNEL_FRAMES: Family = Family {
+    covers: "the frames that the kernel takes for itself",
+    hooks: hooks![
+        Vital => "pages_freed" at "mm_page_free"("page n");
+        Vital => "pages_freed_again" at "mm_page_free"("page n");
+        Vital => "pages_taken" at "mm_page_alloc"("page n n");
+        Vital => "pages_taken_again" at "mm_page_alloc"("page n n");
+        Covers("the kernel's stacks") => "stack_given" at "task_newtask"();
+        Covers("the page cache of shared memory")
+            => "cached_in_memory" at "shmem_add_to_page_cache"("folio address_space");
+    ],
+};
+
+pub const SLAB_CACHES: Family = Family {
+    covers: "which cache a new slab belongs to",
+    hooks: hooks![
+        Vital => "slab_grows" at "allocate_slab"("kmem_cache") | "slab_grows" at "new_slab"("kmem_cache");
+    ],
+};
+
 const FENTRY: &[Hook] = hooks![
     Vital => "faulted" at "handle_mm_fault"("vm_area_struct n n");
     Vital => "unmapped" at "unmap_page_range"("mmu_gather vm_area_struct n n")

@@ -10,4 +10,5 @@ mod spaces;
 mod tables;
 mod threads;
 
+pub use files::Files;
 pub use spaces::Mirror;

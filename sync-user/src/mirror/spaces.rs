@@ -1,10 +1,8 @@
 //! All followed address spaces and their threads: what each record and each loss does to them.
 
-use hmtt_hook_abi::{
-    CachedFolio, Header, Machine, Observation, Start, ThreadMemory, concern, kind,
-};
-use hmtt_protocol::event::{Birth, Event, KernelEvent, LossCause, LossScope, Purpose};
-use hmtt_protocol::{Nanos, PAGE_SIZE, PhysAddr, SpaceId, VirtAddr};
+use hmtt_hook_abi::{Header, Machine, Observation, Start, ThreadMemory, concern, kind};
+use hmtt_protocol::event::{Birth, Event, KernelEvent, LossCause, LossScope};
+use hmtt_protocol::{Nanos, SpaceId, VirtAddr};
 use rustc_hash::FxHashMap;
 
 use super::files::Files;
@@ -63,6 +61,8 @@ impl Mirror {
                 let space = space.map(|_| SpaceId(id));
                 if space.is_some() {
                     self.threads.note(id, stamp, emit);
+                } else if id == 0 {
+                    stamp.pid = stamp.tid;
                 }
                 emit(stamp.event(KernelEvent::Switch { cpu: header.cpu, space }));
             }
@@ -99,14 +99,6 @@ impl Mirror {
                 for space in self.spaces.values_mut() {
                     space.suspect_since.get_or_insert(stamp.time);
                 }
-            }
-            (kind::PAGE_CACHE, _) => {
-                let folio = split::<CachedFolio>(body).0;
-                emit(stamp.event(KernelEvent::KernelMemory {
-                    paddr: PhysAddr(folio.paddr),
-                    size: u64::from(folio.pages) * PAGE_SIZE,
-                    purpose: if folio.added != 0 { Purpose::PageCache } else { Purpose::Other },
-                }));
             }
             // About a space whose start was lost or is still to come: its sweep will tell.
             _ => {}

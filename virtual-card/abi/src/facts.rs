@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 const MAGIC: &[u8] = b"hmtt facts";
 
-/// They lie at the start of the threads' half of the window.
+/// They lie at [`FACTS`](crate::FACTS).
 #[derive(Serialize, Deserialize)]
 pub struct GuestFacts {
     pub tracer_pid: u32,
@@ -19,9 +19,12 @@ pub struct GuestFacts {
     pub task_mm: u64,
     /// The kernel's function through which the hooks read their markers.
     pub marker_reader: Range<u64>,
+    /// The addresses by which it reaches the window.
+    pub marker_addresses: Range<u64>,
     pub hook_code: Vec<Range<u64>>,
     /// The addresses of functions, in order.
     pub landmarks: Vec<(u64, Landmark)>,
+    pub milestones: Vec<(u64, Milestone)>,
     /// `None` if the kernel does not show it.
     pub layout: Option<KernelLayout>,
 }
@@ -39,16 +42,40 @@ pub enum Landmark {
     HostFiles,
 }
 
-/// Where the kernel notes what each CPU runs, for the truth: two addresses, then offsets of fields.
+/// The same for functions that only the truth needs. The comments name their first arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Milestone {
+    /// A new anonymous page, and the area and the address that get it.
+    GivesPage,
+    /// A new task.
+    StartsTask,
+    /// An address space.
+    EndsSpace,
+}
+
+/// What the truth reads of the kernel.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct KernelLayout {
+    /// Addresses.
+    pub kernel_table: u64,
     pub per_cpu_offsets: u64,
+    /// Within a CPU's data: the task that it runs, and the one that the scheduler has chosen.
     pub current_task: u64,
+    pub chosen_task: u64,
+    /// The offsets of fields.
     pub task_mm: u64,
+    pub task_pid: u64,
     pub task_tgid: u64,
+    pub task_flags: u64,
     pub mm_owner: u64,
     pub mm_pgd: u64,
     pub mm_id: u64,
+    pub area_mm: u64,
+    pub page_mappings: u64,
+    /// Of a `struct page`.
+    pub page_size: u64,
+    pub head_flag: u64,
+    pub up_to_date_flag: u64,
 }
 
 impl GuestFacts {

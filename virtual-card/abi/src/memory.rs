@@ -9,5 +9,7 @@ pub const HIGH_MEMORY_START: PhysAddr = PhysAddr(4 << 30);
 /// The guest's marker window, which the card treats as uncached.
 pub const WINDOW: MarkerWindow =
     MarkerWindow { base: PhysAddr(128 << 20), size: 32 << 20, channel_mask: 0 };
-/// The threads' half of it. Before `Arm`, the guest writes its facts there.
+/// Reserved too. Before `Arm`, the guest writes its facts there.
+pub const FACTS: PhysAddr = PhysAddr(WINDOW.base.0 + WINDOW.size);
+/// The threads' half of the window.
 pub const THREAD_WINDOW: PhysAddr = PhysAddr(WINDOW.base.0 + WINDOW.size / 2);

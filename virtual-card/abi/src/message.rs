@@ -28,10 +28,14 @@ pub enum Message {
     NotRecording,
     /// So many recorded reads went into a last level that had not been full since it was empty.
     ColdReads,
+    /// The next two words are a piece of the truth's legend.
+    Legend,
+    /// For the write-backs that follow: the cycle of the last marker before their last stores, or 0.
+    StoredAfter,
 }
 
 impl Message {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 12] = [
         Self::Uses,
         Self::Counter,
         Self::Time,
@@ -42,6 +46,8 @@ impl Message {
         Self::Recording,
         Self::NotRecording,
         Self::ColdReads,
+        Self::Legend,
+        Self::StoredAfter,
     ];
 
     pub const fn to_word(self) -> u64 {

@@ -22,6 +22,8 @@ pub struct Ram {
     size: u64,
 }
 
+type Visit<'a> = &'a mut dyn FnMut(VirtAddr, PhysAddr, u64);
+
 /// What a page walk has found.
 pub struct Leaf {
     pub walk: Walk,
@@ -108,23 +110,23 @@ impl Ram {
         None
     }
 
-    /// Calls `visit` for each 4 KiB page that user code may execute.
-    pub fn code_pages(&self, root: PhysAddr, visit: &mut dyn FnMut(VirtAddr, PhysAddr)) {
-        self.scan(root.0, 39, 0, visit);
+    /// Calls `visit` with the addresses and the size of each page of a program, or of each that it may execute.
+    pub fn user_pages(&self, root: PhysAddr, only_code: bool, visit: Visit) {
+        let rights = if only_code { PRESENT | NO_EXECUTE } else { PRESENT };
+        self.scan(root.0, (39, 0), rights, visit);
     }
 
-    fn scan(&self, table: u64, shift: u32, start: u64, visit: &mut dyn FnMut(VirtAddr, PhysAddr)) {
-        for index in 0..if shift == 39 { 256 } else { 512 } {
-            let value = self.word(PhysAddr(table + index * 8)).unwrap_or(0);
+    fn scan(&self, table: u64, (shift, start): (u32, u64), rights: u64, visit: Visit) {
+        let entries = self.bytes(PhysAddr(table), if shift == 39 { 256 * 8 } else { 512 * 8 });
+        for (index, entry) in (0..).zip(entries.unwrap_or_default().as_chunks().0) {
+            let value = u64::from_le_bytes(*entry);
             let (vaddr, next) = (start + (index << shift), value & ENTRY_ADDRESS);
-            if value & (PRESENT | NO_EXECUTE) != PRESENT {
+            if value & rights != PRESENT {
                 continue;
             } else if shift == PAGE_SHIFT || value & HUGE != 0 {
-                for offset in (0..1 << shift).step_by(1 << PAGE_SHIFT) {
-                    visit(VirtAddr(vaddr + offset), PhysAddr((next >> shift << shift) + offset));
-                }
+                visit(VirtAddr(vaddr), PhysAddr(next >> shift << shift), 1 << shift);
             } else {
-                self.scan(next, shift - 9, vaddr, visit);
+                self.scan(next, (shift - 9, vaddr), rights, visit);
             }
         }
     }

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::os::fd::FromRawFd;
 
 use hmtt_machine::{CacheShape, Spec};
-use hmtt_vm_abi::Selection;
+use hmtt_vm_abi::{HeapFunction, Selection};
 
 pub struct Settings {
     pub output: Option<File>,
@@ -26,7 +26,11 @@ pub struct Settings {
     /// The preload shim's file.
     pub shim: Vec<u8>,
     pub details: bool,
+    /// Whether no read may pass a reading of the clock, and write-backs tell when they were stored.
+    pub keeps_order: bool,
     pub truth: bool,
+    /// Those whose calls the truth follows.
+    pub heap_functions: Vec<HeapFunction>,
     pub tlb: bool,
     pub from_boot: bool,
     /// Before 8.2, QEMU gives an offset into RAM where it says "physical address".
@@ -60,10 +64,12 @@ impl Settings {
             let mut bytes = Vec::new();
             file(name)?.read_to_end(&mut bytes).ok().map(|_| bytes)
         };
-        let (machine, selection) = postcard::from_bytes(&contents("model")?).ok()?;
+        let (machine, selection, heap_functions) =
+            postcard::from_bytes(&contents("model")?).ok()?;
         Some(Self {
             machine,
             selection,
+            heap_functions,
             last_level: number("cache")?,
             hides_tracer: flag("hides_tracer"),
             hides_files: flag("hides_files"),
@@ -76,6 +82,7 @@ impl Settings {
             cpus: number("cpus")? as usize,
             cache: CacheShape::within(number("cache")?),
             details: flag("details"),
+            keeps_order: flag("keeps_order"),
             truth: flag("truth"),
             tlb: flag("tlb"),
             from_boot: flag("from_boot"),

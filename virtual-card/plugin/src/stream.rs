@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use hmtt_machine::Line;
 use hmtt_machine::code::Hint;
 use hmtt_machine::system::Walk;
-use hmtt_protocol::{Op, PAGE_SHIFT, PhysAddr, VirtAddr};
+use hmtt_protocol::{Frame, Op, PAGE_SHIFT, PhysAddr, VirtAddr};
 use hmtt_vm_abi::{KernelLayout, Message};
 use iced_x86::Instruction;
 
@@ -165,9 +165,29 @@ pub enum Note {
     Kernel(Ram, Box<KernelLayout>),
     /// The CPU may run another process from now on.
     ProcessMayChange,
-    /// It is about to leave its address space, which the truth has to count though no access showed it.
-    ProcessEnds,
+    Deed(Deed),
     Machine(Happening),
+}
+
+/// What the CPU is about to do, as far as the truth depends on it. Numbers are addresses in the kernel.
+pub enum Deed {
+    Clears(Frame),
+    GivesPage {
+        page: u64,
+        area: u64,
+        vaddr: VirtAddr,
+    },
+    StartsTask(u64),
+    /// By `exit` or `exec`.
+    LeavesSpace,
+    EndsSpace(u64),
+    /// It has just returned from that. `calls` are the places of the return addresses in their pages.
+    Allocates {
+        start: VirtAddr,
+        size: u64,
+        calls: Vec<u16>,
+    },
+    Frees(VirtAddr),
 }
 
 pub struct NewBlock {

@@ -4,10 +4,14 @@
 //! [`Accuracy`]. No other crate reads the truth, so the annotator cannot see it.
 
 mod accuracy;
+mod actors;
 mod error;
+mod facts;
 mod file;
+mod objects;
+mod owners;
 mod scorer;
 
-pub use accuracy::{Accuracy, ByFrame, Counts};
+pub use accuracy::{Accuracy, ByFrame, Counts, Table};
 pub use error::Error;
 pub use scorer::score;

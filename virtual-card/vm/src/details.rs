@@ -8,7 +8,9 @@ use hmtt_protocol::{BusRecord, Op};
 use hmtt_vm_abi::Origin;
 
 pub(crate) struct DetailQueue {
-    waiting: VecDeque<(Op, Origin, u32)>,
+    /// Of the write-backs that are pushed next. 0 if it is not known.
+    pub stored_after: u64,
+    waiting: VecDeque<(Op, Origin, u32, u64)>,
     delivered: u64,
     uses: Vec<u8>,
     told_uses: u64,
@@ -22,12 +24,15 @@ impl DetailQueue {
     pub fn new() -> (Self, Receiver<HashSet<u64>>) {
         let (reader, codes_in_the_end) = mpsc::channel();
         let (waiting, delivered, uses, told_uses, codes) = Default::default();
-        (Self { waiting, delivered, uses, told_uses, codes, reader }, codes_in_the_end)
+        (
+            Self { stored_after: 0, waiting, delivered, uses, told_uses, codes, reader },
+            codes_in_the_end,
+        )
     }
 
     #[inline]
     pub fn push(&mut self, record: BusRecord, origin: Origin, stall_ns: u32) {
-        self.waiting.push_back((record.op(), origin, stall_ns));
+        self.waiting.push_back((record.op(), origin, stall_ns, self.stored_after));
         self.delivered += 1;
     }
 
@@ -39,11 +44,13 @@ impl DetailQueue {
     }
 
     pub fn take(&mut self, count: usize, encoder: &mut DetailEncoder) {
-        for (position, (op, origin, stall_ns)) in self.waiting.drain(..count).enumerate() {
+        for (position, (op, origin, stall_ns, after)) in self.waiting.drain(..count).enumerate() {
             encoder.push(
                 position,
                 &RecordDetails {
                     stall: Some(stall_ns).filter(|ns| *ns > 0),
+                    stored_after: (op == Op::Write && after > 0 && origin != Origin::DEVICE)
+                        .then_some(after),
                     ..details(op, origin)
                 },
             );

@@ -24,7 +24,7 @@ pub struct VirtualCard {
     words: Box<[u64]>,
     /// In bytes, as a read may end within a word.
     filled: usize,
-    /// Gets [`Truth::to_words`] of each delivered record, little-endian.
+    /// Gets [`Truth::to_words`] of each delivered record, and the legend, little-endian.
     truth: Option<Box<dyn Write + Send>>,
     details: Option<DetailQueue>,
     codes: Option<Receiver<HashSet<u64>>>,
@@ -67,7 +67,7 @@ impl Reporter {
                 Report::Recording { is_on: message == Message::Recording, time: value }
             }
             Message::ColdReads => Report::ColdReads(value),
-            Message::Uses | Message::UnknownHints => return,
+            Message::Uses | Message::Legend | Message::StoredAfter | Message::UnknownHints => return,
         };
         self.reports.push(report);
     }
@@ -109,7 +109,7 @@ impl VirtualCard {
     }
 
     /// Passes the whole entries that have been read on to the bus, or straight to `records`.
-    fn decode(&mut self, records: &mut Vec<BusRecord>) {
+    fn decode(&mut self, records: &mut Vec<BusRecord>) -> io::Result<()> {
         let truth_at = 2 + usize::from(self.details.is_some());
         let entry_words = truth_at + if self.truth.is_some() { 2 } else { 0 };
         let count = self.filled / size_of::<u64>() / entry_words;
@@ -121,6 +121,11 @@ impl VirtualCard {
                     // The plugin counts records, and a flaw adds, drops or moves some.
                     (Message::Uses, Some(details)) if is_perfect => {
                         details.push_uses(entry[1..3].as_bytes())
+                    }
+                    (Message::StoredAfter, Some(details)) => details.stored_after = entry[1],
+                    (Message::Legend, _) => {
+                        let piece = [entry[1], entry[2]].map(U64::new);
+                        self.truth.iter_mut().try_for_each(|it| it.write_all(piece.as_bytes()))?;
                     }
                     _ => self.reporter.take(message, entry[1]),
                 }
@@ -136,9 +141,10 @@ impl VirtualCard {
                 }
             }
             match entry[truth_at..] {
-                [who, vaddr] => self
-                    .bus
-                    .push((record, Known { truth: Truth::from_words([who, vaddr]), ..known })),
+                [head, place] => {
+                    known.truth = Truth::from_words([head, place]).unwrap_or_default();
+                    self.bus.push((record, known));
+                }
                 _ if is_perfect => records.push(record),
                 _ => self.bus.push((record, known)),
             }
@@ -149,6 +155,7 @@ impl VirtualCard {
         let whole = size_of_val(words);
         self.words.as_mut_bytes().copy_within(whole..self.filled, 0);
         self.filled -= whole;
+        Ok(())
     }
 }
 
@@ -166,7 +173,7 @@ impl Card for VirtualCard {
                     return Err(io::Error::other(format!("cannot read the card: {error}")));
                 }
             }
-            self.decode(records);
+            self.decode(records)?;
         }
         let lost = self.bus.take(&mut self.seen);
         records.extend(self.seen.iter().map(|(record, _)| *record));

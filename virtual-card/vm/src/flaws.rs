@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use hmtt_protocol::{BusRecord, LINE_SIZE, MarkerWindow, Op, PhysAddr, Sighting};
+use hmtt_protocol::{BusRecord, Cycles, LINE_SIZE, MarkerWindow, Op, PhysAddr, Sighting};
 use hmtt_vm_abi::{Origin, Truth, WINDOW};
 
 /// The address bits that choose the channel on a Haswell client.
@@ -13,6 +13,8 @@ const QUEUE_DEPTH: usize = 8;
 /// The outage begins after this many markers of the first CPU.
 const OUTAGE_START: u64 = 600;
 const OUTAGE_MARKERS: u64 = MarkerWindow::SEQUENCES * 5 / 4;
+/// The tolerance of a cheap crystal.
+const DRIFT: f64 = 100e-6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flaw {
@@ -26,15 +28,18 @@ pub enum Flaw {
     Outage,
     /// The card sees one channel of two.
     Channel,
+    /// The card's clock runs 100 ppm fast, and wanders by as much again in each second.
+    Drift,
 }
 
 impl Flaw {
-    pub const NAMES: [(&str, Self); 5] = [
+    pub const NAMES: [(&str, Self); 6] = [
         ("reorder", Self::Reorder),
         ("prefetch", Self::Prefetch),
         ("drop", Self::Drop),
         ("outage", Self::Outage),
         ("channel", Self::Channel),
+        ("drift", Self::Drift),
     ];
 }
 
@@ -77,11 +82,15 @@ impl FlawedBus {
         self.stretches.is_empty()
     }
 
-    pub fn push(&mut self, seen @ (record, _): Seen) {
-        self.pass(seen);
+    pub fn push(&mut self, (mut record, known): Seen) {
+        if self.flaws.contains(&Flaw::Drift) {
+            record.cycle = drifted(record.cycle);
+        }
+        self.pass((record, known));
         if record.op() == Op::Read && self.strikes(Flaw::Prefetch, 8) {
             let neighbour = PhysAddr(record.address().0 ^ LINE_SIZE);
-            self.pass((BusRecord::new(record.cycle, neighbour, Op::Read), Known::default()));
+            let known = Known { truth: known.truth.of_neighbour(), ..Known::default() };
+            self.pass((BusRecord::new(record.cycle, neighbour, Op::Read), known));
         }
     }
 
@@ -130,6 +139,12 @@ impl FlawedBus {
     }
 }
 
+fn drifted(Cycles(ns): Cycles) -> Cycles {
+    let radians_per_ns = std::f64::consts::TAU / 1e9;
+    let wander = (ns as f64 * radians_per_ns).sin() / radians_per_ns;
+    Cycles(ns + (DRIFT * (ns as f64 + wander)) as u64)
+}
+
 /// Moves the last access ahead of up to `most` others. The times stay in order, as on a bus, and
 /// so do the accesses to one line.
 fn overtake(seen: &mut [Seen], most: usize) {
@@ -147,7 +162,7 @@ fn overtake(seen: &mut [Seen], most: usize) {
 
 #[cfg(test)]
 mod tests {
-    use hmtt_protocol::{Cycles, Mark};
+    use hmtt_protocol::Mark;
 
     use super::*;
 
@@ -189,6 +204,12 @@ mod tests {
     fn an_outage_outlasts_a_wrap_of_the_marker_numbers() {
         let markers = (0..5000).map(|sequence| WINDOW.address(Mark { stream: 0, sequence }));
         assert!(through(Flaw::Outage, markers).1 > MarkerWindow::SEQUENCES);
+    }
+
+    #[test]
+    fn a_drifting_clock_gains_100_microseconds_a_second_and_not_evenly() {
+        let gains = [250, 500, 1000].map(|ms| drifted(Cycles(ms * 1_000_000)).0 - ms * 1_000_000);
+        assert_eq!(gains.map(|ns| (ns + 500) / 1000), [41, 50, 100]);
     }
 
     #[test]

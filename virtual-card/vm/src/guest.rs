@@ -56,7 +56,8 @@ impl<'a> Recipe<'a> {
         hooks: Option<HookChoice>,
         interrupted: Interrupted<'a>,
     ) -> Result<Self> {
-        let initramfs = Initramfs::new(&machine.kernel, machine.modules(), hooks)?;
+        let mut initramfs = Initramfs::new(&machine.kernel, machine.modules(), hooks)?;
+        machine.marker_module.iter().for_each(|file| initramfs.add_marker_module(file.clone()));
         Ok(Self { machine, initramfs, interrupted })
     }
 

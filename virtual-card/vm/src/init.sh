@@ -51,6 +51,9 @@ if [ -n "$why_9p" ] && ! { grep -q 9p /proc/filesystems && [ -d /sys/bus/virtio/
     give_up "$why_9p, and there is no 9p file system$failures"
 fi
 rm -r /modules
+if [ -n "${hmtt_window:-}" ] && ! why=$(insmod /hmtt/hmtt_shim.ko "window=$hmtt_window" 2>&1); then
+    give_up "the file of --module did not load: ${why##*: }; build hmtt_shim.ko for Linux $(uname -r)"
+fi
 
 until [ -e /dev/vport0p1 ] && [ -e /dev/vport0p2 ]; do sleep 0.01; done
 exec 3<>/dev/vport0p1 4<>/dev/vport0p2

@@ -8,7 +8,7 @@ use cpio::NewcBuilder;
 
 use crate::error::{Result, at, not_installed};
 use crate::host::{program, version_of};
-use crate::job::description::{HOOK_CHOICE_FILE, HookChoice};
+use crate::job::description::{HOOK_CHOICE_FILE, HookChoice, MARKER_MODULE_FILE};
 use crate::kernel::{Kernel, Modules, unpack};
 use crate::own_program;
 
@@ -32,7 +32,8 @@ impl Initramfs {
             ("bin/busybox".into(), Source::Program(busybox()?)),
             (HOOK_CHOICE_FILE[1..].into(), Source::Bytes(hooks)),
         ];
-        for (order, module) in Modules::find(kernel, more_modules)?.files.into_iter().enumerate() {
+        let modules = Modules::find(kernel, more_modules)?;
+        for (order, module) in modules.files.into_iter().enumerate() {
             let need = if module.is_vital { "vital" } else { "optional" };
             let name = format!("modules/{order:02}-{need}-{}.ko", module.name);
             files.push((name, Source::Module(module.file)));
@@ -40,6 +41,10 @@ impl Initramfs {
         let own = own_program::files().into_iter();
         files.extend(own.map(|(name, path)| (format!("hmtt/{name}"), Source::Program(path))));
         Ok(Self(files))
+    }
+
+    pub fn add_marker_module(&mut self, file: PathBuf) {
+        self.0.push((MARKER_MODULE_FILE[1..].into(), Source::Module(file)));
     }
 
     /// Differs whenever the contents do.

@@ -5,6 +5,7 @@
 //! program's own output and [`Ending`], and a capture. The truth is split off before the receiver
 //! sees a record, and QEMU never outlives us. A copy of this `hmtt` runs [`inside`] the guest.
 
+mod allocators;
 mod autopsy;
 mod course;
 mod details;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use hmtt_vm_abi::{LOW_MEMORY, WINDOW};
+use hmtt_vm_abi::{FACTS, GuestFacts, LOW_MEMORY, THREAD_WINDOW, WINDOW};
 use rustix::process::{Resource, getrlimit};
 
 use crate::qemu::Version;
@@ -19,6 +19,8 @@ pub struct Machine {
     pub clock: Clock,
     /// An image that the guest sees as `/dev/nvme0n1`. What the guest writes to it is not kept.
     pub disk: Option<PathBuf>,
+    /// `hmtt_shim.ko` for this kernel, through which markers are then written.
+    pub marker_module: Option<PathBuf>,
     pub qemu_arguments: Vec<OsString>,
     pub kernel_arguments: Vec<String>,
 }
@@ -110,10 +112,7 @@ impl Machine {
              no_timer_check nowatchdog cryptomgr.notests init_on_alloc=1",
         );
         if self.clock != Clock::Host {
-            // The hooks read their half of the window through the direct map, which keeps a crash
-            // kernel's memory. Programs map theirs from /dev/mem, which refuses RAM.
-            let (start, half) = (WINDOW.base.0, WINDOW.size / 2);
-            line += &format!(" crashkernel={half}@{start} memmap={half}${}", start + half);
+            line += &self.reservations();
             // The guest looks for its plugged-in device itself, which spares it the ACPI interpreter.
             line += " acpi_mask_gpe=0x01";
             line += &format!(" tsc_early_khz=1000000 nr_cpus={}", self.cpus);
@@ -122,6 +121,18 @@ impl Machine {
             line += " hmtt_private_memory=1";
         }
         self.kernel_arguments.iter().fold(line, |line, argument| line + " " + argument)
+    }
+
+    /// For the window, and the guest's facts behind it.
+    fn reservations(&self) -> String {
+        let (start, end) = (WINDOW.base.0, FACTS.0 + GuestFacts::ROOM as u64);
+        if self.marker_module.is_some() {
+            return format!(" memmap={}${start} hmtt_window={}@{start}", end - start, WINDOW.size);
+        }
+        // The hooks read their half of the window through the direct map, which keeps a crash
+        // kernel's memory. Programs map theirs from /dev/mem, which refuses RAM.
+        let middle = THREAD_WINDOW.0;
+        format!(" crashkernel={}@{start} memmap={}${middle}", middle - start, end - middle)
     }
 
     /// Saved guests and the file service need that, but `ulimit -f` may forbid so large a file.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::{file_of, memory_file};
 use crate::lockstep::Lockstep;
 use crate::qemu::Launch;
-use crate::{Clock, Machine};
+use crate::{Clock, Machine, allocators};
 
 const LIBRARY: &[u8] = include_bytes!(env!("HMTT_PLUGIN"));
 /// What QEMU logs of the disk's commands, from which the plugin learns the device's accesses.
@@ -100,8 +100,12 @@ pub struct Model {
     pub hardware: Hardware,
     /// Whether records come with what a real card cannot see, such as their instruction.
     pub details: bool,
+    /// Whether no read passes an event, and each write-back tells when it was stored. It needs details.
+    pub keeps_order: bool,
     /// Whether each record comes with what caused it.
     pub truth: bool,
+    /// Whether heap objects are followed, so that the truth must know them too.
+    pub has_objects: bool,
     /// Whether each miss of the TLB reads a page table from memory.
     pub tlb: bool,
     pub from_boot: bool,
@@ -139,7 +143,10 @@ impl Plugin {
     ) -> io::Result<Option<Lockstep>> {
         let Model { ref hardware, details, truth, tlb, from_boot, ref request_log, .. } =
             self.model;
-        let model = postcard::to_stdvec(&(hardware.spec(), self.model.part.selection()));
+        // While a part is skipped, the plugin sees no function return.
+        let sees_heap = truth && self.model.has_objects && self.model.part.is_whole_run();
+        let functions = if sees_heap { allocators::functions() } else { Vec::new() };
+        let model = postcard::to_stdvec(&(hardware.spec(), self.model.part.selection(), functions));
         let qemu = launch.version.number;
         let mut settings = vec![
             ("output", launch.pass(self.output.try_clone()?) as u64),
@@ -148,6 +155,7 @@ impl Plugin {
             ("working_cpus", machine.cpus.into()),
             ("cache", hardware.last_level().0),
             ("details", details.into()),
+            ("keeps_order", self.model.keeps_order.into()),
             ("truth", truth.into()),
             ("tlb", tlb.into()),
             ("from_boot", from_boot.into()),

@@ -77,10 +77,20 @@ fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
             ("page_table", json!({"vaddr": hex(vaddr), "paddr": hex(paddr), "level": level}))
         }
         PageTableFree { paddr, .. } => ("page_table_free", json!({"paddr": hex(paddr)})),
-        KernelMemory { paddr, size, purpose } => {
+        KernelMemory { paddr, size, purpose, name } => {
             let purpose = if let Purpose::Named(name) = purpose { name } else { &word(purpose) };
-            ("kernel_memory", json!({"paddr": hex(paddr), "size": size, "purpose": purpose}))
+            (
+                "kernel_memory",
+                json!({"paddr": hex(paddr), "size": size, "purpose": purpose, "name": name}),
+            )
         }
+        KernelName { name, text } => ("kernel_name", json!({"name": name, "text": text})),
+        KernelVariables(all) => (
+            "kernel_variables",
+            json!({"of": all.kind, "paddrs": Vec::from_iter(all.bases.iter().map(hex)),
+                   "count": all.sizes.len()}),
+        ),
+        KernelFramesLost => ("kernel_frames_lost", json!({})),
         Loss { cause, count, scope, .. } => {
             ("loss", json!({"cause": word(cause), "count": count, "scope": word(scope)}))
         }

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::Write;
 
-use hmtt_protocol::{BusRecord, LINE_SIZE};
-use hmtt_vm_abi::{Message, Origin, Truth, USES_AN_ENTRY};
+use hmtt_protocol::{BusRecord, Cycles, LINE_SIZE};
+use hmtt_vm_abi::{Definition, Message, Origin, Truth, USES_AN_ENTRY};
 use zerocopy::IntoBytes;
 
+use super::store_times::StoreTimes;
 use crate::settings::Settings;
 
 const BUFFER_WORDS: usize = 16 << 10;
@@ -16,6 +17,9 @@ pub struct Output {
     pub records: u64,
     /// Whether accesses are to be pushed. Markers always are.
     pub is_recording: bool,
+    pub store_times: StoreTimes,
+    /// What the host has last been told of those.
+    stored_after: Cycles,
     pipe: File,
     has_details: bool,
     has_truth: bool,
@@ -32,6 +36,8 @@ impl Output {
         Self {
             records: 0,
             is_recording: false,
+            store_times: StoreTimes::new(settings),
+            stored_after: Cycles(0),
             pipe: settings.output.take().expect("there is one card"),
             has_details: settings.details,
             has_truth: settings.truth,
@@ -57,12 +63,27 @@ impl Output {
         }
     }
 
+    /// Comes before a write-back.
+    #[inline(always)]
+    pub fn tell_store_time(&mut self, after: Cycles) {
+        if std::mem::replace(&mut self.stored_after, after) != after {
+            self.tell(Message::StoredAfter, after.0);
+        }
+    }
+
     /// Only the last call's may fill no whole number of entries.
     pub fn push_uses(&mut self, uses: &[u8]) {
         for part in uses.chunks(USES_AN_ENTRY) {
             let mut entry = [Message::Uses.to_word(), 0, 0, 0, 0];
             entry[1..].as_mut_bytes()[..part.len()].copy_from_slice(part);
             self.words.extend(&entry[..if self.has_truth { 5 } else { 3 }]);
+        }
+    }
+
+    pub fn push_legend(&mut self, definitions: &[u8]) {
+        for [low, high] in Definition::pieces(definitions) {
+            let entry = [Message::Legend.to_word(), low, high, 0, 0];
+            self.words.extend(&entry[..4 + usize::from(self.has_details)]);
         }
     }
 

@@ -3,6 +3,7 @@
 use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, VirtAddr};
 use iced_x86::Instruction;
 
+use super::output::Output;
 use super::view::{Part, View};
 use crate::block::Translated;
 use crate::relay::Player;
@@ -10,6 +11,7 @@ use crate::stream::{Access, Chunk, Entry, Happening, NewBlock, Note};
 
 pub trait Card: Send {
     fn view(&mut self) -> &mut View;
+    fn output(&mut self) -> &mut Output;
     /// Before the block first runs.
     fn prepare(&self, _block: &mut Translated, _code: &[Instruction]) {}
     /// The view has the next block already.
@@ -73,11 +75,21 @@ fn take(card: &mut impl Card, note: Note) {
         Note::ForgetBlocks => card.view().forget_blocks(),
         Note::Page { vaddr, paddr, walk } => card.view().learn(vaddr, paddr, walk),
         Note::Kernel(ram, layout) => card.view().causes.learn(ram, *layout),
-        Note::ProcessMayChange => card.view().causes.look_again(),
-        Note::ProcessEnds => card.view().causes.count_process(),
+        Note::ProcessMayChange => {
+            card.view().causes.witness.iter_mut().for_each(|it| it.look_again())
+        }
+        Note::Deed(deed) => {
+            if let Some(witness) = &mut card.view().causes.witness {
+                witness.see(deed);
+            }
+        }
         Note::Machine(happening) => {
             if let Happening::Turn { cpu, was_misnamed } = happening {
                 card.view().switch_to(cpu, was_misnamed);
+            }
+            if matches!(happening, Happening::Flush | Happening::End) {
+                let legend = card.view().causes.take_legend();
+                card.output().push_legend(&legend);
             }
             card.take(happening);
         }

@@ -7,7 +7,7 @@ use hmtt_machine::system::{PageTables, Walk};
 use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, PhysAddr, VirtAddr};
 use hmtt_vm_abi::Origin;
 
-use super::causes::{Causes, Maker};
+use super::truth::{Causes, Maker};
 use crate::block::Translated;
 use crate::settings::Settings;
 use crate::stream::{Access, Gap, PAGES, place_of};
@@ -104,6 +104,7 @@ impl View {
     pub fn learn(&mut self, vaddr: VirtAddr, paddr: PhysAddr, walk: Option<Walk>) {
         self.pages.distances[place_of(vaddr)] = paddr.0.wrapping_sub(vaddr.0);
         self.pages.walks[place_of(vaddr)] = walk;
+        self.causes.witness.iter_mut().for_each(|witness| witness.see_page(vaddr, paddr));
     }
 
     /// `size` is at least 1, and may reach past the line.
@@ -123,8 +124,11 @@ impl View {
     /// A user instruction can touch the kernel's memory, as when an interrupt pushes its frame.
     #[inline(always)]
     pub fn maker_of(&self, vaddr: VirtAddr) -> Maker {
-        let is_user = self.block().is_user && (vaddr.0 as i64) >= 0;
-        if is_user { Maker::UserData(vaddr) } else { Maker::Kernel }
+        match self.block().is_user {
+            _ if (vaddr.0 as i64) < 0 => Maker::Kernel,
+            true => Maker::UserData(vaddr),
+            false => Maker::KernelInUserData(vaddr),
+        }
     }
 
     pub fn maker_of_code(&self) -> Maker {

@@ -8,6 +8,7 @@ use super::attention::{Attention, Verdict};
 use super::cache_sizes;
 use super::cpus::{Cpus, Runner};
 use super::guest::Guest;
+use super::heap_calls::{Context, HeapCalls, Thread};
 use super::idle::Idle;
 use super::own_code::OwnCode;
 use super::phase::Phase;
@@ -16,10 +17,9 @@ use super::tasks::{Kind, Sleepers, Task};
 use super::translations::{Kinds, Translations};
 use crate::callbacks;
 use crate::qemu::AccessInfo;
-use crate::ram::Ram;
 use crate::relay::Relay;
 use crate::settings::Settings;
-use crate::stream::{Access, Happening, Note, Word};
+use crate::stream::{Access, Deed, Happening, Note, Word};
 
 const NO_KEY: usize = usize::MAX;
 /// For whoever follows the capture, records wait no longer than this in the guest's time.
@@ -39,6 +39,7 @@ pub enum Unfinished {
 pub struct Cpu {
     pub translations: Box<Translations>,
     pub task: Task,
+    pub caller: Thread,
     pub page_table: PhysAddr,
     /// The one that the card's TLB is of. A visit of the daemon in between does not empty that.
     pub table_in_tlb: Option<PhysAddr>,
@@ -78,6 +79,7 @@ pub struct Tap {
     flush_at: u64,
     pub guest: Guest,
     pub own_code: OwnCode,
+    pub heap_calls: HeapCalls,
     pub spec: Option<Spec>,
     pub has_tlb: bool,
     pub has_truth: bool,
@@ -90,6 +92,7 @@ impl Tap {
         let cpu = || Cpu {
             translations: Box::new(Translations::new()),
             task: Task::default(),
+            caller: Thread::default(),
             page_table: PhysAddr(0),
             table_in_tlb: None,
         };
@@ -120,6 +123,7 @@ impl Tap {
             flush_at: 0,
             guest: Guest::new(&mut settings),
             own_code: OwnCode::new(&mut settings),
+            heap_calls: HeapCalls::new(settings.heap_functions),
             has_tlb: settings.tlb || settings.machine.is_some(),
             has_truth: settings.truth,
             stores_registers: settings.stores_registers,
@@ -135,6 +139,16 @@ impl Tap {
 
     pub fn tell(&mut self, happening: Happening) {
         self.note(Note::Machine(happening));
+    }
+
+    /// The witness reads the guest's memory as it is now.
+    pub fn show(&mut self, deed: Deed) {
+        self.note(Note::Deed(deed));
+        self.relay.hand_over();
+    }
+
+    pub fn context(&self) -> Option<Context> {
+        Some(Context { state: self.state?, ram: self.guest.ram, page_table: self.cpu.page_table })
     }
 
     pub fn register(&self, number: u8) -> u64 {
@@ -163,6 +177,11 @@ impl Tap {
         self.begin_block(runner);
         if block.is_user() {
             self.cpu.task.leave_hidden_work();
+            if self.cpu.caller.is_in_call()
+                && let Some(deed) = self.context().and_then(|it| self.cpu.caller.go_on(it))
+            {
+                self.show(deed);
+            }
         } else {
             self.cpu.task.enter_kernel_block(self.register(RSP));
         }
@@ -170,7 +189,8 @@ impl Tap {
             self.reconsider();
         }
         self.is_open = self.follows && !self.cpu.task.is_hidden();
-        self.open_key = if self.is_open { runner.key } else { NO_KEY };
+        let needs_no_look = self.is_open && !self.cpu.caller.is_in_call();
+        self.open_key = if needs_no_look { runner.key } else { NO_KEY };
         self.hand_over_if_due();
         if self.is_open {
             self.relay.chunk.words.push(block);
@@ -193,6 +213,10 @@ impl Tap {
         {
             ender.end_turn(self.number);
         }
+    }
+
+    pub fn watch_next_block(&mut self) {
+        self.open_key = NO_KEY;
     }
 
     /// Nothing more goes into the stream until the next block has been looked at.
@@ -231,13 +255,14 @@ impl Tap {
                     self.idle.run_program();
                 }
                 self.sleepers.switch(&mut self.cpu.task, last, (next, kind));
+                self.heap_calls.switch(&mut self.cpu.caller, last, next);
             }
             Landmark::End => {
                 self.cpu.task.leave_hidden_work();
                 self.leave_regions(u32::MAX);
                 if self.has_truth {
-                    self.note(Note::ProcessEnds);
-                    self.relay.hand_over();
+                    self.cpu.caller = Thread::default();
+                    self.show(Deed::LeavesSpace);
                 }
             }
             Landmark::Hook | Landmark::HostFiles if self.instruments => {
@@ -375,9 +400,7 @@ impl Tap {
         let is_kernels_load = (vaddr.0 as i64) < 0 && !self.kind_of(info).is_write();
         if self.is_open {
             self.access(info, vaddr, by);
-        } else if !is_kernels_load
-            || Ram::kernel_physical(vaddr.0).is_some_and(|it| WINDOW.contains(it))
-        {
+        } else if !is_kernels_load || self.own_code.is_marker_address(vaddr) {
             self.ask_qemu(info, vaddr);
         }
     }
@@ -413,7 +436,7 @@ impl Tap {
     /// The result must be seen before any other instruction changes it.
     pub fn begin_instruction(&mut self, instruction: Unfinished) {
         self.unfinished = self.state.map(|state| (state, instruction));
-        self.open_key = NO_KEY;
+        self.watch_next_block();
     }
 
     #[inline(never)]

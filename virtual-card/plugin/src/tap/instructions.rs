@@ -3,7 +3,7 @@
 
 use hmtt_machine::code::{Calculation, Hint, Registers};
 use hmtt_protocol::{PAGE_SIZE, PhysAddr, Signal, VirtAddr};
-use hmtt_vm_abi::{Message, Origin, WINDOW};
+use hmtt_vm_abi::{HeapCall, Message, Milestone, Origin, WINDOW};
 
 use super::flow::{Tap, Unfinished};
 use super::phase::Phase;
@@ -27,6 +27,8 @@ pub enum Action {
     Identify,
     /// The one before may have been one of those two.
     TakeResult,
+    PassMilestone(Milestone),
+    EnterAllocator(HeapCall),
     Calculate(Calculated),
     UnknownHint {
         is_user: bool,
@@ -71,6 +73,8 @@ impl Actions {
                 tap.finish_instruction();
             }
             Action::TakeResult => {}
+            Action::PassMilestone(milestone) => tap.pass_milestone(milestone),
+            Action::EnterAllocator(call) => tap.enter_allocator(call),
             Action::Calculate(ref task) if tap.is_open => self.calculate(tap, task),
             Action::Calculate(_) => {}
             Action::UnknownHint { is_user } => {

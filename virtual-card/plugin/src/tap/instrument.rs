@@ -128,9 +128,14 @@ fn on_translation(block: &qemu::Block) {
     let is_hook = !is_user && own_code.is_hidden_hook(vaddr);
     let is_seen = tap.instruments && !(is_shim || is_daemon || is_hook);
     let landmark = own_code.landmark(vaddr);
+    let for_truth = match is_user {
+        true => tap.heap_calls.function_at(first.page, first.offset).map(Action::EnterAllocator),
+        false => own_code.milestone(vaddr).filter(|_| tap.has_truth).map(Action::PassMilestone),
+    };
 
     let mut word = Word(0);
     let mut instrumenter = Instrumenter { plugin, is_user, is_seen };
+    for_truth.into_iter().for_each(|action| instrumenter.before(first, action));
     pieces.iter().enumerate().for_each(|(index, _)| instrumenter.attach(&pieces, index));
     if is_seen {
         let translated = Translated::new((vaddr, paddr), pieces.iter().map(|it| it.size), is_user);
@@ -254,6 +259,14 @@ impl Instrumenter<'_> {
                 Some(hooks::on_access_of_iret)
             }
             _ if !self.is_seen => None,
+            Mnemonic::Call if self.is_user && tap.heap_calls.are_watched() => {
+                Some(hooks::on_access_of_call)
+            }
+            Mnemonic::Stosb | Mnemonic::Stosq
+                if tap.has_truth && !self.is_user && piece.code.has_rep_prefix() =>
+            {
+                Some(hooks::on_access_of_filling)
+            }
             _ if Store::of(&piece.code) == Store::String => Some(hooks::on_access_of_string),
             _ if piece.code.memory_size().size() >= 16 => Some(hooks::on_access_of_vector),
             _ => Some(hooks::on_access),

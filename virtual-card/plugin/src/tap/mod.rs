@@ -7,9 +7,11 @@
 mod attention;
 mod cache_sizes;
 mod cpus;
+mod deeds;
 mod disk;
 mod flow;
 mod guest;
+mod heap_calls;
 mod hooks;
 mod idle;
 mod instructions;

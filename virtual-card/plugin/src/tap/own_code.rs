@@ -1,7 +1,7 @@
 //! Knows the tracer's code, and the places in the kernel that matter, as QEMU translates them.
 
 use hmtt_protocol::{PAGE_SIZE, PhysAddr, VirtAddr};
-use hmtt_vm_abi::{GuestFacts, Landmark, THREAD_WINDOW};
+use hmtt_vm_abi::{FACTS, GuestFacts, Landmark, Milestone};
 
 use super::tasks::Kind;
 use crate::ram::Ram;
@@ -22,7 +22,7 @@ impl OwnCode {
     }
 
     pub fn read_facts(&mut self, ram: &Ram) {
-        self.facts = ram.bytes(THREAD_WINDOW, GuestFacts::ROOM).and_then(GuestFacts::decode);
+        self.facts = ram.bytes(FACTS, GuestFacts::ROOM).and_then(GuestFacts::decode);
     }
 
     pub fn landmark(&self, vaddr: VirtAddr) -> Option<Landmark> {
@@ -33,6 +33,14 @@ impl OwnCode {
             Landmark::HostFiles if !self.hides_files => None,
             _ => Some(landmark),
         }
+    }
+
+    pub fn milestone(&self, vaddr: VirtAddr) -> Option<Milestone> {
+        Some(self.facts.as_ref()?.milestones.iter().find(|it| it.0 == vaddr.0)?.1)
+    }
+
+    pub fn is_marker_address(&self, vaddr: VirtAddr) -> bool {
+        self.facts.as_ref().is_some_and(|facts| facts.marker_addresses.contains(&vaddr.0))
     }
 
     pub fn reads_markers(&self, vaddr: u64) -> bool {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hmtt_sync_user::{KernelTypes, Loaded};
-use hmtt_vm_abi::{GuestFacts, KernelLayout, Landmark};
+use hmtt_vm_abi::{GuestFacts, KernelLayout, Landmark, Milestone, WINDOW};
 
 const MARKER_READER: &str = "copy_from_kernel_nofault";
 /// The vDSO is smaller. What follows it is as well off with all callbacks.
@@ -25,6 +25,18 @@ fn landmark(function: &str, is_bpf: bool) -> Option<Landmark> {
         | "virtio_fs_requests_done_work" | "virtio_fs_complete_req_work" | "virtio_fs_hiprio_done_work"
         | "virtio_fs_request_dispatch_work" | "vring_interrupt"
         | "v9fs_vfs_lookup" | "p9_client_rpc" | "p9_client_zc_rpc" => Some(Landmark::HostFiles),
+        _ => None,
+    }
+}
+
+fn milestone(function: &str) -> Option<Milestone> {
+    match function {
+        "page_add_new_anon_rmap"
+        | "hugepage_add_new_anon_rmap"
+        | "folio_add_new_anon_rmap"
+        | "hugetlb_add_new_anon_rmap" => Some(Milestone::GivesPage),
+        "wake_up_new_task" => Some(Milestone::StartsTask),
+        "exit_mmap" => Some(Milestone::EndsSpace),
         _ => None,
     }
 }
@@ -53,6 +65,7 @@ fn parse(line: &str) -> Option<Symbol<'_>> {
 pub fn gather(loaded: &Loaded, types: &KernelTypes, symbols: &str) -> Option<GuestFacts> {
     let symbols = Vec::from_iter(symbols.lines().filter_map(parse));
     let functions = symbols.iter().filter(|symbol| symbol.is_code);
+    let milestones = functions.clone().filter_map(|it| Some((it.address, milestone(it.name)?)));
     let mut landmarks = Vec::from_iter(
         functions.filter_map(|it| Some((it.address, landmark(it.name, it.is_bpf)?))),
     );
@@ -67,8 +80,10 @@ pub fn gather(loaded: &Loaded, types: &KernelTypes, symbols: &str) -> Option<Gue
         task_tgid: types.offset("task_struct.tgid")?.into(),
         task_mm: types.offset("task_struct.mm")?.into(),
         marker_reader: extent(&symbols, MARKER_READER)?,
+        marker_addresses: loaded.window_address()..loaded.window_address() + WINDOW.size,
         hook_code: loaded.code(),
         landmarks,
+        milestones: milestones.collect(),
         layout: kernel_layout(types, &symbols),
     })
 }
@@ -85,15 +100,25 @@ fn extent(symbols: &[Symbol], name: &str) -> Option<Range<u64>> {
 fn kernel_layout(types: &KernelTypes, symbols: &[Symbol]) -> Option<KernelLayout> {
     let symbol = |name| address(symbols, name);
     let offset = |path| types.offset(path).map(u64::from);
+    let answer = |query| types.answer(query).ok().map(u64::from);
     Some(KernelLayout {
+        kernel_table: symbol("init_top_pgt")?,
         per_cpu_offsets: symbol("__per_cpu_offset")?,
         // From 6.2 to 6.14 it is a field of a structure.
         current_task: symbol("current_task")
             .or_else(|| Some(symbol("pcpu_hot")? + offset("pcpu_hot.current_task")?))?,
+        chosen_task: symbol("runqueues")? + offset("rq.curr")?,
         task_mm: offset("task_struct.mm")?,
+        task_pid: offset("task_struct.pid")?,
+        task_flags: offset("task_struct.flags")?,
         task_tgid: offset("task_struct.tgid")?,
         mm_owner: offset("mm_struct.owner")?,
         mm_pgd: offset("mm_struct.pgd")?,
         mm_id: offset("mm_struct.context.ctx_id")?,
+        area_mm: offset("vm_area_struct.vm_mm")?,
+        page_mappings: offset("page._mapcount")?,
+        page_size: answer("sizeof page")?,
+        head_flag: 1 << answer("enum pageflags.PG_head")?,
+        up_to_date_flag: 1 << answer("enum pageflags.PG_uptodate")?,
     })
 }

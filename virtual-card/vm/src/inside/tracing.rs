@@ -15,14 +15,14 @@ use hmtt_protocol::{MarkerWindow, Signal};
 use hmtt_sync_user::names::relay;
 use hmtt_sync_user::program::{Settings, ThreadMarkers};
 use hmtt_sync_user::{
-    Error, KernelTypes, Loaded, Options, Recorder, Target, Window, read_counter_and_clock,
+    Error, KernelTypes, Loaded, Options, Recorder, Target, Window, module, read_counter_and_clock,
 };
-use hmtt_vm_abi::{THREAD_WINDOW, WINDOW};
+use hmtt_vm_abi::{FACTS, THREAD_WINDOW, WINDOW};
 
 use super::facts;
 use super::host::{Host, OWN_FOLDER};
 use crate::JobError;
-use crate::job::description::{HookChoice, Tracing};
+use crate::job::description::{HookChoice, MARKER_MODULE_FILE, Tracing};
 use crate::job::messages::{ClockPair, News};
 use crate::job::packed::PackedEvents;
 
@@ -54,14 +54,21 @@ pub struct Hooks {
     loaded: Loaded,
     options: Options,
     has_layout: bool,
+    /// That of the kernel module, if markers go through it.
+    device: Option<File>,
 }
 
 /// All that can be done before the guest is saved. Also returns the kernel's symbols.
 pub fn load(choice: HookChoice) -> Result<(Hooks, String), JobError> {
-    let mut options = Options::new(Target::System);
+    let mut options =
+        Options::new(if choice.follows_all { Target::System } else { Target::Spawned });
+    let module = fs::exists(MARKER_MODULE_FILE)?.then(module::open).transpose();
+    let module = module.map_err(io::Error::other)?;
     let layout = MarkerWindow { channel_mask: choice.channel_mask, ..WINDOW };
-    options.window = Some(Window { layout, kernel_address: None });
+    let kernel_address = module.as_ref().map(|module| module.kernel_address);
+    options.window = Some(Window { layout, kernel_address });
     options.dma = choice.dma;
+    options.kernel_names = choice.kernel_names;
     options.heap_uprobes = choice.heap_uprobes;
     options.exact_heap = choice.exact_heap;
     options.exact_futexes = choice.exact_futexes;
@@ -74,14 +81,15 @@ pub fn load(choice: HookChoice) -> Result<(Hooks, String), JobError> {
         let symbols = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
         let facts = facts::gather(&loaded, types, &symbols).ok_or(JobError::NoKernelSymbols)?;
         let memory = File::options().write(true).open(MEMORY).map_err(JobError::NoMemoryDevice)?;
-        memory.write_all_at(&facts.encode(), THREAD_WINDOW.0)?;
-        Ok((Hooks { loaded, options, has_layout: facts.layout.is_some() }, symbols))
+        memory.write_all_at(&facts.encode(), FACTS.0)?;
+        let device = module.map(|module| module.device);
+        Ok((Hooks { loaded, options, has_layout: facts.layout.is_some(), device }, symbols))
     })?
 }
 
 pub fn attach(
     how: &Tracing,
-    Hooks { loaded, mut options, has_layout }: Hooks,
+    Hooks { loaded, mut options, has_layout, device }: Hooks,
     command: &[OsString],
     host: Host,
     answers: Receiver<bool>,
@@ -93,8 +101,11 @@ pub fn attach(
     let window = options.window.map_or(WINDOW, |window| window.layout);
     options.program = Some(command[0].clone());
     options.arguments = command[1..].into();
-    let file = File::open(MEMORY).map_err(JobError::NoMemoryDevice)?;
-    let markers = Some(ThreadMarkers { window, file, offset: THREAD_WINDOW.0 });
+    let (file, offset) = match device {
+        Some(device) => (device, 0),
+        None => (File::open(MEMORY).map_err(JobError::NoMemoryDevice)?, THREAD_WINDOW.0),
+    };
+    let markers = Some(ThreadMarkers { window, file, offset });
     let buffer = if how.is_hidden { HIDDEN_RING_SIZE } else { SEEN_RING_SIZE };
     let settings = Settings { markers, buffer, ..Settings::default() };
     how.detail.apply(&mut options, Path::new(OWN_FOLDER), settings)?;

@@ -77,12 +77,16 @@ pub enum Input {
     Terminal,
 }
 
+/// `init.sh` loads it, if it is there.
+pub const MARKER_MODULE_FILE: &str = "/hmtt/hmtt_shim.ko";
 pub const HOOK_CHOICE_FILE: &str = "/hmtt/hook-choice";
 
 /// What must be known to load the hooks. Each choice has a saved guest of its own.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct HookChoice {
     pub channel_mask: u64,
+    pub follows_all: bool,
+    pub kernel_names: bool,
     pub dma: bool,
     pub heap_uprobes: bool,
     pub exact_heap: bool,

@@ -26,6 +26,10 @@ pub struct TracedRun {
     pub detail: Detail,
     /// An image, whose accesses to memory are traced too.
     pub disk: Option<PathBuf>,
+    /// Whether every process is followed, or only the command with its children.
+    pub follows_all: bool,
+    /// `hmtt_shim.ko`, if markers are to go through it.
+    pub marker_module: Option<PathBuf>,
     /// Keeps the host's timing out, so that two runs give the same trace.
     pub is_repeatable: bool,
     /// How long the guest may be silent.
@@ -147,6 +151,8 @@ impl TracedRun {
         let heap_uprobes = self.detail.heap == Heap::Uprobes;
         HookChoice {
             channel_mask: if self.sees_one_channel() { CHANNEL_MASK } else { 0 },
+            follows_all: self.follows_all,
+            kernel_names: self.detail.kernel_names,
             dma: self.disk.is_some(),
             heap_uprobes,
             exact_heap: heap_uprobes && self.detail.exact.contains(&ExactKind::Heap),
@@ -163,6 +169,7 @@ impl TracedRun {
             for_ns: part.length.map(ns),
             has_tracer: !hides_tracer,
             has_cold_files: !hides_files,
+            keeps_order: self.model.keeps_order,
             guest_ns: ns(course.guest_time()),
             stretches: course.stretches,
             traced_ns: course.recorded_ns,
@@ -203,6 +210,10 @@ impl TracedRun {
         if let Some(disk) = &self.disk {
             let failure = cannot(format!("use {} as a disk", disk.display()));
             machine.disk = Some(disk.canonicalize().map_err(failure)?);
+        }
+        if let Some(module) = &self.marker_module {
+            let failure = cannot(format!("use {} as the kernel module", module.display()));
+            machine.marker_module = Some(module.canonicalize().map_err(failure)?);
         }
         Ok(machine)
     }

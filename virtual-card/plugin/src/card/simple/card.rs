@@ -5,17 +5,17 @@
 //! the run is `DETAILED`.
 
 use hmtt_machine::Cache;
-use hmtt_protocol::Op;
-use hmtt_vm_abi::{Cause, Origin};
+use hmtt_protocol::{Cycles, Op};
+use hmtt_vm_abi::Origin;
 
 use super::bus::Bus;
 use super::memory::Memory;
 use super::notes::{Notes, Touch};
 use super::page_walks::Tlbs;
 use crate::block::Translated;
-use crate::card::causes::Maker;
 use crate::card::output::Output;
 use crate::card::player::Card;
+use crate::card::truth::Maker;
 use crate::card::view::{Part, View};
 use crate::settings::Settings;
 use crate::stream::Happening;
@@ -30,6 +30,10 @@ impl<const WATCHED: bool, const DETAILED: bool> Card for SimpleCard<WATCHED, DET
     #[inline(always)]
     fn view(&mut self) -> &mut View {
         &mut self.view
+    }
+
+    fn output(&mut self) -> &mut Output {
+        &mut self.memory.bus.output
     }
 
     #[inline(always)]
@@ -47,6 +51,9 @@ impl<const WATCHED: bool, const DETAILED: bool> Card for SimpleCard<WATCHED, DET
         } else if DETAILED && let Some(notes) = &mut self.memory.notes {
             notes.note(touch_of(&self.view, part));
         }
+        if DETAILED {
+            self.memory.bus.output.store_times.note(part.line, part.access.is_write());
+        }
     }
 
     fn take(&mut self, happening: Happening) {
@@ -60,12 +67,13 @@ impl<const WATCHED: bool, const DETAILED: bool> Card for SimpleCard<WATCHED, DET
             }
             Happening::Marker { paddr, is_first } => {
                 bus.start = if is_first { bus.now() } else { bus.start };
-                let truth = view.causes.without_process(Cause::Other);
+                bus.output.store_times.pass_marker(Cycles(bus.now() - bus.start));
+                let truth = view.causes.of_marker();
                 bus.record(paddr, Op::Read, Origin::NOBODY, truth);
             }
             Happening::Transfers(transfers) => {
                 for (op, bytes) in transfers {
-                    memory.transfer(op, bytes, &view.causes);
+                    memory.transfer(op, bytes, &mut view.causes);
                 }
                 // What follows must not share their cycle.
                 memory.bus.gaps += 1;

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use hmtt_machine::{Cache, Line, Lookup};
 use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, Op};
-use hmtt_vm_abi::{Cause, Origin};
+use hmtt_vm_abi::Origin;
 
 use super::bus::Bus;
 use super::notes::{Notes, Touch};
-use crate::card::causes::{Causes, Maker};
+use crate::card::truth::{Causes, Maker, Reach};
 
 pub struct Memory {
     pub cache: Cache,
@@ -29,7 +29,7 @@ impl Memory {
                 }
                 Lookup::Miss { written_back } => {
                     self.bus.output.count_fill();
-                    let truth = has_truth.then(|| causes.of_access(line, maker));
+                    let truth = has_truth.then(|| causes.of_access(line, maker, Reach::Read));
                     let record = self.bus.access(line, Op::Read, touch.origin, truth);
                     let record = record.filter(|_| touch.bytes != 0);
                     let last_store = self.note_fetch(line, record, written_back.is_some());
@@ -65,13 +65,14 @@ impl Memory {
     }
 
     /// A device goes straight to memory, so the cache gives up the lines first.
-    pub fn transfer(&mut self, op: Op, bytes: Range<u64>, causes: &Causes) {
-        let truth = causes.without_process(Cause::Device);
+    pub fn transfer(&mut self, op: Op, bytes: Range<u64>, causes: &mut Causes) {
         for line in bytes.start >> LINE_SHIFT..bytes.end.div_ceil(LINE_SIZE) {
             // A line that the device overwrites need not be saved.
             if let Some(last_store) = self.remove(line).filter(|_| op == Op::Read) {
                 self.write_back(line, last_store, causes);
             }
+            let truth =
+                causes.is_wanted().then(|| causes.of_access(line, Maker::Device, Reach::Read));
             self.bus.access(line, op, Origin::DEVICE, truth);
         }
     }
@@ -91,6 +92,9 @@ impl Memory {
 
     #[inline(always)]
     fn write_back(&mut self, line: Line, last_store: Origin, causes: &Causes) {
+        if self.bus.output.is_recording {
+            self.bus.output.tell_store_time(self.bus.output.store_times.of(line));
+        }
         self.bus.access(line, Op::Write, last_store, causes.of_write_back(line));
     }
 }

@@ -3,9 +3,10 @@
 use hmtt_machine::Tlb;
 use hmtt_machine::system::PageTables;
 use hmtt_protocol::{LINE_SHIFT, Op, VirtAddr};
-use hmtt_vm_abi::{Cause, Origin};
+use hmtt_vm_abi::Origin;
 
 use super::bus::Bus;
+use crate::card::truth::Maker;
 use crate::card::view::View;
 
 /// One for each CPU, or none.
@@ -35,9 +36,9 @@ impl Tlbs {
         {
             tlb.insert(vaddr, walk.size_shift());
             let causes = &mut view.causes;
-            let truth = causes.is_wanted().then(|| causes.of_process(Cause::PageWalk, vaddr));
+            let truth = causes.is_wanted().then(|| causes.of_walk(Maker::UserData(vaddr)));
             let line = walk.entries[walk.levels - 1].0 >> LINE_SHIFT;
-            bus.access(line, Op::Read, by.walking(), truth.map(Option::unwrap_or_default));
+            bus.access(line, Op::Read, by.walking(), truth);
         }
     }
 }

@@ -57,7 +57,7 @@ impl Bus {
         self.start = system.now() - system.now() % system.refresh_interval();
     }
 
-    fn cycle(&self, time: Picoseconds) -> Cycles {
+    pub fn cycle(&self, time: Picoseconds) -> Cycles {
         Cycles(time.saturating_sub(self.start) / NS)
     }
 
@@ -94,7 +94,12 @@ impl Bus {
                 record.word |= (stall / NS).min(MOST_STALL_NS) << UPPER_SHIFT;
             }
         }
-        self.output.push(record, origin, self.has_truth.then(|| Truth::from_words(request.label)));
+        let [words @ .., stored_after] = request.label;
+        if request.kind == RequestKind::WriteBack {
+            self.output.tell_store_time(Cycles(stored_after));
+        }
+        let truth = self.has_truth.then(|| Truth::from_words(words).unwrap_or_default());
+        self.output.push(record, origin, truth);
         if let Some(log) = self.request_log.as_mut().filter(|_| !WINDOW.contains(paddr)) {
             let [arrival, time] =
                 [request.arrival, request.time].map(|time| time.saturating_sub(self.start));

@@ -4,13 +4,14 @@ use hmtt_machine::code::{Hint, Plan, Store};
 use hmtt_machine::system::{Access, RequestKind};
 use hmtt_machine::{Line, Spec, System};
 use hmtt_protocol::{LINE_SHIFT, LINE_SIZE, Op, PhysAddr, VirtAddr};
-use hmtt_vm_abi::{Cause, Origin, THREAD_WINDOW};
+use hmtt_vm_abi::{Origin, THREAD_WINDOW};
 use iced_x86::Instruction;
 
 use super::bus::Bus;
 use crate::block::Translated;
-use crate::card::causes::Maker;
+use crate::card::output::Output;
 use crate::card::player::Card;
+use crate::card::truth::{Maker, Reach};
 use crate::card::view::{Part, View};
 use crate::settings::Settings;
 use crate::stream::{self, Happening};
@@ -21,6 +22,7 @@ pub struct TimedCard<const HAS_TRUTH: bool> {
     view: View,
     system: System,
     spec: Spec,
+    keeps_order: bool,
     bus: Bus,
 }
 
@@ -28,6 +30,10 @@ impl<const HAS_TRUTH: bool> Card for TimedCard<HAS_TRUTH> {
     #[inline(always)]
     fn view(&mut self) -> &mut View {
         &mut self.view
+    }
+
+    fn output(&mut self) -> &mut Output {
+        &mut self.bus.output
     }
 
     fn prepare(&self, block: &mut Translated, code: &[Instruction]) {
@@ -44,6 +50,7 @@ impl<const HAS_TRUTH: bool> Card for TimedCard<HAS_TRUTH> {
 
     #[inline(always)]
     fn touch(&mut self, part: Part) {
+        self.bus.output.store_times.note(part.line, part.access.is_write());
         let needs_care = part.access.is_special_store() | HAS_TRUTH & part.access.is_write();
         let block = self.view.block();
         if needs_care || !self.system.hits(self.describe(part), || block.step(part.access.index()))
@@ -79,6 +86,10 @@ impl<const HAS_TRUTH: bool> Card for TimedCard<HAS_TRUTH> {
             }
             Happening::Reading { counter, gap } => {
                 let gap = self.view.time_for_reading(counter, gap, self.system.instructions());
+                if self.keeps_order {
+                    // Records have whole nanoseconds.
+                    self.system.await_reads(1000);
+                }
                 let time = self.system.read_clock(gap * 1000);
                 self.bus.sum_up_walks(&mut self.system);
                 self.bus.tell_reading(counter, time);
@@ -117,6 +128,7 @@ impl<const HAS_TRUTH: bool> TimedCard<HAS_TRUTH> {
             system: System::new(&spec, settings.working_cpus, settings.tlb),
             bus: Bus::new(&spec, settings),
             spec,
+            keeps_order: settings.keeps_order,
         }
     }
 
@@ -172,6 +184,8 @@ impl<const HAS_TRUTH: bool> TimedCard<HAS_TRUTH> {
         if is_first {
             self.bus.start_time(&self.system);
         }
+        let cycle = self.bus.cycle(self.system.now());
+        self.bus.output.store_times.pass_marker(cycle);
         self.system.read_uncached(paddr, Origin::NOBODY.0);
         // A thread's marker may begin or end a region.
         if paddr >= THREAD_WINDOW {
@@ -203,25 +217,24 @@ impl<const HAS_TRUTH: bool> TimedCard<HAS_TRUTH> {
             if !is_direct && request.kind != RequestKind::WriteBack {
                 self.bus.output.count_fill();
             }
+            if request.kind == RequestKind::WriteBack {
+                request.label[2] = self.bus.output.store_times.of(request.line).0;
+            }
             if !HAS_TRUTH {
                 continue;
             }
-            let truth = match (request.kind, maker) {
-                (RequestKind::WriteBack, _) => causes.of_write_back(request.line),
-                (RequestKind::Direct(_), _) => {
-                    causes.without_process(Cause::Device).filter(|_| !is_marker)
+            let distance = request.line.wrapping_sub(line) << LINE_SHIFT;
+            let truth = match request.kind {
+                RequestKind::WriteBack => causes.of_write_back(request.line),
+                _ if is_marker => None,
+                _ if is_direct => Some(causes.of_access(request.line, Maker::Device, Reach::Read)),
+                RequestKind::Walk => Some(causes.of_walk(maker)),
+                RequestKind::Prefetch => {
+                    Some(causes.of_access(request.line, maker.moved(distance), Reach::Prefetch))
                 }
-                (RequestKind::Walk, Maker::UserData(vaddr)) => {
-                    causes.of_process(Cause::PageWalk, vaddr)
-                }
-                // A prefetch stays within the page.
-                (_, Maker::UserData(vaddr)) => {
-                    let distance = request.line.wrapping_sub(line) << LINE_SHIFT;
-                    causes.of_process(Cause::User, VirtAddr(vaddr.0.wrapping_add(distance)))
-                }
-                _ => Some(causes.of_access(request.line, maker)),
+                _ => Some(causes.of_access(request.line, maker.moved(distance), Reach::Read)),
             };
-            request.label = truth.unwrap_or_default().to_words();
+            request.label[..2].copy_from_slice(&truth.unwrap_or_default().to_words());
         }
         if self.bus.is_full(&self.system) {
             self.bus.release(&mut self.system, false);

@@ -1,0 +1,91 @@
+//! Events about the kernel's own frames: page tables, the page cache, and all that has a name.
+
+use hmtt_protocol::event::{KernelEvent, Purpose};
+use hmtt_protocol::{Frame, PAGE_SIZE, PhysAddr};
+use rustc_hash::FxHashMap;
+
+use super::change::{Change, KernelUse, NamedUse};
+use super::memory::look_ahead;
+use super::numbering::Numbering;
+use super::output::{Output, When};
+use crate::names::{MappingId, kernel};
+
+/// The kernel clears no more at once, so a longer run has been found, and was not just taken.
+const LARGEST_TAKEN: u64 = 4 << 20;
+
+#[derive(Default)]
+pub(super) struct KernelFrames {
+    names: FxHashMap<u32, MappingId>,
+}
+
+impl KernelFrames {
+    /// `cycles_per_ns` is given where the trace shows the kernel's preparation of fresh frames.
+    pub fn compile(
+        &mut self,
+        event: &KernelEvent,
+        cycles_per_ns: Option<f64>,
+        numbering: &mut Numbering,
+        out: &mut Output,
+    ) {
+        let When { best: now, .. } = out.when;
+        match *event {
+            KernelEvent::PageTable { paddr, .. } => {
+                let (frame, purpose) =
+                    (paddr.frame(), Some(KernelUse::Taken(NamedUse::of(kernel::TABLES))));
+                out.emit(now, Change::Purpose { frame, end: Frame(frame.0 + 1), purpose });
+            }
+            // The kernel goes on to read the table, and where the hooks see it free the frame, that is the end.
+            KernelEvent::PageTableFree { paddr, .. }
+                if out.catalogue.session().is_none_or(|it| !it.has_kernel_frames) =>
+            {
+                out.emit(now, Change::TableFreed { frame: paddr.frame() });
+            }
+            KernelEvent::KernelName { name, ref text } => {
+                self.names.insert(name, numbering.kernel_name(&mut out.catalogue, text));
+            }
+            KernelEvent::KernelVariables(ref variables) => {
+                out.catalogue.kernel_variables.add(variables)
+            }
+            KernelEvent::KernelFramesLost => out.at_earliest(Change::ForgetKernelUses),
+            KernelEvent::KernelMemory { paddr, size, ref purpose, name } => {
+                let named = |kind| NamedUse {
+                    kind,
+                    name: name.and_then(|it| self.names.get(&it).copied()).unwrap_or(kind),
+                };
+                let purpose = match purpose {
+                    Purpose::Text => Some(KernelUse::Fixed(named(kernel::TEXT))),
+                    Purpose::Named(kind) => Some(KernelUse::Fixed(named(
+                        numbering.kernel_kind(&mut out.catalogue, kind),
+                    ))),
+                    Purpose::PageCache => Some(KernelUse::Taken(named(kernel::PAGE_CACHE))),
+                    Purpose::Other => name.map(|_| KernelUse::Taken(named(kernel::OTHER))),
+                    Purpose::Tracer => Some(KernelUse::Tracer),
+                };
+                give((paddr, size), purpose, cycles_per_ns, out);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn give(
+    (paddr, size): (PhysAddr, u64),
+    purpose: Option<KernelUse>,
+    cycles_per_ns: Option<f64>,
+    out: &mut Output,
+) {
+    let (frame, end) = (paddr.frame(), Frame(paddr.0.saturating_add(size).div_ceil(PAGE_SIZE)));
+    let When { best: now, noted, .. } = out.when;
+    match (purpose, cycles_per_ns) {
+        _ if frame >= end => {}
+        // These have lain there since the boot, which the trace may include.
+        (Some(KernelUse::Fixed(_)), _) => out.emit(0, Change::Purpose { frame, end, purpose }),
+        (Some(KernelUse::Taken(named)), Some(rate)) if size <= LARGEST_TAKEN => {
+            let count = (end.0 - frame.0) as u32;
+            let taking = |is_done| Change::Taking { frame, count, named, noted, is_done };
+            out.emit(now.saturating_sub(look_ahead(size, rate)), taking(false));
+            out.emit(now, taking(true));
+        }
+        _ => out.emit(now, Change::Purpose { frame, end, purpose }),
+    }
+}
