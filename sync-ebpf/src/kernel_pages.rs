@@ -4,11 +4,11 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated as helper;
 use aya_ebpf::macros::{fentry, raw_tracepoint};
 use aya_ebpf::programs::{FEntryContext, RawTracePointContext};
-use hmtt_hook_abi::{Config, Frames, TakenFrames, kind};
+use hmtt_hook_abi::{Frames, TakenFrames, kind};
 
 use crate::kernel::{self, field, read};
 use crate::record;
-use crate::shared::{self, enabled, outbox};
+use crate::shared::{self, machine, outbox};
 use crate::thread_notes::{self, Note};
 
 /// `__GFP_MOVABLE`, with which the pages of programs and files are allocated. Other hooks see those.
@@ -58,7 +58,7 @@ fn after_allocation(context: &RawTracePointContext) {
     record::send(kind::TAKEN, 0, 0, true, |body: &mut TakenFrames| {
         kernel::clear(body);
         body.frames = frames_in(context);
-        if !enabled(Config::KERNEL_NAMES) {
+        if machine!(names_kernel) == 0 {
             return;
         }
         let cache = thread_notes::take_slab_cache();

@@ -2,12 +2,12 @@
 
 use aya_ebpf::macros::{fentry, raw_tracepoint};
 use aya_ebpf::programs::{FEntryContext, RawTracePointContext};
-use hmtt_hook_abi::{CachedFrames, Config, Frames, kind};
+use hmtt_hook_abi::{CachedFrames, Frames, kind};
 
 use crate::kernel::{self, field};
 use crate::path::hmtt_inode_name;
 use crate::record;
-use crate::shared::enabled;
+use crate::shared::machine;
 
 #[inline(always)]
 fn frames_of(folio: u64) -> Frames {
@@ -19,7 +19,7 @@ fn frames_of(folio: u64) -> Frames {
 #[inline(never)]
 pub extern "C" fn hmtt_cached(paddr: u64, count: u64, mapping: u64, is_new: u64) -> u64 {
     let (mut file, mut device) = (0, 0);
-    if enabled(Config::KERNEL_NAMES) {
+    if machine!(names_kernel) != 0 {
         let inode = field!(mapping, mapping_inode);
         file = hmtt_inode_name(inode);
         device = match file {

@@ -103,6 +103,10 @@ impl Daemon {
         let mut activity = Activity::new(&mut hooks, &options)?;
         let losses = hooks.take_losses()?;
         let start = Stamp::at(now());
+        hooks.machine.names_kernel = options.kernel_names.into();
+        if !options.kernel_names {
+            kernel.forget_survey();
+        }
         hooks.follow()?;
         activity.attach(&mut hooks, families);
         log::debug!("attached the hooks after {:.1?}", began.elapsed());

@@ -58,7 +58,8 @@ pub struct Options {
     pub window: Option<Window>,
     pub futexes: bool,
     pub dma: bool,
-    /// Only with a window, since only a card sees the kernel's traffic.
+    /// Only with a window, since only a card sees the kernel's traffic. Hooks that were loaded with it may be
+    /// attached without.
     pub kernel_names: bool,
     pub heap_uprobes: bool,
     /// The command that will be spawned, so that its allocator is probed before it starts.

@@ -18,6 +18,9 @@ use crate::replay::{FormerUse, Holder, Next, State};
 /// Only the zero page has more holders. Beyond this many, they are not listed.
 const MAX_CANDIDATES: usize = 1 << 10;
 
+/// The kernel has copied a page within so long of taking it away.
+const MOVING_MS: u32 = 2;
+
 pub(super) type Pages = SmallVec<[MappedPage; 4]>;
 
 /// For how long a verdict holds for the frame's other lines too.
@@ -91,7 +94,8 @@ impl<'a> Judge<'a> {
     fn verdict_on_page(&mut self) -> Verdict {
         let State { frames, devices, activity, .. } = self.state;
         let has_buffers = devices.has_buffers_in(self.frame);
-        let former = frames.former_owners(self.frame).filter(|_| self.is_eviction());
+        let former = frames.former_owners(self.frame);
+        let former = former.filter(|_| self.is_eviction() || self.holders().next().is_none());
         let differs_by_line = has_buffers || former.is_some();
         // Most accesses go to an anonymous page that has its frame to itself.
         if let Some(Holder { page, .. }) = frames.sole_holder(self.frame)
@@ -204,14 +208,19 @@ impl<'a> Judge<'a> {
 
     /// The kernel still reads a page that it has unmapped, to move it or to swap it out.
     fn read_of_free_frame(&mut self) -> Verdict {
-        let frames = &self.state.frames;
-        let last = frames.former_owners(self.frame).and_then(|all| all.known.last());
+        let (frames, line) = (&self.state.frames, Line::at(self.record.word));
+        // Otherwise the kernel may have taken the frame for itself.
+        let sees_kernel = self.names.session().is_some_and(|it| it.has_kernel_frames);
+        let former = frames.former_owners(self.frame).filter(|_| sees_kernel);
+        let last = former.and_then(|all| all.known.iter().rfind(|it| it.dirty.contains(line)));
         let verdict = self.unowned(false);
         match (frames.next(self.frame), last) {
             _ if frames.purposes.contains_key(&self.frame) => verdict,
             (Some(Next::Perhaps(next)), _) => self.preparation(next),
             (None, Some(last)) if verdict.owner.class == Class::Kernel && !last.page.is_file() => {
-                self.among([last.page].into_iter().collect(), false, Made::Otherwise(None))
+                let now = self.state.milliseconds(self.record.cycle);
+                let is_sure = last.taken_away.is_some_and(|then| now <= then + MOVING_MS);
+                self.among([last.page].into_iter().collect(), is_sure, Made::Otherwise(None))
             }
             _ => verdict,
         }

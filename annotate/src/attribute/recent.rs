@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use hmtt_protocol::{BusRecord, Frame, Op, VirtAddr};
+use hmtt_protocol::{BusRecord, Frame, VirtAddr};
 
 use crate::lines::{Line, Lines};
 use crate::names::OwnerId;
@@ -62,13 +62,13 @@ impl RecentVerdicts {
             None;
     }
 
-    /// The record has cleaned its line, so a later write of it needs a verdict of its own. It follows
+    /// The record has cleaned its line, so a later access to it needs a verdict of its own. It follows
     /// [`place_of`](Self::place_of) for the same record.
     #[inline]
     pub fn clean(&mut self, record: &BusRecord) {
         let slot = &mut self.slots[record.address().frame().0 as usize % SLOTS];
-        if let Some(write) = &mut slot.verdicts[Op::Write as usize] {
-            write.lines = write.lines.without(Line::at(record.word).into());
+        for verdict in slot.verdicts.iter_mut().flatten() {
+            verdict.lines = verdict.lines.without(Line::at(record.word).into());
         }
     }
 }

@@ -117,13 +117,15 @@ impl Mappings {
         out: &mut Output,
     ) {
         let When { earliest, best, .. } = out.when;
+        let sees_kernel = out.catalogue.session().is_some_and(|it| it.has_kernel_frames);
         let starts = timing.filter(|_| origin == Origin::Fresh).map(|(rate, pause)| {
             let look_ahead = look_ahead(run.size, rate);
             let start = earliest.min(best.saturating_sub(look_ahead));
             // The thread may have been preempted on its way, and its work then lies before that pause.
             let before = pause.start.saturating_sub(pause.end.saturating_sub(start));
-            let is_near =
-                pause.start > 0 && best.saturating_sub(before) as f64 <= LONGEST_PAUSE_NS * rate;
+            let is_near = sees_kernel
+                && pause.start > 0
+                && best.saturating_sub(before) as f64 <= LONGEST_PAUSE_NS * rate;
             (start, Some(before).filter(|before| pause.end > start && *before < start && is_near))
         });
         let is_tracer = out.catalogue.process(run.process).tracer;

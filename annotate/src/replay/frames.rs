@@ -67,6 +67,8 @@ pub(crate) struct FormerOwner {
     pub dirty: Lines,
     /// When it left, if that is known exactly.
     pub until: Option<Cycles>,
+    /// In milliseconds: when the kernel took it away while its process was on no CPU, as to move it.
+    pub taken_away: Option<u32>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -334,19 +336,13 @@ impl Frames {
         }
     }
 
-    pub(super) fn add_former_owner(
-        &mut self,
-        frame: Frame,
-        page: MappedPage,
-        thread: Option<ThreadId>,
-        until: Option<Cycles>,
-    ) {
+    pub(super) fn add_former_owner(&mut self, frame: Frame, new: FormerOwner) {
         let former = self.former.get_or_insert_with(frame, FormerOwners::default);
-        former.known.retain(|owner| !owner.page.is_same_page(page));
+        former.known.retain(|owner| !owner.page.is_same_page(new.page));
         if former.known.len() == MAX_FORMER_OWNERS {
             former.forgotten = former.forgotten | former.known.remove(0).dirty;
         }
-        former.known.push(FormerOwner { page, thread, dirty: Lines::ALL, until });
+        former.known.push(new);
     }
 
     /// These lines have crossed the bus or been overwritten, so no former owner has them dirty.

@@ -10,11 +10,11 @@ use super::activity::{Activity, Focus};
 use super::cgroups::Cgroups;
 use super::code::FormerCode;
 use super::devices::{Buffer, Devices};
-use super::frames::{Frames, Holder, Next, Outcome};
+use super::frames::{FormerOwner, Frames, Holder, Next, Outcome};
 use super::objects::Objects;
 use super::stale::Stale;
 use crate::align::Alignment;
-use crate::compile::{Area, Change, KernelUse, MappedPage, NamedUse, Step, Timed};
+use crate::compile::{Area, Change, KernelUse, MappedPage, NamedUse, Runner, Step, Timed};
 use crate::lines::{Line, Lines};
 use crate::names::{MappingId, ProcessId, kernel};
 
@@ -270,11 +270,17 @@ impl State {
                 }
                 if let Some(writer) = writer {
                     let thread = self.activity.sole_thread(page.process);
+                    let until = (step == Step::Unmap).then_some(now);
+                    let is_own = |runner| {
+                        matches!(runner, Runner::Thread(id, _) if id == page.process)
+                            || runner == Runner::Anyone
+                    };
+                    let is_asleep = !self.activity.runners().any(|(_, runner)| is_own(runner));
+                    let taken_away = is_asleep.then(|| self.milliseconds(now));
+                    let (page, dirty) = (writer.page, Lines::ALL);
                     self.frames.add_former_owner(
                         frame,
-                        writer.page,
-                        thread,
-                        (step == Step::Unmap).then_some(now),
+                        FormerOwner { page, thread, dirty, until, taken_away },
                     );
                 }
                 if let Some(objects) = &mut self.objects {

@@ -4,6 +4,7 @@ mod alignment;
 mod cgroups;
 mod filters;
 mod index;
+mod kernel;
 mod losses;
 mod reference;
 mod rules;

@@ -28,7 +28,6 @@ impl Config {
     pub const EXACT_HEAP: u64 = 1 << 4;
     /// The hooks that can be preempted have spares.
     pub const SPARES: u64 = 1 << 5;
-    pub const KERNEL_NAMES: u64 = 1 << 6;
 
     pub const UNSET: Self = Self {
         window: MarkerWindow { base: PhysAddr(0), size: 0, channel_mask: 0 },
@@ -63,6 +62,8 @@ pub struct Machine {
     pub root_dentry: u64,
     /// Changing it makes the hooks spell out each file's path again.
     pub name_epoch: u64,
+    /// Not 0 if the kernel's memory is to be named.
+    pub names_kernel: u64,
 }
 
 /// What the hooks tell the daemon apart from the ring.

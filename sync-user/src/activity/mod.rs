@@ -67,6 +67,9 @@ impl Activity {
 
     pub fn attach(&mut self, hooks: &mut Hooks, families: Families) {
         for (covers, group) in families.0 {
+            if covers == points::SLAB_CACHES.covers && hooks.machine.names_kernel == 0 {
+                continue;
+            }
             match group.and_then(|group| group.attach(&mut hooks.ebpf, &hooks.cpus)) {
                 Ok(_) if covers == points::DISK_REQUESTS.covers => self.devices.follow_requests(),
                 Ok(gaps) => {

@@ -241,7 +241,6 @@ fn config(options: &Options, ring_size: u64, has_spares: bool) -> Result<Config,
         flags: follows
             | flag(Config::EXACT_FUTEXES, options.exact_futexes)
             | flag(Config::EXACT_HEAP, options.exact_heap)
-            | flag(Config::KERNEL_NAMES, options.kernel_names)
             | flag(Config::SPARES, has_spares),
         cgroup,
     })

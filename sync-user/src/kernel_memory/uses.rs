@@ -55,6 +55,10 @@ impl KernelMemory {
         Self { fixed, functions: Functions::new(&symbols), ..Self::default() }
     }
 
+    pub fn forget_survey(&mut self) {
+        self.fixed = Fixed::default();
+    }
+
     /// Once, at the start.
     pub fn describe(&mut self, emit: Emit) {
         for (text, ranges) in std::mem::take(&mut self.fixed.parts) {

@@ -22,11 +22,11 @@ pub enum Definition {
         pid: Option<u32>,
     },
     /// The process has had the frame at this page, in this use of it. A frame that is not anonymous is
-    /// the kernel's as well, as the page cache is.
+    /// the kernel's as well, as the page cache is. It has no page if the kernel has taken it away.
     Owner {
         frame: u32,
         process: u32,
-        page: u64,
+        page: Option<u64>,
         is_anonymous: bool,
     },
     /// Return addresses, the innermost first. Only their places in their pages, which no loader changes.
@@ -36,6 +36,8 @@ pub enum Definition {
         size: u64,
         calls: u32,
     },
+    /// The objects that share a line.
+    Line(Vec<u32>),
 }
 
 impl Definition {

@@ -39,6 +39,8 @@ pub enum HeapObject {
     None,
     AtTheByte(u32),
     FillsTheLine(u32),
+    /// Of a prefetch, which has no byte: the number of the line's objects.
+    InTheLine(u32),
 }
 
 /// Of one bus record; for a write, of the line's last store. Only the scorer reads it.
@@ -70,6 +72,7 @@ impl Truth {
                     HeapObject::None => (4, 0, place),
                     HeapObject::AtTheByte(number) => (5, number, place),
                     HeapObject::FillsTheLine(number) => (6, number, place),
+                    HeapObject::InTheLine(number) => (7, number, place),
                 }
             }
         };
@@ -93,6 +96,7 @@ impl Truth {
             4 => page(HeapObject::None),
             5 => page(HeapObject::AtTheByte(number)),
             6 => page(HeapObject::FillsTheLine(number)),
+            7 => page(HeapObject::InTheLine(number)),
             _ => Memory::Unseen,
         };
         let cause = match head % 8 {

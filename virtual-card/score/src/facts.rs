@@ -17,7 +17,8 @@ pub struct Thread {
 pub struct Owner {
     frame: u32,
     pub process: Name,
-    pub page: VirtAddr,
+    /// `None` where only the process is known.
+    pub page: Option<VirtAddr>,
     pub is_anonymous: bool,
 }
 
@@ -60,6 +61,7 @@ pub struct Legend {
     /// In the order of their frames.
     owners: Vec<Owner>,
     objects: Vec<Object>,
+    lines: Vec<Vec<u32>>,
     pub calls: Vec<Vec<u16>>,
 }
 
@@ -76,10 +78,11 @@ impl Legend {
                     all.owners.extend(process.map(|&process| Owner {
                         frame,
                         process,
-                        page: VirtAddr(page),
+                        page: page.map(VirtAddr),
                         is_anonymous,
                     }));
                 }
+                Definition::Line(objects) => all.lines.push(objects),
                 Definition::Calls(calls) => all.calls.push(calls),
                 Definition::Object { start, size, calls } => {
                     let number = all.objects.len() as u32;
@@ -96,8 +99,9 @@ impl Legend {
         all
     }
 
-    /// What a legend that is cut short does not define counts as unseen.
-    pub fn fact(&self, words: [u64; 2]) -> Fact<'_> {
+    /// What a legend that is cut short does not define counts as unseen. `byte` is the first that was used
+    /// of a prefetched line.
+    pub fn fact(&self, words: [u64; 2], byte: Option<u8>) -> Fact<'_> {
         let Some(Truth { cause, thread, memory }) = Truth::from_words(words) else {
             return without_legend(words);
         };
@@ -111,22 +115,42 @@ impl Legend {
             }
             Memory::Page { process, line, object } => {
                 let process = self.processes.get(process as usize);
-                (process.map_or(Whose::Unseen, |&name| Whose::Page(name, line)), self.held(object))
+                (
+                    process.map_or(Whose::Unseen, |&name| Whose::Page(name, line)),
+                    self.held(object, byte.map(|byte| line.0 + u64::from(byte))),
+                )
             }
         };
         let thread = thread.and_then(|number| self.threads.get(number as usize).copied());
         Fact { cause, thread, whose, held }
     }
 
-    fn held(&self, held: HeapObject) -> Held {
+    fn held(&self, held: HeapObject, address: Option<u64>) -> Held {
         let (number, fills_line) = match held {
             HeapObject::Unseen => return Held::Unseen,
             HeapObject::None => return Held::Nothing,
             HeapObject::AtTheByte(number) => (number, false),
             HeapObject::FillsTheLine(number) => (number, true),
+            HeapObject::InTheLine(line) => {
+                return self.held_in(line, address).unwrap_or(Held::Unseen);
+            }
         };
         let object = self.objects.get(number as usize);
         object.map_or(Held::Unseen, |&object| Held::By { object, fills_line })
+    }
+
+    fn held_in(&self, line: u32, address: Option<u64>) -> Option<Held> {
+        let numbers = self.lines.get(line as usize)?.iter();
+        let objects: Vec<_> =
+            numbers.map(|number| self.objects.get(*number as usize)).collect::<Option<_>>()?;
+        let found = match (address, &objects[..]) {
+            (Some(address), _) => {
+                objects.iter().find(|it| address.wrapping_sub(it.start.0) < it.size)
+            }
+            (None, [only]) => Some(only),
+            (None, _) => return None,
+        };
+        Some(found.map_or(Held::Nothing, |&&object| Held::By { object, fills_line: false }))
     }
 }
 
@@ -163,14 +187,15 @@ mod tests {
         assert_eq!(Definition::bytes_of(words), None);
 
         let whole = Legend::new(&stored);
-        let Fact { cause: Cause::Kernel, thread: Some(thread), whose, held } = whole.fact(words)
+        let Fact { cause: Cause::Kernel, thread: Some(thread), whose, held } =
+            whole.fact(words, None)
         else {
             panic!()
         };
         assert!(matches!(whose, Whose::Page((4_000_000, 2), at) if at == line) && thread.tid == 7);
         assert!(matches!(held, Held::By { object, fills_line: true } if object.size == 1 << 40));
         for length in 0..bytes.len() {
-            assert!(matches!(Legend::new(&stored[..length]).fact(words).held, Held::Unseen));
+            assert!(matches!(Legend::new(&stored[..length]).fact(words, None).held, Held::Unseen));
         }
     }
 }

@@ -7,6 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::accuracy::Verdict;
 use crate::facts::{Held, Legend, Object};
 
+/// A stack may begin outside a function such as `strdup`, within which the witness sees the allocator's call.
+const UNSEEN_CALLS: usize = 3;
+
 /// `None` where the witness could not judge.
 pub struct Verdicts {
     pub object: Option<Verdict>,
@@ -34,7 +37,10 @@ impl<'a> ObjectJudge<'a> {
             by_calls.entry(calls.collect()).or_default().push(site);
         }
         let sites_in = |calls: &Vec<u16>| {
-            let lists = (1..=calls.len()).filter_map(|depth| by_calls.get(&calls[..depth]));
+            let starts = (0..calls.len().min(UNSEEN_CALLS + 1)).map(|skipped| &calls[skipped..]);
+            let lists = starts.flat_map(|calls| {
+                (1..=calls.len()).filter_map(|depth| by_calls.get(&calls[..depth]))
+            });
             Vec::from_iter(FxHashSet::from_iter(lists.flatten().copied()))
         };
         let sites = Vec::from_iter(legend.calls.iter().map(sites_in));

@@ -53,7 +53,9 @@ impl OwnerJudge {
             match fact.whose {
                 Whose::Unseen => false,
                 Whose::Page(own, at) => (own, at) == (name, line),
-                Whose::Frame(all) => all.iter().any(|it| (it.process, it.page) == (name, page)),
+                Whose::Frame(all) => {
+                    all.iter().any(|it| it.process == name && it.page.is_none_or(|own| own == page))
+                }
             }
         };
         let is_kernels =

@@ -31,7 +31,12 @@ pub fn score(capture: &Path, trace: &Trace) -> Result<Option<Accuracy>, Error> {
     trace.visit(Needs { code: true, ..Needs::OBJECTS }, |batch| {
         for (position, access) in batch.every_access().enumerate() {
             match file.at(access.index).map_err(damaged)? {
-                Some(words) => scorer.check(batch, position, &access, &legend.fact(words)),
+                Some(words) => scorer.check(
+                    batch,
+                    position,
+                    &access,
+                    &legend.fact(words, batch.details(position).byte),
+                ),
                 None => scorer.accuracy.without_truth += 1,
             }
         }

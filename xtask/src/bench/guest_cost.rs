@@ -11,7 +11,8 @@ use super::record::{FAULTS, SQL, STORM};
 use super::{Bench, show};
 use crate::{install, shell};
 
-const TIERS: [&str; 2] = ["fentry", "tracepoints"];
+/// The two tiers, and then the first as beside a card: with the module, and also with `--kernel-names`.
+const TIERS: [&str; 4] = ["fentry", "tracepoints", "markers", "names"];
 /// For the host's files a guest's compiler would wait thousands of times, as no real one does.
 const COPY_COMPILER: &str = r#"
     programs="$(which cc as) $(cc -print-prog-name=cc1)"
@@ -21,6 +22,7 @@ const COPY_COMPILER: &str = r#"
 pub fn run(bench: &Bench) -> Result<()> {
     install::packages(&["sqlite3"])?;
     bench.compile("xtask/src/bench/faults.c", &[])?;
+    bench.build_module()?;
     let programs = write_loads(bench)?;
     let loads = bench.scratch.join("loads");
     fs::create_dir(&loads)?;
@@ -28,7 +30,13 @@ pub fn run(bench: &Bench) -> Result<()> {
         fs::write(loads.join(name), script)?;
     }
     let mut guest = bench.hmtt();
-    guest.current_dir(bench.scratch).args(["boot", "--count-instructions", "--"]);
+    guest.current_dir(bench.scratch).args([
+        "boot",
+        "--count-instructions",
+        "--kernel-arg",
+        "memmap=1M$0x10000000",
+        "--",
+    ]);
     guest.arg(shell::root().join("xtask/src/bench/guest_cost.sh")).arg(bench.hmtt);
     let output = guest.arg("none").args(TIERS).output()?;
     let messages = String::from_utf8_lossy(&output.stderr);

@@ -1,6 +1,6 @@
 #!/bin/sh
 # In a guest whose clock counts instructions: guest_cost.sh HMTT TIER...
-# For each TIER, or `none`, prints how many thousand instructions each script in `loads` takes.
+# For each TIER, `none`, `markers` or then `names`, prints how many thousand instructions each script in `loads` takes.
 set -eu
 
 used() { sed -n 's/^usage_usec //p' /sys/fs/cgroup/bench/cpu.stat; }
@@ -27,9 +27,12 @@ export TMPDIR=/dev/shm HMTT_LOG=warn
 # Fetches the programs from the host.
 sh "$0" measure warming >/dev/null
 for tier in "$@"; do
-    if [ "$tier" = none ]; then
-        sh "$0" measure none
-    else
-        "$hmtt" record --heap off --tier "$tier" -o "$tier" -- sh "$0" measure "$tier"
-    fi
+    flags="--tier $tier"
+    case $tier in
+    none) sh "$0" measure none && continue ;;
+    markers) insmod module/hmtt_shim.ko window=1M@0x10000000 && flags= ;;
+    names) flags=--kernel-names ;;
+    esac
+    # shellcheck disable=SC2086
+    "$hmtt" record --heap off $flags -o "$tier" -- sh "$0" measure "$tier"
 done

@@ -14,6 +14,7 @@ mod page;
 mod real_captures;
 mod receiver;
 mod record;
+mod runs;
 mod shim;
 mod soak;
 mod study;

@@ -1,4 +1,4 @@
-//! Real programs under the virtual card: the accuracy, row misses and top objects of each.
+//! Real programs under the virtual card: the row misses and top objects of each.
 
 use std::path::Path;
 use std::process::Command;
@@ -44,8 +44,8 @@ pub fn run(bench: &Bench) -> Result<()> {
 }
 
 fn study(bench: &Bench, name: &str, program: &[&str]) -> Result<std::path::PathBuf> {
-    let capture = bench.trace(&["--machine", "simple"], program)?;
-    bench.show_accuracy(name, &capture, "")?;
+    let capture = bench.trace_plainly(&["--blind", "--machine", "simple"], program)?;
+    show(name, &bench.ask(&["info"], &capture)?["trust"]["accesses"].to_string(), "");
     let rows = bench.ask(&["analyze", "rows"], &capture)?;
     let count = |field: &str| rows[field].as_f64().context("`hmtt analyze rows` gave no counts");
     let misses = count("conflicts")? + count("empty")?;

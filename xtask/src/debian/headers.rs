@@ -24,8 +24,8 @@ const UNLISTED_FILES: [(&str, &str); 3] = [
     ),
 ];
 
-/// Makes `headers-<kernel>/make` in the cache, which the module's test takes for kbuild.
-pub fn headers(kernel: &str, release: Release) -> Result<()> {
+/// Makes `headers-<kernel>/make` in the cache, which the module's test takes for kbuild, and returns it.
+pub fn headers(kernel: &str, release: Release) -> Result<PathBuf> {
     let compiler = compiler(release)?;
     let version = kernel.trim_end_matches("-amd64");
     let [common, flavour] =
@@ -52,7 +52,7 @@ pub fn headers(kernel: &str, release: Release) -> Result<()> {
         );
         write_script(&folder.join("make"), &script)
     };
-    unpacked(&format!("headers-{kernel}"), download, finish).map(drop)
+    unpacked(&format!("headers-{kernel}"), download, finish).map(|folder| folder.join("make"))
 }
 
 /// With the libraries of kbuild's tools.

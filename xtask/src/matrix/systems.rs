@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -62,6 +62,11 @@ impl Kernel {
         let release = release.with_context(|| format!("{image} is not in the cache"))?;
         debian::headers(release, self.release)?;
         Ok(release.into())
+    }
+
+    /// The `make` for its modules.
+    pub fn kbuild(&self, hmtt: &Path) -> Result<PathBuf> {
+        debian::headers(&self.fetch(hmtt)?, self.release)
     }
 }
 

@@ -27,7 +27,11 @@ const KERNEL_COLUMNS: [Column; 4] = [
         has_test: |test| test.starts_with("kernel_module::"),
     },
     Column { name: "dma", title: "DMA", has_test: |test| test.starts_with("hooks::dma") },
-    Column { name: "accuracy", title: "Accuracy", has_test: |test| test.contains("accuracy") },
+    Column {
+        name: "accuracy",
+        title: "Accuracy",
+        has_test: |test| test.contains("accuracy") || test.contains("the_kernels_memory"),
+    },
 ];
 
 /// Of the tests that take the default kernel.

@@ -23,7 +23,7 @@ grep -q debugfs /proc/mounts || mount -t debugfs none /sys/kernel/debug
 grep '10000000-0x0*10100000] uncached' /sys/kernel/debug/x86/pat_memtype_list
 
 "$hmtt" doctor --json >doctor.json || true
-"$hmtt" record --heap off --exact futex --channel-mask 0x4080 -o capture -- sh -c './futex >/dev/null &&
+"$hmtt" record --heap off --kernel-names --exact futex --channel-mask 0x4080 -o capture -- sh -c './futex >/dev/null &&
     insmod driver/marking_driver.ko && rmmod marking_driver && ! rmmod hmtt_shim'
 
 rmmod hmtt_shim

@@ -8,13 +8,49 @@ use hmtt_protocol::event::{Body, Event, KernelEvent, ProgramEvent};
 use hmtt_sync_user::module::SOURCE;
 
 use crate::hooks::events;
-use crate::support::{Case, HMTT, Need, compile, hmtt, kbuild, on_each_kernel, source, succeeds};
+use crate::support::{
+    Case, HMTT, Need, compile, fails, hmtt, json, kbuild, on_each_kernel, source, succeeds,
+};
+use crate::virtual_card::assert_scores;
 
 const HERE: &str = "cli/tests/system/kernel_module";
 
 pub fn cases() -> Vec<Case> {
     let needs = |series| vec![Need::Program("make"), Need::Headers(series)];
-    on_each_kernel("the_window_serves_hooks_programs_and_drivers", exercise, needs)
+    let serving = on_each_kernel("the_window_serves_hooks_programs_and_drivers", exercise, needs);
+    serving.into_iter().chain(on_each_kernel("a_labs_set_up_meets_the_bar", score, needs)).collect()
+}
+
+/// One command is followed, its markers go through the module, and the bus's clock drifts.
+fn score(folder: &Path, series: &str) {
+    build_modules(folder, series);
+    let program = compile(folder, "cli/tests/system/virtual_card/workers.c", &["-fno-builtin"]);
+    let run = |module: &str| {
+        let flags = "run -o capture --truth --blind --follow command --flaws drift --machine desktop --llc 512K";
+        let mut run = hmtt();
+        run.current_dir(folder)
+            .args(flags.split(' '))
+            .args(["--kernel", series, "--module", module]);
+        run.args(["--exact", "heap", "--"]).arg(&program);
+        run
+    };
+    assert!(fails(&mut run("missing.ko")).contains("missing.ko as the kernel module"));
+    succeeds(&mut run("hmtt-shim/hmtt_shim.ko"));
+    let info = json(hmtt().arg("info").arg(folder.join("capture")));
+    assert_scores(
+        &info["accuracy"],
+        &["/all/reads_of_processes", "/objects/filling_a_line"],
+        0.995,
+        0.000_1,
+    );
+    assert_scores(&info["accuracy"], &["/all/reads"], 0.99, 0.000_1);
+    // Each of the threads' 36,000 heap events has one, too.
+    assert!(info["trust"]["markers"].as_u64().unwrap() > 36_000, "{info}");
+    let Body::Kernel(KernelEvent::Session(session)) = &events(&folder.join("capture"))[0].body
+    else {
+        panic!()
+    };
+    assert!(!session.whole_system && session.has_kernel_frames, "{session:?}");
 }
 
 fn exercise(folder: &Path, series: &str) {
@@ -38,6 +74,9 @@ fn exercise(folder: &Path, series: &str) {
         _ => None,
     });
     assert_eq!(tags.collect::<Vec<_>>(), [(0x1122_3344_5566_7788, true), (2, true)]);
+
+    let is_slab = |event: &Event| matches!(&event.body, Body::Kernel(KernelEvent::KernelName { text, .. }) if text == "[slab] dentry");
+    assert!(events.iter().any(is_slab));
 
     let doctor = fs::read(folder.join("doctor.json")).unwrap();
     let doctor: serde_json::Value = serde_json::from_slice(&doctor).unwrap();

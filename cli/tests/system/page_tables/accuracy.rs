@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::support::{compile, hmtt, json, succeeds};
+use crate::virtual_card::assert_scores;
 
 const SCRIPT: &str = "modprobe --dirname \"$0\" zram; echo 64M > /sys/block/zram0/disksize
     mkswap -q /dev/zram0; swapon /dev/zram0; ./pressure 4; cat /proc/vmstat";
@@ -28,10 +29,9 @@ pub fn accuracy_holds_while_pages_move(folder: &Path, series: &str) {
         assert!(count.is_some_and(|count| count != "0"), "no {counter}");
     }
     let accuracy = &json(hmtt().current_dir(folder).args(["info", "capture"]))["accuracy"];
-    let [checked, right, ambiguous, wrong] =
-        ["checked", "right", "ambiguous", "wrong"].map(|key| accuracy[key].as_u64().unwrap());
-    assert!(checked > 100_000, "{accuracy}");
-    assert!((right + ambiguous) * 1000 >= checked * 999 && wrong * 10_000 <= checked, "{accuracy}");
+    assert!(accuracy["checked"].as_u64().unwrap() > 100_000, "{accuracy}");
+    assert_scores(accuracy, &["/private", "/reused"], 0.995, 0.000_1);
+    assert_scores(accuracy, &[""], 0.9, 0.000_1);
 }
 
 /// The benchmark of the hooks' cost rests on this.

@@ -1,12 +1,10 @@
 use std::fs;
 use std::path::Path;
 
-use hmtt_capture::{Capture, Writer};
-use hmtt_protocol::event::{Body, Event, KernelEvent};
-use hmtt_protocol::{BusRecord, Mark, Op, Sighting};
-use hmtt_vm_abi::WINDOW;
-
-use super::{GUEST, LARGE, PIPELINE, assert_meets_the_bar, assert_rarely_wrong, info, run, share};
+use super::{
+    GUEST, LARGE, PIPELINE, assert_meets_the_bar, assert_rarely_wrong, assert_scores, info, run,
+    share,
+};
 use crate::support::{Case, NEWEST_KERNEL, Need, cases, compile, hmtt, json, succeeds};
 
 pub fn cases() -> Vec<Case> {
@@ -15,7 +13,6 @@ pub fn cases() -> Vec<Case> {
         the_walk_meets_the_bar_above_4_gib: [GUEST],
         a_python_dict_meets_the_bar_on_the_newest_kernel: [Need::Guest(NEWEST_KERNEL), Need::Program("python3")],
         a_pipeline_on_two_cpus_meets_the_bar: [GUEST],
-        the_score_falls_with_shifted_markers_or_withheld_events: [GUEST],
         a_flawed_bus_gives_unknowns_and_no_wrong_answers: [GUEST],
     ]
 }
@@ -71,60 +68,15 @@ fn a_python_dict_meets_the_bar_on_the_newest_kernel(folder: &Path) {
 fn a_pipeline_on_two_cpus_meets_the_bar(folder: &Path) {
     succeeds(run(folder, &[&TRUTH[..], &LARGE].concat()).args(["sh", "-c", PIPELINE, "4"]));
     let accuracy = &info(&folder.join("cap"))["accuracy"];
-    assert_meets_the_bar(accuracy);
-    for kind in ["shared", "reused"] {
-        assert!(share(&accuracy[kind], &["right", "ambiguous"]) >= 0.999, "{accuracy}");
-    }
-}
-
-/// A copy of `cap` with the same truth, and records and events changed on the way.
-fn spoilt(
-    folder: &Path,
-    name: &str,
-    change: impl Fn(&mut BusRecord),
-    mut keep: impl FnMut(&Event) -> bool,
-) -> serde_json::Value {
-    let (original, copy) = (Capture::open(folder.join("cap")).unwrap(), folder.join(name));
-    let writer = Writer::create(&copy, original.manifest().clone()).unwrap();
-    let mut reader = original.reader();
-    for block in 0..original.bus_blocks().len() {
-        let mut records = Vec::new();
-        reader.bus(block, &mut records).unwrap();
-        records.iter_mut().for_each(&change);
-        writer.bus().write(&records).unwrap();
-    }
-    for block in 0..original.event_blocks().len() {
-        let mut events = Vec::new();
-        reader.events(block, &mut events).unwrap();
-        events.retain(&mut keep);
-        writer.events().write(&events).unwrap();
-    }
-    writer.finish().unwrap();
-    fs::copy(folder.join("cap/truth.zst"), copy.join("truth.zst")).unwrap();
-    info(&copy)["accuracy"].take()
-}
-
-fn the_score_falls_with_shifted_markers_or_withheld_events(folder: &Path) {
-    succeeds(run(folder, &TRUTH).args(["sh", "-c", PIPELINE, "3"]));
-    assert_meets_the_bar(&spoilt(folder, "same", |_| {}, |_| true));
-
-    let shift = |record: &mut BusRecord| {
-        if let Some(Sighting::Marker { stream, slot }) = WINDOW.sight(record.address()) {
-            let later = WINDOW.address(Mark { stream, sequence: u64::from(slot) + 40 });
-            *record = BusRecord::new(record.cycle, later, Op::Read);
-        }
-    };
-    let shifted = spoilt(folder, "shifted", shift, |_| true);
-    assert!(share(&shifted, &["right"]) < 0.99, "{shifted}");
-
-    let mut random = fastrand::Rng::with_seed(3);
-    let is_map = |event: &Event| matches!(event.body, Body::Kernel(KernelEvent::Map { .. }));
-    let withheld = spoilt(folder, "withheld", |_| {}, |event| !is_map(event) || random.bool());
-    assert!(share(&withheld, &["right"]) < 0.9, "{withheld}");
+    assert_rarely_wrong(accuracy);
+    assert_scores(accuracy, &["/all/reads_of_unshared_frames", "/reused"], 0.995, 0.000_1);
+    // The bus does not say which of two CPUs has read a page that both have.
+    assert_scores(accuracy, &["/shared"], 0.3, 0.000_1);
+    assert!(accuracy["mean_candidates"].as_f64().unwrap() < 3.0, "{accuracy}");
 }
 
 fn a_flawed_bus_gives_unknowns_and_no_wrong_answers(folder: &Path) {
-    let flags = [&TRUTH[..], &["--flaws", "reorder,prefetch,drop,outage,channel"]].concat();
+    let flags = [&TRUTH[..], &["--flaws", "reorder,prefetch,drop,outage,channel,drift"]].concat();
     succeeds(run(folder, &flags).args(["sh", "-c", PIPELINE, "6"]));
     let info = info(&folder.join("cap"));
     assert_rarely_wrong(&info["accuracy"]);

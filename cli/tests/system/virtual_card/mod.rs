@@ -6,8 +6,10 @@ mod cgroups;
 mod doubts;
 mod failures;
 mod files;
+mod kernel_names;
 mod lab;
 mod models;
+mod scores;
 mod surroundings;
 mod unfit_qemu;
 
@@ -32,8 +34,10 @@ pub fn cases() -> Vec<Case> {
         doubts::cases,
         failures::cases,
         files::cases,
+        kernel_names::cases,
         lab::cases,
         models::cases,
+        scores::cases,
         surroundings::cases,
         unfit_qemu::cases,
     ];
@@ -84,11 +88,20 @@ fn assert_rarely_wrong(accuracy: &Value) {
     }
 }
 
-fn assert_meets_the_bar(accuracy: &Value) {
-    assert_rarely_wrong(accuracy);
-    for counts in [accuracy, &accuracy["writes"]] {
-        assert!(share(counts, &["right", "ambiguous"]) >= 0.999, "{accuracy}");
+/// Each of `scores` is a JSON pointer.
+pub fn assert_scores(accuracy: &Value, scores: &[&str], least_right: f64, most_wrong: f64) {
+    for score in scores {
+        let counts = accuracy.pointer(score).unwrap();
+        assert!(counts["checked"].as_u64().unwrap() > 1000, "{score}: {accuracy}");
+        let [right, wrong] = ["right", "wrong"].map(|name| share(counts, &[name]));
+        assert!(right >= least_right && wrong <= most_wrong, "{score}: {accuracy}");
     }
+}
+
+/// For a blind run on one CPU. A write-back to a frame that has changed hands may be either owner's.
+fn assert_meets_the_bar(accuracy: &Value) {
+    assert_scores(accuracy, &["", "/all/reads_of_processes"], 0.995, 0.000_1);
+    assert_scores(accuracy, &["/writes"], 0.97, 0.000_1);
 }
 
 /// Short-lived processes, which reuse each other's frames.

@@ -9,7 +9,7 @@ use crate::ram::Ram;
 use crate::stream::Deed;
 
 /// How many callers are told.
-const DEPTH: usize = 12;
+const DEPTH: usize = 20;
 /// What a heap probe puts in place of a byte of code.
 const BREAKPOINT: u8 = 0xcc;
 

@@ -68,7 +68,8 @@ pub fn load(choice: HookChoice) -> Result<(Hooks, String), JobError> {
     let kernel_address = module.as_ref().map(|module| module.kernel_address);
     options.window = Some(Window { layout, kernel_address });
     options.dma = choice.dma;
-    options.kernel_names = choice.kernel_names;
+    // The job may do without, and need no guest of its own for that.
+    options.kernel_names = true;
     options.heap_uprobes = choice.heap_uprobes;
     options.exact_heap = choice.exact_heap;
     options.exact_futexes = choice.exact_futexes;

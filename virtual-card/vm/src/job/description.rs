@@ -86,7 +86,6 @@ pub const HOOK_CHOICE_FILE: &str = "/hmtt/hook-choice";
 pub struct HookChoice {
     pub channel_mask: u64,
     pub follows_all: bool,
-    pub kernel_names: bool,
     pub dma: bool,
     pub heap_uprobes: bool,
     pub exact_heap: bool,

@@ -152,7 +152,6 @@ impl TracedRun {
         HookChoice {
             channel_mask: if self.sees_one_channel() { CHANNEL_MASK } else { 0 },
             follows_all: self.follows_all,
-            kernel_names: self.detail.kernel_names,
             dma: self.disk.is_some(),
             heap_uprobes,
             exact_heap: heap_uprobes && self.detail.exact.contains(&ExactKind::Heap),

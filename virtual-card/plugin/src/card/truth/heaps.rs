@@ -52,7 +52,7 @@ impl Heaps {
         self.blocks.remove(&process);
     }
 
-    /// A prefetch has no byte, so its object is known only where the whole line has the same.
+    /// A prefetch has no byte.
     pub fn at(
         &mut self,
         process: u32,
@@ -63,19 +63,21 @@ impl Heaps {
         let Some(blocks) = self.blocks.get_mut(&process) else { return HeapObject::Unseen };
         let line = address.0 & !(LINE_SIZE - 1);
         let bytes = if has_byte { address.0..address.0 + 1 } else { line..line + LINE_SIZE };
-        let last = blocks.range_mut(..bytes.end).next_back();
-        let Some((&start, block)) = last.filter(|(start, it)| **start + it.size > bytes.start)
-        else {
-            return HeapObject::None;
-        };
-        let Block { size, calls, .. } = *block;
-        let define = || legend.define(&Definition::Object { start, size, calls });
-        if start <= line && line + LINE_SIZE <= start + size {
-            HeapObject::FillsTheLine(*block.number.get_or_insert_with(define))
-        } else if has_byte {
-            HeapObject::AtTheByte(*block.number.get_or_insert_with(define))
-        } else {
-            HeapObject::Unseen
+        let (mut numbers, mut fills_line) = (Vec::new(), false);
+        let before = blocks.range_mut(..bytes.end).rev();
+        for (&start, block) in
+            before.take_while(|(start, it)| **start + it.size.max(1) > bytes.start)
+        {
+            let Block { size, calls, .. } = *block;
+            let define = || legend.define(&Definition::Object { start, size, calls });
+            numbers.extend((size > 0).then(|| *block.number.get_or_insert_with(define)));
+            fills_line |= start <= line && line + LINE_SIZE <= start + size;
+        }
+        match numbers[..] {
+            [] => HeapObject::None,
+            [number] if fills_line => HeapObject::FillsTheLine(number),
+            [number] if has_byte => HeapObject::AtTheByte(number),
+            _ => HeapObject::InTheLine(legend.define(&Definition::Line(numbers))),
         }
     }
 }

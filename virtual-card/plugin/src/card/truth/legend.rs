@@ -9,6 +9,7 @@ pub struct Legend {
     threads: u32,
     calls: u32,
     objects: u32,
+    lines: u32,
 }
 
 impl Legend {
@@ -20,6 +21,7 @@ impl Legend {
             Definition::Thread { .. } => &mut self.threads,
             Definition::Calls(_) => &mut self.calls,
             Definition::Object { .. } => &mut self.objects,
+            Definition::Line(_) => &mut self.lines,
             Definition::Nothing | Definition::Owner { .. } => return 0,
         };
         std::mem::replace(count, count.saturating_add(1))

@@ -14,6 +14,8 @@ const EXITING: u64 = 0x4;
 pub struct Process {
     pub number: u32,
     pub page_table: PhysAddr,
+    /// The kernel's number for the address space, which it never reuses.
+    pub space: u64,
     pid: u32,
 }
 
@@ -30,7 +32,7 @@ pub struct Tasks {
     cpu: u32,
     /// With the task that the CPU had, and the one that the scheduler had chosen.
     running: Option<([u64; 2], Running)>,
-    /// By the kernel's number for an address space, which it never reuses.
+    /// By their address spaces.
     processes: FxHashMap<u64, Process>,
     /// By pid, how many address spaces it has had.
     lives: FxHashMap<u32, u32>,
@@ -101,19 +103,25 @@ impl Tasks {
         let lives = self.lives.entry(pid).or_default();
         let life = std::mem::replace(lives, *lives + 1);
         let number = legend.define(&Definition::Process { pid, life });
-        let process = Process { number, page_table, pid };
+        let process = Process { number, page_table, space, pid };
         ((number as usize) < Truth::MOST_PROCESSES)
             .then(|| *self.processes.entry(space).or_insert(process))
     }
 
-    /// `None` for one that is no task's yet, as while `exec` fills it.
-    pub fn owner_of_area(&self, area: u64) -> Option<Process> {
-        let mm = self.ram.kernel_word(area, self.layout.area_mm)?;
-        self.processes.get(&self.ram.kernel_word(mm, self.layout.mm_id)?).copied()
+    pub fn space_of(&self, mm: u64) -> Option<u64> {
+        self.ram.kernel_word(mm, self.layout.mm_id)
     }
 
-    pub fn end(&mut self, mm: u64) -> Option<Process> {
-        self.look_again();
-        self.processes.remove(&self.ram.kernel_word(mm, self.layout.mm_id)?)
+    pub fn space_of_area(&self, area: u64) -> Option<u64> {
+        self.space_of(self.ram.kernel_word(area, self.layout.area_mm)?)
+    }
+
+    /// `None` for one that is no task's yet, as while `exec` fills it.
+    pub fn owner_of(&self, space: u64) -> Option<Process> {
+        self.processes.get(&space).copied()
+    }
+
+    pub fn end(&mut self, space: u64) -> Option<Process> {
+        self.processes.remove(&space)
     }
 }

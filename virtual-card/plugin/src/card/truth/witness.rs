@@ -86,8 +86,10 @@ impl Witness {
         match (deed, running) {
             (Deed::Clears(frame), _) => frames.clear(frame),
             (Deed::GivesPage { page, area, vaddr }, _) => {
-                if let Some(process) = tasks.owner_of_area(area) {
-                    frames.give(page, (process, vaddr), legend);
+                let Some(space) = tasks.space_of_area(area) else { return };
+                match tasks.owner_of(space) {
+                    Some(process) => frames.give(page, (process, vaddr), legend),
+                    None => frames.promise(page, (space, vaddr)),
                 }
             }
             (Deed::StartsTask(task), Some(parent)) => {
@@ -97,7 +99,10 @@ impl Witness {
                 }
             }
             (Deed::EndsSpace(mm), _) => {
-                tasks.end(mm).into_iter().for_each(|it| heaps.end(it.number))
+                let Some(space) = tasks.space_of(mm) else { return };
+                let process = tasks.end(space);
+                frames.keep_promises(space, process, legend);
+                process.into_iter().for_each(|process| heaps.end(process.number));
             }
             (Deed::Allocates { start, size, calls }, Some(process)) => {
                 heaps.allocate(process, (start, size), calls, legend);
@@ -113,6 +118,7 @@ impl Witness {
         if (vaddr.0 as i64) >= 0
             && let Some(process) = self.tasks.running(true, &mut self.legend).process
         {
+            self.frames.keep_promises(process.space, Some(process), &mut self.legend);
             self.frames.note_owner(paddr.frame(), (process, vaddr), &mut self.legend);
         }
     }

@@ -1,0 +1,97 @@
+//! The kernel's own memory, and what the candidates of an ambiguous access share.
+
+use hmtt_annotate::Key;
+use hmtt_annotate::synthetic::{Synthetic, Task};
+use hmtt_protocol::PhysAddr;
+use hmtt_protocol::event::{KernelEvent, KernelVariables, Origin, Purpose};
+
+use crate::support::{FRAME, LINE, OTHER, PAGE, one_process, open, owners, rows};
+
+fn tell(machine: &mut Synthetic, paddr: u64, name: Option<&str>) {
+    let number = machine.events.len() as u32;
+    if let Some(text) = name {
+        machine.kernel(Task::NONE, KernelEvent::KernelName { name: number, text: text.into() });
+    }
+    let (paddr, purpose, name) = (PhysAddr(paddr), Purpose::Other, name.map(|_| number));
+    machine.kernel(Task::NONE, KernelEvent::KernelMemory { paddr, size: PAGE, purpose, name });
+}
+
+#[test]
+fn a_name_lasts_from_the_clearing_to_the_last_write_back() {
+    let (mut machine, _) = one_process(1);
+    machine.read(OTHER);
+    machine.wait(1_000_000);
+    machine.read(OTHER);
+    tell(&mut machine, OTHER, Some("[slab] dentry"));
+    machine.read(OTHER);
+    tell(&mut machine, OTHER, None);
+    machine.write(OTHER);
+    machine.write(OTHER);
+    let (named, other) = ("[slab] dentry", "[kernel other]");
+    assert_eq!(rows(&machine, Key::Object), [other, named, named, named, other]);
+    assert_eq!(rows(&machine, Key::Process), [other; 5]);
+}
+
+#[test]
+fn a_frame_that_the_kernel_has_is_neither_its_last_owners_nor_its_next() {
+    let (mut machine, a) = one_process(1);
+    machine.unmap(a, 0x1000, FRAME, PAGE);
+    tell(&mut machine, FRAME, Some("[pipe buffers]"));
+    machine.write(FRAME);
+    machine.read(FRAME);
+    tell(&mut machine, FRAME, None);
+    machine.read(FRAME);
+    machine.write(FRAME + LINE);
+    machine.map(a, 0x2000, FRAME, PAGE);
+    let expected =
+        ["[kernel other]", "[kernel other]", "a 0x2000 (preparation)", "perhaps a 0x2040"];
+    assert_eq!(owners(&machine), expected);
+}
+
+#[test]
+fn a_loss_ends_the_names_and_the_claims_of_former_owners() {
+    let (mut machine, a) = one_process(1);
+    machine.unmap(a, 0x1000, FRAME, PAGE);
+    tell(&mut machine, OTHER, Some("[slab] dentry"));
+    machine.kernel(Task::NONE, KernelEvent::KernelFramesLost);
+    machine.read(OTHER);
+    machine.write(FRAME);
+    assert_eq!(rows(&machine, Key::Site), ["[kernel other]", "[unknown]"]);
+}
+
+#[test]
+fn a_variable_names_a_line_only_if_it_has_all_of_it() {
+    let (mut machine, _) = one_process(1);
+    let (kind, names) = ("per-cpu".into(), "large small  last".into());
+    let bases = vec![PhysAddr(OTHER), PhysAddr(OTHER + PAGE)];
+    let variables = KernelVariables { kind, bases, sizes: vec![72, 56, 64, 64], names };
+    machine.kernel(Task::NONE, KernelEvent::KernelVariables(Box::new(variables)));
+    [0, LINE, 2 * LINE, 3 * LINE, PAGE, PAGE + 4 * LINE, 0]
+        .into_iter()
+        .for_each(|at| machine.read(OTHER + at));
+    let report = open(&machine).report(Key::Object).unwrap();
+    let mut rows = Vec::from_iter(report.rows.iter().map(|row| (&*row.name, row.reads)));
+    rows.sort();
+    assert_eq!(rows, [("[kernel other]", 3), ("[per-cpu] large", 3), ("[per-cpu] last", 1)]);
+}
+
+#[test]
+fn candidates_give_the_row_that_they_share_and_no_other() {
+    let mut machine = Synthetic::new(2);
+    let tasks =
+        [(10, "sort"), (11, "sort"), (12, "tr")].map(|(pid, name)| machine.process(pid, name));
+    for (task, name) in tasks.into_iter().zip(["/lib/libc.so", "/lib/libc.so", "/a link"]) {
+        machine.mapping(task, 0x1000, PAGE, name);
+        machine.map_from(task, 0x1000, FRAME, PAGE, Origin::File);
+    }
+    machine.run(0, tasks[0]);
+    for other in &tasks[1..] {
+        machine.run(1, *other);
+        machine.read(FRAME);
+    }
+    assert_eq!(rows(&machine, Key::Process), ["[ambiguous]"; 2]);
+    assert_eq!(rows(&machine, Key::Program), ["sort", "[ambiguous]"]);
+    for key in [Key::Mapping, Key::Object] {
+        assert_eq!(rows(&machine, key), ["/lib/libc.so", "[ambiguous]"]);
+    }
+}
