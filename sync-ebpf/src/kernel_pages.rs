@@ -13,6 +13,7 @@ use crate::thread_notes::{self, Note};
 
 /// `__GFP_MOVABLE`, with which the pages of programs and files are allocated. Other hooks see those.
 const MOVABLE: u64 = 0x8;
+const HUGE_ORDER: u64 = 9;
 /// The hook's own frame and the tracepoint's.
 const OWN_CALLERS: u64 = 2;
 const MOST_STACK_PAGES: u64 = 8;
@@ -52,7 +53,13 @@ fn frames_in(context: &RawTracePointContext) -> Frames {
 
 #[inline(always)]
 fn after_allocation(context: &RawTracePointContext) {
-    if context.arg::<u64>(0) == 0 || context.arg::<u64>(2) & MOVABLE != 0 {
+    if context.arg::<u64>(0) == 0 {
+        return;
+    }
+    if context.arg::<u64>(2) & MOVABLE != 0 {
+        if context.arg::<u64>(1) == HUGE_ORDER {
+            record::send(kind::HUGE_PAGE, 0, 0, true, |body| *body = frames_in(context));
+        }
         return;
     }
     record::send(kind::TAKEN, 0, 0, true, |body: &mut TakenFrames| {

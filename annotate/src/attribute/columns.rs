@@ -215,11 +215,11 @@ impl Columns {
         if state.objects.is_some() {
             self.without_object[self.without_object_count] = position as u16;
             self.without_object_count += 1;
-            // Each access to such a frame must come here, to be listed.
-            if self.known_owners.list[owner.index()].has_variables {
-                self.with_variables.push(position);
-                lasts = None;
-            }
+        }
+        // Each access to such a frame must come here, to be listed.
+        if self.known_owners.list[owner.index()].has_variables {
+            self.with_variables.push(position);
+            lasts = None;
         }
         // Each access to a former owner's frame must come here, to clean its line.
         if state.frames.clean(frame, Line::at(record.word).into()) {

@@ -3,7 +3,7 @@
 use hmtt_protocol::Cycles;
 
 use super::details::DetailSlice;
-use super::judge::Pages;
+use super::owner::Pages;
 use crate::names::{Catalogue, ProcessId};
 
 #[derive(Clone, Copy)]

@@ -7,6 +7,7 @@ mod batch;
 mod code;
 mod columns;
 mod details;
+mod evictions;
 mod fields;
 mod filter;
 mod frame_cache;
@@ -20,6 +21,7 @@ mod recent;
 mod rows;
 mod sampled;
 mod selector;
+mod unowned;
 
 pub use access::{Access, Candidate};
 pub use actor::{Actor, Party};

@@ -1,9 +1,13 @@
 //! Whose memory an access went to, apart from its address and its object.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::compile::MappedPage;
 use crate::names::{CgroupId, MappingId, OwnerId, ProcessId, ProgramId, Source, ThreadId};
+
+/// Those that an access may have gone to.
+pub(super) type Pages = SmallVec<[MappedPage; 4]>;
 
 /// How sure we are of the owner. Each access counts in exactly one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

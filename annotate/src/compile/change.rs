@@ -60,6 +60,11 @@ pub(crate) enum Change {
         end: Frame,
         purpose: Option<KernelUse>,
     },
+    /// The kernel frees the frames. Its stores to them may still be in the cache.
+    Freeing {
+        frame: Frame,
+        count: u32,
+    },
     /// The kernel may be clearing the frames for this use, or with `is_done` it has them.
     Taking {
         frame: Frame,
@@ -168,6 +173,7 @@ pub(crate) struct MappedPage {
 impl MappedPage {
     const FILE: u64 = 1;
     const TRACER: u64 = 2;
+    const TAKEN_AWAY: u64 = 4;
 
     pub fn new(process: ProcessId, vaddr: VirtAddr, mapping: MappingId) -> Self {
         Self { word: page_start(vaddr.0), process, mapping }
@@ -179,6 +185,15 @@ impl MappedPage {
 
     pub fn of_tracer(self, is_tracer: bool) -> Self {
         Self { word: self.word | (u64::from(is_tracer) * Self::TRACER), ..self }
+    }
+
+    /// Only in the steps that end a hold: no thread of its process has unmapped it.
+    pub fn taken_away(self, is_so: bool) -> Self {
+        Self { word: self.word | (u64::from(is_so) * Self::TAKEN_AWAY), ..self }
+    }
+
+    pub fn is_taken_away(self) -> bool {
+        self.word & Self::TAKEN_AWAY != 0
     }
 
     #[inline]

@@ -5,13 +5,11 @@ use std::mem;
 use std::ops::Range;
 
 use hmtt_protocol::event::{
-    Allocator, Birth, Body, CardRequest, Event, FileKey, KernelEvent, LossScope, Lost,
-    MeasurementEvent, ProgramEvent, Purpose, Session,
+    Birth, Body, Event, FileKey, KernelEvent, LossScope, MeasurementEvent, Origin, Purpose, Session,
 };
 use hmtt_protocol::{Cycles, PAGE_SIZE, PhysAddr, VirtAddr};
-use rangemap::RangeSet;
 
-use super::change::{Change, Layer, ObjectChange, Runner, Scope, Timed};
+use super::change::{Change, ObjectChange, Runner, Timed};
 use super::commands;
 use super::cpus::Cpus;
 use super::descriptions::Descriptions;
@@ -21,41 +19,33 @@ use super::memory::{self, PageRun};
 use super::numbering::Numbering;
 use super::output::{Output, When};
 use super::placed::Placement;
-use super::scopes;
+use super::preparation::Preparations;
 use super::tasks::{Missing, Tasks, enter_cgroup};
 use crate::align::{Alignment, Place};
-use crate::names::{Catalogue, Object, ObjectId, ProcessId, Sampled, ThreadId};
+use crate::names::{Catalogue, ObjectId, ProcessId, Sampled, ThreadId};
 
 pub(crate) struct Compiler {
     pub lost_events: u64,
     pub unfollowed_processes: u64,
     /// When the program had the card paused. The last may end with `u64::MAX`.
     pub pauses: Vec<Range<Cycles>>,
-    out: Output,
+    pub(super) out: Output,
     alignment: Alignment,
-    cycles_per_ns: f64,
-    tasks: Tasks,
+    preparations: Preparations,
+    pub(super) tasks: Tasks,
     cpus: Cpus,
     kernel_frames: KernelFrames,
-    numbering: Numbering,
-    descriptions: Descriptions,
+    pub(super) numbering: Numbering,
+    pub(super) descriptions: Descriptions,
     has_stacks: bool,
     /// Nothing is known of the time from the last event to the next.
     is_interrupted: bool,
     has_had_gap: bool,
-    is_card_stopped: bool,
+    pub(super) is_card_stopped: bool,
 }
 
-fn extent(vaddr: VirtAddr, size: u64) -> Range<u64> {
+pub(super) fn extent(vaddr: VirtAddr, size: u64) -> Range<u64> {
     vaddr.0..vaddr.0.saturating_add(size)
-}
-
-fn layer(allocator: Allocator) -> Layer {
-    match allocator {
-        Allocator::Heap => Layer::Heap,
-        Allocator::Mmap => Layer::Mmap,
-        Allocator::Pool => Layer::Pool,
-    }
 }
 
 impl Compiler {
@@ -74,7 +64,9 @@ impl Compiler {
             pauses: Vec::new(),
             out: Output { catalogue, changes: Vec::new(), when: When::default() },
             alignment,
-            cycles_per_ns: 1.0 / ns_per_cycle,
+            preparations: Preparations::new(
+                (alignment == Alignment::ByMarkers).then_some(1.0 / ns_per_cycle),
+            ),
             tasks: Tasks::default(),
             cpus: Cpus::default(),
             kernel_frames: KernelFrames::default(),
@@ -245,7 +237,6 @@ impl Compiler {
 
     fn kernel(&mut self, event: &Event, kernel: &KernelEvent, process: Option<ProcessId>) {
         let Self { tasks, out, .. } = self;
-        let rate = (self.alignment == Alignment::ByMarkers).then_some(self.cycles_per_ns);
         match (kernel, process) {
             _ if memory::is_too_large(kernel) => {
                 out.catalogue.notice("Events about more than 16 GiB at once were left out.");
@@ -254,18 +245,21 @@ impl Compiler {
             (&KernelEvent::Map { vaddr, paddr, size, origin, .. }, Some(process)) => {
                 let run = PageRun { process, vaddr, paddr, size };
                 let pause = tasks.known_thread((process, event.tid)).map(|it| it.pause.clone());
+                let start = || {
+                    self.preparations.start(
+                        (paddr.frame(), size),
+                        out.when,
+                        pause.unwrap_or_default(),
+                    )
+                };
+                let start = (origin == Origin::Fresh).then(start).flatten();
                 let live = tasks.process(process);
                 live.statics.note_pages(vaddr, size, false);
-                live.mappings.map(
-                    run,
-                    origin,
-                    rate.map(|rate| (rate, pause.unwrap_or_default())),
-                    out,
-                );
+                live.mappings.map(run, origin, start, out);
             }
             (&KernelEvent::Unmap { vaddr, paddr, size, .. }, Some(process)) => {
                 tasks.process(process).statics.note_pages(vaddr, size, true);
-                memory::unmap(PageRun { process, vaddr, paddr, size }, out);
+                memory::unmap(PageRun { process, vaddr, paddr, size }, event.tid == 0, out);
             }
             (KernelEvent::Session(session), _) => self.session(session),
             (&KernelEvent::Switch { cpu, .. }, _) => self.switch(cpu, event, process),
@@ -337,7 +331,9 @@ impl Compiler {
                     Change::Dma { action, device, direction, start, end, noted },
                 );
             }
-            _ => self.kernel_frames.compile(kernel, rate, &mut self.numbering, out),
+            _ => {
+                self.kernel_frames.compile(kernel, &mut self.preparations, &mut self.numbering, out)
+            }
         }
     }
 
@@ -346,6 +342,7 @@ impl Compiler {
             return;
         }
         self.out.catalogue.session = Some(session.clone());
+        self.preparations.sees_kernel = session.has_kernel_frames;
         if session.whole_system {
             self.out.at_latest(Change::WholeSystem);
         }
@@ -417,143 +414,6 @@ impl Compiler {
                 if let Some(cpu) = self.cpus.running(event.tid) {
                     self.switch(cpu, event, Some(process));
                 }
-            }
-        }
-    }
-
-    /// Takes in what a program's event says whichever process it is about.
-    fn define(&mut self, event: &ProgramEvent) {
-        let catalogue = &mut self.out.catalogue;
-        match *event {
-            ProgramEvent::Stack { stack, ref frames, site } => {
-                self.numbering.stack(catalogue, stack, frames, site);
-            }
-            ProgramEvent::Name { name, ref text } => _ = catalogue.names.insert(name, text.clone()),
-            ProgramEvent::Loss { count, .. } => {
-                self.lost_events = self.lost_events.saturating_add(count);
-            }
-            ProgramEvent::Image(ref image) => {
-                self.descriptions.add_image(catalogue, &mut self.numbering, image)
-            }
-            ProgramEvent::Types(ref types) => self.descriptions.add_types(catalogue, types),
-            ProgramEvent::Code(ref code) => self.descriptions.add_code(catalogue, code),
-            ProgramEvent::Card(request) if !self.is_card_stopped => self.command_card(request),
-            _ => {}
-        }
-    }
-
-    fn command_card(&mut self, request: CardRequest) {
-        const OPEN: Cycles = Cycles(u64::MAX);
-
-        let now = self.out.when.noted;
-        match (self.pauses.last_mut().filter(|pause| pause.end == OPEN), request) {
-            (Some(pause), CardRequest::Start) => pause.end = now,
-            (None, CardRequest::Pause | CardRequest::Stop) => self.pauses.push(now..OPEN),
-            _ => {}
-        }
-        self.is_card_stopped = request == CardRequest::Stop;
-    }
-
-    fn program(
-        &mut self,
-        event: &ProgramEvent,
-        (process, tid): (ProcessId, u32),
-        placement: &mut Placement,
-    ) -> io::Result<()> {
-        let Self { tasks, out, numbering, .. } = self;
-        match *event {
-            ProgramEvent::Alloc { vaddr, size, stack, allocator } => {
-                let object = Object {
-                    process,
-                    vaddr,
-                    size,
-                    stack: Some(stack),
-                    name: None,
-                    is_part: false,
-                    is_from_heap: allocator == Allocator::Heap,
-                };
-                let heap = &mut tasks.process(process).heap;
-                placement.object = Some(heap.begin(object, layer(allocator), out)?);
-            }
-            ProgramEvent::Free { vaddr, size, allocator } => {
-                let heap = &mut tasks.process(process).heap;
-                placement.object = heap.free(process, extent(vaddr, size), layer(allocator), out);
-            }
-            ProgramEvent::NameRange { vaddr, size, name } => {
-                let heap = &mut tasks.process(process).heap;
-                let whole = heap.allocation_at(vaddr.0, out);
-                let (stack, is_part) =
-                    (whole.and_then(|it| it.stack), whole.is_some_and(|it| it.vaddr != vaddr));
-                let object = Object {
-                    process,
-                    vaddr,
-                    size,
-                    stack,
-                    name: Some(name),
-                    is_part,
-                    is_from_heap: false,
-                };
-                placement.object = Some(heap.begin(object, Layer::Name, out)?);
-            }
-            ProgramEvent::RegionBegin { name } => {
-                let thread = tasks.thread((process, tid), false, out);
-                let (region, nest) =
-                    numbering.region(&mut out.catalogue, name, thread.scopes.nest());
-                let scope = Scope::Region(thread.scopes.regions.push((region, nest)));
-                scopes::enter(out, process, thread.id, scope);
-                placement.nest = Some(nest);
-            }
-            ProgramEvent::RegionEnd => {
-                let thread = tasks.thread((process, tid), false, out);
-                scopes::enter(out, process, thread.id, Scope::Region(thread.scopes.regions.pop()));
-                commands::end(tasks, process, out);
-            }
-            ProgramEvent::RegionCoversChildren => commands::begin(tasks, (process, tid), out),
-            ProgramEvent::FunctionEnter { function } => {
-                let function = numbering.function(&mut out.catalogue, function);
-                let thread = tasks.thread((process, tid), false, out);
-                let scope = Scope::Function(thread.scopes.functions.push(function));
-                scopes::enter(out, process, thread.id, scope);
-            }
-            ProgramEvent::FunctionExit => {
-                let thread = tasks.thread((process, tid), false, out);
-                let scope = Scope::Function(thread.scopes.functions.pop());
-                scopes::enter(out, process, thread.id, scope);
-            }
-            ProgramEvent::Loss { ref lost, .. } => {
-                self.lose_objects(process, lost.as_deref());
-                self.lose_scopes((process, tid), lost.as_deref());
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Where the loss does not say which addresses it concerns, it is all that may hold objects.
-    fn lose_objects(&mut self, process: ProcessId, lost: Option<&Lost>) {
-        let live = self.tasks.process(process);
-        let mut addresses = RangeSet::new();
-        if let Some(lost) = lost {
-            addresses.extend(lost.ranges.iter().map(|&(start, size)| extent(start, size.max(1))));
-        } else {
-            addresses.insert(0..u64::MAX);
-            let exempt = live.mappings.without_heap().filter(|it| !live.heap.has_object_in(it));
-            exempt.for_each(|range| addresses.remove(range));
-        }
-        live.heap.lose(process, &addresses, &mut self.out);
-    }
-
-    /// Where the loss does not say which kinds it concerns, it is those that each thread has used.
-    fn lose_scopes(&mut self, (process, tid): (ProcessId, u32), lost: Option<&Lost>) {
-        let threads = self.tasks.process(process).threads.iter_mut();
-        for (_, thread) in threads.filter(|(own, _)| lost.is_none() || tid == 0 || **own == tid) {
-            let (regions, functions) = (&mut thread.scopes.regions, &mut thread.scopes.functions);
-            if lost.map_or(regions.is_used(), |lost| lost.regions) {
-                scopes::enter(&mut self.out, process, thread.id, Scope::Region(regions.forget()));
-            }
-            if lost.map_or(functions.is_used(), |lost| lost.functions) {
-                let scope = Scope::Function(functions.forget());
-                scopes::enter(&mut self.out, process, thread.id, scope);
             }
         }
     }

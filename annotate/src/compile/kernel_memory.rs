@@ -5,9 +5,9 @@ use hmtt_protocol::{Frame, PAGE_SIZE, PhysAddr};
 use rustc_hash::FxHashMap;
 
 use super::change::{Change, KernelUse, NamedUse};
-use super::memory::look_ahead;
 use super::numbering::Numbering;
 use super::output::{Output, When};
+use super::preparation::Preparations;
 use crate::names::{MappingId, kernel};
 
 /// The kernel clears no more at once, so a longer run has been found, and was not just taken.
@@ -19,11 +19,10 @@ pub(super) struct KernelFrames {
 }
 
 impl KernelFrames {
-    /// `cycles_per_ns` is given where the trace shows the kernel's preparation of fresh frames.
     pub fn compile(
         &mut self,
         event: &KernelEvent,
-        cycles_per_ns: Option<f64>,
+        preparations: &mut Preparations,
         numbering: &mut Numbering,
         out: &mut Output,
     ) {
@@ -35,9 +34,7 @@ impl KernelFrames {
                 out.emit(now, Change::Purpose { frame, end: Frame(frame.0 + 1), purpose });
             }
             // The kernel goes on to read the table, and where the hooks see it free the frame, that is the end.
-            KernelEvent::PageTableFree { paddr, .. }
-                if out.catalogue.session().is_none_or(|it| !it.has_kernel_frames) =>
-            {
+            KernelEvent::PageTableFree { paddr, .. } if !preparations.sees_kernel => {
                 out.emit(now, Change::TableFreed { frame: paddr.frame() });
             }
             KernelEvent::KernelName { name, ref text } => {
@@ -46,6 +43,7 @@ impl KernelFrames {
             KernelEvent::KernelVariables(ref variables) => {
                 out.catalogue.kernel_variables.add(variables)
             }
+            KernelEvent::HugePageTaken { paddr } => preparations.note_huge_page(paddr.frame(), now),
             KernelEvent::KernelFramesLost => out.at_earliest(Change::ForgetKernelUses),
             KernelEvent::KernelMemory { paddr, size, ref purpose, name } => {
                 let named = |kind| NamedUse {
@@ -61,7 +59,7 @@ impl KernelFrames {
                     Purpose::Other => name.map(|_| KernelUse::Taken(named(kernel::OTHER))),
                     Purpose::Tracer => Some(KernelUse::Tracer),
                 };
-                give((paddr, size), purpose, cycles_per_ns, out);
+                give((paddr, size), purpose, preparations, out);
             }
             _ => {}
         }
@@ -71,20 +69,26 @@ impl KernelFrames {
 fn give(
     (paddr, size): (PhysAddr, u64),
     purpose: Option<KernelUse>,
-    cycles_per_ns: Option<f64>,
+    preparations: &mut Preparations,
     out: &mut Output,
 ) {
     let (frame, end) = (paddr.frame(), Frame(paddr.0.saturating_add(size).div_ceil(PAGE_SIZE)));
     let When { best: now, noted, .. } = out.when;
-    match (purpose, cycles_per_ns) {
+    let look_ahead =
+        preparations.look_ahead(size).filter(|_| preparations.sees_kernel && size <= LARGEST_TAKEN);
+    let count = end.0.saturating_sub(frame.0) as u32;
+    match (purpose, look_ahead) {
         _ if frame >= end => {}
         // These have lain there since the boot, which the trace may include.
         (Some(KernelUse::Fixed(_)), _) => out.emit(0, Change::Purpose { frame, end, purpose }),
-        (Some(KernelUse::Taken(named)), Some(rate)) if size <= LARGEST_TAKEN => {
-            let count = (end.0 - frame.0) as u32;
+        (Some(KernelUse::Taken(named)), Some(look_ahead)) => {
             let taking = |is_done| Change::Taking { frame, count, named, noted, is_done };
-            out.emit(now.saturating_sub(look_ahead(size, rate)), taking(false));
+            out.emit(now.saturating_sub(look_ahead), taking(false));
             out.emit(now, taking(true));
+        }
+        (None, Some(_)) => {
+            (frame.0..end.0).for_each(|it| preparations.note_freed(Frame(it), now));
+            out.emit(now, Change::Freeing { frame, count });
         }
         _ => out.emit(now, Change::Purpose { frame, end, purpose }),
     }

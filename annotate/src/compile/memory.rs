@@ -1,7 +1,6 @@
 //! Events about the frames of processes: mappings and pages.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use hmtt_protocol::event::{KernelEvent, Mapping, Origin};
 use hmtt_protocol::is_tracer_mapping;
@@ -11,22 +10,11 @@ use rustc_hash::FxHashMap;
 
 use super::change::{Area, Change, MappedPage, Step};
 use super::output::{Output, When};
+use super::preparation::Start;
 use crate::names::{BuildId, FileId, MappingId, ProcessId, kernel};
 
-/// A frame is being prepared for this long before it is mapped, and 2 ns more for each byte.
-const LOOK_AHEAD_NS: u64 = 100_000;
-/// The longest that a frame's preparation is taken to last.
-pub(crate) const MAX_LOOK_AHEAD: Duration = Duration::from_millis(10);
-/// For so long, a thread that prepares a frame is taken to wait for a CPU at most.
-const LONGEST_PAUSE_NS: f64 = 20e6;
 /// No single run of pages or DMA buffer is larger.
 const MAX_RUN: u64 = 16 << 30;
-
-/// In cycles, for so many bytes.
-pub(super) fn look_ahead(size: u64, cycles_per_ns: f64) -> u64 {
-    let ns = (LOOK_AHEAD_NS + 2 * size).min(MAX_LOOK_AHEAD.as_nanos() as u64);
-    (ns as f64 * cycles_per_ns) as u64
-}
 
 /// Pages that are contiguous in both addresses.
 #[derive(Clone, Copy)]
@@ -107,27 +95,8 @@ impl Mappings {
         self.by_address.get(&address).filter(|named| named.may_hold_heap).map(|named| named.start)
     }
 
-    /// Where the trace shows the kernel's preparation of fresh frames, `timing` has the cycles in a
-    /// nanosecond, and when the event's thread was last on no CPU.
-    pub fn map(
-        &mut self,
-        run: PageRun,
-        origin: Origin,
-        timing: Option<(f64, Range<u64>)>,
-        out: &mut Output,
-    ) {
-        let When { earliest, best, .. } = out.when;
-        let sees_kernel = out.catalogue.session().is_some_and(|it| it.has_kernel_frames);
-        let starts = timing.filter(|_| origin == Origin::Fresh).map(|(rate, pause)| {
-            let look_ahead = look_ahead(run.size, rate);
-            let start = earliest.min(best.saturating_sub(look_ahead));
-            // The thread may have been preempted on its way, and its work then lies before that pause.
-            let before = pause.start.saturating_sub(pause.end.saturating_sub(start));
-            let is_near = sees_kernel
-                && pause.start > 0
-                && best.saturating_sub(before) as f64 <= LONGEST_PAUSE_NS * rate;
-            (start, Some(before).filter(|before| pause.end > start && *before < start && is_near))
-        });
+    /// `start` is given for fresh frames, where the trace shows their preparation.
+    pub fn map(&mut self, run: PageRun, origin: Origin, start: Option<Start>, out: &mut Output) {
         let is_tracer = out.catalogue.process(run.process).tracer;
         let mut done = 0;
         while done < run.size {
@@ -137,10 +106,10 @@ impl Mappings {
             let page = page.of_file(origin == Origin::File).of_tracer(is_tracer);
             let size = (run.size - done).min(end - vaddr.0).max(1).next_multiple_of(PAGE_SIZE);
             let hold = Hold { page, paddr, size };
-            if let Some((start, before_pause)) = starts {
-                before_pause.into_iter().for_each(|at| hold.step(at, Step::MayPrepare, out));
-                hold.step(start, Step::Prepare, out);
-                hold.step(best, Step::Fresh, out);
+            if let Some(Start { likely, possible }) = start {
+                possible.into_iter().for_each(|at| hold.step(at, Step::MayPrepare, out));
+                hold.step(likely, Step::Prepare, out);
+                hold.step(out.when.best, Step::Fresh, out);
             } else {
                 hold.in_interval([Step::Claim, Step::Confirm], Step::Map, out);
             }
@@ -149,9 +118,18 @@ impl Mappings {
     }
 }
 
-pub(super) fn unmap(PageRun { process, vaddr, paddr, size }: PageRun, out: &mut Output) {
+/// With `is_by_another`, no thread of the process has done it.
+pub(super) fn unmap(
+    PageRun { process, vaddr, paddr, size }: PageRun,
+    is_by_another: bool,
+    out: &mut Output,
+) {
     // The replay knows the page's mapping from its hold.
-    let hold = Hold { page: MappedPage::new(process, vaddr, kernel::OTHER), paddr, size };
+    let hold = Hold {
+        page: MappedPage::new(process, vaddr, kernel::OTHER).taken_away(is_by_another),
+        paddr,
+        size,
+    };
     hold.in_interval([Step::Doubt, Step::Release], Step::Unmap, out);
 }
 

@@ -13,6 +13,8 @@ mod memory;
 mod numbering;
 mod output;
 mod placed;
+mod preparation;
+mod programs;
 mod scopes;
 mod statics;
 mod tasks;
@@ -23,6 +25,6 @@ pub(crate) use change::{
     ObjectChange, Scope, Step, Timed,
 };
 pub(crate) use intake::Intake;
-pub(crate) use memory::MAX_LOOK_AHEAD;
 pub use placed::Placed;
 pub(crate) use placed::Placement;
+pub(crate) use preparation::MAX_LOOK_AHEAD;

@@ -67,7 +67,7 @@ pub(crate) struct FormerOwner {
     pub dirty: Lines,
     /// When it left, if that is known exactly.
     pub until: Option<Cycles>,
-    /// In milliseconds: when the kernel took it away while its process was on no CPU, as to move it.
+    /// In milliseconds: when it was unmapped, if no thread of its process did that.
     pub taken_away: Option<u32>,
 }
 

@@ -14,7 +14,7 @@ use super::frames::{FormerOwner, Frames, Holder, Next, Outcome};
 use super::objects::Objects;
 use super::stale::Stale;
 use crate::align::Alignment;
-use crate::compile::{Area, Change, KernelUse, MappedPage, NamedUse, Runner, Step, Timed};
+use crate::compile::{Area, Change, KernelUse, MappedPage, NamedUse, Step, Timed};
 use crate::lines::{Line, Lines};
 use crate::names::{MappingId, ProcessId, kernel};
 
@@ -34,6 +34,10 @@ pub(crate) struct Areas(FxHashMap<ProcessId, ProcessAreas>);
 impl Areas {
     pub fn at(&self, process: ProcessId, address: VirtAddr) -> Option<Area> {
         self.0.get(&process)?.by_address.get(&address).copied()
+    }
+
+    pub fn has_process(&self, process: ProcessId) -> bool {
+        self.0.contains_key(&process)
     }
 
     pub fn may_write(&self, holder: &Holder) -> bool {
@@ -119,11 +123,12 @@ impl State {
                 }
             }
             Change::Purpose { frame, end, purpose } => {
-                if purpose.is_none() && self.has_evictions && end.0 - frame.0 <= OVERWRITTEN_FRAMES
-                {
-                    (frame.0..end.0).for_each(|it| self.frames.release(Frame(it), Cycles(at)));
-                }
                 self.give_purpose(frame, end, purpose, stale)
+            }
+            Change::Freeing { frame: first, count } => {
+                let end = Frame(first.0 + u64::from(count));
+                (first.0..end.0).for_each(|frame| self.frames.release(Frame(frame), Cycles(at)));
+                self.give_purpose(first, end, None, stale);
             }
             Change::Taking { frame: first, count, named, noted, is_done } => {
                 let end = Frame(first.0 + u64::from(count));
@@ -271,12 +276,7 @@ impl State {
                 if let Some(writer) = writer {
                     let thread = self.activity.sole_thread(page.process);
                     let until = (step == Step::Unmap).then_some(now);
-                    let is_own = |runner| {
-                        matches!(runner, Runner::Thread(id, _) if id == page.process)
-                            || runner == Runner::Anyone
-                    };
-                    let is_asleep = !self.activity.runners().any(|(_, runner)| is_own(runner));
-                    let taken_away = is_asleep.then(|| self.milliseconds(now));
+                    let taken_away = page.is_taken_away().then(|| self.milliseconds(now));
                     let (page, dirty) = (writer.page, Lines::ALL);
                     self.frames.add_former_owner(
                         frame,

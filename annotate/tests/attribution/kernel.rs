@@ -3,9 +3,16 @@
 use hmtt_annotate::Key;
 use hmtt_annotate::synthetic::{Synthetic, Task};
 use hmtt_protocol::PhysAddr;
-use hmtt_protocol::event::{KernelEvent, KernelVariables, Origin, Purpose};
+use hmtt_protocol::event::{Body, KernelEvent, KernelVariables, Origin, Purpose};
 
 use crate::support::{FRAME, LINE, OTHER, PAGE, one_process, open, owners, rows};
+
+fn seeing_the_kernel() -> (Synthetic, Task) {
+    let (mut machine, a) = one_process(1);
+    let Body::Kernel(KernelEvent::Session(session)) = &mut machine.events[0].body else { panic!() };
+    session.has_kernel_frames = true;
+    (machine, a)
+}
 
 fn tell(machine: &mut Synthetic, paddr: u64, name: Option<&str>) {
     let number = machine.events.len() as u32;
@@ -18,7 +25,7 @@ fn tell(machine: &mut Synthetic, paddr: u64, name: Option<&str>) {
 
 #[test]
 fn a_name_lasts_from_the_clearing_to_the_last_write_back() {
-    let (mut machine, _) = one_process(1);
+    let (mut machine, _) = seeing_the_kernel();
     machine.read(OTHER);
     machine.wait(1_000_000);
     machine.read(OTHER);
@@ -34,7 +41,7 @@ fn a_name_lasts_from_the_clearing_to_the_last_write_back() {
 
 #[test]
 fn a_frame_that_the_kernel_has_is_neither_its_last_owners_nor_its_next() {
-    let (mut machine, a) = one_process(1);
+    let (mut machine, a) = seeing_the_kernel();
     machine.unmap(a, 0x1000, FRAME, PAGE);
     tell(&mut machine, FRAME, Some("[pipe buffers]"));
     machine.write(FRAME);
@@ -42,15 +49,38 @@ fn a_frame_that_the_kernel_has_is_neither_its_last_owners_nor_its_next() {
     tell(&mut machine, FRAME, None);
     machine.read(FRAME);
     machine.write(FRAME + LINE);
-    machine.map(a, 0x2000, FRAME, PAGE);
+    machine.map_from(a, 0x2000, FRAME, PAGE, Origin::Fresh);
     let expected =
         ["[kernel other]", "[kernel other]", "a 0x2000 (preparation)", "perhaps a 0x2040"];
     assert_eq!(owners(&machine), expected);
 }
 
 #[test]
+fn a_preparation_reaches_back_to_a_huge_pages_allocation_and_over_a_pause_but_not_past_a_free() {
+    let (mut machine, a) = seeing_the_kernel();
+    machine.read(OTHER);
+    machine.kernel(Task::NONE, KernelEvent::HugePageTaken { paddr: PhysAddr(OTHER) });
+    machine.wait(50_000_000);
+    machine.map_from(a, 0x20_0000, OTHER, 512 * PAGE, Origin::Fresh);
+
+    machine.read(FRAME + PAGE);
+    machine.idle(0);
+    machine.wait(2_000_000);
+    machine.run(0, a);
+    machine.map_from(a, 0x2000, FRAME + PAGE, PAGE, Origin::Fresh);
+
+    machine.read(FRAME + 2 * PAGE);
+    tell(&mut machine, FRAME + 2 * PAGE, None);
+    machine.map_from(a, 0x3000, FRAME + 2 * PAGE, PAGE, Origin::Fresh);
+    assert_eq!(
+        owners(&machine),
+        ["a 0x200000 (preparation)", "a 0x2000 (preparation)", "[kernel other]"]
+    );
+}
+
+#[test]
 fn a_loss_ends_the_names_and_the_claims_of_former_owners() {
-    let (mut machine, a) = one_process(1);
+    let (mut machine, a) = seeing_the_kernel();
     machine.unmap(a, 0x1000, FRAME, PAGE);
     tell(&mut machine, OTHER, Some("[slab] dentry"));
     machine.kernel(Task::NONE, KernelEvent::KernelFramesLost);
@@ -61,7 +91,7 @@ fn a_loss_ends_the_names_and_the_claims_of_former_owners() {
 
 #[test]
 fn a_variable_names_a_line_only_if_it_has_all_of_it() {
-    let (mut machine, _) = one_process(1);
+    let (mut machine, _) = seeing_the_kernel();
     let (kind, names) = ("per-cpu".into(), "large small  last".into());
     let bases = vec![PhysAddr(OTHER), PhysAddr(OTHER + PAGE)];
     let variables = KernelVariables { kind, bases, sizes: vec![72, 56, 64, 64], names };

@@ -149,6 +149,10 @@ pub enum KernelEvent {
     KernelVariables(Box<KernelVariables>),
     /// Comes beside a `Loss`. What the kernel has taken frames for is unknown, until it is told again.
     KernelFramesLost,
+    /// The kernel has allocated a huge page for some process or file, and may map it much later.
+    HugePageTaken {
+        paddr: PhysAddr,
+    },
 }
 
 /// Variables of the kernel that lie one behind the other.

@@ -43,7 +43,9 @@ pub mod concern {
 pub const fn concern_of(record: u16, space: u32) -> usize {
     match record {
         kind::CLOCK | kind::NAME | kind::THREAD_MEMORY => concern::NOTHING,
-        kind::CACHED | kind::TAKEN | kind::RELEASED | kind::STACK => concern::KERNEL,
+        kind::CACHED | kind::TAKEN | kind::RELEASED | kind::STACK | kind::HUGE_PAGE => {
+            concern::KERNEL
+        }
         kind::PATH_PART if space == KERNEL_SPACE => concern::KERNEL,
         activity::kind::FUTEX | activity::kind::DRIVER => concern::NOTHING,
         activity::kind::HEAP => concern::OBJECTS,

@@ -66,6 +66,8 @@ pub mod kind {
     pub const RELEASED: u16 = 17;
     /// These [`crate::Frames`] are part of a stack of the kernel's.
     pub const STACK: u16 = 18;
+    /// These [`crate::Frames`] have been allocated as a huge page.
+    pub const HUGE_PAGE: u16 = 19;
 }
 
 /// Where a thread keeps its stack and its thread-local block. What is not known is 0.

@@ -24,7 +24,7 @@ pub const PER_CPU: &str = "[per-cpu]";
 const KINDS: [(&str, &[&str]); 5] = [
     (SLAB, &["allocate_slab", "alloc_slab_page", "new_slab", "___slab_alloc"]),
     ("[page tables]", &["pte_alloc", "pmd_alloc", "pud_alloc", "p4d_alloc", "pgd_alloc"]),
-    ("[pipe buffers]", &["pipe_write", "pipe_get_page", "push_anon", "append_pipe"]),
+    ("[pipe buffers]", &["pipe_write", "anon_pipe_", "push_anon", "append_pipe"]),
     ("[network buffers]", &["skb_", "_skb", "page_frag", "page_pool", "kmalloc_reserve"]),
     (PER_CPU, &["pcpu_"]),
 ];

@@ -84,7 +84,10 @@ impl KernelMemory {
 
     #[inline]
     pub fn decodes(header: &Header) -> bool {
-        matches!(header.kind, kind::CACHED | kind::RELEASED | kind::TAKEN | kind::STACK)
+        matches!(
+            header.kind,
+            kind::CACHED | kind::RELEASED | kind::TAKEN | kind::STACK | kind::HUGE_PAGE
+        )
     }
 
     pub fn decode(&mut self, header: &Header, body: &[u8], files: &Files, emit: Emit) {
@@ -92,6 +95,11 @@ impl KernelMemory {
             kind::CACHED => (Purpose::PageCache, self.of_file(split(body).0, files, emit)),
             kind::TAKEN => (Purpose::Other, Some(self.of_allocation(split(body).0, emit))),
             kind::STACK => (Purpose::Other, Some(self.number(STACK, emit))),
+            kind::HUGE_PAGE => {
+                return emit(KernelEvent::HugePageTaken {
+                    paddr: PhysAddr(split::<Frames>(body).0.paddr),
+                });
+            }
             _ => (Purpose::Other, None),
         };
         emit(event(*split(body).0, purpose, name));

@@ -188,6 +188,8 @@ pub enum Deed {
         calls: Vec<u16>,
     },
     Frees(VirtAddr),
+    /// Whether the CPU's thread is within a call of its allocator from now on.
+    InAllocator(bool),
 }
 
 pub struct NewBlock {

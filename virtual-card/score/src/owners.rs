@@ -11,18 +11,20 @@ use crate::facts::{Fact, Name, Whose};
 pub struct OwnerJudge {
     /// By process.
     pub names: Vec<Name>,
-    daemon: Option<u32>,
+    /// The daemon, and the command until its `exec`.
+    daemon: Vec<Name>,
 }
 
 impl OwnerJudge {
     pub fn new(catalogue: &Catalogue) -> Self {
-        let daemon = catalogue.processes().iter().find(|process| process.tracer).map(|it| it.pid);
         let mut lives = FxHashMap::<u32, u32>::default();
         let names = catalogue.processes().iter().map(|process| {
             let count = lives.entry(process.pid).or_default();
             (process.pid, std::mem::replace(count, *count + 1))
         });
-        Self { names: names.collect(), daemon }
+        let names = Vec::from_iter(names);
+        let daemon = names.iter().zip(catalogue.processes()).filter(|(_, process)| process.tracer);
+        Self { daemon: daemon.map(|(name, _)| *name).collect(), names }
     }
 
     pub fn traffic(&self, fact: &Fact) -> Traffic {
@@ -35,7 +37,7 @@ impl OwnerJudge {
             (Cause::Device, _) => Traffic::Device,
             (Cause::PageWalk, _) => Traffic::PageWalk,
             (_, None) => Traffic::Kernel,
-            (_, Some((pid, _))) if Some(pid) == self.daemon => Traffic::Daemon,
+            (_, Some(name)) if self.daemon.contains(&name) => Traffic::Daemon,
             (Cause::Program, _) => Traffic::Program,
             _ => Traffic::KernelForProcess,
         }

@@ -90,6 +90,7 @@ fn kernel(event: &KernelEvent, catalogue: &Catalogue) -> Fields {
             json!({"of": all.kind, "paddrs": Vec::from_iter(all.bases.iter().map(hex)),
                    "count": all.sizes.len()}),
         ),
+        HugePageTaken { paddr } => ("huge_page_taken", json!({"paddr": hex(paddr)})),
         KernelFramesLost => ("kernel_frames_lost", json!({})),
         Loss { cause, count, scope, .. } => {
             ("loss", json!({"cause": word(cause), "count": count, "scope": word(scope)}))

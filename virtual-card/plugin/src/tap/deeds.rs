@@ -4,12 +4,37 @@ use hmtt_protocol::{PAGE_SIZE, VirtAddr};
 use hmtt_vm_abi::{HeapCall, Milestone};
 
 use super::flow::Tap;
+use super::heap_calls::Context;
 use super::state::{RCX, RDI, RDX, RSI};
 use crate::qemu::AccessInfo;
 use crate::ram::Ram;
-use crate::stream::{Access, Deed};
+use crate::stream::{Access, Deed, Note};
 
 impl Tap {
+    /// The witness reads the guest's memory as it is now.
+    pub fn show(&mut self, deed: Deed) {
+        self.note(Note::Deed(deed));
+        self.relay.hand_over();
+    }
+
+    /// `change` may take the CPU into a call of an allocator, or out of one.
+    pub fn change_caller(&mut self, change: impl FnOnce(&mut Self) -> Option<Deed>) {
+        let before = self.cpu.caller.is_in_call();
+        change(self).into_iter().for_each(|deed| self.show(deed));
+        if self.cpu.caller.is_in_call() != before {
+            self.show(Deed::InAllocator(!before));
+        }
+    }
+
+    #[inline(never)]
+    pub fn go_on_in_allocator(&mut self) {
+        self.change_caller(|tap| tap.context().and_then(|it| tap.cpu.caller.go_on(it)));
+    }
+
+    pub fn context(&self) -> Option<Context> {
+        Some(Context { state: self.state?, ram: self.guest.ram, page_table: self.cpu.page_table })
+    }
+
     /// At the function's first instruction.
     pub fn pass_milestone(&mut self, milestone: Milestone) {
         let [first, second, third] = [RDI, RSI, RDX].map(|it| self.register(it));
@@ -42,8 +67,7 @@ impl Tap {
     }
 
     pub fn enter_allocator(&mut self, call: HeapCall) {
-        let deed = self.context().and_then(|context| self.cpu.caller.enter(call, context));
-        deed.into_iter().for_each(|deed| self.show(deed));
+        self.change_caller(|tap| tap.context().and_then(|it| tap.cpu.caller.enter(call, it)));
         self.watch_next_block();
     }
 }

@@ -4,6 +4,7 @@
 //! card sees none while the run is being skipped (`attention.rs`), and none that is the tracer's or
 //! fetches a file from the host (`tasks.rs`). Markers and readings of the clock always pass.
 
+mod accesses;
 mod attention;
 mod cache_sizes;
 mod cpus;

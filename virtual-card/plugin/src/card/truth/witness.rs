@@ -56,6 +56,9 @@ pub struct Witness {
     tasks: Tasks,
     frames: Frames,
     heaps: Heaps,
+    /// A bit for each CPU whose thread is within a call of its allocator, and that of the CPU that runs.
+    in_allocator: u128,
+    cpu: u128,
     /// By process.
     code: FxHashMap<(u32, Frame), VirtAddr>,
 }
@@ -64,10 +67,11 @@ impl Witness {
     pub fn new(ram: Ram, layout: KernelLayout, cpu: u32) -> Self {
         let (tasks, frames) = (Tasks::new(ram, layout, cpu), Frames::new(ram, layout));
         let (legend, heaps, code) = Default::default();
-        Self { ram, legend, tasks, frames, heaps, code }
+        Self { ram, legend, tasks, frames, heaps, in_allocator: 0, cpu: 1 << cpu, code }
     }
 
     pub fn switch_to(&mut self, cpu: u32) {
+        self.cpu = 1 << cpu;
         self.tasks.switch_to(cpu);
         self.frames.look_again();
     }
@@ -84,6 +88,8 @@ impl Witness {
         // This also numbers a process that ends before any access has shown it.
         let running = tasks.running(true, legend).process.map(|process| process.number);
         match (deed, running) {
+            (Deed::InAllocator(true), _) => self.in_allocator |= self.cpu,
+            (Deed::InAllocator(false), _) => self.in_allocator &= !self.cpu,
             (Deed::Clears(frame), _) => frames.clear(frame),
             (Deed::GivesPage { page, area, vaddr }, _) => {
                 let Some(space) = tasks.space_of_area(area) else { return };
@@ -165,6 +171,9 @@ impl Witness {
             Reach::Store => HeapObject::Unseen,
             _ => self.heaps.at(process, at, reach == Reach::Read, &mut self.legend),
         };
+        // Nothing says when within the call an object begins or ends.
+        let is_open = object == HeapObject::None && self.in_allocator & self.cpu != 0;
+        let object = if is_open { HeapObject::Unseen } else { object };
         Memory::Page { process, line: VirtAddr(at.0 & !(LINE_SIZE - 1)), object }
     }
 

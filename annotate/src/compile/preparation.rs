@@ -1,0 +1,86 @@
+//! From when on the kernel may have been filling a frame that it then maps.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use hmtt_protocol::{Frame, PAGE_SIZE};
+use rustc_hash::FxHashMap;
+
+use super::output::When;
+
+/// A frame is being prepared for this long before it is mapped, and 2 ns more for each byte.
+const LOOK_AHEAD_NS: u64 = 100_000;
+/// The longest that a frame's preparation is taken to last, unless its thread waits for a CPU meanwhile.
+pub(crate) const MAX_LOOK_AHEAD: Duration = Duration::from_millis(10);
+/// And the longest with that: for any page, and for a huge one whose allocation was seen.
+const LONGEST_PAUSE_NS: f64 = 20e6;
+const LONGEST_HUGE_NS: f64 = 1e9;
+const FEWEST_TO_SWEEP: usize = 1 << 12;
+
+#[derive(Clone, Copy)]
+pub(super) struct Start {
+    pub likely: u64,
+    /// The thread has just had a pause, and may have begun before that.
+    pub possible: Option<u64>,
+}
+
+pub(super) struct Preparations {
+    /// `None` where the trace shows no preparation.
+    cycles_per_ns: Option<f64>,
+    /// Whether the hooks report the frames that the kernel takes and frees.
+    pub sees_kernel: bool,
+    /// When frames were last freed, for as long as that matters.
+    freed: FxHashMap<Frame, u64>,
+    sweep_at: usize,
+    /// By the first frame.
+    huge_pages: FxHashMap<Frame, u64>,
+}
+
+impl Preparations {
+    pub fn new(cycles_per_ns: Option<f64>) -> Self {
+        let (freed, huge_pages) = Default::default();
+        Self { cycles_per_ns, sees_kernel: false, freed, sweep_at: FEWEST_TO_SWEEP, huge_pages }
+    }
+
+    /// In cycles, for so many bytes.
+    pub fn look_ahead(&self, size: u64) -> Option<u64> {
+        let ns = (LOOK_AHEAD_NS + 2 * size).min(MAX_LOOK_AHEAD.as_nanos() as u64);
+        Some((ns as f64 * self.cycles_per_ns?) as u64)
+    }
+
+    pub fn note_freed(&mut self, frame: Frame, now: u64) {
+        self.huge_pages.remove(&frame);
+        self.freed.insert(frame, now);
+        if self.freed.len() >= self.sweep_at {
+            let longest = (LONGEST_PAUSE_NS * self.cycles_per_ns.unwrap_or(0.0)) as u64;
+            self.freed.retain(|_, then| now.saturating_sub(*then) < longest);
+            self.sweep_at = FEWEST_TO_SWEEP.max(2 * self.freed.len());
+        }
+    }
+
+    pub fn note_huge_page(&mut self, frame: Frame, now: u64) {
+        self.huge_pages.insert(frame, now);
+    }
+
+    /// `pause` is when the thread that maps the frames was last on no CPU.
+    pub fn start(
+        &mut self,
+        (frame, size): (Frame, u64),
+        when: When,
+        pause: Range<u64>,
+    ) -> Option<Start> {
+        let (rate, look_ahead) = (self.cycles_per_ns?, self.look_ahead(size)?);
+        let is_within = |ns: f64, then: &u64| when.best.saturating_sub(*then) as f64 <= ns * rate;
+        let allocated = (size > PAGE_SIZE).then(|| self.huge_pages.remove(&frame)).flatten();
+        let end = allocated.filter(|then| is_within(LONGEST_HUGE_NS, then)).unwrap_or(when.best);
+        // What came before the frame was freed served something else.
+        let freed = self.freed.get(&frame).copied().filter(|_| size == PAGE_SIZE).unwrap_or(0);
+        let likely = when.earliest.min(end.saturating_sub(look_ahead).max(freed));
+        let before_pause = pause.start.saturating_sub(pause.end.saturating_sub(likely)).max(freed);
+        let has_paused =
+            self.sees_kernel && pause.start > 0 && pause.end > likely && before_pause < likely;
+        let possible =
+            Some(before_pause).filter(|then| has_paused && is_within(LONGEST_PAUSE_NS, then));
+        Some(Start { likely, possible })
+    }
+}
