@@ -15,7 +15,9 @@ from pathlib import Path
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
-NEEDED_COLUMNS = "op,class,source,process_id,pid,process,mapping,site_id,site,unsure"
+NEEDED_COLUMNS = (
+    "op,class,source,process_id,pid,process,mapping,site_id,site,unsure,kernel_name"
+)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -56,8 +58,11 @@ def export_shards(spark: SparkSession, arguments: argparse.Namespace) -> DataFra
     count = arguments.shards or 4 * spark.sparkContext.defaultParallelism
     export = [arguments.hmtt, "export", str(arguments.capture.resolve())]
     export += [*arguments.rest, "--format=parquet", "--threads=1"]
-    if not arguments.all_columns:
-        export.append(f"--columns={NEEDED_COLUMNS}")
+    columns = "default,kernel_name" if arguments.all_columns else NEEDED_COLUMNS
+    # With all columns, the user may name further ones.
+    is_chosen = any(word.startswith("--columns") for word in arguments.rest)
+    if not (arguments.all_columns and is_chosen):
+        export.append(f"--columns={columns}")
     folder = arguments.output.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     files = [folder / f"shard-{number:05}.parquet" for number in range(1, count + 1)]
@@ -83,13 +88,15 @@ def export_shards(spark: SparkSession, arguments: argparse.Namespace) -> DataFra
     )
 
 
-def traffic(accesses: DataFrame, name: Column, identity: Column) -> list[object]:
-    """The rows of `hmtt report`, given the name and identity of an attributed access's row."""
+def traffic(
+    accesses: DataFrame, name: Column, identity: Column, other_name: Column
+) -> list[object]:
+    """The rows of `hmtt report`, given the name and identity of an attributed access's row,
+    and the name of any other that has more of one than its class."""
     attributed = sql.col("class") == "attributed"
     rows = accesses.groupBy(
         sql.when(attributed, name)
-        .when(sql.col("class") == "kernel", sql.col("mapping"))
-        .otherwise(sql.format_string("[%s]", "class"))
+        .otherwise(sql.coalesce(other_name, sql.format_string("[%s]", "class")))
         .alias("name"),
         sql.when(attributed, sql.col("pid")).alias("pid"),
         sql.when(attributed, sql.col("process_id")),
@@ -111,14 +118,23 @@ def by_site(accesses: DataFrame) -> list[object]:
         .when(sql.col("unsure").contains("object"), "[one of several]")
         .otherwise(sql.coalesce("mapping", sql.lit("[one of several]")))
     )
-    return traffic(accesses, name, sql.when(~preparation, sql.col("site_id")))
+    has_no_object = ~sql.coalesce("unsure", sql.lit("")).contains("object")
+    shared = sql.coalesce("site", sql.when(has_no_object, sql.col("mapping")))
+    of_kernel = "kernel_name" if "kernel_name" in accesses.columns else "mapping"
+    other_name = sql.when(sql.col("class") == "ambiguous", shared).when(
+        sql.col("class") == "kernel", sql.col(of_kernel)
+    )
+    return traffic(
+        accesses, name, sql.when(~preparation, sql.col("site_id")), other_name
+    )
 
 
 def main() -> None:
     arguments = parse_arguments()
     with SparkSession.builder.appName("hmtt traffic").getOrCreate() as spark:
         accesses = export_shards(spark, arguments)
-        by_process = traffic(accesses, sql.col("process"), sql.col("pid"))
+        kind = sql.when(sql.col("class") == "kernel", sql.col("mapping"))
+        by_process = traffic(accesses, sql.col("process"), sql.col("pid"), kind)
         json.dump(
             {"process": by_process, "site": by_site(accesses)}, sys.stdout, indent=2
         )

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use hmtt_annotate::{
     Access, Actor, Batch, Catalogue, Class, FunctionId, Group, Key, Keys, MappingId, Needs,
-    ObjectId, Party, ProcessId, RegionId, SiteId, Source, TermId, ThreadId, Trace,
+    ObjectId, Party, ProcessId, RegionId, SiteId, Source, TermId, ThreadId, Trace, VariableId,
 };
 use hmtt_capture::{Detail, RecordDetails};
 use hmtt_protocol::Op;
@@ -21,6 +21,7 @@ pub struct Rows {
     accesses: Vec<Access>,
     actors: Vec<Actor>,
     details: Vec<RecordDetails>,
+    kernel_rows: Vec<Option<Group>>,
     /// Both by the place of their key in [`KEYS`].
     terms: Vec<[Option<TermId>; 3]>,
     numberings: [Option<hmtt_annotate::Rows>; 3],
@@ -36,6 +37,9 @@ impl Rows {
         }
         if columns.has_details {
             self.details.extend(positions().map(|at| batch.details(at)));
+        }
+        if columns.has_kernel_names {
+            self.kernel_rows.extend(positions().map(|at| batch.kernel_row(at)));
         }
         if columns.has_terms {
             let start = self.terms.len();
@@ -63,6 +67,7 @@ impl Rows {
         self.accesses.clear();
         self.actors.clear();
         self.details.clear();
+        self.kernel_rows.clear();
         self.terms.clear();
     }
 }
@@ -174,6 +179,22 @@ const OF_DETAILS: &[Column] = columns! { |trace, known in details|
     stall: Number => known.stall,
 };
 
+const OF_KERNEL: &[Column] = columns! { |trace, row in kernel_rows|
+    kernel_name: Text(kernel_name) => match *row {
+        Some(Group::Kernel(name)) => Some(2 * name.index()),
+        Some(Group::KernelVariable(variable)) => Some(2 * variable.index() + 1),
+        _ => None,
+    },
+};
+
+fn kernel_name(names: &Catalogue, key: usize) -> String {
+    let row = match key % 2 {
+        0 => Group::Kernel(MappingId::from_index(key / 2)),
+        _ => Group::KernelVariable(VariableId::from_index(key / 2)),
+    };
+    names.label(row).name
+}
+
 fn term_name(names: &Catalogue, key: usize) -> String {
     names.term_name(TermId::from_index(key))
 }
@@ -206,6 +227,7 @@ pub struct Columns {
     list: Vec<&'static Column>,
     has_actors: bool,
     has_details: bool,
+    has_kernel_names: bool,
     has_terms: bool,
     /// Those of the terms that can have a value.
     keys: Vec<Key>,
@@ -227,6 +249,7 @@ impl Columns {
         Self {
             has_actors: has_any(OF_ACTORS),
             has_details: has_any(OF_DETAILS),
+            has_kernel_names: has_any(OF_KERNEL),
             has_terms: !keys.is_empty(),
             keys,
             list,
@@ -241,9 +264,9 @@ impl Columns {
         self
     }
 
-    /// Those that are not in the default: the actor's, and the details.
+    /// Those that are not in the default: the actor's, the details, and the name of the kernel's memory.
     pub fn optional() -> Self {
-        Self::new(OF_ACTORS.iter().chain(OF_DETAILS).collect())
+        Self::new(OF_ACTORS.iter().chain(OF_DETAILS).chain(OF_KERNEL).collect())
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &'static Column> {
@@ -256,7 +279,7 @@ impl Columns {
     }
 
     pub(crate) fn needs(&self) -> Needs {
-        let of_objects = ["object_id", "object", "site_id", "site", "unsure"];
+        let of_objects = ["object_id", "object", "site_id", "site", "unsure", "kernel_name"];
         let any =
             |need: fn(Needs) -> bool| self.keys.iter().any(|&key| need(Keys::from(key).needs()));
         Needs {

@@ -11,7 +11,7 @@ use super::actor::{self, Actor, Party};
 use super::columns::candidates_at;
 use super::details::DetailSlice;
 use super::keys::{Key, Keys};
-use super::owner::Owner;
+use super::owner::{Class, Owner};
 use crate::compile::{MappedPage, Placed};
 use crate::lines::page_start;
 use crate::names::{Catalogue, Group, OwnerId, ProcessId, Source, VariableId};
@@ -111,6 +111,14 @@ impl<'a> Batch<'a> {
             vaddr: VirtAddr(page.vaddr().0 | offset),
             mapping: page.mapping,
         })
+    }
+
+    /// For the class `Kernel`, its row by object.
+    pub fn kernel_row(&self, position: usize) -> Option<Group> {
+        let owner = self.owner(self.owners[position]);
+        let variable = owner.has_variables.then(|| self.kernel_variable(position)).flatten();
+        let name = owner.kernel_name.or(owner.mapping).filter(|_| owner.class == Class::Kernel);
+        variable.map(Group::KernelVariable).or(name.map(Group::Kernel))
     }
 
     /// The one that has the byte, or without details the whole line.

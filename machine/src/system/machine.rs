@@ -125,6 +125,12 @@ impl System {
         self.cores[self.cpu].skip_to(self.requests.reads_end + more);
     }
 
+    /// Serves the writes that wait, and has [`Self::await_reads`] wait for them too.
+    pub fn hasten_writes(&mut self) {
+        let end = self.requests.controller.drain_all(self.now());
+        self.requests.reads_end = self.requests.reads_end.max(end);
+    }
+
     pub fn now(&self) -> Picoseconds {
         self.cores[self.cpu].now
     }

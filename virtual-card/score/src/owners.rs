@@ -37,10 +37,15 @@ impl OwnerJudge {
             (Cause::Device, _) => Traffic::Device,
             (Cause::PageWalk, _) => Traffic::PageWalk,
             (_, None) => Traffic::Kernel,
-            (_, Some(name)) if self.daemon.contains(&name) => Traffic::Daemon,
+            (_, Some(name)) if self.daemon.first() == Some(&name) => Traffic::Daemon,
             (Cause::Program, _) => Traffic::Program,
             _ => Traffic::KernelForProcess,
         }
+    }
+
+    /// No shim follows the heap of our own code.
+    pub fn is_in_our_code(&self, fact: &Fact) -> bool {
+        matches!(fact.whose, Whose::Page(name, _) if self.daemon.contains(&name))
     }
 
     /// `None` where the witness could not judge.

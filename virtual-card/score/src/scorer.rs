@@ -89,7 +89,7 @@ impl<'a> Scorer<'a> {
         // Without details, nobody claims to know the byte.
         let is_for_this_byte = batch.details(position).byte.is_some();
         let held = match fact.held {
-            _ if self.owners.traffic(fact) == Traffic::Daemon => Held::Unseen,
+            _ if self.owners.is_in_our_code(fact) => Held::Unseen,
             Held::Nothing if !is_for_this_byte && is_only_near(batch, access) => Held::Unseen,
             held => held,
         };

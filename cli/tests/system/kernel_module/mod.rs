@@ -11,7 +11,7 @@ use crate::hooks::events;
 use crate::support::{
     Case, HMTT, Need, compile, fails, hmtt, json, kbuild, on_each_kernel, source, succeeds,
 };
-use crate::virtual_card::assert_scores;
+use crate::virtual_card::{A_FEW_PAGES, assert_scores};
 
 const HERE: &str = "cli/tests/system/kernel_module";
 
@@ -37,13 +37,10 @@ fn score(folder: &Path, series: &str) {
     assert!(fails(&mut run("missing.ko")).contains("missing.ko as the kernel module"));
     succeeds(&mut run("hmtt-shim/hmtt_shim.ko"));
     let info = json(hmtt().arg("info").arg(folder.join("capture")));
-    assert_scores(
-        &info["accuracy"],
-        &["/all/reads_of_processes", "/objects/filling_a_line"],
-        0.995,
-        0.000_1,
-    );
-    assert_scores(&info["accuracy"], &["/all/reads"], 0.99, 0.000_1);
+    assert_scores(&info["accuracy"], &["/all/reads_of_processes"], 0.995, A_FEW_PAGES);
+    // The prefetcher runs ahead into what the program is about to allocate, which counts as wrong.
+    assert_scores(&info["accuracy"], &["/objects/filling_a_line"], 0.95, 0.05);
+    assert_scores(&info["accuracy"], &["/all/reads"], 0.99, A_FEW_PAGES);
     // Each of the threads' 36,000 heap events has one, too.
     assert!(info["trust"]["markers"].as_u64().unwrap() > 36_000, "{info}");
     let Body::Kernel(KernelEvent::Session(session)) = &events(&folder.join("capture"))[0].body

@@ -2,8 +2,8 @@ use std::fs;
 use std::path::Path;
 
 use super::{
-    GUEST, LARGE, PIPELINE, assert_meets_the_bar, assert_rarely_wrong, assert_scores, info, run,
-    share,
+    A_FEW_PAGES, GUEST, LARGE, PIPELINE, assert_meets_the_bar, assert_rarely_wrong, assert_scores,
+    info, run, share,
 };
 use crate::support::{Case, NEWEST_KERNEL, Need, cases, compile, hmtt, json, succeeds};
 
@@ -69,7 +69,8 @@ fn a_pipeline_on_two_cpus_meets_the_bar(folder: &Path) {
     succeeds(run(folder, &[&TRUTH[..], &LARGE].concat()).args(["sh", "-c", PIPELINE, "4"]));
     let accuracy = &info(&folder.join("cap"))["accuracy"];
     assert_rarely_wrong(accuracy);
-    assert_scores(accuracy, &["/all/reads_of_unshared_frames", "/reused"], 0.995, 0.000_1);
+    assert_scores(accuracy, &["/all/reads_of_unshared_frames"], 0.995, A_FEW_PAGES);
+    assert_scores(accuracy, &["/reused"], 0.995, 0.000_1);
     // The bus does not say which of two CPUs has read a page that both have.
     assert_scores(accuracy, &["/shared"], 0.3, 0.000_1);
     assert!(accuracy["mean_candidates"].as_f64().unwrap() < 3.0, "{accuracy}");

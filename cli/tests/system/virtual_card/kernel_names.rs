@@ -74,6 +74,14 @@ fn has_its_names(folder: &Path, series: &str) {
 
     let by_process = report(folder, &["--by", "process"]);
     assert_eq!(reads(&by_process, |name| name.contains("] ") || name == "[pipe buffers]"), 0);
+    let columns = ["--format", "csv", "--columns", "op,kernel_name"];
+    let exported = succeeds(hmtt().arg("export").arg(folder.join("cap")).args(columns));
+    for name in ["[pipe buffers]", "[per-cpu] runqueues"] {
+        assert_eq!(
+            exported.lines().filter(|line| line.strip_prefix("R,") == Some(name)).count() as u64,
+            of(name)
+        );
+    }
     let filtered = report(folder, &["--by", "object", "--object", "[slab] dentry"]);
     assert_eq!(reads(&filtered, |name| name == "[slab] dentry"), of("[slab] dentry"));
     assert_eq!(reads(&filtered, |name| !name.starts_with("[slab] dentry")), 0);

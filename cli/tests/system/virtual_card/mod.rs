@@ -88,6 +88,10 @@ fn assert_rarely_wrong(accuracy: &Value) {
     }
 }
 
+/// The share of a short run that may be wrong where the kernel's accesses count: one page that it has
+/// cleared in vain and freed unseen is 64 of them.
+pub const A_FEW_PAGES: f64 = 0.001;
+
 /// Each of `scores` is a JSON pointer.
 pub fn assert_scores(accuracy: &Value, scores: &[&str], least_right: f64, most_wrong: f64) {
     for score in scores {
@@ -100,7 +104,8 @@ pub fn assert_scores(accuracy: &Value, scores: &[&str], least_right: f64, most_w
 
 /// For a blind run on one CPU. A write-back to a frame that has changed hands may be either owner's.
 fn assert_meets_the_bar(accuracy: &Value) {
-    assert_scores(accuracy, &["", "/all/reads_of_processes"], 0.995, 0.000_1);
+    assert_scores(accuracy, &[""], 0.995, 0.000_1);
+    assert_scores(accuracy, &["/all/reads_of_processes"], 0.995, A_FEW_PAGES);
     assert_scores(accuracy, &["/writes"], 0.97, 0.000_1);
 }
 

@@ -9,7 +9,9 @@ use hmtt_protocol::{BusRecord, Mark, Op, Sighting};
 use hmtt_vm_abi::WINDOW;
 use serde_json::Value;
 
-use super::{GUEST, LARGE, PIPELINE, assert_meets_the_bar, assert_scores, info, run, share};
+use super::{
+    A_FEW_PAGES, GUEST, LARGE, PIPELINE, assert_meets_the_bar, assert_scores, info, run, share,
+};
 use crate::support::{Case, cases, compile, hmtt, json, succeeds};
 
 pub fn cases() -> Vec<Case> {
@@ -33,7 +35,12 @@ fn with_details_every_score_meets_the_bar_on_two_cpus(folder: &Path) {
     trace_workers(folder, &flags);
     let info = info(&folder.join("cap"));
     let accuracy = &info["accuracy"];
-    assert_scores(accuracy, &["/all", "/actors", "/threads", "/objects", "/sites"], 0.999, 0.000_1);
+    assert_scores(
+        accuracy,
+        &["/all", "/actors", "/threads", "/objects", "/sites"],
+        0.999,
+        A_FEW_PAGES,
+    );
 
     let count = |value: &Value| value.as_u64().unwrap();
     let (all, accesses) = (&accuracy["all"], count(&info["trust"]["accesses"]));
@@ -60,12 +67,9 @@ fn blind_reads_of_two_workers_keep_what_they_share(folder: &Path) {
     );
     let info = info(&folder.join("cap"));
     let accuracy = &info["accuracy"];
-    assert_scores(
-        accuracy,
-        &["/all/reads_of_unshared_frames", "/objects/filling_a_line"],
-        0.99,
-        0.001,
-    );
+    assert_scores(accuracy, &["/all/reads_of_unshared_frames"], 0.995, A_FEW_PAGES);
+    // The prefetcher runs ahead into what the program is about to allocate, which counts as wrong.
+    assert_scores(accuracy, &["/objects/filling_a_line"], 0.92, 0.08);
     assert!((2.0..2.5).contains(&accuracy["mean_candidates"].as_f64().unwrap()), "{accuracy}");
 
     let reads = |key: &str, name: &str| -> u64 {
@@ -132,7 +136,7 @@ fn the_owners_score_falls_with_shifted_markers_or_withheld_events(folder: &Path)
     succeeds(run(folder, &BLIND).args(["sh", "-c", PIPELINE, "3"]));
     let same = changed(folder, "same", |_| {});
     assert_meets_the_bar(&same);
-    assert_scores(&same, &["/all"], 0.98, 0.000_1);
+    assert_scores(&same, &["/all"], 0.98, A_FEW_PAGES);
 
     let shift = |record: &mut BusRecord| {
         if let Some(Sighting::Marker { stream, slot }) = WINDOW.sight(record.address()) {
@@ -167,14 +171,17 @@ fn the_owners_score_falls_with_shifted_markers_or_withheld_events(folder: &Path)
         [(unprepared, "kernel_for_process", "kernel"), (unreported, "kernel", "other_page")]
     {
         assert!(accuracy["table"][truth][answer].as_u64().unwrap() > 500, "{accuracy}");
-        assert!(share(&accuracy["all"], &["wrong"]) > 0.000_5, "{accuracy}");
+        assert!(
+            share(&accuracy["all"], &["wrong"]) > share(&same["all"], &["wrong"]) + 0.000_2,
+            "{accuracy}"
+        );
     }
 }
 
 fn the_other_scores_fall_with_wrong_threads_objects_and_sites(folder: &Path) {
     trace_workers(folder, &BLIND);
     let same = changed(folder, "same", |_| {});
-    assert_scores(&same, &["/objects/filling_a_line"], 0.995, 0.001);
+    assert_scores(&same, &["/objects/filling_a_line"], 0.995, A_FEW_PAGES);
     assert_scores(&same, &["/threads", "/sites"], 0.9, 0.02);
     let rises = |accuracy: &Value, score: &str| {
         let wrong = |accuracy: &Value| share(&accuracy[score], &["wrong"]);

@@ -96,7 +96,13 @@ impl<const HAS_TRUTH: bool> Card for TimedCard<HAS_TRUTH> {
             }
             Happening::Marker { paddr, is_first } => self.pass_marker(paddr, is_first),
             Happening::Transfers(transfers) => self.pass_transfers(transfers),
-            Happening::Overwritten(lines) => lines.for_each(|line| self.system.discard(line)),
+            Happening::Overwritten(lines) => {
+                lines.for_each(|line| self.system.discard(line));
+                // Hidden work takes no time, so the last owner's write-backs may still be on their way.
+                if self.keeps_order {
+                    self.system.hasten_writes();
+                }
+            }
             Happening::Clean => self.system.clean(),
             Happening::Empty => {
                 self.system.empty();
