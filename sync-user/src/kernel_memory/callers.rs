@@ -14,18 +14,20 @@ const PASSED_OVER: [&str; 11] = [
     "get_zeroed_page",
     "kmalloc_large",
     "__kmalloc",
-    "kvmalloc",
+    "vmalloc",
 ];
 
 pub const SLAB: &str = "[slab]";
+pub const STACKS: &str = "[kernel stacks]";
 pub const PER_CPU: &str = "[per-cpu]";
 
 /// Each name, and parts of the names of the functions that allocate such frames.
-const KINDS: [(&str, &[&str]); 5] = [
+const KINDS: [(&str, &[&str]); 6] = [
     (SLAB, &["allocate_slab", "alloc_slab_page", "new_slab", "___slab_alloc"]),
     ("[page tables]", &["pte_alloc", "pmd_alloc", "pud_alloc", "p4d_alloc", "pgd_alloc"]),
     ("[pipe buffers]", &["pipe_write", "anon_pipe_", "push_anon", "append_pipe"]),
     ("[network buffers]", &["skb_", "_skb", "page_frag", "page_pool", "kmalloc_reserve"]),
+    (STACKS, &["dup_task_struct", "alloc_thread_stack"]),
     (PER_CPU, &["pcpu_"]),
 ];
 

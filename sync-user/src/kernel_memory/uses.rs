@@ -8,7 +8,7 @@ use hmtt_protocol::event::{KernelEvent, Purpose};
 use hmtt_protocol::{PAGE_SIZE, PhysAddr};
 use rustc_hash::FxHashMap;
 
-use super::callers::{Functions, PER_CPU, SLAB};
+use super::callers::{Functions, PER_CPU, SLAB, STACKS};
 use super::fixed::{self, Fixed};
 use super::mounts::{Mounts, device_name};
 use super::symbols::Symbols;
@@ -18,7 +18,6 @@ use crate::mirror::Files;
 
 const OTHER: &str = "kernel other";
 const UNNAMED: &str = "[kernel other]";
-const STACK: &str = "[kernel stacks]";
 const PAGE_CACHE: &str = "[page cache]";
 /// Further files have only their kind.
 const MOST_NAMES: usize = 1 << 18;
@@ -94,7 +93,7 @@ impl KernelMemory {
         let (purpose, name) = match header.kind {
             kind::CACHED => (Purpose::PageCache, self.of_file(split(body).0, files, emit)),
             kind::TAKEN => (Purpose::Other, Some(self.of_allocation(split(body).0, emit))),
-            kind::STACK => (Purpose::Other, Some(self.number(STACK, emit))),
+            kind::STACK => (Purpose::Other, Some(self.number(STACKS, emit))),
             kind::HUGE_PAGE => {
                 return emit(KernelEvent::HugePageTaken {
                     paddr: PhysAddr(split::<Frames>(body).0.paddr),

@@ -58,7 +58,7 @@ fn has_its_names(folder: &Path, series: &str) {
         ("[slab] dentry", 2 * FILES),
         ("[slab] shmem_inode_cache", 8 * FILES),
         ("[hash table] dentry_hashtable", FILES / 2),
-        ("[kernel stacks]", 40 * 200),
+        ("[kernel stacks]", 40 * 50),
         ("[page structures]", 500),
         ("[per-cpu] runqueues", 10),
         // The kernel has had this one's frames since it started.

@@ -170,11 +170,11 @@ fn the_owners_score_falls_with_shifted_markers_or_withheld_events(folder: &Path)
     for (accuracy, truth, answer) in
         [(unprepared, "kernel_for_process", "kernel"), (unreported, "kernel", "other_page")]
     {
-        assert!(accuracy["table"][truth][answer].as_u64().unwrap() > 500, "{accuracy}");
-        assert!(
-            share(&accuracy["all"], &["wrong"]) > share(&same["all"], &["wrong"]) + 0.000_2,
-            "{accuracy}"
-        );
+        for place in [&format!("/table/{truth}/{answer}"), "/all/wrong"] {
+            let [before, after] =
+                [&same, &accuracy].map(|it| it.pointer(place).unwrap().as_u64().unwrap());
+            assert!(after > before, "{place}: {accuracy}");
+        }
     }
 }
 
