@@ -7,7 +7,7 @@ use super::owner::{Class, Made, Owner};
 use crate::compile::{KernelUse, NamedUse};
 use crate::lines::Line;
 use crate::names::{Source, kernel};
-use crate::replay::Next;
+use crate::replay::{FormerOwner, Next};
 
 /// The kernel has copied a page within so long of taking it away.
 const MOVING_MS: u32 = 2;
@@ -19,15 +19,18 @@ impl Judge<'_> {
         // Otherwise the kernel may have taken the frame for itself.
         let sees_kernel = self.names.session().is_some_and(|it| it.has_kernel_frames);
         let former = frames.former_owners(self.frame).filter(|_| sees_kernel);
-        let last = former.and_then(|all| all.known.iter().rfind(|it| it.dirty.contains(line)));
-        let verdict = self.unowned(false);
-        let last = last.filter(|it| verdict.owner.class == Class::Kernel && !it.page.is_file());
         let now = self.state.milliseconds(self.record.cycle);
         // The pages of a process that ends are taken away too.
-        let is_moved = last.is_some_and(|it| {
+        let is_moving = |it: &FormerOwner| {
             it.taken_away.is_some_and(|then| now <= then + MOVING_MS)
                 && self.state.areas.has_process(it.page.process)
-        });
+        };
+        // A line may be written back before it is copied.
+        let may_be_meant = |it: &&FormerOwner| it.dirty.contains(line) || is_moving(it);
+        let last = former.and_then(|all| all.known.iter().rfind(may_be_meant));
+        let verdict = self.unowned(false);
+        let last = last.filter(|it| verdict.owner.class == Class::Kernel && !it.page.is_file());
+        let is_moved = last.is_some_and(is_moving);
         match (frames.next(self.frame), last) {
             _ if frames.purposes.contains_key(&self.frame) => verdict,
             (Some(Next::Perhaps(next)), _) if !is_moved => self.preparation(next),

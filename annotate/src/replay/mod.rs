@@ -18,7 +18,7 @@ pub use activity::Unsure;
 pub(crate) use activity::{Activity, Focus, Moment};
 pub(crate) use code::Code;
 pub use devices::Buffer;
-pub(crate) use frames::{FormerUse, Holder, Next};
+pub(crate) use frames::{FormerOwner, FormerUse, Holder, Next};
 pub use objects::ObjectPart;
 pub(crate) use objects::{Objects, PageObjects};
 pub use pieces::ObjectAnswer;

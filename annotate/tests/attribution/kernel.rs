@@ -56,6 +56,18 @@ fn a_frame_that_the_kernel_has_is_neither_its_last_owners_nor_its_next() {
 }
 
 #[test]
+fn a_page_that_is_being_moved_keeps_a_line_that_was_written_back() {
+    let (mut machine, a) = seeing_the_kernel();
+    machine.mapping(a, 0x1000, PAGE, "[anon]");
+    machine.unmap(a.thread(0), 0x1000, FRAME, PAGE);
+    machine.write(FRAME);
+    machine.read(FRAME);
+    machine.wait(50_000_000);
+    machine.read(FRAME);
+    assert_eq!(owners(&machine), ["a 0x1000", "a 0x1000", "[kernel other]"]);
+}
+
+#[test]
 fn a_preparation_reaches_back_to_a_huge_pages_allocation_and_over_a_pause_but_not_past_a_free() {
     let (mut machine, a) = seeing_the_kernel();
     machine.read(OTHER);

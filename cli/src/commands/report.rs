@@ -15,8 +15,8 @@ use crate::terminal::{self, count, percent};
 /// Show who causes the DRAM traffic
 #[derive(clap::Args)]
 pub struct Args {
-    /// process, cgroup, thread, mapping, object, site, region, function, page, source, line, symbol or
-    /// field; or a list, such as site,line
+    /// process, program, cgroup, thread, mapping, object, site, region, function, page, source, line,
+    /// symbol or field; or a list, such as site,line
     #[arg(long, value_name = "KEY", default_value_t = Key::Process.into())]
     by: Keys,
     /// What ranks the rows

@@ -19,6 +19,7 @@ pub fn cases() -> Vec<Case> {
         a_real_capture_of_format_4_gives_the_answers_that_it_gave,
         a_capture_keeps_its_machine_and_its_stalls,
         a_capture_keeps_which_part_was_traced,
+        a_capture_keeps_the_kernels_names_and_its_scores,
     ]
 }
 
@@ -65,10 +66,11 @@ fn assert_answers_are_kept(name: &str, folder: &Path, correct: impl Fn(&mut Valu
     for key in "process thread mapping object site region function page source".split(' ') {
         check(&format!("report-{key}.json"), &["report", "--by", key, "--json"], Some(key));
     }
-    if fixture.join("capture/uses-000000.seg").exists() {
-        for key in ["line", "symbol", "field"] {
-            check(&format!("report-{key}.json"), &["report", "--by", key, "--json"], Some(key));
-        }
+    let has_details = fixture.join("capture/uses-000000.seg").exists();
+    let has_programs = fixture.join("printed/report-program.json.zst").exists();
+    let later_keys = ["line", "symbol", "field"].into_iter().filter(|_| has_details);
+    for key in later_keys.chain(has_programs.then_some("program")) {
+        check(&format!("report-{key}.json"), &["report", "--by", key, "--json"], Some(key));
     }
     check("info.json", &["info", "--json"], None);
     check("locks.json", &["analyze", "locks", "--json"], None);
@@ -152,6 +154,13 @@ fn a_capture_keeps_which_part_was_traced(folder: &Path) {
     let capture = folder.join("format-4-part");
     assert!(succeeds(hmtt().arg("info").arg(&capture)).contains("the region \"work\""));
     assert!(succeeds(&mut ask("report", &capture, &["--region", "work"])).contains("bank"));
+}
+
+/// Of `--truth -- ./bank`.
+fn a_capture_keeps_the_kernels_names_and_its_scores(folder: &Path) {
+    assert_answers_are_kept("format-4-kernel", folder, |_, _| ());
+    let capture = folder.join("format-4-kernel");
+    assert!(succeeds(&mut ask("report", &capture, &["--by", "site"])).contains("[slab] "));
 }
 
 /// It is made up, and has every kind of event.
