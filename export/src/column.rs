@@ -367,7 +367,10 @@ mod tests {
     #[test]
     fn every_detail_has_a_column() {
         // Those say in other words what `instruction`, `tid` and `vaddr` do.
-        let is_own = |it: &&Detail| **it != Detail::Code && !it.name().starts_with("sampled_");
+        // `stored_after` serves only to find a write-back's owner.
+        let is_own = |it: &&Detail| {
+            !matches!(it, Detail::Code | Detail::StoredAfter) && !it.name().starts_with("sampled_")
+        };
         assert!(Columns::optional().details().eq(Detail::ALL.iter().filter(is_own).copied()));
     }
 }

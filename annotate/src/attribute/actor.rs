@@ -123,6 +123,10 @@ pub(super) fn each(
         // Hooks and programs write to the daemon's rings.
         (_, Class::Tracer, None) if !is_read && !in_kernel => found(Actor::new(Party::Unknown)),
         _ if !is_by_owner => kernel(is_read, view, catalogue, found),
+        // A hook on another CPU may have fetched the line of a ring.
+        (_, Class::Tracer, None) if view.0.activity.suspects().nth(1).is_some() => {
+            found(Actor::new(Party::Unknown))
+        }
         (.., Some(process)) => found(Actor {
             thread: access.thread,
             region: access.region,

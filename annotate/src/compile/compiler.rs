@@ -242,7 +242,10 @@ impl Compiler {
                 out.catalogue.notice("Events about more than 16 GiB at once were left out.");
                 self.lost_events += 1;
             }
-            (&KernelEvent::Map { vaddr, paddr, size, origin, .. }, Some(process)) => {
+            (&KernelEvent::Map { vaddr, paddr, size, origin, huge, .. }, Some(process)) => {
+                if huge && origin == Origin::Fresh && event.tid == 0 {
+                    self.preparations.note_collapsed(process, out.when.best);
+                }
                 let run = PageRun { process, vaddr, paddr, size };
                 let pause = tasks.known_thread((process, event.tid)).map(|it| it.pause.clone());
                 let start = || {
@@ -259,7 +262,12 @@ impl Compiler {
             }
             (&KernelEvent::Unmap { vaddr, paddr, size, .. }, Some(process)) => {
                 tasks.process(process).statics.note_pages(vaddr, size, true);
-                memory::unmap(PageRun { process, vaddr, paddr, size }, event.tid == 0, out);
+                let (run, is_by_another) =
+                    (PageRun { process, vaddr, paddr, size }, event.tid == 0);
+                if is_by_another {
+                    self.preparations.note_taken_away(run);
+                }
+                memory::unmap(run, is_by_another, out);
             }
             (KernelEvent::Session(session), _) => self.session(session),
             (&KernelEvent::Switch { cpu, .. }, _) => self.switch(cpu, event, process),

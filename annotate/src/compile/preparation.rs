@@ -1,12 +1,15 @@
 //! From when on the kernel may have been filling a frame that it then maps.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
 use hmtt_protocol::{Frame, PAGE_SIZE};
 use rustc_hash::FxHashMap;
 
+use super::memory::PageRun;
 use super::output::When;
+use crate::names::ProcessId;
 
 /// A frame is being prepared for this long before it is mapped, and 2 ns more for each byte.
 const LOOK_AHEAD_NS: u64 = 100_000;
@@ -16,6 +19,8 @@ pub(crate) const MAX_LOOK_AHEAD: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE_NS: f64 = 20e6;
 const LONGEST_HUGE_NS: f64 = 1e9;
 const FEWEST_TO_SWEEP: usize = 1 << 12;
+/// The pages of one collapse.
+const MOST_MOVED: usize = 512;
 
 #[derive(Clone, Copy)]
 pub(super) struct Start {
@@ -34,12 +39,15 @@ pub(super) struct Preparations {
     sweep_at: usize,
     /// By the first frame.
     huge_pages: FxHashMap<Frame, u64>,
+    /// The last frames that were unmapped by no thread of their process.
+    taken_away: VecDeque<(ProcessId, Frame)>,
 }
 
 impl Preparations {
     pub fn new(cycles_per_ns: Option<f64>) -> Self {
-        let (freed, huge_pages) = Default::default();
-        Self { cycles_per_ns, sees_kernel: false, freed, sweep_at: FEWEST_TO_SWEEP, huge_pages }
+        let (freed, huge_pages, taken_away) = Default::default();
+        let sweep_at = FEWEST_TO_SWEEP;
+        Self { cycles_per_ns, sees_kernel: false, freed, sweep_at, huge_pages, taken_away }
     }
 
     /// In cycles, for so many bytes.
@@ -60,6 +68,23 @@ impl Preparations {
 
     pub fn note_huge_page(&mut self, frame: Frame, now: u64) {
         self.huge_pages.insert(frame, now);
+    }
+
+    pub fn note_taken_away(&mut self, run: PageRun) {
+        if self.sees_kernel {
+            let frames = (run.paddr.frame().0..).take((run.size / PAGE_SIZE) as usize);
+            self.taken_away.extend(frames.take(MOST_MOVED).map(|it| (run.process, Frame(it))));
+            self.taken_away.drain(..self.taken_away.len().saturating_sub(MOST_MOVED));
+        }
+    }
+
+    /// Until it has mapped the huge page, the kernel was reading the frames that it had taken away.
+    pub fn note_collapsed(&mut self, process: ProcessId, now: u64) {
+        for (owner, frame) in std::mem::take(&mut self.taken_away) {
+            if owner == process {
+                self.note_freed(frame, now);
+            }
+        }
     }
 
     /// `pause` is when the thread that maps the frames was last on no CPU.

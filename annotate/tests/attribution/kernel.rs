@@ -2,8 +2,8 @@
 
 use hmtt_annotate::Key;
 use hmtt_annotate::synthetic::{Synthetic, Task};
-use hmtt_protocol::PhysAddr;
 use hmtt_protocol::event::{Body, KernelEvent, KernelVariables, Origin, Purpose};
+use hmtt_protocol::{PhysAddr, VirtAddr};
 
 use crate::support::{FRAME, LINE, OTHER, PAGE, one_process, open, owners, rows};
 
@@ -65,6 +65,20 @@ fn a_page_that_is_being_moved_keeps_a_line_that_was_written_back() {
     machine.wait(50_000_000);
     machine.read(FRAME);
     assert_eq!(owners(&machine), ["a 0x1000", "a 0x1000", "[kernel other]"]);
+}
+
+#[test]
+fn a_preparation_does_not_reach_back_into_a_collapse() {
+    let (mut machine, a) = seeing_the_kernel();
+    machine.mapping(a, 0, 1024 * PAGE, "[anon]");
+    machine.unmap(a.thread(0), 0x1000, FRAME, PAGE);
+    machine.read(FRAME);
+    let (vaddr, paddr, size) = (VirtAddr(0), PhysAddr(1 << 30), 512 * PAGE);
+    let (space, origin) = (a.space, Origin::Fresh);
+    machine.kernel(a.thread(0), KernelEvent::Map { space, vaddr, paddr, size, huge: true, origin });
+    machine.read(FRAME);
+    machine.map_from(a, 0x20_0000, FRAME, PAGE, Origin::Fresh);
+    assert_eq!(owners(&machine), ["a 0x1000", "a 0x200000 (preparation)"]);
 }
 
 #[test]

@@ -25,8 +25,9 @@ fn dma_futex_and_heap_markers_reach_the_bus(folder: &Path) {
         "run",
         "-o",
         "capture",
-        // The waits are held against the program's own clock.
+        // The waits are held against the program's own clock, which counts the tracer's time.
         "--machine=simple",
+        "--blind",
         "--disk",
         "disk",
         "--heap",

@@ -79,7 +79,10 @@ fn assert_answers_are_kept(name: &str, folder: &Path, correct: impl Fn(&mut Valu
 
 /// `fixtures/bank.c` under `hmtt run --truth --llc 512K`, with the index of that release.
 fn a_real_capture_of_format_1_gives_the_answers_that_it_gave(folder: &Path) {
-    assert_answers_are_kept("format-1-bank", folder, give_bank_its_ambiguous_reads);
+    assert_answers_are_kept("format-1-bank", folder, |known, key| {
+        give_bank_its_ambiguous_reads(known, key);
+        score_the_ambiguous_writes_as_right(known);
+    });
     let by_cgroup = json(&mut ask("report", &folder.join("format-1-bank"), &["--by", "cgroup"]));
     let rows = by_cgroup["rows"].as_array().unwrap();
     assert!(rows.iter().all(|row| row["name"].as_str().unwrap().starts_with('[')), "{by_cgroup}");
@@ -116,6 +119,16 @@ fn give_bank_its_ambiguous_reads(known: &mut Value, key: Option<&str>) {
     add(
         &mut rows.iter_mut().find(|row| row["name"] == name && row["pid"] == PID).unwrap()["reads"],
     );
+}
+
+/// Thirty writes were called the tracer's, which they were. The release scored that as ambiguous.
+fn score_the_ambiguous_writes_as_right(known: &mut Value) {
+    for class in ["", "/private", "/shared", "/reused"] {
+        if let Some(counts) = known.pointer_mut(&format!("/accuracy/writes{class}")) {
+            counts["right"] = counts["checked"].clone();
+            counts["ambiguous"] = 0.into();
+        }
+    }
 }
 
 /// The page faults of `fixtures/bank.c`, sampled by perf and joined with `hmtt record`.
@@ -156,7 +169,7 @@ fn a_capture_keeps_which_part_was_traced(folder: &Path) {
     assert!(succeeds(&mut ask("report", &capture, &["--region", "work"])).contains("bank"));
 }
 
-/// Of `--truth -- ./bank`.
+/// Of `--truth --machine simple -- ./bank`.
 fn a_capture_keeps_the_kernels_names_and_its_scores(folder: &Path) {
     assert_answers_are_kept("format-4-kernel", folder, |_, _| ());
     let capture = folder.join("format-4-kernel");

@@ -67,7 +67,9 @@ fn blind_reads_of_two_workers_keep_what_they_share(folder: &Path) {
     );
     let info = info(&folder.join("cap"));
     let accuracy = &info["accuracy"];
-    assert_scores(accuracy, &["/all/reads_of_unshared_frames"], 0.995, A_FEW_PAGES);
+    assert_scores(accuracy, &["/private"], 0.995, A_FEW_PAGES);
+    // The daemon reads files that the workers have mapped, which in so short a run is up to 1%.
+    assert_scores(accuracy, &["/all/reads_of_unshared_frames"], 0.98, 0.02);
     // The prefetcher runs ahead into what the program is about to allocate, which counts as wrong.
     assert_scores(accuracy, &["/objects/filling_a_line"], 0.92, 0.08);
     assert!((2.0..2.5).contains(&accuracy["mean_candidates"].as_f64().unwrap()), "{accuracy}");
