@@ -52,6 +52,8 @@ pub fn check(output: &str, events: &[Event]) {
             panic!("{how}: {:?}", waits(address))
         };
         assert_eq!((pid, u64::from(tid), waker), (main, thread, expected_waker), "{how}");
+        // The virtual card's time runs a little ahead of the guest's clock.
+        let longest = longest + longest / 100;
         assert!((shortest..=longest).contains(&wait_ns), "{how}: {wait_ns} of {longest} ns");
     }
     assert_eq!(wakes(facts["wake"][0][0]), [(main, 1)]);
