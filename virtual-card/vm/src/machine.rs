@@ -62,10 +62,12 @@ impl Machine {
         // Without fast strings, copies go by words: QEMU runs `rep movsb` a byte at a time. The
         // short forms come with 8.0, and Linux 6.1's `memmove` runs wild on FSRM without ERMS.
         let short_strings = if qemu.number >= (8, 0) { ",-fsrm,-fsrs,-fsrc,-fzrm" } else { "" };
+        // On the family that QEMU 11.1 names by itself, Linux clears pages without `rep stos`.
+        let model = "family=15,model=107,stepping=1";
         let words = format!(
             "-nodefaults -no-user-config -no-reboot -display none -serial chardev:console {clock} \
              -machine q35,max-ram-below-4g={LOW_MEMORY},sata=off,smbus=off,i8042=off \
-             -cpu max,-erms,-la57{short_strings} {} -m {}M \
+             -cpu max,{model},-erms,-la57{short_strings} {} -m {}M \
              -device virtio-serial-pci,id=virtio-serial,max_ports=3,ioeventfd=off \
              -device virtserialport,nr=1,chardev=control -device virtserialport,nr=2,chardev=streams \
              -fsdev local,id=host,path=/,security_model=none,multidevs=remap \
