@@ -66,6 +66,12 @@ impl Tap {
         self.access(info, vaddr, by);
     }
 
+    /// For a program's `ret`.
+    pub fn access_of_return(&mut self, info: AccessInfo, vaddr: VirtAddr, by: Access) {
+        self.cpu.caller.pop_return_address(vaddr);
+        self.access(info, vaddr, by);
+    }
+
     pub fn enter_allocator(&mut self, call: HeapCall) {
         self.change_caller(|tap| tap.context().and_then(|it| tap.cpu.caller.enter(call, it)));
         self.watch_next_block();

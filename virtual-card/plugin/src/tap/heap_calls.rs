@@ -83,8 +83,13 @@ impl Thread {
     }
 
     pub fn push_return_address(&mut self, slot: VirtAddr) {
-        self.leave_below(slot.0 + 1);
+        self.pop_return_address(slot);
         self.slots.push(slot.0);
+    }
+
+    /// The next call would not show that this one has ended, if a tail call or `alloca` makes it lie deeper.
+    pub fn pop_return_address(&mut self, slot: VirtAddr) {
+        self.leave_below(slot.0.saturating_add(1));
     }
 
     fn leave_below(&mut self, stack_pointer: u64) {

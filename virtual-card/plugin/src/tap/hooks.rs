@@ -135,6 +135,10 @@ pub extern "C" fn on_access_of_call(_: c_uint, info: AccessInfo, vaddr: u64, by:
     plugin().tap.access_of_call(info, VirtAddr(vaddr), Access(by as u64));
 }
 
+pub extern "C" fn on_access_of_return(_: c_uint, info: AccessInfo, vaddr: u64, by: Datum) {
+    plugin().tap.access_of_return(info, VirtAddr(vaddr), Access(by as u64));
+}
+
 pub extern "C" fn on_access_of_iret(cpu: c_uint, info: AccessInfo, vaddr: u64, by: Datum) {
     plugin().tap.name_cpu(cpu);
     on_access(cpu, info, vaddr, by);

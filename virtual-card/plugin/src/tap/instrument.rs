@@ -262,6 +262,9 @@ impl Instrumenter<'_> {
             Mnemonic::Call if self.is_user && tap.heap_calls.are_watched() => {
                 Some(hooks::on_access_of_call)
             }
+            Mnemonic::Ret if self.is_user && tap.heap_calls.are_watched() => {
+                Some(hooks::on_access_of_return)
+            }
             Mnemonic::Stosb | Mnemonic::Stosq
                 if tap.has_truth && !self.is_user && piece.code.has_rep_prefix() =>
             {
