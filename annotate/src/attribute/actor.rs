@@ -116,17 +116,16 @@ pub(super) fn each(
         })
     };
     let is_by_owner = !in_kernel && owners.clone().any(|owner| !is_read || may_run(owner));
+    // Hooks and programs write to the daemon's rings, and fetch the lines first, maybe on another CPU.
+    let may_be_writer = || !is_read || is_by_owner && view.0.activity.suspects().nth(1).is_some();
     match (access.source, access.class, access.process) {
         (Source::Dma, ..) => {}
         (Source::Preparation | Source::PageWalk, ..) => kernel(is_read, view, catalogue, found),
         (_, Class::Unknown, _) => found(Actor::new(Party::Unknown)),
-        // Hooks and programs write to the daemon's rings.
-        (_, Class::Tracer, None) if !is_read && !in_kernel => found(Actor::new(Party::Unknown)),
-        _ if !is_by_owner => kernel(is_read, view, catalogue, found),
-        // A hook on another CPU may have fetched the line of a ring.
-        (_, Class::Tracer, None) if view.0.activity.suspects().nth(1).is_some() => {
+        (_, Class::Tracer, None) if !in_kernel && may_be_writer() => {
             found(Actor::new(Party::Unknown))
         }
+        _ if !is_by_owner => kernel(is_read, view, catalogue, found),
         (.., Some(process)) => found(Actor {
             thread: access.thread,
             region: access.region,

@@ -262,12 +262,11 @@ impl Compiler {
             }
             (&KernelEvent::Unmap { vaddr, paddr, size, .. }, Some(process)) => {
                 tasks.process(process).statics.note_pages(vaddr, size, true);
-                let (run, is_by_another) =
-                    (PageRun { process, vaddr, paddr, size }, event.tid == 0);
+                let is_by_another = event.tid == 0;
                 if is_by_another {
-                    self.preparations.note_taken_away(run);
+                    self.preparations.note_taken_away(process, paddr.frame(), size);
                 }
-                memory::unmap(run, is_by_another, out);
+                memory::unmap(PageRun { process, vaddr, paddr, size }, is_by_another, out);
             }
             (KernelEvent::Session(session), _) => self.session(session),
             (&KernelEvent::Switch { cpu, .. }, _) => self.switch(cpu, event, process),

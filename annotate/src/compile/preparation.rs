@@ -7,12 +7,13 @@ use std::time::Duration;
 use hmtt_protocol::{Frame, PAGE_SIZE};
 use rustc_hash::FxHashMap;
 
-use super::memory::PageRun;
 use super::output::When;
 use crate::names::ProcessId;
 
 /// A frame is being prepared for this long before it is mapped, and 2 ns more for each byte.
 const LOOK_AHEAD_NS: u64 = 100_000;
+/// An interrupt, or the wait for another CPU to flush its TLB, may add this much.
+const DELAY_NS: f64 = 400e3;
 /// The longest that a frame's preparation is taken to last, unless its thread waits for a CPU meanwhile.
 pub(crate) const MAX_LOOK_AHEAD: Duration = Duration::from_millis(10);
 /// And the longest with that: for any page, and for a huge one whose allocation was seen.
@@ -25,7 +26,7 @@ const MOST_MOVED: usize = 512;
 #[derive(Clone, Copy)]
 pub(super) struct Start {
     pub likely: u64,
-    /// The thread has just had a pause, and may have begun before that.
+    /// The thread may have been held up, or has just had a pause.
     pub possible: Option<u64>,
 }
 
@@ -70,10 +71,10 @@ impl Preparations {
         self.huge_pages.insert(frame, now);
     }
 
-    pub fn note_taken_away(&mut self, run: PageRun) {
+    pub fn note_taken_away(&mut self, process: ProcessId, first: Frame, size: u64) {
         if self.sees_kernel {
-            let frames = (run.paddr.frame().0..).take((run.size / PAGE_SIZE) as usize);
-            self.taken_away.extend(frames.take(MOST_MOVED).map(|it| (run.process, Frame(it))));
+            let frames = (first.0..).take(MOST_MOVED.min((size / PAGE_SIZE) as usize));
+            self.taken_away.extend(frames.map(|it| (process, Frame(it))));
             self.taken_away.drain(..self.taken_away.len().saturating_sub(MOST_MOVED));
         }
     }
@@ -101,11 +102,12 @@ impl Preparations {
         // What came before the frame was freed served something else.
         let freed = self.freed.get(&frame).copied().filter(|_| size == PAGE_SIZE).unwrap_or(0);
         let likely = when.earliest.min(end.saturating_sub(look_ahead).max(freed));
-        let before_pause = pause.start.saturating_sub(pause.end.saturating_sub(likely)).max(freed);
+        let before_pause = pause.start.saturating_sub(pause.end.saturating_sub(likely));
         let has_paused =
-            self.sees_kernel && pause.start > 0 && pause.end > likely && before_pause < likely;
-        let possible =
-            Some(before_pause).filter(|then| has_paused && is_within(LONGEST_PAUSE_NS, then));
+            pause.start > 0 && pause.end > likely && is_within(LONGEST_PAUSE_NS, &before_pause);
+        let unpaused = if has_paused { before_pause.min(likely) } else { likely };
+        let possible = unpaused.saturating_sub((DELAY_NS * rate) as u64).max(freed);
+        let possible = Some(possible).filter(|then| self.sees_kernel && *then < likely);
         Some(Start { likely, possible })
     }
 }

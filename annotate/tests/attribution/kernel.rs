@@ -105,6 +105,17 @@ fn a_preparation_reaches_back_to_a_huge_pages_allocation_and_over_a_pause_but_no
 }
 
 #[test]
+fn an_interrupt_may_lengthen_a_preparation() {
+    let (mut machine, a) = seeing_the_kernel();
+    for (page, delay) in [(1, 300_000), (2, 1_000_000)] {
+        machine.read(FRAME + page * PAGE);
+        machine.wait(delay);
+        machine.map_from(a, (1 + page) * PAGE, FRAME + page * PAGE, PAGE, Origin::Fresh);
+    }
+    assert_eq!(owners(&machine), ["a 0x2000 (preparation)", "[kernel other]"]);
+}
+
+#[test]
 fn a_loss_ends_the_names_and_the_claims_of_former_owners() {
     let (mut machine, a) = seeing_the_kernel();
     machine.unmap(a, 0x1000, FRAME, PAGE);

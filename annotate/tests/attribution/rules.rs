@@ -9,18 +9,13 @@ use hmtt_protocol::event::{
     Allocator, Birth, Body, DmaAction, DmaDirection, Event, KernelEvent, Origin, ProgramEvent,
     Purpose,
 };
-use hmtt_protocol::{BusRecord, Cycles, Mark, Nanos, Op, PhysAddr, SpaceId, VirtAddr};
+use hmtt_protocol::{BusRecord, Cycles, Mark, Nanos, Op, PhysAddr, VirtAddr};
 
-use crate::support::{FRAME, LINE, OTHER, PAGE, collect, one_process, open, owner, owners, rows};
+use crate::support::{
+    FRAME, LINE, OTHER, PAGE, collect, one_process, open, owner, owners, rows, start,
+};
 
 const HUGE: u64 = 512 * PAGE;
-
-fn start(machine: &mut Synthetic, pid: u32, name: &str, cause: Birth, tracer: bool) -> Task {
-    let task = Task { space: SpaceId(1000), pid, tid: pid };
-    let (space, name) = (task.space, name.into());
-    machine.kernel(task, KernelEvent::ProcessStart { space, parent: 10, name, cause, tracer });
-    task
-}
 
 fn dma(machine: &mut Synthetic, action: DmaAction, paddr: u64, size: u64) {
     machine.dma(action, DmaDirection::FromDevice, paddr, size);

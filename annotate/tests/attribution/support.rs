@@ -4,6 +4,8 @@ use std::path::Path;
 
 use hmtt_annotate::synthetic::{Synthetic, Task};
 use hmtt_annotate::{Access, Batch, Class, Error, Key, Needs, Options, Source, Trace};
+use hmtt_protocol::SpaceId;
+use hmtt_protocol::event::{Birth, KernelEvent};
 
 pub const PAGE: u64 = 4096;
 pub const LINE: u64 = 64;
@@ -16,6 +18,13 @@ pub fn one_process(cpus: u16) -> (Synthetic, Task) {
     let a = machine.process(10, "a");
     machine.map(a, 0x1000, FRAME, PAGE);
     (machine, a)
+}
+
+pub fn start(machine: &mut Synthetic, pid: u32, name: &str, cause: Birth, tracer: bool) -> Task {
+    let task = Task { space: SpaceId(1000), pid, tid: pid };
+    let (space, name) = (task.space, name.into());
+    machine.kernel(task, KernelEvent::ProcessStart { space, parent: 10, name, cause, tracer });
+    task
 }
 
 pub fn collect<T>(trace: &Trace, describe: impl Fn(&Batch, &Access) -> T) -> Vec<T> {

@@ -2,10 +2,10 @@
 
 use hmtt_annotate::synthetic::Synthetic;
 use hmtt_annotate::{Access, Batch, Error, Needs, Party, Preview};
-use hmtt_protocol::event::{DmaAction, DmaDirection};
+use hmtt_protocol::event::{Birth, DmaAction, DmaDirection};
 use hmtt_protocol::{PhysAddr, VirtAddr};
 
-use crate::support::{FRAME, LINE, OTHER, PAGE, collect, one_process, open};
+use crate::support::{FRAME, LINE, OTHER, PAGE, collect, one_process, open, start};
 
 fn actors(machine: &Synthetic) -> Vec<(Party, Option<u32>)> {
     collect(&open(machine), |batch, access| {
@@ -37,6 +37,22 @@ fn of_two_possible_actors_only_what_they_share_is_known() {
     machine.run(1, a);
     machine.read(FRAME);
     assert_eq!(actors(&machine), [(Party::Process, None)]);
+}
+
+#[test]
+fn a_ring_is_the_daemon_s_to_read_only_while_no_other_cpu_is_busy() {
+    let (mut machine, a) = one_process(2);
+    let daemon = start(&mut machine, 2, "hmtt", Birth::Exec, true);
+    for task in [a, daemon] {
+        machine.mapping(task, 0x9000, PAGE, "/memfd:hmtt-ring");
+        machine.map(task, 0x9000, OTHER, PAGE);
+    }
+    machine.run(0, daemon);
+    machine.idle(1);
+    machine.read(OTHER);
+    machine.run(1, a);
+    machine.read(OTHER);
+    assert_eq!(actors(&machine), [(Party::Process, Some(2)), (Party::Unknown, None)]);
 }
 
 #[test]
