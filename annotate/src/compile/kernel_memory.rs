@@ -83,7 +83,8 @@ fn give(
         (Some(KernelUse::Fixed(_)), _) => out.emit(0, Change::Purpose { frame, end, purpose }),
         (Some(KernelUse::Taken(named)), Some(look_ahead)) => {
             let taking = |is_done| Change::Taking { frame, count, named, noted, is_done };
-            out.emit(now.saturating_sub(look_ahead), taking(false));
+            let freed = preparations.last_freed(frame).min(now);
+            out.emit(now.saturating_sub(look_ahead).max(freed), taking(false));
             out.emit(now, taking(true));
         }
         (None, Some(_)) => {

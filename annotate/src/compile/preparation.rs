@@ -67,6 +67,11 @@ impl Preparations {
         }
     }
 
+    /// What came before the frame was freed served something else. 0 if that was long ago.
+    pub fn last_freed(&self, frame: Frame) -> u64 {
+        self.freed.get(&frame).copied().unwrap_or(0)
+    }
+
     pub fn note_huge_page(&mut self, frame: Frame, now: u64) {
         self.huge_pages.insert(frame, now);
     }
@@ -99,8 +104,7 @@ impl Preparations {
         let is_within = |ns: f64, then: &u64| when.best.saturating_sub(*then) as f64 <= ns * rate;
         let allocated = (size > PAGE_SIZE).then(|| self.huge_pages.remove(&frame)).flatten();
         let end = allocated.filter(|then| is_within(LONGEST_HUGE_NS, then)).unwrap_or(when.best);
-        // What came before the frame was freed served something else.
-        let freed = self.freed.get(&frame).copied().filter(|_| size == PAGE_SIZE).unwrap_or(0);
+        let freed = if size == PAGE_SIZE { self.last_freed(frame) } else { 0 };
         let likely = when.earliest.min(end.saturating_sub(look_ahead).max(freed));
         let before_pause = pause.start.saturating_sub(pause.end.saturating_sub(likely));
         let has_paused =

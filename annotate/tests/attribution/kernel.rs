@@ -68,17 +68,21 @@ fn a_page_that_is_being_moved_keeps_a_line_that_was_written_back() {
 }
 
 #[test]
-fn a_preparation_does_not_reach_back_into_a_collapse() {
+fn neither_a_preparation_nor_a_name_reaches_back_into_a_collapse() {
     let (mut machine, a) = seeing_the_kernel();
     machine.mapping(a, 0, 1024 * PAGE, "[anon]");
+    machine.map(a, 0x2000, OTHER, PAGE);
     machine.unmap(a.thread(0), 0x1000, FRAME, PAGE);
+    machine.unmap(a.thread(0), 0x2000, OTHER, PAGE);
     machine.read(FRAME);
+    machine.read(OTHER);
     let (vaddr, paddr, size) = (VirtAddr(0), PhysAddr(1 << 30), 512 * PAGE);
     let (space, origin) = (a.space, Origin::Fresh);
     machine.kernel(a.thread(0), KernelEvent::Map { space, vaddr, paddr, size, huge: true, origin });
     machine.read(FRAME);
     machine.map_from(a, 0x20_0000, FRAME, PAGE, Origin::Fresh);
-    assert_eq!(owners(&machine), ["a 0x1000", "a 0x200000 (preparation)"]);
+    tell(&mut machine, OTHER, Some("[slab] dentry"));
+    assert_eq!(owners(&machine), ["a 0x1000", "a 0x2000", "a 0x200000 (preparation)"]);
 }
 
 #[test]

@@ -98,12 +98,13 @@ fn a_region_ends_with_its_thread_and_yields_to_a_pause(folder: &Path) {
 }
 
 fn a_stretch_of_time_is_traced(folder: &Path) {
-    // On the simple machine, the guest's time is the trace's, but for the tracer's share.
+    // On the simple machine, the guest's time is the trace's, if the tracer's share is in it too.
     let script = "i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done; echo done";
     fs::write(folder.join("count.sh"), script).unwrap();
     let mut run = hmtt();
     run.current_dir(folder).args(
-        "run -o cap --machine simple --heap off --skip 100ms --for 30ms -- sh count.sh".split(' '),
+        "run -o cap --machine simple --blind --heap off --skip 100ms --for 30ms -- sh count.sh"
+            .split(' '),
     );
     assert_eq!(succeeds(&mut run), "done\n");
     let capture = Capture(folder.join("cap"));
