@@ -242,9 +242,14 @@ impl Compiler {
                 out.catalogue.notice("Events about more than 16 GiB at once were left out.");
                 self.lost_events += 1;
             }
-            (&KernelEvent::Map { vaddr, paddr, size, origin, huge, .. }, Some(process)) => {
-                if huge && origin == Origin::Fresh && event.tid == 0 {
-                    self.preparations.note_collapsed(process, out.when.best);
+            (&KernelEvent::Map { vaddr, paddr, size, mut origin, huge, .. }, Some(process)) => {
+                if origin == Origin::Fresh && event.tid == 0 {
+                    if huge {
+                        self.preparations.note_collapsed(process, out.when.best);
+                    } else if self.preparations.was_taken_away(process, paddr.frame()) {
+                        // A collapse has been given up.
+                        origin = Origin::Existing;
+                    }
                 }
                 let run = PageRun { process, vaddr, paddr, size };
                 let pause = tasks.known_thread((process, event.tid)).map(|it| it.pause.clone());

@@ -84,6 +84,10 @@ impl Preparations {
         }
     }
 
+    pub fn was_taken_away(&self, process: ProcessId, frame: Frame) -> bool {
+        self.taken_away.contains(&(process, frame))
+    }
+
     /// Until it has mapped the huge page, the kernel was reading the frames that it had taken away.
     pub fn note_collapsed(&mut self, process: ProcessId, now: u64) {
         for (owner, frame) in std::mem::take(&mut self.taken_away) {

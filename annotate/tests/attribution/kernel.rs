@@ -109,6 +109,15 @@ fn a_preparation_reaches_back_to_a_huge_pages_allocation_and_over_a_pause_but_no
 }
 
 #[test]
+fn a_frame_that_a_failed_collapse_gives_back_is_not_prepared() {
+    let (mut machine, a) = seeing_the_kernel();
+    machine.unmap(a.thread(0), 0x1000, FRAME, PAGE);
+    machine.read(FRAME);
+    machine.map_from(a.thread(0), 0x1000, FRAME, PAGE, Origin::Fresh);
+    assert_eq!(owners(&machine), ["perhaps a 0x1000"]);
+}
+
+#[test]
 fn an_interrupt_may_lengthen_a_preparation() {
     let (mut machine, a) = seeing_the_kernel();
     for (page, delay) in [(1, 300_000), (2, 1_000_000)] {
