@@ -6,10 +6,10 @@
 //     hmtt run -o java --llc 1M -- java -agentpath:$PWD/sdk/lib/libhmtt_java.so \
 //         -cp sdk/share/java/hmtt.jar:classes Walk 20000
 //     hmtt report java --by region
-//     hmtt report java --by object
+//     hmtt report java --by line
 //
 // The argument is the number of rows; the virtual card needs far fewer than a real one. Look for 8
-// or 9 reads a row in the region "rows" and about 116 in "columns", nearly all from "Java heap".
+// or 9 reads a row in the region "rows" and about 116 in "columns", nearly all by one line.
 
 import hmtt.Hmtt;
 

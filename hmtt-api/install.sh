@@ -34,8 +34,9 @@ mkdir -p "$staged/lib/pkgconfig"
 
 if $java; then
     jdk=${JAVA_HOME:-$(dirname "$(dirname "$(realpath "$(command -v javac)")")")}
-    cc -O2 -Wall -shared -fPIC -I"$staged/include" -I"$jdk/include" -I"$jdk/include/linux" \
-        "$here"/java/*.c -L"$staged/lib" -lhmtt_api -Wl,-rpath,"\$ORIGIN" \
+    # The agent needs the library beside it, and not an older one on LD_LIBRARY_PATH.
+    cc -O2 -Wall -shared -fPIC -fvisibility=hidden -I"$staged/include" -I"$jdk/include" -I"$jdk/include/linux" \
+        "$here"/java/*.c -L"$staged/lib" -lhmtt_api -Wl,--disable-new-dtags,-rpath,"\$ORIGIN" \
         -o "$staged/lib/libhmtt_java.so"
     classes=$(mktemp -d)
     trap 'rm -r "$classes"' EXIT

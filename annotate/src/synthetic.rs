@@ -187,7 +187,10 @@ impl Synthetic {
 
     pub fn name_range(&mut self, task: Task, vaddr: u64, size: u64, text: &str) {
         let name = self.name(text);
-        self.program(task, ProgramEvent::NameRange { vaddr: VirtAddr(vaddr), size, name });
+        self.program(
+            task,
+            ProgramEvent::NameRange { vaddr: VirtAddr(vaddr), size, name, is_heap: false },
+        );
     }
 
     pub fn begin_region(&mut self, task: Task, text: &str) {

@@ -18,6 +18,7 @@
 mod allocator;
 mod announcements;
 mod c;
+mod managed;
 mod pool;
 
 pub use allocator::Traced;

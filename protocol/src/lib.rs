@@ -7,6 +7,7 @@
 #[cfg(feature = "events")]
 extern crate alloc;
 
+mod authorship;
 mod bus;
 #[cfg(feature = "events")]
 pub mod event;
@@ -18,6 +19,7 @@ mod units;
 #[cfg(feature = "events")]
 pub mod wire;
 
+pub use authorship::Authorship;
 pub use bus::{BusRecord, NOTHING_USED, Op};
 pub use marker::{Mark, MarkerWindow, Sighting, WindowError};
 pub use signal::{Signal, region_key};

@@ -12,7 +12,7 @@ use crate::event::CardRequest;
 
 /// Changes with these messages, and whenever events gain a kind or a field: a receiver stores only
 /// what it understands.
-pub const VERSION: u32 = 8;
+pub const VERSION: u32 = 9;
 /// The most bytes in one message.
 pub const MAX_FRAME: usize = 4 << 20;
 

@@ -24,4 +24,4 @@ pub use elf::{Elf, build_id_of_any_class};
 pub use lines::Symbols;
 pub use mangling::demangle;
 pub use module::{Identity, Module};
-pub use site::{is_called, site};
+pub use site::{is_called, is_frame_of, site};

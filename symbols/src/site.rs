@@ -89,13 +89,23 @@ fn is_standard(file: &str) -> bool {
 
 /// `allocators` are further functions to pass over, with all that they call.
 pub fn site(frames: &[StackFrame], allocators: &[String]) -> u16 {
-    let is_named = |frame: &StackFrame| {
-        let function = frame.function.as_deref();
-        function.is_some_and(|function| allocators.iter().any(|name| is_called(function, name)))
-    };
+    let is_named = |frame: &StackFrame| allocators.iter().any(|name| is_frame_of(frame, name));
     let inside = frames.iter().rposition(is_named).map_or(0, |outermost| outermost + 1);
-    let caller = (inside..frames.len()).find(|index| !is_wrapper(&frames[*index]));
+    // A frame of Python or Java says more than any native one.
+    let own = (inside..frames.len()).filter_map(|at| Some((frames[at].authorship()?, at))).min();
+    let native = || (inside..frames.len()).find(|index| !is_wrapper(&frames[*index]));
+    let caller = own.map(|(_, index)| index).or_else(native);
     caller.unwrap_or(frames.len().saturating_sub(1)) as u16
+}
+
+/// As [`is_called`]. A function of Python or Java may be named without its class.
+pub fn is_frame_of(frame: &StackFrame, name: &str) -> bool {
+    frame.function.as_deref().is_some_and(|function| match frame.authorship() {
+        Some(_) => {
+            function.strip_suffix(name.trim()).is_some_and(|it| it.is_empty() || it.ends_with('.'))
+        }
+        None => is_called(function, name),
+    })
 }
 
 /// Whether a user who types `name` means this function. They may leave out its namespaces,

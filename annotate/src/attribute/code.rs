@@ -8,7 +8,7 @@ use super::batch::Batch;
 use super::keys::Key;
 use super::owner::Class;
 use crate::compile::{Known, Runner};
-use crate::names::{Group, ProcessId, Source, Term, TermId};
+use crate::names::{CodeName, FileId, Group, MappingId, ProcessId, Source, Term, TermId};
 use crate::replay::Code;
 
 fn is_kernels(address: u64) -> bool {
@@ -55,8 +55,12 @@ impl Batch<'_> {
             return Some(Code::File(self.catalogue.files.kernel?, word));
         }
         if self.details.code(position).is_none() {
-            let area = state.areas.at(self.worked_for(position)?, VirtAddr(word))?;
-            return Some(Code::at(area, VirtAddr(word)));
+            let process = self.worked_for(position)?;
+            return Some(Code::at(
+                process,
+                state.areas.at(process, VirtAddr(word))?,
+                VirtAddr(word),
+            ));
         }
         // Whoever has the frame shows what lies in it, even if another ran it.
         let address = PhysAddr(word);
@@ -65,23 +69,31 @@ impl Batch<'_> {
         let mut areas = known.take(64).filter_map(|holder| {
             let vaddr = VirtAddr(holder.page.vaddr().0 | address.page_offset());
             let area = state.areas.at(holder.page.process, vaddr)?;
-            (area.mapping == holder.page.mapping).then_some((area, vaddr))
+            let code = Code::at(holder.page.process, area, vaddr);
+            (area.mapping == holder.page.mapping).then_some((code, area.executable))
         });
         let first = areas.next();
-        let present = first.into_iter().chain(areas).find(|(area, _)| area.executable);
+        let present = first.into_iter().chain(areas).find(|(_, is_executable)| *is_executable);
+        let [first, present] = [first, present].map(|it| it.map(|(code, _)| code));
         match self.records[position].op() {
-            Op::Read => present.or(first).map(|(area, vaddr)| Code::at(area, vaddr)),
+            Op::Read => present.or(first),
             Op::Write if present.is_none() && !state.activity.is_complete() => None,
-            Op::Write => state
-                .former_code
-                .or_present(address, present.map(|(area, vaddr)| Code::at(area, vaddr))),
+            Op::Write => state.former_code.or_present(address, present),
         }
     }
 }
 
+/// All that the row of some code depends on.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Origin {
+    File(FileId, u64),
+    Compiled(CodeName),
+    Unnamed(MappingId),
+}
+
 /// Serves one thread of one pass, and one key.
 #[derive(Default)]
-pub(super) struct Places(FxHashMap<Code, Option<TermId>>);
+pub(super) struct Places(FxHashMap<Origin, Option<TermId>>);
 
 impl Places {
     pub fn group(&mut self, batch: &Batch, position: usize, key: Key) -> Group {
@@ -89,26 +101,36 @@ impl Places {
         if batch.owner(batch.owners[position]).class == Class::Tracer {
             return Group::Tracer;
         }
-        let code = match batch.code(position) {
-            Some(Code::Several) => return process.map_or(Group::Unknown, Group::Unsure),
-            Some(code) => code,
+        let several = process.map_or(Group::Unknown, Group::Unsure);
+        let origin = match batch.code(position) {
+            Some(Code::Several) => return several,
+            Some(Code::File(file, offset)) => Origin::File(file, offset),
+            Some(Code::Elsewhere(mapping, owner, address)) => {
+                match names.files.compiled.at(owner, address, batch.records[position]) {
+                    Some(Some(name)) => Origin::Compiled(name),
+                    Some(None) => return several,
+                    None => Origin::Unnamed(mapping),
+                }
+            }
             None if batch.details.kind(position) == Some(AccessKind::Device) => {
                 return Group::Source(None, Source::Dma);
             }
             None => return Group::Unknown,
         };
-        let term = self.0.entry(code).or_insert_with(|| match code {
-            Code::File(file, _) if is_tracer_mapping(&names.file(file).key.path) => None,
-            Code::File(file, offset) if key == Key::Line => {
-                Some(names.terms.id(Term::Place(names.files.line(file, offset))))
-            }
-            Code::File(file, offset) => {
-                Some(names.terms.id(Term::Place(names.files.symbol(file, offset))))
-            }
-            Code::Elsewhere(mapping) => {
-                Some(names.terms.id(Term::Text(names.mapping(mapping).name.clone())))
-            }
-            Code::Several => None,
+        let term = self.0.entry(origin).or_insert_with(|| {
+            Some(names.terms.id(match origin {
+                Origin::File(file, _) if is_tracer_mapping(&names.file(file).key.path) => {
+                    return None;
+                }
+                Origin::File(file, at) if key == Key::Line => {
+                    Term::Place(names.files.line(file, at))
+                }
+                Origin::File(file, at) => Term::Place(names.files.symbol(file, at)),
+                Origin::Compiled(name) => {
+                    Term::Place(names.files.compiled(name, key == Key::Line)?)
+                }
+                Origin::Unnamed(mapping) => Term::Text(names.mapping(mapping).name.clone()),
+            }))
         });
         match *term {
             Some(term) if process.is_none_or(|id| !names.process(id).tracer) => {

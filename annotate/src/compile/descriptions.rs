@@ -1,13 +1,14 @@
 //! Takes in what events say of files: their layout, variables, types and instructions.
 
+use hmtt_protocol::Cycles;
 use hmtt_protocol::event::{
-    Code, Elements, FileKey, Image, Instruction, NameId, Shape, StackFrame, StackId, Type,
-    TypeIndex, Types,
+    Code, Compiled, CompiledPiece, Elements, FileKey, Image, Instruction, NameId, Shape,
+    StackFrame, StackId, Type, TypeIndex, Types,
 };
 use rustc_hash::FxHashMap;
 
 use super::numbering::Numbering;
-use crate::names::{Catalogue, File, FileId};
+use crate::names::{Catalogue, File, FileId, ProcessId};
 
 const MOST_FLAWS: usize = 100;
 
@@ -134,13 +135,7 @@ impl Descriptions {
     pub fn add_code(&mut self, names: &mut Catalogue, code: &Code) {
         note(names, code.flaw.as_ref());
         let (file, types) = (self.file(names, code.file.clone()), self.adopt(names, &code.types));
-        let texts = code.texts.iter().map(|text| {
-            *self.texts.entry(text.clone()).or_insert_with(|| {
-                names.files.texts.push(text.clone());
-                names.files.texts.len() as u32 - 1
-            })
-        });
-        let texts: Vec<u32> = texts.collect();
+        let texts = self.adopt_texts(names, &code.texts);
         let text = |number: u32| texts.get(number as usize).copied();
         let file = &mut names.files.list[file.index()];
         file.modified_ns = code.modified_ns.or(file.modified_ns);
@@ -156,6 +151,40 @@ impl Descriptions {
             };
             (it.offset, own)
         }));
+    }
+
+    pub fn add_compiled(
+        &mut self,
+        names: &mut Catalogue,
+        code: &Compiled,
+        process: ProcessId,
+        told: Option<Cycles>,
+    ) {
+        let key = FileKey { path: "[compiled code]".into(), ..FileKey::default() };
+        names.files.compiled.file = Some(self.file(names, key));
+        let texts = self.adopt_texts(names, &code.texts);
+        let text = |number: u32| texts.get(number as usize).copied();
+        let pieces = code.pieces.iter().filter_map(|it| {
+            let source = it.source.and_then(|(path, line)| Some((text(path)?, line)));
+            Some(CompiledPiece {
+                symbol: text(it.symbol)?,
+                function: text(it.function)?,
+                source,
+                ..*it
+            })
+        });
+        pieces.for_each(|piece| names.files.compiled.add(process, piece, told));
+    }
+
+    /// Their numbers in the catalogue.
+    fn adopt_texts(&mut self, names: &mut Catalogue, texts: &[String]) -> Vec<u32> {
+        let number = |text: &String| {
+            *self.texts.entry(text.clone()).or_insert_with(|| {
+                names.files.texts.push(text.clone());
+                names.files.texts.len() as u32 - 1
+            })
+        };
+        texts.iter().map(number).collect()
     }
 
     /// Their indices in the catalogue, up to the first that refers to a later one.

@@ -37,6 +37,12 @@ impl Compiler {
             }
             ProgramEvent::Types(ref types) => self.descriptions.add_types(catalogue, types),
             ProgramEvent::Code(ref code) => self.descriptions.add_code(catalogue, code),
+            ProgramEvent::Compiled(ref code) if let Some(space) = code.space => {
+                let index = catalogue.processes.iter().rposition(|it| it.space == space);
+                if let Some(process) = index.map(ProcessId::from_index) {
+                    self.descriptions.add_compiled(catalogue, code, process, None);
+                }
+            }
             ProgramEvent::Card(request) if !self.is_card_stopped => self.command_card(request),
             _ => {}
         }
@@ -79,7 +85,7 @@ impl Compiler {
                 let heap = &mut tasks.process(process).heap;
                 placement.object = heap.free(process, extent(vaddr, size), layer(allocator), out);
             }
-            ProgramEvent::NameRange { vaddr, size, name } => {
+            ProgramEvent::NameRange { vaddr, size, name, is_heap } => {
                 let heap = &mut tasks.process(process).heap;
                 let whole = heap.allocation_at(vaddr.0, out);
                 let (stack, is_part) =
@@ -93,7 +99,8 @@ impl Compiler {
                     is_part,
                     is_from_heap: false,
                 };
-                placement.object = Some(heap.begin(object, Layer::Name, out)?);
+                let layer = if is_heap { Layer::Heap } else { Layer::Name };
+                placement.object = Some(heap.begin(object, layer, out)?);
             }
             ProgramEvent::RegionBegin { name } => {
                 let thread = tasks.thread((process, tid), false, out);
@@ -119,6 +126,10 @@ impl Compiler {
                 let thread = tasks.thread((process, tid), false, out);
                 let scope = Scope::Function(thread.scopes.functions.pop());
                 scopes::enter(out, process, thread.id, scope);
+            }
+            ProgramEvent::Compiled(ref code) if code.space.is_none() => {
+                let told = Some(Cycles(out.when.best));
+                self.descriptions.add_compiled(&mut out.catalogue, code, process, told);
             }
             ProgramEvent::Loss { ref lost, .. } => {
                 self.lose_objects(process, lost.as_deref());

@@ -301,7 +301,7 @@ impl Catalogue {
         self.objects.len() as u64
     }
 
-    /// The name that the program gave it, or else its site, size and address.
+    /// The name that the program gave it, or else its type if that is known, its site, size and address.
     pub fn object_name(&self, id: ObjectId) -> String {
         let object = self.object(id);
         if let Some(name) = object.name {
@@ -309,7 +309,11 @@ impl Catalogue {
         }
         // Reports name millions, so each takes one allocation.
         let mut name = String::with_capacity(80);
-        let _ = match object.stack.map(|id| self.stack(id).and_then(|stack| stack.site)) {
+        let stack = object.stack.map(|id| self.stack(id));
+        if let Some(of) = stack.flatten().and_then(Stack::type_name) {
+            name.extend([of, " from "]);
+        }
+        let _ = match stack.map(|stack| stack?.site) {
             Some(Some(site)) => write_frame(&mut name, self.site(site)),
             Some(None) => name.write_str(NO_STACK),
             None => name.write_str("object"),
@@ -368,6 +372,14 @@ impl Catalogue {
     /// `main (walk.c:31)`, or as much of it as is known: `main (walk+0x11a9)`, `walk+0x11a9`.
     pub fn frame_name(frame: &StackFrame) -> String {
         fmt::from_fn(|out| write_frame(out, frame)).to_string()
+    }
+}
+
+impl Stack {
+    /// What a virtual machine has said that it allocates.
+    fn type_name(&self) -> Option<&str> {
+        let first = self.frames[..self.skip].first().filter(|it| Catalogue::is_title(it))?;
+        first.function.as_deref()
     }
 }
 

@@ -4,6 +4,7 @@ use hmtt_protocol::event::{FileKey, TypeIndex};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::compiled::{CodeName, CompiledCode};
 use super::ids::FileId;
 
 /// A place in the code that a row stands for.
@@ -31,6 +32,7 @@ pub(crate) struct Files {
     pub list: Vec<File>,
     pub texts: Vec<String>,
     pub kernel: Option<FileId>,
+    pub compiled: CompiledCode,
     /// Why some names are missing, a sentence each.
     pub flaws: Vec<String>,
 }
@@ -55,6 +57,18 @@ impl Files {
             (None, _) => format!("{} [no symbol]", base(&file.key.path)),
         };
         Place { name, file: id, function, source: None }
+    }
+
+    /// Of code that lies in no file, as [`Self::line`] or else [`Self::symbol`] would name it.
+    pub fn compiled(&self, own: CodeName, has_line: bool) -> Option<Place> {
+        let text = |number: u32| self.texts[number as usize].clone();
+        let function = text(if has_line { own.function } else { own.symbol });
+        let source = own.source.filter(|_| has_line).map(|(path, line)| (text(path), line));
+        let name = match &source {
+            Some((path, line)) => format!("{function} ({}:{line})", base(path)),
+            None => function.clone(),
+        };
+        Some(Place { name, file: self.compiled.file?, function: Some(function), source })
     }
 
     /// `main (walk.c:31)`, or as much of it as is known: `main (walk+0x11a9)`, `walk+0x11a9`.

@@ -1,6 +1,7 @@
 //! Numbers for processes, mappings, objects and the like, and what each number stands for.
 
 mod catalogue;
+mod compiled;
 mod files;
 mod group;
 mod ids;
@@ -13,6 +14,7 @@ mod unfollowed;
 
 pub use catalogue::{Catalogue, MappingInfo, Process, Stack, Thread};
 pub(crate) use catalogue::{Sampled, kernel};
+pub(crate) use compiled::CodeName;
 pub use files::{File, Place};
 pub(crate) use group::Term;
 pub use group::{Group, Source};

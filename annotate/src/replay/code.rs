@@ -5,22 +5,24 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::compile::{Area, Known, MappedPage};
-use crate::names::{FileId, MappingId};
+use crate::names::{FileId, MappingId, ProcessId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Code {
     /// And the offset there.
     File(FileId, u64),
     /// Code that has no file, as a compiler's at run time.
-    Elsewhere(MappingId),
+    Elsewhere(MappingId, ProcessId, VirtAddr),
     /// The frame has held several, and a store of either may be written back now.
     Several,
 }
 
 impl Code {
-    pub fn at(area: Area, address: VirtAddr) -> Self {
-        area.file
-            .map_or(Self::Elsewhere(area.mapping), |file| Self::File(file, area.offset_of(address)))
+    pub fn at(process: ProcessId, area: Area, address: VirtAddr) -> Self {
+        match area.file {
+            Some(file) => Self::File(file, area.offset_of(address)),
+            None => Self::Elsewhere(area.mapping, process, address),
+        }
     }
 }
 

@@ -33,6 +33,9 @@ pub const MIN_RING_WORDS: u32 = 1 << 11;
 pub const MAX_RING_WORDS: u32 = 1 << 25;
 pub const SCRATCH_SIZE: usize = 5 << 20;
 pub const MAX_FRAMES: usize = 64;
+/// With those of an interpreter.
+pub const MAX_STACK_FRAMES: usize = 2 * MAX_FRAMES;
+pub const MAX_SOURCES: usize = 255;
 pub const MAX_MODULES: usize = 255;
 /// Big, small and low-power cores.
 pub const MAX_CORE_KINDS: usize = 3;
@@ -42,6 +45,13 @@ pub const MAX_TEXT: usize = 1024;
 pub const MAX_STACKS: u32 = (1 << 16) - 1;
 /// A frame is a return address, with its module's number, or 0, in the bits from here on.
 pub const MODULE_SHIFT: u32 = 48;
+
+/// In place of a module's number, for a frame that is the number of a source.
+pub const SOURCE_MODULE: u64 = u64::MAX >> MODULE_SHIFT;
+
+pub const fn source_frame(number: usize) -> u64 {
+    SOURCE_MODULE << MODULE_SHIFT | number as u64
+}
 
 /// The size of a ring's memory file.
 pub const fn file_size(ring_words: u32) -> usize {
@@ -92,6 +102,8 @@ impl Grant {
     pub const EXACT_HEAP: u32 = 1 << 2;
     pub const EXACT_LOCKS: u32 = 1 << 3;
     pub const EXACT_FUNCTIONS: u32 = 1 << 4;
+    /// The daemon knows [`Kind::Source`] and the kinds after it.
+    pub const SOURCES: u32 = 1 << 5;
     /// The bits from here on are a [`CounterSet`](crate::counter::CounterSet).
     pub const COUNTERS_SHIFT: u32 = 12;
 }
@@ -199,7 +211,7 @@ kinds! {
     Lock,
     /// Address.
     Unlock,
-    /// Address, size, text.
+    /// Address, size, text. `detail` is `POOL` for a heap whose objects are declared as a pool's.
     NameRange,
     /// Address, size, text.
     Sensitive,
@@ -222,6 +234,34 @@ kinds! {
     /// time running and the kernel's id. No words if it cannot be read.
     Counter,
     RegionCoversChildren,
+    /// Defines source `number`, for the next `Stack` or `Code`s: the line, the length of the function's
+    /// name, and as text that name and the file.
+    Source,
+    /// Code that has just been compiled: its address, and a [`CodePiece`] for each part in turn.
+    Code,
+    /// The process has a Python that cannot be read. `number` is its version, or 0.
+    OtherPython,
+}
+
+/// Instructions of one line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct CodePiece {
+    pub size: u32,
+    /// Among the sources, from 0.
+    pub function: u16,
+    /// 0 if it is not known. Java has none that is larger.
+    pub line: u16,
+}
+
+impl CodePiece {
+    pub const fn to_word(self) -> u64 {
+        self.size as u64 | (self.function as u64) << 32 | (self.line as u64) << 48
+    }
+
+    pub const fn from_word(word: u64) -> Self {
+        Self { size: word as u32, function: (word >> 32) as u16, line: (word >> 48) as u16 }
+    }
 }
 
 /// The values of [`Tag::detail`].

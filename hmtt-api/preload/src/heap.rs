@@ -5,16 +5,28 @@ use core::ffi::c_int;
 use hmtt_runtime::{Caller, Kind, detail, record};
 
 use crate::next::{self, Pointer};
+use crate::python;
 
 #[inline(always)]
 pub fn allocated(object: Pointer, size: usize, caller: Caller) -> Pointer {
-    if !object.is_null() {
+    if !object.is_null() && python::is_followed() {
+        allocated_in_python(detail::HEAP, object, size, caller);
+    } else if !object.is_null() {
         record(
             #[inline(always)]
             |thread| thread.alloc(Kind::Alloc, detail::HEAP, object.addr(), size, caller),
         );
     }
     object
+}
+
+/// The thread itself need not be running Python.
+#[inline(never)]
+pub fn allocated_in_python(allocator: u8, object: Pointer, size: usize, caller: Caller) {
+    record(|thread| match python::Stack::current() {
+        Some(stack) => thread.alloc_for(&stack, allocator, (object.addr(), size), caller),
+        None => thread.alloc(Kind::Alloc, allocator, object.addr(), size, caller),
+    });
 }
 
 #[inline(always)]

@@ -18,6 +18,7 @@ mod locks;
 mod mappings;
 mod next;
 mod operators;
+mod python;
 mod seccomp;
 mod signs;
 mod start;

@@ -1,16 +1,28 @@
 //! Anonymous mappings that the program makes itself. Those inside glibc's `malloc` do not come here.
 
-use core::ffi::c_int;
+use core::ffi::{CStr, c_int};
 
-use hmtt_runtime::{Caller, Kind, detail, record};
+use hmtt_runtime::{Caller, Kind, detail, file_name, record};
 use libc::off_t;
 
 use crate::next::{self, Pointer};
+use crate::{heap, python};
 
 const PAGE: usize = 4096;
 
 fn begin(kind: Kind, start: Pointer, size: usize, caller: Caller) {
+    if kind == Kind::Alloc && python::is_followed() && is_pythons_module(caller) {
+        return heap::allocated_in_python(detail::MMAP, start, size, caller);
+    }
     record(|thread| thread.alloc(kind, detail::MMAP, start.addr(), size, caller));
+}
+
+/// Other mappings in a Python process are arenas, which many lines share with the one that needed them first.
+fn is_pythons_module(caller: Caller) -> bool {
+    // SAFETY: it is a C string, and its file stays loaded while it calls.
+    let path = file_name(caller.return_address()).map(|it| unsafe { CStr::from_ptr(it) });
+    let name = path.and_then(|path| path.to_bytes().rsplit(|byte| *byte == b'/').next());
+    name.is_some_and(|name| name.starts_with(b"mmap.cpython-"))
 }
 
 /// Returns whether these are arguments that the kernel would take.

@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use hmtt_ring_abi::Sign;
 use hmtt_runtime::{note_code_may_go, note_process, on_failure, turn_off, weak};
 
-use crate::{allocators, code, libraries, next, operators, seccomp, signs};
+use crate::{allocators, code, libraries, next, operators, python, seccomp, signs};
 
 pub type Strings = *const *mut c_char;
 
@@ -68,6 +68,7 @@ extern "C" fn hmtt_start_shim() {
     note_process();
     code::choose_who_records_functions();
     allocators::follow();
+    python::find();
 }
 
 fn obstacle() -> Option<Sign> {

@@ -34,6 +34,7 @@ pub fn count(header: &Header, Dropped { kind, address, size, tid, time }: Droppe
         }
         Kind::FunctionEnter | Kind::FunctionExit => flags |= DropNote::FUNCTIONS,
         Kind::Thread | Kind::Module | Kind::Stack | Kind::Lock | Kind::Unlock => {}
+        Kind::Source | Kind::Code | Kind::OtherPython => {}
         Kind::Tag | Kind::Send | Kind::Receive => {}
         Kind::CardStart | Kind::CardPause | Kind::CardStop => {}
     }

@@ -11,15 +11,17 @@ mod drops;
 mod process;
 mod recorder;
 mod ring;
+mod source;
 mod switch;
 pub mod system;
 mod thread;
 mod unwind;
 
 pub use daemon::variable;
-pub use hmtt_ring_abi::{Grant, Kind, detail};
+pub use hmtt_ring_abi::{CodePiece, Grant, Kind, detail};
 pub use process::{give_up, note_process, on_failure, reserve_rings};
 pub use recorder::Recorder;
+pub use source::{Reach, Script, SourceFrame};
 pub use switch::{is_off, turn_off};
 pub use thread::record;
 pub use unwind::{Caller, Object, file_name, forget_code, note_code_may_go};

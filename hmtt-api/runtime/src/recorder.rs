@@ -3,11 +3,12 @@
 use core::mem;
 
 use hmtt_protocol::{Signal, region_key};
-use hmtt_ring_abi::{Grant, Kind, Tag, detail};
+use hmtt_ring_abi::{CodePiece, Grant, Kind, Tag, detail};
 
 use crate::Caller;
 use crate::counters::Counters;
 use crate::ring::Ring;
+use crate::source::{self, Script, SourceFrame};
 use crate::unwind::Stacks;
 
 const ALWAYS: Option<u32> = Some(0);
@@ -100,7 +101,65 @@ impl Recorder {
         caller: Caller,
     ) {
         let tag = Tag::new(kind, allocator, self.stacks.number(caller, &mut self.ring));
+        self.write_alloc(tag, address, size);
+    }
+
+    /// The same for an object that a script has asked for.
+    #[inline(always)]
+    pub fn alloc_for(
+        &mut self,
+        script: &impl Script,
+        allocator: u8,
+        (address, size): (usize, usize),
+        caller: Caller,
+    ) {
+        let stack = match self.ring.has(Grant::SOURCES) {
+            true => self.stacks.number_with(script, size, caller, &mut self.ring),
+            false => self.stacks.number(caller, &mut self.ring),
+        };
+        self.write_alloc(Tag::new(Kind::Alloc, allocator, stack), address, size);
+    }
+
+    /// The same for an object of a virtual machine, which counts as a pool's.
+    pub fn alloc_at<'a>(
+        &mut self,
+        address: usize,
+        size: usize,
+        frames: impl Iterator<Item = SourceFrame<'a>>,
+    ) {
+        if self.ring.has(Grant::SOURCES) {
+            let stack = self.stacks.number_of_sources(frames, &mut self.ring);
+            self.write_alloc(Tag::new(Kind::Alloc, detail::POOL, stack), address, size);
+        }
+    }
+
+    #[inline(always)]
+    fn write_alloc(&mut self, tag: Tag, address: usize, size: usize) {
         self.write(tag, Some(Grant::EXACT_HEAP), &[address as u64, size as u64], &[]);
+    }
+
+    /// Names the memory from which [`Self::alloc_at`] takes its objects.
+    pub fn name_heap(&mut self, address: usize, size: usize, name: &[u8]) {
+        let tag = Tag::new(Kind::NameRange, detail::POOL, 0);
+        self.write(tag, ALWAYS, &[address as u64, size as u64], name);
+    }
+
+    /// The first of `functions` is the one that was compiled.
+    pub fn name_code<'a>(
+        &mut self,
+        start: usize,
+        functions: impl Iterator<Item = SourceFrame<'a>>,
+        pieces: &[CodePiece],
+    ) {
+        if self.ring.has(Grant::SOURCES) {
+            source::name_code(start as u64, functions, pieces, &mut self.ring);
+        }
+    }
+
+    pub fn note_other_python(&mut self, version: u32) {
+        if self.ring.has(Grant::SOURCES) {
+            self.write(Tag::new(Kind::OtherPython, 0, version), None, &[], &[]);
+        }
     }
 
     /// To be called before another thread can be given the address.

@@ -11,6 +11,7 @@ use postcard::{Error, Result, de_flavors, ser_flavors};
 use serde::Deserialize;
 
 use super::envelope::{Body, Event};
+use super::ids::NameId;
 use super::kernel::{LossCause, Purpose};
 use crate::{Mark, MarkerWindow, Nanos, PhysAddr, SpaceId, VirtAddr};
 
@@ -26,6 +27,7 @@ const SESSION: Kind = (0, 0);
 const MAPPING: Kind = (0, 6);
 const KERNEL_MEMORY: Kind = (0, 11);
 const KERNEL_LOSS: Kind = (0, 12);
+const NAME_RANGE: Kind = (1, 4);
 const PROGRAM_LOSS: Kind = (1, 16);
 
 impl Event {
@@ -72,6 +74,7 @@ impl Event {
             MAPPING => grown::<(SpaceId, VirtAddr, u64, &str, u64, [bool; 3])>(rest)?,
             KERNEL_MEMORY => grown::<(PhysAddr, u64, Purpose)>(rest)?,
             KERNEL_LOSS => grown::<(Option<SpaceId>, LossCause, u64)>(rest)?,
+            NAME_RANGE => grown::<(VirtAddr, u64, NameId)>(rest)?,
             PROGRAM_LOSS => grown::<u64>(rest)?,
             _ => postcard::take_from_bytes(rest)?,
         };

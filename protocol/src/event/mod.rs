@@ -10,6 +10,7 @@
 //! An earlier release cannot read a new variant of an inner enum such as [`Purpose`], and reports
 //! its block as damaged. Say such a thing in a new field.
 
+mod compiled;
 mod encoding;
 mod envelope;
 mod heap;
@@ -19,6 +20,7 @@ mod measurement;
 mod program;
 mod symbols;
 
+pub use compiled::*;
 pub use envelope::*;
 pub use ids::*;
 pub use kernel::*;

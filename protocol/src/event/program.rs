@@ -9,9 +9,10 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
+use super::compiled::Compiled;
 use super::ids::{NameId, StackId};
 use super::symbols::{Code, Image, Types};
-use crate::VirtAddr;
+use crate::{Authorship, VirtAddr};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ProgramEvent {
@@ -43,6 +44,8 @@ pub enum ProgramEvent {
         vaddr: VirtAddr,
         size: u64,
         name: NameId,
+        /// It is a virtual machine's heap, whose objects hide the name instead of being hidden by it.
+        is_heap: bool,
     },
     Sensitive {
         vaddr: VirtAddr,
@@ -98,6 +101,7 @@ pub enum ProgramEvent {
     Code(Box<Code>),
     /// Until the thread's innermost region ends, all that its process starts is in that region too.
     RegionCoversChildren,
+    Compiled(Box<Compiled>),
 }
 
 /// What the events that a process dropped could have changed.
@@ -122,6 +126,25 @@ pub struct StackFrame {
     /// Demangled.
     pub function: Option<String>,
     pub source: Option<(String, u32)>,
+}
+
+impl StackFrame {
+    /// A frame of Python or Java, which has no address.
+    pub fn of_source(function: String, file: String, line: u32) -> Self {
+        let (module, function) = (file.clone(), Some(function));
+        Self { module, function, source: Some((file, line)), ..Self::default() }
+    }
+
+    /// Comes before the first call, and says what is allocated.
+    pub fn of_type(name: String) -> Self {
+        Self { function: Some(name), ..Self::default() }
+    }
+
+    /// `None` for a native frame.
+    pub fn authorship(&self) -> Option<Authorship> {
+        let (file, _) = self.source.as_ref().filter(|_| self.address.0 == 0)?;
+        Some(Authorship::of(file.as_bytes()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::executed::Executed;
 use super::files::Files;
+use super::perf_map::PerfMaps;
 use super::reader::{self, Call, Job};
 use super::{code, image};
 use crate::site::is_runtime;
@@ -33,6 +34,7 @@ pub struct Describer {
     tracers: FxHashSet<SpaceId>,
     /// `None` if no record will name an instruction.
     executed: Option<Executed>,
+    perf_maps: Option<PerfMaps>,
     /// Started by its first job.
     reader: Option<(Sender<Job>, Receiver<ProgramEvent>)>,
     kernel_symbols: String,
@@ -50,6 +52,7 @@ impl Describer {
             files: Vec::new(),
             tracers: FxHashSet::default(),
             executed: has_code.then(Executed::default),
+            perf_maps: whereabouts.perf_maps_since().map(PerfMaps::new),
             reader: None,
             kernel_symbols: String::new(),
             now: Nanos(0),
@@ -81,6 +84,9 @@ impl Describer {
         }
         if let Some(executed) = &mut self.executed {
             executed.see(event, file);
+        }
+        if let Some(maps) = &mut self.perf_maps {
+            maps.see(event);
         }
         before
     }
@@ -138,7 +144,8 @@ impl Describer {
         own.extend(code::of_kernel(&in_kernel, &self.kernel_symbols));
         let read = self.reader.take().map(|(_, events)| events).into_iter().flatten();
         let own = own.into_iter().map(|code| ProgramEvent::Code(Box::new(code)));
-        read.chain(own).map(|body| self.event(body)).collect()
+        let compiled = self.perf_maps.take().into_iter().flat_map(PerfMaps::read);
+        read.chain(own).chain(compiled).map(|body| self.event(body)).collect()
     }
 
     fn event(&self, body: ProgramEvent) -> Event {

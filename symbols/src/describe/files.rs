@@ -4,6 +4,7 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use hmtt_protocol::event::FileKey;
 
@@ -22,6 +23,19 @@ pub enum Files {
 }
 
 impl Files {
+    /// From when on a list of compiled code may be one of these processes', in seconds since 1970.
+    /// `None` if none is of use.
+    pub(super) fn perf_maps_since(self) -> Option<i64> {
+        match self {
+            // A guest has the same pids in every run. Files get their times from a coarser clock.
+            Self::OfGuest { has_details: true } => {
+                Some(UNIX_EPOCH.elapsed().ok()?.as_secs() as i64 - 1)
+            }
+            Self::OfSamples { unchanged_since: Some(_) } => Some(0),
+            _ => None,
+        }
+    }
+
     /// `mapped` is a process that has it, and the addresses there.
     pub(super) fn find(
         self,

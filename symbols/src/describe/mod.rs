@@ -5,6 +5,7 @@ mod describer;
 mod executed;
 mod files;
 mod image;
+mod perf_map;
 mod reader;
 
 pub use describer::Describer;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use hmtt_protocol::event::{Body, Event, EventSink, ProgramEvent, SinkError, StackFrame, StackId};
-use hmtt_symbols::{Describer, Files, Servers, Symbols, is_called, site};
+use hmtt_symbols::{Describer, Files, Servers, Symbols, is_frame_of, site};
 use rustc_hash::FxHashMap;
 
 use super::origins::{self, Origins};
@@ -120,8 +120,7 @@ impl Symbolizer {
                 let calls = outermost.into_iter().map(|(at, module)| (&frames[at], module));
                 self.describer.see_stack(*stack, &Vec::from_iter(calls));
                 *index = site(frames, &self.allocators);
-                let functions = || frames.iter().filter_map(|frame| frame.function.as_deref());
-                self.unseen.retain(|name| !functions().any(|function| is_called(function, name)));
+                self.unseen.retain(|name| !frames.iter().any(|frame| is_frame_of(frame, name)));
             }
         }
         self.pass_on(events)

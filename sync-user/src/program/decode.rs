@@ -3,15 +3,21 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use hmtt_protocol::event::{Allocator, Body, CardRequest, Event, LockKind, ProgramEvent, StackId};
+use hmtt_protocol::event::{
+    Allocator, Body, CardRequest, Event, LockKind, ProgramEvent, StackFrame, StackId,
+};
 use hmtt_protocol::{Mark, Nanos, VirtAddr};
-use hmtt_ring_abi::{Kind, MAX_FRAMES, MAX_MODULES, MAX_STACKS, MODULE_SHIFT, Tag, detail};
+use hmtt_ring_abi::{
+    Kind, MAX_MODULES, MAX_SOURCES, MAX_STACK_FRAMES, MAX_STACKS, MODULE_SHIFT, SOURCE_MODULE, Tag,
+    detail,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::clock::Clock;
 use super::counters::Readings;
 use super::definitions::{Definitions, Frame, NamedModule};
-use super::ring::{Corrupt, Drops, Note, Ring};
+use super::ring::{Corrupt, Drops, Note, Ring, text};
+use super::sources;
 use crate::addresses::clipped;
 use crate::names::Code;
 
@@ -24,6 +30,7 @@ pub struct Decoder {
     /// By the ring's own numbers.
     modules: Vec<Segment>,
     stacks: Vec<StackId>,
+    sources: Vec<Arc<StackFrame>>,
     readings: Readings,
     last_time: Nanos,
     pub next_mark: Option<Mark>,
@@ -57,6 +64,7 @@ impl Decoder {
             code: Code::of(pid),
             modules: Vec::new(),
             stacks: Vec::new(),
+            sources: Vec::new(),
             readings: Readings::default(),
             last_time: Nanos(0),
             next_mark: None,
@@ -247,7 +255,12 @@ impl Decoder {
         Ok(Some(match (tag.kind, words) {
             (Kind::NameRange, &[address, size, ref text @ ..]) => {
                 let (vaddr, size) = clipped(address, size);
-                ProgramEvent::NameRange { vaddr, size, name: name(text) }
+                ProgramEvent::NameRange {
+                    vaddr,
+                    size,
+                    name: name(text),
+                    is_heap: tag.detail == detail::POOL,
+                }
             }
             (Kind::Sensitive, &[address, size, ref text @ ..]) => {
                 let (vaddr, size) = clipped(address, size);
@@ -269,6 +282,9 @@ impl Decoder {
             (Kind::CardStart, []) => ProgramEvent::Card(CardRequest::Start),
             (Kind::CardPause, []) => ProgramEvent::Card(CardRequest::Pause),
             (Kind::CardStop, []) => ProgramEvent::Card(CardRequest::Stop),
+            (Kind::Code, &[start, ref pieces @ ..]) => ProgramEvent::Compiled(
+                sources::compiled(start, pieces, &self.sources).ok_or(Corrupt)?.into(),
+            ),
             _ => return self.define(tag, words, context).map(|()| None),
         }))
     }
@@ -283,31 +299,47 @@ impl Decoder {
                 let path = String::from_utf8_lossy(&text(path)).into_owned();
                 renumber(&mut self.modules, tag.number, Segment { path, bias, module: None })?;
             }
-            (Kind::Stack, frames) if frames.len() <= MAX_FRAMES && tag.number <= MAX_STACKS => {
-                let frames: Vec<Frame> =
-                    frames.iter().map(|word| self.frame(*word, context)).collect();
+            (Kind::Stack, frames)
+                if frames.len() <= MAX_STACK_FRAMES && tag.number <= MAX_STACKS =>
+            {
+                let frames = frames.iter().map(|word| self.frame(*word, context));
+                let frames: Vec<Frame> = frames.collect::<Option<_>>().ok_or(Corrupt)?;
                 let stack = context.definitions.stack(&frames, context.events);
                 renumber(&mut self.stacks, tag.number, stack)?;
             }
+            (Kind::Source, words) if tag.number as usize <= MAX_SOURCES => {
+                let source = context.definitions.source(words).ok_or(Corrupt)?;
+                renumber(&mut self.sources, tag.number, source)?;
+            }
+            (Kind::OtherPython, []) => context.definitions.note_other_python(tag.number),
             (Kind::Counter, reading) => {
                 let define = |name: &str| context.definitions.name(name.as_bytes(), context.events);
-                if let Some(body) = self.readings.take(tag, reading, define)?.map(Body::Measurement)
-                {
-                    let Self { last_time: time, pid, tid, .. } = *self;
-                    context.events.push(Event { time, span: Nanos(0), pid, tid, mark: None, body });
-                }
+                let body = self.readings.take(tag, reading, define)?.map(Body::Measurement);
+                context.events.extend(body.map(|body| self.unmarked(body)));
             }
             _ => return Err(Corrupt),
         }
         Ok(())
     }
 
-    fn frame(&mut self, word: u64, context: &mut Context) -> Frame {
+    fn unmarked(&self, body: Body) -> Event {
+        let Self { last_time: time, pid, tid, .. } = *self;
+        Event { time, span: Nanos(0), pid, tid, mark: None, body }
+    }
+
+    fn frame(&mut self, word: u64, context: &mut Context) -> Option<Frame> {
         let address = word & ((1 << MODULE_SHIFT) - 1);
+        if word >> MODULE_SHIFT == SOURCE_MODULE {
+            return self
+                .sources
+                .get((address as usize).wrapping_sub(1))
+                .cloned()
+                .map(Frame::Source);
+        }
         let Some(Segment { path, bias, module }) =
             self.modules.get_mut(((word >> MODULE_SHIFT) as usize).wrapping_sub(1))
         else {
-            return Frame { address, module: None, file_offset: 0 };
+            return Some(Frame::Native { address, module: None, file_offset: 0 });
         };
         // The call is the instruction before the one that it returns to.
         let call = address.wrapping_sub(1);
@@ -315,7 +347,8 @@ impl Decoder {
             let file = self.code.find(call, *bias, Path::new(path), context.is_last);
             context.definitions.module(path.clone(), file)
         });
-        Frame { address, module: Some(module.clone()), file_offset: call.wrapping_sub(*bias) }
+        let file_offset = call.wrapping_sub(*bias);
+        Some(Frame::Native { address, module: Some(module.clone()), file_offset })
     }
 
     #[inline]
@@ -356,10 +389,6 @@ fn renumber<T>(table: &mut Vec<T>, number: u32, value: T) -> Result<(), Corrupt>
     table.truncate(index.ok_or(Corrupt)?);
     table.push(value);
     Ok(())
-}
-
-fn text(words: &[u64]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).take_while(|byte| *byte != 0).collect()
 }
 
 fn allocator(tag: Tag) -> Result<Allocator, Corrupt> {

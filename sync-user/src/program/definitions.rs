@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use hmtt_protocol::event::{Body, Event, NameId, ProgramEvent, StackFrame, StackId};
 use hmtt_protocol::{Nanos, VirtAddr};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::sources;
 use crate::names::{self, Identity, Module};
 
 /// Past this many, stacks or names are forgotten and defined anew, which bounds the daemon's memory.
@@ -15,6 +16,8 @@ const MOST_REMEMBERED: usize = 1 << 18;
 const MOST_AFTER_AN_END: usize = 1 << 13;
 /// Past this many, modules get new numbers, which only has some stacks defined twice.
 const MOST_MODULES: usize = 1 << 12;
+const MOST_SOURCES: usize = 1 << 14;
+const MOST_PYTHONS: usize = 16;
 
 pub fn next_stack_id() -> StackId {
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -33,27 +36,77 @@ pub struct NamedModule {
     file: Option<Arc<Module>>,
 }
 
-pub struct Frame {
-    pub address: u64,
-    pub module: Option<Arc<NamedModule>>,
-    pub file_offset: u64,
+pub enum Frame {
+    Native {
+        address: u64,
+        module: Option<Arc<NamedModule>>,
+        file_offset: u64,
+    },
+    /// From [`Definitions::source`].
+    Source(Arc<StackFrame>),
 }
 
-/// Address, module's number and file offset. Unlike a frame, it keeps no file open.
-type FrameKey = (u64, Option<u64>, u64);
+/// Unlike a frame, it keeps no file open.
+#[derive(PartialEq, Eq, Hash)]
+enum FrameKey {
+    /// Address, module's number and file offset.
+    Native(u64, Option<u64>, u64),
+    Source(Arc<StackFrame>),
+}
+
+impl Frame {
+    fn key(&self) -> FrameKey {
+        match self {
+            Self::Native { address, module, file_offset } => {
+                FrameKey::Native(*address, module.as_ref().map(|it| it.number), *file_offset)
+            }
+            Self::Source(source) => FrameKey::Source(source.clone()),
+        }
+    }
+
+    fn file(&self) -> Option<Arc<Module>> {
+        match self {
+            Self::Native { module, .. } => module.as_ref()?.file.clone(),
+            Self::Source(_) => None,
+        }
+    }
+
+    fn stored(&self) -> StackFrame {
+        match self {
+            Self::Native { address, module, file_offset } => StackFrame {
+                address: VirtAddr(*address),
+                module: module.as_ref().map_or_else(String::new, |module| module.path.clone()),
+                file_offset: *file_offset,
+                ..StackFrame::default()
+            },
+            Self::Source(source) => StackFrame::clone(source),
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Definitions {
     modules: FxHashMap<(String, Option<Identity>), u64>,
     last_module: u64,
     stacks: FxHashMap<Box<[FrameKey]>, StackId>,
+    sources: FxHashMap<Box<[u64]>, Arc<StackFrame>>,
     names: FxHashMap<Box<[u8]>, NameId>,
     /// Rings are drained one after another, so a later one may hold an earlier use. All that a poll
     /// defines is therefore dated to when the poll's records begin.
     pub since: Nanos,
+    /// What the user is still to be told.
+    pub notices: Vec<String>,
+    other_pythons: FxHashSet<u32>,
 }
 
 impl Definitions {
+    /// Each series gets one notice, however many processes run it.
+    pub fn note_other_python(&mut self, version: u32) {
+        if self.other_pythons.len() < MOST_PYTHONS && self.other_pythons.insert(version >> 16) {
+            self.notices.push(sources::other_python(version));
+        }
+    }
+
     pub fn module(&mut self, path: String, file: Option<Arc<Module>>) -> Arc<NamedModule> {
         if self.modules.len() == MOST_MODULES {
             self.modules.clear();
@@ -66,11 +119,21 @@ impl Definitions {
         Arc::new(NamedModule { number, path, file })
     }
 
+    /// Of the words of a `Source` record. Many stacks share one.
+    pub fn source(&mut self, words: &[u64]) -> Option<Arc<StackFrame>> {
+        if let Some(source) = self.sources.get(words) {
+            return Some(source.clone());
+        }
+        if self.sources.len() == MOST_SOURCES {
+            self.sources.clear();
+        }
+        let source = Arc::new(sources::frame(words)?);
+        self.sources.insert(words.into(), source.clone());
+        Some(source)
+    }
+
     pub fn stack(&mut self, frames: &[Frame], events: &mut Vec<Event>) -> StackId {
-        let key = frames.iter().map(|frame| {
-            (frame.address, frame.module.as_ref().map(|module| module.number), frame.file_offset)
-        });
-        let key: Box<[FrameKey]> = key.collect();
+        let key: Box<[FrameKey]> = frames.iter().map(Frame::key).collect();
         if let Some(stack) = self.stacks.get(&key) {
             return *stack;
         }
@@ -79,14 +142,9 @@ impl Definitions {
         }
         let stack = next_stack_id();
         self.stacks.insert(key, stack);
-        names::attach(stack, frames.iter().map(|it| it.module.as_ref()?.file.clone()).collect());
-        let frames = frames.iter().map(|frame| StackFrame {
-            address: VirtAddr(frame.address),
-            module: frame.module.as_ref().map_or_else(String::new, |module| module.path.clone()),
-            file_offset: frame.file_offset,
-            ..StackFrame::default()
-        });
-        events.push(self.event(ProgramEvent::Stack { stack, frames: frames.collect(), site: 0 }));
+        names::attach(stack, frames.iter().map(Frame::file).collect());
+        let frames = frames.iter().map(Frame::stored).collect();
+        events.push(self.event(ProgramEvent::Stack { stack, frames, site: 0 }));
         stack
     }
 

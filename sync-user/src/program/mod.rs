@@ -15,6 +15,7 @@ mod departures;
 mod ring;
 mod shim;
 mod socket;
+mod sources;
 mod streams;
 
 use std::collections::BTreeMap;
@@ -140,6 +141,7 @@ impl Programs {
             (exact.heap, Grant::EXACT_HEAP),
             (exact.locks, Grant::EXACT_LOCKS),
             (exact.functions, Grant::EXACT_FUNCTIONS),
+            (true, Grant::SOURCES),
             (true, counters.0 << Grant::COUNTERS_SHIFT),
         ];
         let words = (buffer / 8).clamp(abi::MIN_RING_WORDS.into(), abi::MAX_RING_WORDS.into());
@@ -280,6 +282,7 @@ impl Programs {
     }
 
     fn give_notices(&mut self, time: Nanos, events: &mut Vec<Event>) {
+        self.notices.append(&mut self.definitions.notices);
         self.notices.dedup();
         for text in self.notices.drain(..) {
             log::warn!("{text}");

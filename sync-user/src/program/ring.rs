@@ -171,3 +171,8 @@ impl Drop for Ring {
         self.header().closed.store(1, Ordering::Relaxed);
     }
 }
+
+/// The text that ends a record.
+pub fn text(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).take_while(|byte| *byte != 0).collect()
+}

@@ -72,6 +72,9 @@ impl<'a> ObjectJudge<'a> {
             |site| self.sites.get(truth.calls).is_some_and(|all| all.contains(&site));
         let site =
             access.site.map(|it| if is_true_site(it) { Verdict::Right } else { Verdict::Wrong });
+        // The witness sees native calls alone.
+        let is_native = access.site.is_none_or(|it| self.catalogue.site(it).authorship().is_none());
+        let site = Some(site).filter(|_| is_native);
         match named {
             // The program has named it, or handed it out of a pool. The witness sees neither.
             Some((_, object)) if !object.is_from_heap && lies_within(&object, truth) => both(None),
@@ -81,9 +84,14 @@ impl<'a> ObjectJudge<'a> {
                         self.keeps_pairs((user, truth.start), (truth.number, id))
                     });
                 let verdict = if is_same { Verdict::Right } else { Verdict::Wrong };
-                Some(Verdicts { object: Some(verdict), site: site.or(Some(Verdict::Unknown)) })
+                Some(Verdicts {
+                    object: Some(verdict),
+                    site: site.map(|it| it.unwrap_or(Verdict::Unknown)),
+                })
             }
-            None if site.is_some() => Some(Verdicts { object: Some(Verdict::Ambiguous), site }),
+            None if access.site.is_some() => {
+                Some(Verdicts { object: Some(Verdict::Ambiguous), site: site.flatten() })
+            }
             None if access.unsure.object() => both(Some(Verdict::Ambiguous)),
             None if access.class == Class::Ambiguous && access.mapping.is_none() => {
                 both(Some(Verdict::Ambiguous))

@@ -153,7 +153,7 @@ impl Finder {
                 self.ranges.free(owner, freed, allocator == Allocator::Mmap, ends);
             }
             ProgramEvent::Loss { .. } => self.ranges.lose_events(owner),
-            ProgramEvent::NameRange { vaddr, size, name } => {
+            ProgramEvent::NameRange { vaddr, size, name, .. } => {
                 self.declare(owner, catalogue, found, |memory| {
                     matches!(memory, Memory::Object(wanted) if wanted == catalogue.name(name))
                         .then(|| span(vaddr.0, size))

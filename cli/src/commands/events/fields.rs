@@ -127,7 +127,7 @@ fn program(event: &ProgramEvent, catalogue: &Catalogue) -> Fields {
         Free { vaddr, allocator, .. } => {
             ("free", json!({"vaddr": hex(vaddr), "allocator": word(allocator)}))
         }
-        NameRange { vaddr, size, name } | Sensitive { vaddr, size, name } => (
+        NameRange { vaddr, size, name, .. } | Sensitive { vaddr, size, name } => (
             if matches!(event, Sensitive { .. }) { "sensitive" } else { "name_range" },
             json!({"vaddr": hex(vaddr), "size": size, "name": catalogue.name(*name)}),
         ),
@@ -162,6 +162,10 @@ fn program(event: &ProgramEvent, catalogue: &Catalogue) -> Fields {
             json!({"types": types.types.len(), "variables": types.variables.len(),
                    "allocations": types.allocations.len()}),
         ),
+        Compiled(code) => {
+            let first = code.pieces.first().and_then(|it| code.texts.get(it.symbol as usize));
+            ("compiled", json!({"function": first, "pieces": code.pieces.len()}))
+        }
         Code(code) => {
             ("code", json!({"file": code.file.path, "instructions": code.instructions.len()}))
         }

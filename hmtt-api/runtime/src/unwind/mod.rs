@@ -5,6 +5,7 @@
 //! this word, that far up the stack, has that value. Running them again takes independent loads.
 //! The lists form a trie: where a check fails, the value that was found leads to another list.
 
+mod mixed;
 mod modules;
 mod rules;
 mod side_stack;
@@ -13,10 +14,12 @@ mod walk;
 use core::ptr;
 use core::sync::atomic::{AtomicU32, Ordering};
 
-use hmtt_ring_abi::{Kind, MAX_FRAMES, MAX_STACKS, Tag};
+use hmtt_ring_abi::{Kind, MAX_FRAMES, MAX_STACK_FRAMES, MAX_STACKS, Tag, source_frame};
 
 use crate::daemon;
 use crate::ring::Ring;
+use crate::source::{Reach, Script, SourceFrame};
+use mixed::Recent;
 pub use modules::{Object, file_name, note_code_may_go};
 use side_stack::SideStack;
 use walk::{Check, MAX_CHECKS, Walker};
@@ -26,10 +29,17 @@ const LIST_WORDS: usize = 1 << 19;
 const MAX_EDGES: usize = 2 * (MAX_STACKS as usize + 1);
 /// The tables start small, since every page that they touch is traffic on the bus.
 const MIN_EDGES: usize = 256;
-/// The trie's two roots stand where no check does.
+/// The trie's roots stand where no check does.
 const CALLS: usize = 0;
 const FUNCTIONS: usize = 1;
-const FIRST_LIST: usize = 2;
+/// For the native part of a script's stack, which the daemon is not told of by itself.
+const SCRIPTS: usize = 2;
+const BRIEF_SCRIPTS: usize = 3;
+const FIRST_LIST: usize = 4;
+/// An interpreter makes smaller objects from so many places that whole stacks would swamp the
+/// capture: importing pandas alone has 300,000.
+const LARGE_FOR_A_SCRIPT: usize = 16 << 10;
+const BRIEF_DEPTH: usize = 3;
 
 static CODE_EPOCH: AtomicU32 = AtomicU32::new(0);
 
@@ -98,13 +108,20 @@ union Word {
 pub struct Stacks {
     epoch: u32,
     depth: usize,
+    /// A script's smaller objects get brief stacks.
+    large: usize,
     edge_mask: usize,
     used: usize,
+    /// Of the lists, and of the stacks that the daemon knows.
     count: u32,
+    defined: u32,
+    /// How often all has been forgotten.
+    round: u32,
     walker: Walker,
     /// Lists by their parent and first check, with linear probing. 0 is an empty place.
     edges: [u32; MAX_EDGES],
     lists: [Word; LIST_WORDS],
+    mixed: Recent,
     side_stack: SideStack,
 }
 
@@ -121,6 +138,7 @@ impl Stacks {
         let wanted = daemon::variable(c"HMTT_STACK_DEPTH")
             .and_then(|text| str::from_utf8(text).ok()?.trim().parse().ok());
         self.depth = wanted.unwrap_or(DEFAULT_DEPTH).clamp(1, MAX_FRAMES);
+        self.large = if wanted.is_some() { 0 } else { LARGE_FOR_A_SCRIPT };
         self.forget();
     }
 
@@ -129,6 +147,95 @@ impl Stacks {
     pub fn number(&mut self, caller: Caller, ring: &mut Ring) -> u32 {
         // SAFETY: a `Caller` points into the live stack.
         unsafe { self.find(CALLS, caller.base(), ring) }
+    }
+
+    /// The same with the script's frames, for an object of this size.
+    #[inline(always)]
+    pub fn number_with(
+        &mut self,
+        script: &impl Script,
+        size: usize,
+        caller: Caller,
+        ring: &mut Ring,
+    ) -> u32 {
+        let root = if size < self.large { BRIEF_SCRIPTS } else { SCRIPTS };
+        // SAFETY: a `Caller` points into the live stack.
+        let native = unsafe { self.find(root, caller.base(), ring) };
+        if native == 0 {
+            return 0;
+        }
+        let own = u64::from(self.round) << u32::BITS | u64::from(native);
+        let key = u128::from(script.key(self.reach(root)) ^ own) * 0x9e37_79b9_7f4a_7c15;
+        let key = key as u64 ^ (key >> u64::BITS) as u64;
+        self.mixed.get(key).unwrap_or_else(|| self.learn_mixed((key, root), script, caller, ring))
+    }
+
+    /// How many native frames.
+    fn depth(&self, root: usize) -> usize {
+        match root {
+            FUNCTIONS => 1,
+            BRIEF_SCRIPTS => BRIEF_DEPTH,
+            _ => self.depth,
+        }
+    }
+
+    #[inline(always)]
+    fn reach(&self, root: usize) -> Reach {
+        Reach { depth: self.depth.div_ceil(2), is_brief: root == BRIEF_SCRIPTS }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn learn_mixed(
+        &mut self,
+        (key, root): (u64, usize),
+        script: &dyn Script,
+        at: Caller,
+        ring: &mut Ring,
+    ) -> u32 {
+        if ring.is_stalled() {
+            return 0;
+        }
+        self.forget_if_full();
+        let (depth, reach) = (self.depth(root), self.reach(root));
+        let Self { side_stack, walker, defined, .. } = self;
+        let tag = Tag::new(Kind::Stack, 0, *defined + 1);
+        let outcome = side_stack.run(|| {
+            // SAFETY: a `Caller` points into the live stack.
+            unsafe { walker.walk(at.base(), depth, ring) }?;
+            let mut frames = [0; MAX_STACK_FRAMES];
+            let length = mixed::merge(walker, (script, reach), &mut frames, ring)?;
+            ring.write(tag, None, &frames[..length], &[]).then_some(())
+        });
+        match outcome {
+            // There is no room to read the script without the side stack.
+            None => self.number(at, ring),
+            Some(None) => self.start_again(),
+            Some(Some(())) => {
+                self.mixed.insert(key, tag.number);
+                self.count_defined(ring)
+            }
+        }
+    }
+
+    /// The number of a stack that has just these frames.
+    pub fn number_of_sources<'a>(
+        &mut self,
+        sources: impl Iterator<Item = SourceFrame<'a>>,
+        ring: &mut Ring,
+    ) -> u32 {
+        self.forget_if_full();
+        let (mut frames, mut length) = ([0; MAX_FRAMES], 0);
+        let has_sources = sources.zip(&mut frames).all(|(source, frame)| {
+            length += 1;
+            *frame = source_frame(length);
+            source.define(length, ring).is_some()
+        });
+        let tag = Tag::new(Kind::Stack, 0, self.defined + 1);
+        match has_sources && ring.write(tag, None, &frames[..length], &[]) {
+            true => self.count_defined(ring),
+            false => self.start_again(),
+        }
     }
 
     /// The number of a stack that has this function as its only frame.
@@ -197,9 +304,7 @@ impl Stacks {
         if ring.is_stalled() {
             return 0;
         }
-        if self.count == MAX_STACKS || self.used + MAX_CHECKS >= LIST_WORDS || self.walker.is_full()
-        {
-            self.forget();
+        if self.forget_if_full() {
             // SAFETY: the caller vouches for `base`.
             miss = Miss { parent: root, found: unsafe { Check::FIRST.observe(base) }, passed: 0 };
         }
@@ -207,21 +312,42 @@ impl Stacks {
             self.resize(2 * (self.edge_mask + 1));
         }
         self.count += 1;
-        let depth = if root == FUNCTIONS { 1 } else { self.depth };
-        let tag = Tag::new(Kind::Stack, 0, self.count);
+        let (depth, is_part) = (self.depth(root), root >= SCRIPTS);
+        let tag = Tag::new(Kind::Stack, 0, self.defined + 1);
         // SAFETY: the caller vouches for `base`.
         if unsafe { self.walk(base, depth, ring) }.is_none()
-            || !ring.write(tag, None, self.walker.frames(), &[])
+            || !is_part && !ring.write(tag, None, self.walker.frames(), &[])
         {
-            // The daemon has missed a definition, so the numbering starts again.
-            self.forget();
-            return 0;
+            return self.start_again();
         }
-        self.remember(miss);
+        let number = if is_part { self.count } else { self.count_defined(ring) };
+        self.remember(miss, number);
+        number
+    }
+
+    /// Returns the number of the stack that the daemon has just been told of.
+    fn count_defined(&mut self, ring: &mut Ring) -> u32 {
         if self.walker.take_fleeting_module() {
             ring.wait_until_read();
         }
-        self.count
+        self.defined += 1;
+        self.defined
+    }
+
+    /// The daemon has missed a definition, so the numbering starts again. Returns the unknown stack.
+    fn start_again(&mut self) -> u32 {
+        self.forget();
+        0
+    }
+
+    fn forget_if_full(&mut self) -> bool {
+        let is_full = self.count.max(self.defined) == MAX_STACKS
+            || self.used + MAX_CHECKS >= LIST_WORDS
+            || self.walker.is_full();
+        if is_full {
+            self.forget();
+        }
+        is_full
     }
 
     #[inline(never)]
@@ -237,13 +363,13 @@ impl Stacks {
 
     /// Adds the checks of the last walk to the trie, from where the search left it.
     #[inline(never)]
-    fn remember(&mut self, miss: Miss) {
+    fn remember(&mut self, miss: Miss, number: u32) {
         let checks = self.walker.checks().get(miss.passed..).unwrap_or_default();
         if checks.first() == Some(&miss.found) {
             let start = self.used;
             let list = List {
                 checks: checks.len() as u16,
-                stack: self.count as u16,
+                stack: number as u16,
                 parent: miss.parent as u32,
             };
             self.lists[start] = Word { list };
@@ -281,7 +407,8 @@ impl Stacks {
     #[cold]
     fn forget(&mut self) {
         self.epoch = CODE_EPOCH.load(Ordering::Acquire);
-        (self.used, self.count) = (FIRST_LIST, 0);
+        (self.used, self.count, self.defined) = (FIRST_LIST, 0, 0);
+        self.round = self.round.wrapping_add(1);
         self.walker.forget_modules();
         self.resize(MIN_EDGES);
     }

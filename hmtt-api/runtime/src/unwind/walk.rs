@@ -82,6 +82,8 @@ pub struct Walker {
     /// Of the last stack's frames and checks.
     lengths: (usize, usize),
     frames: [u64; MAX_FRAMES],
+    /// Where each frame's part of the stack begins.
+    stack_pointers: [u64; MAX_FRAMES],
     checks: [Check; MAX_CHECKS],
     modules: Modules,
     rules: [Known; MAX_RULES],
@@ -142,7 +144,7 @@ impl Walker {
         let mut count = 0;
         while let Some(address @ 1..0x8000_0000_0000) = reader.read(top - 8, 0, &mut self.checks) {
             let Known { frame, rule } = self.look_up(address, ring)?;
-            self.frames[count] = frame;
+            (self.frames[count], self.stack_pointers[count]) = (frame, top);
             count += 1;
             if count == depth {
                 break;
@@ -170,6 +172,11 @@ impl Walker {
 
     pub fn frames(&self) -> &[u64] {
         &self.frames[..self.lengths.0]
+    }
+
+    /// Only after [`Self::walk`].
+    pub fn stack_pointers(&self) -> &[u64] {
+        &self.stack_pointers[..self.lengths.0]
     }
 
     pub fn checks(&self) -> &[Check] {

@@ -81,7 +81,11 @@ fn read(path: &str) -> Option<Facts> {
     };
     let segments = header.program_headers(LittleEndian, data).ok()?;
     let is_program = segments.iter().any(|segment| segment.p_type(LittleEndian) == PT_INTERP);
-    let all_telltales = [&ALLOCATOR_TELLTALES[..], &OTHER_TELLTALES].concat();
+    let mut all_telltales = [&ALLOCATOR_TELLTALES[..], &OTHER_TELLTALES].concat();
+    // CPython carries mimalloc, and by default leaves it unused.
+    if defines(SHT_DYNSYM, &["PyCode_Type"]).is_some() {
+        all_telltales.retain(|name| !name.starts_with("mi_"));
+    }
     let allocator = if !is_program && defines(SHT_DYNSYM, &ALLOCATOR_TELLTALES).is_some() {
         Some(Linking::Shared)
     } else {
