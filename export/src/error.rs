@@ -1,6 +1,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use arrow_schema::ArrowError;
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,10 +22,21 @@ pub enum Error {
     Output(#[from] hmtt_files::Error),
     #[error("cannot write the export")]
     Write(#[from] io::Error),
+    #[error("cannot write Arrow")]
+    Arrow(#[source] ArrowError),
     #[error("cannot write Parquet")]
     Parquet(#[from] parquet::errors::ParquetError),
     #[error(transparent)]
     Classic(#[from] hmtt_capture::Error),
     #[error(transparent)]
     Trace(#[from] hmtt_annotate::Error),
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        match error {
+            ArrowError::IoError(_, cause) => Self::Write(cause),
+            other => Self::Arrow(other),
+        }
+    }
 }

@@ -10,7 +10,7 @@ use hmtt_files::Output;
 
 use crate::error::{Error, Result};
 use crate::job::{Job, Options, Stream};
-use crate::{callgrind, classic, csv, parquet, perfetto, pprof, simulator};
+use crate::{arrow, callgrind, classic, csv, parquet, perfetto, pprof, simulator};
 
 const BUFFER_SIZE: usize = 1 << 16;
 
@@ -21,6 +21,7 @@ pub const FORMATS: &[Format] = &[
         writer: Writer::Binary(parquet::write),
         setting: Some(Setting::Columns),
     },
+    Format { name: "arrow", writer: Writer::Piped(arrow::write), setting: Some(Setting::Columns) },
     Format {
         name: "perfetto",
         writer: Writer::Binary(perfetto::write),
@@ -49,6 +50,8 @@ pub struct Format {
 enum Writer {
     /// May go to standard output.
     Text(WriteStream),
+    /// Also, unless that is a terminal.
+    Piped(WriteStream),
     Binary(WriteStream),
     /// Two files.
     Classic,
@@ -85,8 +88,11 @@ impl Format {
         }
         let destination = match (self.writer, path) {
             (Writer::Text(write), None) => Destination::Standard(write),
+            (Writer::Piped(write), None) if !io::stdout().is_terminal() => {
+                Destination::Standard(write)
+            }
             (_, None) => return Err(Error::NeedsPath(self.name)),
-            (Writer::Text(write) | Writer::Binary(write), Some(path)) => {
+            (Writer::Text(write) | Writer::Piped(write) | Writer::Binary(write), Some(path)) => {
                 Destination::File(write, Output::replace(path, inputs)?)
             }
             (Writer::Classic, Some(path)) => Destination::Classic(classic::open(path, inputs)?),

@@ -4,6 +4,7 @@
 //! number of threads. Memory does not grow with the length of the trace, and a file gets its name
 //! only once it is complete. A format is one module and one line of [`FORMATS`].
 
+mod arrow;
 mod callgrind;
 mod classic;
 mod column;

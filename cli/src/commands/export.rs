@@ -16,7 +16,7 @@ use crate::terminal::count;
 pub struct Args {
     #[arg(long, value_name = "FORMAT", help = one_of("One of", FORMATS.iter().map(|format| format.name)))]
     format: Format,
-    /// The file to write [default for text formats: standard output]
+    /// The file to write [default for text formats and arrow: standard output]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
     #[arg(long, value_name = "LIST", help = columns_help())]
@@ -36,7 +36,7 @@ fn one_of<'a>(lead: &str, names: impl IntoIterator<Item = &'a str>) -> String {
 }
 
 fn columns_help() -> String {
-    let default = one_of("For csv and parquet, some of", Columns::default().names());
+    let default = one_of("For csv, parquet and arrow, some of", Columns::default().names());
     format!(
         "{default} (together: default). {}",
         one_of("Only if named", Columns::optional().names())
