@@ -25,6 +25,7 @@ const PACKAGES: &[&str] = &[
     "bpftool",
     "linux-perf",
     "musl-tools",
+    "nodejs",
     "python3-venv",
     "shellcheck",
     "sqlite3",

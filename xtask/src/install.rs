@@ -3,6 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -142,10 +143,34 @@ pub fn python_environment() -> Result<PathBuf> {
     Ok(programs)
 }
 
-/// A `PATH` on which that environment comes first.
+/// Fetches the versions of Python that Debian lacks, and returns a folder of links to them.
+fn other_pythons() -> Result<PathBuf> {
+    let links = cache_folder()?.join("pythons");
+    fs::create_dir_all(&links)?;
+    for version in ["3.12", "3.13", "3.14"] {
+        let (name, place) =
+            (format!("python{version}"), cache_folder()?.join(format!("python-{version}")));
+        if !links.join(&name).exists() {
+            ensure!(has_program("micromamba"), "there is no micromamba to fetch {name} with");
+            eprintln!("Installing conda-forge's {name} into {}", place.display());
+            let mut create = Command::new("micromamba");
+            create
+                .args(["create", "--quiet", "--yes", "--channel=conda-forge", "--prefix"])
+                .arg(&place);
+            run(create.arg(format!("python={version}")))?;
+            symlink(place.join("bin").join(&name), links.join(name))?;
+        }
+    }
+    Ok(links)
+}
+
+/// A `PATH` on which that environment and those versions come first.
 pub fn path_with_python() -> Result<OsString> {
+    let own = python_environment()?;
+    let others = other_pythons()
+        .inspect_err(|error| eprintln!("The tests of other Pythons may be skipped: {error:#}"));
     let inherited = env::var_os("PATH").unwrap_or_default();
-    Ok(env::join_paths([python_environment()?].into_iter().chain(env::split_paths(&inherited)))?)
+    Ok(env::join_paths([own].into_iter().chain(others).chain(env::split_paths(&inherited)))?)
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod harness;
 mod hooks;
 mod install;
 mod kernel_module;
+mod languages;
 mod machine;
 mod measurement;
 mod names;
@@ -40,6 +41,7 @@ areas! {
     hooks,
     install,
     kernel_module,
+    languages,
     machine,
     measurement,
     names,

@@ -16,13 +16,12 @@ pub fn cases() -> Vec<Case> {
         an_exception_ends_a_cpp_region: [Need::Program("pkg-config")],
         instrumented_functions_are_reported_once: [Need::Program("pkg-config")],
         rust_guards_nest_and_sites_skip_the_standard_library,
-        python_marks_regions_through_ctypes,
         java_marks_regions_collections_and_its_memory: [Need::Program("javac")],
     ]
 }
 
 /// Where cargo has built `hmtt-api` for these tests.
-fn built() -> PathBuf {
+pub fn built() -> PathBuf {
     env::current_exe().unwrap().parent().unwrap().into()
 }
 
@@ -66,7 +65,7 @@ fn without_shim(folder: &Path, command: &mut Command) -> Recording {
 }
 
 /// A line for each event that is not the shim's.
-fn story(recording: &Recording) -> Vec<String> {
+pub fn story(recording: &Recording) -> Vec<String> {
     use ProgramEvent::*;
     use hmtt_protocol::event::Allocator::Pool;
     let text = |name| &recording.names[name];
@@ -130,35 +129,21 @@ fn rust_guards_nest_and_sites_skip_the_standard_library(folder: &Path) {
     }
 }
 
-fn python_marks_regions_through_ctypes(folder: &Path) {
-    let mut python = Command::new("/usr/bin/python3");
-    python
-        .arg(source("examples/regions.py"))
-        .arg("4096")
-        .env("LD_LIBRARY_PATH", install(folder, &[]));
-    let expected = ["name 4096 haystack", "begin search", "end", "begin copy", "end"];
-    assert_eq!(story(&trace(folder, &mut python)), expected);
-}
-
-/// The arguments of `java` that run the example.
-pub fn java_example(folder: &Path) -> Vec<String> {
+/// The arguments of `java` that run this file of the repository with the agent.
+pub fn java_program(folder: &Path, file: &str) -> Vec<String> {
     let libraries = install(folder, &["--java"]);
     let jar = folder.join("share/java/hmtt.jar");
-    succeeds(
-        Command::new("javac")
-            .arg("-cp")
-            .arg(&jar)
-            .arg("-d")
-            .arg(folder)
-            .arg(source("examples/Walk.java")),
-    );
+    succeeds(Command::new("javac").arg("-cp").arg(&jar).arg("-d").arg(folder).arg(source(file)));
+    let class = Path::new(file).file_stem().unwrap().to_str().unwrap();
     let agent = format!("-agentpath:{}/libhmtt_java.so", libraries.display());
-    vec![agent, "-cp".into(), format!("{}:{}", jar.display(), folder.display()), "Walk".into()]
+    vec![agent, "-cp".into(), format!("{}:{}", jar.display(), folder.display()), class.into()]
 }
 
 fn java_marks_regions_collections_and_its_memory(folder: &Path) {
     let mut java = Command::new("java");
-    java.args(["-Xmx64m", "-XX:ReservedCodeCacheSize=32m"]).args(java_example(folder)).arg("2000");
+    java.args(["-Xmx64m", "-XX:ReservedCodeCacheSize=32m"])
+        .args(java_program(folder, "examples/Walk.java"))
+        .arg("2000");
     let story = story(&trace(folder, &mut java));
     let regions: Vec<&str> =
         story.iter().map(String::as_str).filter(|it| !it.starts_with("name")).collect();

@@ -44,6 +44,7 @@ const MORE_CHILDREN: &[Child] = &[
     ("./apart ./plugin.so apart", "apart", Some("dlmopen")),
     ("./late ./allocator.so", "late", Some("libmimalloc.so")),
     ("./prefixed", "prefixed", Some("prefixed has an allocator linked in")),
+    ("./cpython", "cpython", None),
     ("./setuid", "setuid", Some("setuid")),
     ("./musl", "musl", Some("musl")),
     ("./sanitized", "sanitized", Some("sanitizer; build it without")),
@@ -127,6 +128,8 @@ fn record_follows_or_explains_each_child(folder: &Path) {
     );
     let renamed = "-Wl,--defsym=_rjem_malloc=main";
     build_as(folder, "prefixed", "one_object.c", &[renamed]);
+    let unused = "-Wl,--defsym=mi_malloc=main,--defsym=PyCode_Type=main,--export-dynamic";
+    build_as(folder, "cpython", "one_object.c", &[unused]);
     build_as(folder, "sanitized", "one_object.c", &["-fsanitize=address"]);
     let mut musl = Command::new("musl-gcc");
     succeeds(
