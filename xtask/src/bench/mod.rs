@@ -11,6 +11,7 @@ mod heap_uprobes;
 mod intrusion;
 mod machine;
 mod page;
+mod python;
 mod real_captures;
 mod receiver;
 mod record;
@@ -46,6 +47,7 @@ benchmarks! {
     intrusion,
     machine,
     page,
+    python,
     receiver,
     record,
     shim,

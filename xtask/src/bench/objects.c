@@ -11,7 +11,7 @@ int main(void) {
         objects[number][0] = 1;
     }
     uint64_t random = 1;
-    for (int visit = 0; visit < 2 * OBJECTS; visit++) {
+    for (int visit = 0; visit < 4 * OBJECTS; visit++) {
         random = random * 6364136223846793005u + 1442695040888963407u;
         objects[(random >> 33) % OBJECTS][SIZE / 2]++;
     }

@@ -13,7 +13,7 @@ const ROUNDS: usize = 5;
 /// Of one thread of `allocations.c`, and in `idle_calls.c`.
 const EVENTS: f64 = 2e6;
 const IDLE_CALLS: f64 = 4e8;
-const PYTHON: &str = "import json
+pub const PYTHON: &str = "import json
 for _ in range(5): json.loads(json.dumps({str(n): [n, n / 3, str(n)] for n in range(100000)}))";
 
 #[derive(Clone, Copy, Default)]
@@ -96,7 +96,7 @@ fn times(bench: &Bench, program: &str) -> Result<Times> {
 }
 
 /// Wall and CPU time.
-fn usage(bench: &Bench, file: &str) -> Result<(f64, f64)> {
+pub fn usage(bench: &Bench, file: &str) -> Result<(f64, f64)> {
     let text = fs::read_to_string(bench.scratch.join(file))?;
     let numbers: Vec<f64> = text.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
     let [wall, user, system] = numbers[..].try_into().context("time wrote no three numbers")?;
