@@ -10,6 +10,7 @@ import json
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 from pyspark.sql import Column, DataFrame, SparkSession
@@ -130,6 +131,8 @@ def by_site(accesses: DataFrame) -> list[object]:
 
 
 def main() -> None:
+    # spark-submit joins them to the JSON. PySpark has one for each new pandas.
+    warnings.simplefilter("ignore", FutureWarning)
     arguments = parse_arguments()
     with SparkSession.builder.appName("hmtt traffic").getOrCreate() as spark:
         accesses = export_shards(spark, arguments)
