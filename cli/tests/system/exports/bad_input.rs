@@ -20,7 +20,7 @@ fn a_wrong_choice_names_the_valid_ones(folder: &Path) {
         (
             "xlsx",
             &[][..],
-            "csv, parquet, perfetto, pprof, dramsim3, ramulator, ramulator2, callgrind, classic",
+            "csv, parquet, arrow, perfetto, pprof, dramsim3, ramulator, ramulator2, callgrind, classic",
         ),
         (
             "csv",

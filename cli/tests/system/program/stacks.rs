@@ -75,7 +75,7 @@ fn stacks_of_debians_programs_agree_with_backtrace(folder: &Path) {
         [["sqlite3", ":memory:", query], ["/usr/bin/python3", "-c", "import json, decimal"]]
     {
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).env("PYTHONMALLOC", "malloc");
+        command.args(&words[1..]).env("PYTHONMALLOC", "malloc").env("HMTT_SITES", "native");
         let recording =
             trace(folder, command.env("LD_PRELOAD", &oracle).env("STACKS", folder.join("stacks")));
         let ours: HashSet<Vec<u64>> = recording
