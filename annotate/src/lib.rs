@@ -31,15 +31,15 @@ pub mod synthetic;
 mod trust;
 
 pub use attribute::{
-    Access, Actor, Batch, Candidate, Class, Filter, Key, Keys, Needs, Owner, Party, Preview, Rows,
-    Shard,
+    Access, Actor, Batch, Candidate, Class, Crossing, Crossings, Filter, Key, Keys, LargeObjects,
+    Needs, Owner, Party, Preview, Rows, Shard,
 };
 pub use compile::{Area, Placed, Runner};
 pub use error::Error;
 pub use names::{
-    BuildId, Catalogue, CgroupId, File, FileId, FunctionId, Group, Label, MappingId, MappingInfo,
-    Object, ObjectId, OwnerId, Place, Process, ProcessId, ProgramId, RegionId, SiteId, Source,
-    Stack, TermId, Thread, ThreadId, UnfollowedGroup, UnfollowedGroups, VariableId,
+    BuildId, Catalogue, CgroupId, Field, File, FileId, FunctionId, Group, Label, MappingId,
+    MappingInfo, Object, ObjectId, OwnerId, Place, Process, ProcessId, ProgramId, RegionId, SiteId,
+    Source, Stack, TermId, Thread, ThreadId, UnfollowedGroup, UnfollowedGroups, VariableId,
 };
 pub use query::{
     Live, Options, Ownership, Progress, Report, Round, Row, SampleFigures, Tenure, Timing, Trace,

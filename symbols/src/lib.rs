@@ -15,6 +15,7 @@ mod lines;
 mod mangling;
 mod module;
 mod site;
+mod source_text;
 mod types;
 
 pub use contents::{Contents, Version, open_regular};
@@ -25,3 +26,4 @@ pub use lines::Symbols;
 pub use mangling::demangle;
 pub use module::{Identity, Module};
 pub use site::{is_called, is_frame_of, site};
+pub use source_text::SourceText;

@@ -86,8 +86,14 @@ impl<'a> Batch<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn bytes_used(&self, position: usize) -> Option<u8> {
+    pub fn bytes_used(&self, position: usize) -> Option<u8> {
         self.details.bytes_used(position)
+    }
+
+    /// The first that was touched in the line. Known if the pass needs objects, and the capture has details.
+    #[inline(always)]
+    pub fn byte(&self, position: usize) -> Option<u8> {
+        self.details.byte(position)
     }
 
     /// Those that pass the filters.

@@ -92,9 +92,32 @@ impl<'a> Spot<'a> {
         (offset < self.object.size).then_some(offset)
     }
 
+    /// What the object holds, and where the byte lies in its element.
+    fn in_element(&self, names: &Catalogue) -> Option<(&'a Elements, u64)> {
+        let elements = self.elements?;
+        Some((elements, names.types.within(elements, self.object.size, self.byte_offset()?)?))
+    }
+
     fn stride_key(&self, batch: &Batch, position: usize) -> Option<(SiteId, u64)> {
         (self.object.size > LARGEST_SINGLE).then_some(())?;
         Some((self.site, batch.details.instruction_word(position)?))
+    }
+}
+
+impl Batch<'_> {
+    /// Whether the access is to what a process keeps in its page.
+    #[inline]
+    pub(super) fn is_data(&self, position: usize) -> bool {
+        let owner = self.owner(self.owners[position]);
+        owner.class == Class::Attributed
+            && owner.source != Source::Preparation
+            && self.details.kind(position) != Some(AccessKind::Walk)
+    }
+
+    #[inline(always)]
+    pub(super) fn fetches_code(&self, position: usize) -> bool {
+        let line = self.records[position].address().0 / LINE_SIZE;
+        self.details.code(position).is_some_and(|code| code / LINE_SIZE == line)
     }
 }
 
@@ -113,10 +136,7 @@ impl Fields {
     #[inline]
     pub fn group(&mut self, batch: &Batch, position: usize) -> Group {
         let owner = batch.owner(batch.owners[position]);
-        let is_data = owner.class == Class::Attributed
-            && owner.source != Source::Preparation
-            && batch.details.kind(position) != Some(AccessKind::Walk);
-        match is_data.then(|| self.term(batch, position)).flatten() {
+        match batch.is_data(position).then(|| self.term(batch, position)).flatten() {
             Some(term) => Group::Term { process: owner.process, term, is_unsure: false },
             None => batch.access(position).group(Key::Site),
         }
@@ -130,24 +150,8 @@ impl Fields {
         if let Some(spot) = spot.as_ref().filter(|spot| spot.byte.is_none()) {
             return self.of_line(names, spot);
         }
-        let reached = self.reached(batch, position);
-        let typed = spot.as_ref().and_then(|spot| {
-            let elements = spot.elements?;
-            Some((elements, names.types.within(elements, spot.object.size, spot.byte_offset()?)?))
-        });
-        if let Some((elements, offset)) = typed {
-            let path = names.types.path(elements.element, offset);
-            // A pointer's type may fit only the start of an object, and then the instruction knows better.
-            let agrees = |(own, _): (TypeIndex, u64)| path.iter().any(|(index, _)| *index == own);
-            if (!elements.is_inferred || reached.is_none_or(agrees))
-                && let Some(term) = self.of_path(names, path)
-            {
-                return Some(term);
-            }
-        }
-        if let Some(term) =
-            reached.and_then(|(index, offset)| self.of_path(names, names.types.path(index, offset)))
-        {
+        let typed = spot.as_ref().and_then(|spot| spot.in_element(names));
+        if let Some((_, term)) = self.typed(batch, position, typed) {
             return Some(term);
         }
         let spot = spot?;
@@ -166,12 +170,41 @@ impl Fields {
             .then(|| *self.of_offsets.entry((spot.site, offset)).or_insert_with(name))
     }
 
+    /// The way to the member that the row by field is named after, if it is a single one's.
+    pub fn member(&mut self, batch: &Batch, position: usize) -> Option<Path> {
+        let spot = Spot::of(batch, position);
+        (batch.is_data(position) && spot.as_ref().is_none_or(|it| it.byte.is_some()))
+            .then_some(())?;
+        let typed = spot.and_then(|spot| spot.in_element(batch.catalogue));
+        Some(self.typed(batch, position, typed)?.0)
+    }
+
+    #[inline]
+    fn typed(
+        &mut self,
+        batch: &Batch,
+        position: usize,
+        in_element: Option<(&Elements, u64)>,
+    ) -> Option<(Path, TermId)> {
+        let (names, reached) = (batch.catalogue, self.reached(batch, position));
+        if let Some((elements, offset)) = in_element {
+            let path = names.types.path(elements.element, offset);
+            // A pointer's type may fit only the start of an object, and then the instruction knows better.
+            let agrees = |(own, _): (TypeIndex, u64)| path.iter().any(|(index, _)| *index == own);
+            if (!elements.is_inferred || reached.is_none_or(agrees))
+                && let Some(found) = self.of_path(names, path)
+            {
+                return Some(found);
+            }
+        }
+        reached.and_then(|(index, offset)| self.of_path(names, names.types.path(index, offset)))
+    }
+
     #[inline]
     fn reached(&mut self, batch: &Batch, position: usize) -> Option<(TypeIndex, u64)> {
         let (word, epoch) = (batch.details.instruction_word(position)?, batch.view.0.epoch);
         // The miss that fetches an instruction is not that instruction's access.
-        let line = batch.records[position].address().0 / LINE_SIZE;
-        if batch.details.code(position).is_some_and(|code| code / LINE_SIZE == line) {
+        if batch.fetches_code(position) {
             return None;
         }
         // A store's code may have gone, so a write has an answer of its own.
@@ -189,10 +222,11 @@ impl Fields {
     }
 
     #[inline]
-    fn of_path(&mut self, names: &Catalogue, path: Path) -> Option<TermId> {
+    fn of_path(&mut self, names: &Catalogue, path: Path) -> Option<(Path, TermId)> {
         let name =
             |path: &Path| Some(names.terms.id(Term::Text(names.types.name([path.clone()])?)));
-        *self.of_paths.entry(path).or_insert_with_key(name)
+        let term = *self.of_paths.entry(path.clone()).or_insert_with_key(name);
+        Some((path, term?))
     }
 
     /// Without the byte, all the members that the object has in the line.

@@ -31,8 +31,8 @@ pub struct Filter {
 /// The `number`th of `count` consecutive time ranges, which together are the whole trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
-    pub(crate) number: u32,
-    pub(crate) count: u32,
+    pub number: u32,
+    pub count: u32,
 }
 
 impl Shard {

@@ -24,6 +24,17 @@ struct Features {
     particular: u64,
 }
 
+#[inline(always)]
+pub(super) fn common_features<const SITE: bool>(batch: &Batch, position: usize) -> u64 {
+    let owner = u64::from(OwnerId::to_raw(Some(batch.owners[position])));
+    let mut common = owner << 34 | batch.records[position].op() as u64;
+    if SITE {
+        let answer = &batch.objects[position];
+        common |= u64::from(SiteId::to_raw(answer.site)) << 2 | u64::from(answer.is_unsure) << 1;
+    }
+    common
+}
+
 /// The number that a row of the keys so far and one of the next have together, and the other way round.
 type Pairs = (FxHashMap<[u32; 2], u32>, Vec<[u32; 2]>);
 
@@ -83,9 +94,9 @@ impl Rows {
     }
 }
 
-struct RowsOfKey {
+pub(super) struct RowsOfKey {
     key: Key,
-    groups: Vec<Group>,
+    pub groups: Vec<Group>,
     numbers: FxHashMap<Group, u32>,
     /// By the object's index.
     objects: Vec<u32>,
@@ -96,7 +107,7 @@ struct RowsOfKey {
 }
 
 impl RowsOfKey {
-    fn new(key: Key) -> Self {
+    pub fn new(key: Key) -> Self {
         let recent = Box::new([(Features::default(), 0, NO_ROW); 1 << RECENT_BITS]);
         let (groups, numbers, objects, places, fields) = Default::default();
         Self { key, groups, numbers, objects, recent, places, fields }
@@ -165,13 +176,7 @@ impl RowsOfKey {
         epoch: u64,
         particular: u64,
     ) -> u32 {
-        let owner = u64::from(OwnerId::to_raw(Some(batch.owners[position])));
-        let mut common = owner << 34 | batch.records[position].op() as u64;
-        if SITE {
-            let answer = &batch.objects[position];
-            common |=
-                u64::from(SiteId::to_raw(answer.site)) << 2 | u64::from(answer.is_unsure) << 1;
-        }
+        let common = common_features::<SITE>(batch, position);
         let own = Features { common, particular };
         let hash = (common ^ particular.rotate_left(11)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let slot = (hash >> (u64::BITS - RECENT_BITS)) as usize;
@@ -182,7 +187,7 @@ impl RowsOfKey {
     }
 
     #[inline(never)]
-    fn look_up(&mut self, batch: &Batch, position: usize) -> u32 {
+    pub fn look_up(&mut self, batch: &Batch, position: usize) -> u32 {
         let group = match self.key {
             Key::Line | Key::Symbol => self.places.group(batch, position, self.key),
             Key::Field => self.fields.group(batch, position),
@@ -191,7 +196,7 @@ impl RowsOfKey {
         self.number_of(group)
     }
 
-    fn number_of(&mut self, group: Group) -> u32 {
+    pub fn number_of(&mut self, group: Group) -> u32 {
         let number = match group {
             Group::Object(object) if object.index() < MOST_LISTED_OBJECTS => {
                 self.objects.resize(self.objects.len().max(object.index() + 1), NO_ROW);

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use hmtt_protocol::event::{NameId, Session, StackFrame, StackId};
+use hmtt_protocol::event::{Member, NameId, Session, Shape, StackFrame, StackId, TypeIndex};
 use hmtt_protocol::{Cycles, SpaceId, VirtAddr};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -115,7 +115,7 @@ pub struct MappingInfo {
     pub process: Option<ProcessId>,
     pub name: String,
     /// The first of this name, in whichever process.
-    pub(crate) first: MappingId,
+    pub first: MappingId,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -227,6 +227,15 @@ impl Catalogue {
         !self.types.elements.is_empty()
     }
 
+    /// The name, size and members of the structure that a field lies in.
+    pub fn structure(&self, index: TypeIndex) -> (&str, u64, &[Member]) {
+        let own = &self.types.list[index as usize];
+        match &own.shape {
+            Shape::Members { name, members, .. } => (name, own.size, members),
+            _ => ("", own.size, &[]),
+        }
+    }
+
     /// Why some lines or types are missing, a sentence each. They are among the notices too.
     pub fn flaws_of_files(&self) -> &[String] {
         &self.files.flaws
@@ -249,6 +258,25 @@ impl Catalogue {
     pub(crate) fn process_on(&self, cpu: u16, at: Cycles) -> Option<ProcessId> {
         let own = self.switches.as_ref()?.get(usize::from(cpu))?;
         own[..own.partition_point(|(since, _)| *since <= at)].last()?.1
+    }
+
+    /// The stretches, in order, in which no CPU ran a followed process. Only details tell of any.
+    pub fn idle_stretches(&self) -> Vec<Range<Cycles>> {
+        let mut changes = Vec::new();
+        for own in self.switches.iter().flatten() {
+            let is_busy = own.iter().map(|(_, process)| i32::from(process.is_some()));
+            let was_busy = std::iter::once(0).chain(is_busy.clone());
+            changes.extend(
+                own.iter().zip(is_busy.zip(was_busy)).map(|(it, (is, was))| (it.0, is - was)),
+            );
+        }
+        changes.sort_unstable();
+        let mut busy = 0;
+        let idle = changes.windows(2).filter(|pair| {
+            busy += pair[0].1;
+            busy == 0
+        });
+        idle.map(|pair| pair[0].0..pair[1].0).collect()
     }
 
     /// Whether the object is a stack or a thread-local block.

@@ -26,5 +26,6 @@ pub use ids::{
 pub use label::Label;
 pub use object_table::Object;
 pub(crate) use object_table::ObjectTable;
+pub use types::Field;
 pub(crate) use types::Path;
 pub use unfollowed::{UnfollowedGroup, UnfollowedGroups};

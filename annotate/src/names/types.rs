@@ -23,9 +23,26 @@ pub(crate) struct Types {
 pub(crate) type Path = SmallVec<[(TypeIndex, u32); 6]>;
 
 /// A structure's name, and the member's, as `Particle` and `position.x`.
-type Field<'a> = (&'a str, String);
+type Names<'a> = (&'a str, String);
+
+/// A row by field, and where it lies in the structure that it is named after.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Field {
+    pub name: String,
+    pub structure: TypeIndex,
+    /// The place among its members. For a union, the first of several.
+    pub member: usize,
+}
 
 impl Types {
+    pub fn describe(&self, path: &Path) -> Option<Field> {
+        let is_own = |(index, _): &&(TypeIndex, u32)| {
+            matches!(self.get(*index).shape, Shape::Members { is_library: false, .. })
+        };
+        let &(structure, member) = path.iter().find(is_own).or(path.last())?;
+        Some(Field { name: self.name([path.clone()])?, structure, member: member as usize })
+    }
+
     fn get(&self, index: TypeIndex) -> &Type {
         &self.list[index as usize]
     }
@@ -73,7 +90,7 @@ impl Types {
 
     /// `Order.price`, or `Order.{id, price}` for several.
     pub fn name(&self, paths: impl IntoIterator<Item = Path>) -> Option<String> {
-        let mut fields: Vec<Field> = Vec::new();
+        let mut fields: Vec<Names> = Vec::new();
         for field in paths.into_iter().flat_map(|path| self.fields(&path)) {
             fields.extend((!fields.contains(&field)).then_some(field));
         }
@@ -100,7 +117,7 @@ impl Types {
         paths
     }
 
-    fn fields(&self, path: &Path) -> Vec<Field<'_>> {
+    fn fields(&self, path: &Path) -> Vec<Names<'_>> {
         let Some(&(last, _)) = path.last() else { return Vec::new() };
         let (outer, choices) = path.split_at(path.partition_point(|(index, _)| *index != last));
         choices.iter().filter_map(|choice| self.field(outer.iter().chain([choice]))).collect()
@@ -108,7 +125,7 @@ impl Types {
 
     /// From the outermost of the user's own structures on, and through theirs alone. Where there is
     /// none, the innermost of a library's.
-    fn field<'a>(&self, path: impl Iterator<Item = &'a (TypeIndex, u32)>) -> Option<Field<'_>> {
+    fn field<'a>(&self, path: impl Iterator<Item = &'a (TypeIndex, u32)>) -> Option<Names<'_>> {
         let (mut root, mut own, mut of_library) = (None, Vec::new(), None);
         for &(index, number) in path {
             let Shape::Members { name, is_library, members } = &self.get(index).shape else {
