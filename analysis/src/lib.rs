@@ -6,6 +6,7 @@
 //! filters choose which of them it counts. Memory grows with the pages and objects in use, never
 //! with the length of the trace.
 
+pub mod advice;
 mod breakdown;
 pub mod compare;
 mod counted;
@@ -17,6 +18,7 @@ mod pass;
 pub mod questions;
 pub mod source;
 pub mod strides;
+pub mod survey;
 mod tally;
 pub mod text;
 

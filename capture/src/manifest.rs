@@ -56,6 +56,8 @@ pub struct Traced {
     pub has_cold_files: bool,
     /// Whether no read has passed an event on its way to the bus.
     pub keeps_order: bool,
+    /// Whether the same run would give the same trace again.
+    pub deterministic: bool,
     /// How long the program ran on the guest's clock.
     pub guest_ns: u64,
     /// How often accesses began to be recorded, and for how much modelled time in all.

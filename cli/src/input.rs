@@ -112,7 +112,7 @@ impl Selection {
         }
     }
 
-    fn open_quietly(&self, capture: &Path) -> anyhow::Result<Trace> {
+    pub fn open_quietly(&self, capture: &Path) -> anyhow::Result<Trace> {
         let options = Options {
             layout: self.layout.clone(),
             cycle_ns: self.cycle_ns,
@@ -146,8 +146,9 @@ pub fn with_progress<T>(trace: &mut Trace, pass: impl FnOnce(&Trace) -> T) -> T 
     let shown = bar.downgrade();
     trace.on_progress(Arc::new(move |more, total| {
         if let Some(bar) = shown.upgrade() {
+            // Some commands make several passes.
             bar.set_length(total);
-            bar.inc(more);
+            bar.set_position((bar.position() + more - 1) % total.max(1) + 1);
         }
     }));
     pass(trace)

@@ -4,14 +4,15 @@ mod accuracy;
 mod commands;
 mod detail;
 mod exit;
+mod findings;
 mod guest;
 mod hardware;
-mod html;
 mod input;
 mod lab;
 mod live;
 mod repeat;
 mod running;
+mod setting;
 mod signals;
 mod terminal;
 

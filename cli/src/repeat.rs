@@ -17,6 +17,10 @@ pub struct Repeat {
 }
 
 impl Repeat {
+    pub fn is_set(self) -> bool {
+        self.repeat.is_some()
+    }
+
     /// Stops at the first run that fails, and gives its status.
     pub fn run(
         self,

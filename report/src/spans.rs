@@ -1,30 +1,32 @@
-//! What the page takes from the events: when regions ran, and how often each site allocated.
+//! When regions ran.
 
 use std::collections::BTreeMap;
 
-use hmtt_annotate::{Batch, Error, Needs, SiteId, Trace};
+use hmtt_analysis::survey::BINS;
+use hmtt_annotate::{Batch, Catalogue, Error, Needs, Trace};
 use hmtt_protocol::event::{Body, NameId, ProgramEvent};
 use rustc_hash::FxHashMap;
-
-use crate::tally::BINS;
+use serde_json::{Value, json};
 
 const DEEPEST: usize = 3;
 const MOST_SPANS: usize = 1500;
 
 #[derive(Default)]
-pub struct Happenings {
+pub struct Spans {
     /// By depth and name: from when to when, in nanoseconds.
-    pub spans: BTreeMap<(usize, NameId), Vec<(u64, u64)>>,
-    pub allocations: FxHashMap<SiteId, u64>,
+    spans: BTreeMap<(usize, NameId), Vec<(u64, u64)>>,
 }
 
-impl Happenings {
+impl Spans {
     pub fn read(trace: &Trace) -> Result<Self, Error> {
         let (start, end) = (trace.nanos(trace.span().start), trace.nanos(trace.span().end));
-        let resolution = (end - start) / BINS;
+        let resolution = (end - start) / u64::from(BINS);
         let mut found = Self::default();
         let mut open: FxHashMap<_, Vec<(NameId, u64)>> = FxHashMap::default();
         let (catalogue, filter) = (trace.catalogue(), trace.filter());
+        if catalogue.regions().is_empty() {
+            return Ok(found);
+        }
         // A region that began before the time range may still be open in it.
         trace.visit_events(Needs { earlier: true, ..Needs::default() }, |batch: &Batch| {
             let [placed] = batch.events else { return Ok::<_, Error>(()) };
@@ -44,11 +46,6 @@ impl Happenings {
                         found.add((nest.len(), name), (from, now), resolution);
                     }
                 }
-                ProgramEvent::Alloc { stack, .. } if batch.selects_event(placed) => {
-                    if let Some(site) = catalogue.stack(stack).and_then(|stack| stack.site) {
-                        *found.allocations.entry(site).or_default() += 1;
-                    }
-                }
                 _ => {}
             }
             Ok(())
@@ -60,6 +57,14 @@ impl Happenings {
         }
         found.keep_longest();
         Ok(found)
+    }
+
+    pub fn to_json(&self, catalogue: &Catalogue, clip: &dyn Fn(&str) -> String) -> Value {
+        let spans = self.spans.iter().flat_map(|((depth, region), spans)| {
+            let name = clip(catalogue.name(*region));
+            spans.iter().map(move |(from, to)| json!({"name": name, "depth": depth, "from_ns": from, "to_ns": to}))
+        });
+        spans.collect()
     }
 
     /// Runs of a region that are closer than the page can show become one.

@@ -3,225 +3,197 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use hmtt_analysis::{Cell, CountedTime, Error};
-use hmtt_annotate::{Catalogue, Filter, ProcessId, Trace};
-use hmtt_protocol::{Cycles, LINE_SHIFT, LINE_SIZE, Op};
+use hmtt_analysis::Error;
+use hmtt_analysis::advice::Advice;
+use hmtt_analysis::survey::{BINS, Survey};
+use hmtt_annotate::{Catalogue, Crossings, Group};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::holders::{Holder, Holders};
+use crate::cubes::{Cube, Lanes, Samples, busy_bins};
+use crate::page::assemble;
 use crate::panels::Panels;
-use crate::spans::Happenings;
-use crate::tally::{BINS, Lane, Sample, Tally, Total};
-use crate::text::{clip, count};
-use crate::trust;
+use crate::rows::{COLUMNS, FIELD, Row, Rows};
+use crate::spans::Spans;
+use crate::text::{LONGEST_NAME, clip};
+use crate::{facts, sources, structures, trust};
 
-const MOST_CELLS: usize = 150_000;
-pub const LONGEST_NAME: usize = 256;
+/// How many the survey should keep.
+pub const SAMPLES: usize = 100_000;
+const LARGEST_PAGE: usize = 5_000_000;
+/// Each step halves the samples, the cells, the rows, and the length of names and stacks.
+const MOST_COARSENING: u32 = 6;
+const MOST_CELLS: usize = 100_000;
 const MOST_PAUSES: usize = 500;
 const DEEPEST_STACK: usize = 48;
+const LONGEST_SENTENCE: usize = 1000;
 
-pub struct Summary<'a> {
-    pub trace: &'a Trace,
-    pub counted: CountedTime,
-    pub holders: Holders,
-    pub tally: Tally,
-    pub happenings: Happenings,
-    panels: Panels,
+#[derive(Serialize)]
+struct Page {
+    title: String,
+    facts: Vec<String>,
+    trace: Data,
 }
 
-impl<'a> Summary<'a> {
-    /// Holders, tally and panels take one each.
-    pub const PASSES: u64 = 3;
+#[derive(Serialize)]
+struct Data {
+    /// The first tells more times apart, and the second lines and fields.
+    cubes: [Cube; 2],
+    samples: Samples,
+    #[serde(flatten)]
+    rest: Value,
+}
 
-    pub fn of(trace: &'a Trace) -> Result<Self, Error> {
-        let holders = Holders::choose(trace)?;
-        let tally = Tally::count(trace, &holders)?;
-        Ok(Self {
+struct Summary<'a> {
+    survey: &'a Survey<'a>,
+    advice: &'a Advice,
+    catalogue: &'a Catalogue,
+    spans: &'a Spans,
+    panels: &'a Panels,
+    rows: Rows,
+    coarsening: u32,
+}
+
+/// A long trace gets the panels of the slow analyses only if `has_all_analyses`.
+pub fn trace_page(
+    survey: &Survey,
+    advice: &Advice,
+    capture: &str,
+    has_all_analyses: bool,
+) -> Result<String, Error> {
+    let (trace, catalogue) = (survey.trace, survey.trace.catalogue());
+    let (spans, panels) = (&Spans::read(trace)?, &Panels::of(trace, has_all_analyses)?);
+    let mut page = String::new();
+    for coarsening in 0..=MOST_COARSENING {
+        let rows = Rows::choose(survey, coarsening);
+        let trace = Summary { survey, advice, catalogue, spans, panels, rows, coarsening }.data();
+        page = assemble(&Page {
+            title: facts::title(survey.trace, capture),
+            facts: facts::facts(survey, capture),
             trace,
-            counted: CountedTime::of(trace)?,
-            holders,
-            tally,
-            happenings: Happenings::read(trace)?,
-            panels: Panels::of(trace)?,
-        })
-    }
-
-    pub fn facts(&self) -> Vec<String> {
-        let mut facts = vec![
-            format!("{} memory accesses", count(self.holders.trust.accesses)),
-            Cell::Nanos(self.counted.total() as i64).to_string(),
-        ];
-        let paused = self.counted.total_paused();
-        facts.extend((paused > 0).then(|| format!("{} paused", Cell::Nanos(paused as i64))));
-        if let Some(session) = self.trace.catalogue().session() {
-            let plural = |cpus| if cpus == 1 { "" } else { "s" };
-            facts.extend(self.trace.cpus().map(|cpus| format!("{cpus} CPU{}", plural(cpus))));
-            facts.extend(
-                (!session.kernel.is_empty())
-                    .then(|| format!("Linux {}", clip(&session.kernel, 80))),
-            );
-        }
-        let Filter { from, to, pids, region, during, processes, site, object, shard } =
-            self.trace.filter();
-        if from.is_some() || to.is_some() || shard.is_some() {
-            let start = self.trace.nanos(self.trace.span().start);
-            facts.push(format!("starting at {}", Cell::Nanos(start as i64)));
-        }
-        if !pids.is_empty() {
-            let pids: Vec<_> = pids.iter().map(u32::to_string).collect();
-            facts.push(format!("only process {}", pids.join(", ")));
-        }
-        facts.extend(processes.iter().map(|name| format!("only process {}", clip(name, 80))));
-        let texts = [("region", region), ("during", during), ("site", site), ("object", object)];
-        for (filter, text) in texts {
-            facts.extend(text.iter().map(|text| format!("only {filter} {}", clip(text, 80))));
-        }
-        facts
-    }
-
-    pub fn lanes_of(&self, holder: u16) -> impl Iterator<Item = &Lane> + Clone {
-        self.tally.lanes.range((holder, 0)..=(holder, u8::MAX)).map(|(_, lane)| lane)
-    }
-
-    pub fn to_json(&self, coarsening: u32) -> Value {
-        let catalogue = self.trace.catalogue();
-        let name = |text: &str| clip(text, (LONGEST_NAME >> coarsening).max(16));
-        let mut processes: Vec<_> =
-            self.holders.list.iter().filter_map(|one| one.process(catalogue)).collect();
-        processes.sort_unstable();
-        processes.dedup();
-        let holders = (0..self.holders.list.len() as u16)
-            .map(|number| self.holder(number, &processes, &name, DEEPEST_STACK >> coarsening));
-        let regions = self.holders.regions.iter().map(|id| name(catalogue.region(*id)));
-        let regions =
-            ["[none]".into()].into_iter().chain(regions).chain(["[other regions]".into()]);
-        let spans = self.happenings.spans.iter().flat_map(|((depth, region), spans)| {
-            let name = name(catalogue.name(*region));
-            spans.iter().map(move |(from, to)| json!({"name": name, "depth": depth, "from_ns": from, "to_ns": to}))
         });
-        let (cells, joined) = self.cells(MOST_CELLS >> coarsening);
-        let bin_start = |bin: u64| {
-            let cycles = (bin * joined).saturating_mul(self.tally.bin_cycles);
-            self.trace.nanos(Cycles(self.trace.span().start.0.saturating_add(cycles)))
-        };
-        let counted = |bin| self.counted.within(&(bin_start(bin)..bin_start(bin + 1)));
-        let mut pauses = self.counted.paused.to_vec();
-        pauses.sort_by_key(|pause| Reverse(pause.end - pause.start));
-        let pauses = pauses
-            .iter()
-            .take(MOST_PAUSES)
-            .map(|pause| json!({"name": "paused", "from_ns": pause.start, "to_ns": pause.end}));
-        json!({
-            "trust": trust::describe(&self.holders.trust, self.holders.unsure, self.trace),
-            "counted_ns": Value::from_iter((0..BINS / joined).map(counted)),
-            "pauses": Value::from_iter(pauses),
-            "start_ns": self.trace.nanos(self.trace.span().start),
-            "bin_ns": (self.tally.bin_cycles * joined) as f64 * self.trace.ns_per_cycle(),
-            "bins": BINS / joined,
-            "sampled": self.holders.trust.sampled,
-            "processes": Value::from_iter(processes.iter().map(|id| name(&process_name(*id, catalogue)))),
-            "holders": Value::from_iter(holders),
-            "regions": Value::from_iter(regions),
-            "spans": Value::from_iter(spans),
-            "phases": self.panels.phases(),
-            "cells": cells,
-            "samples": self.samples(self.tally.chance >> coarsening),
-            "panels": self.panels.to_json(coarsening, &name),
-        })
-    }
-
-    fn holder(
-        &self,
-        number: u16,
-        processes: &[ProcessId],
-        name: &dyn Fn(&str) -> String,
-        deepest: usize,
-    ) -> Value {
-        let (catalogue, holder) = (self.trace.catalogue(), self.holders.list[usize::from(number)]);
-        let lanes = self.lanes_of(number);
-        let stack = holder.stack(catalogue).and_then(|id| catalogue.stack(id));
-        let frames =
-            stack.map_or(&[][..], |stack| stack.frames.get(stack.skip..).unwrap_or_default());
-        let frames =
-            frames.iter().take(deepest).rev().map(|frame| name(&Catalogue::frame_name(frame)));
-        let mapping = match holder {
-            Holder::Object(_) | Holder::Group(_) => lanes.clone().find_map(|lane| lane.mapping),
-            _ => None,
-        };
-        let extent = if let Holder::Object(id) = holder {
-            let object = catalogue.object(id);
-            let times = lanes.clone().flat_map(|lane| [lane.lifetime.start, lane.lifetime.end]);
-            let times = times.map(|cycle| self.trace.nanos(cycle));
-            json!({
-                "first_line": object.vaddr.0 >> LINE_SHIFT,
-                "end_line": object.vaddr.0.saturating_add(object.size).div_ceil(LINE_SIZE),
-                "bytes": object.size,
-                "from_ns": times.clone().min(),
-                "to_ns": times.max(),
-            })
-        } else {
-            Value::Null
-        };
-        let site = holder.site(catalogue);
-        json!({
-            "name": name(&holder.name(catalogue)),
-            "process": holder.process(catalogue).and_then(|id| processes.binary_search(&id).ok()),
-            "mapping": mapping.map(|id| name(&catalogue.mapping(id).name)),
-            "site": site.map(|site| name(&catalogue.site_name(site))),
-            "site_allocations": site.and_then(|site| self.happenings.allocations.get(&site)),
-            "stack": Value::from_iter(frames),
-            "stride": Total::of(lanes).strides.usual_bytes(),
-            "extent": extent,
-        })
-    }
-
-    /// Joins neighbouring bins until at most `most` cells are left, and says how many make one.
-    fn cells(&self, most: usize) -> (Value, u64) {
-        let mut joined = 1;
-        let count = |joined: u16| -> usize {
-            let lanes = self.tally.lanes.values();
-            lanes.map(|lane| lane.cells.chunk_by(|a, b| a.0 / joined == b.0 / joined).count()).sum()
-        };
-        while u64::from(joined) < BINS && count(joined) > most {
-            joined *= 2;
+        if page.len() <= LARGEST_PAGE {
+            break;
         }
-        let mut cells: BTreeMap<(u16, u16, u8), [u64; 2]> = BTreeMap::new();
-        for (&(holder, region), lane) in &self.tally.lanes {
-            for (bin, [reads, writes]) in &lane.cells {
-                let sum = cells.entry((bin / joined, holder, region)).or_default();
-                *sum = [sum[0] + reads, sum[1] + writes];
+    }
+    Ok(page)
+}
+
+impl Summary<'_> {
+    fn name(&self, text: &str) -> String {
+        clip(text, (LONGEST_NAME >> self.coarsening).max(32))
+    }
+
+    fn data(&self) -> Data {
+        let Self { survey, rows, catalogue, .. } = self;
+        let all = Vec::from_iter(0..COLUMNS.len());
+        let of_owners =
+            Vec::from_iter(all.iter().copied().filter(|it| ![Crossings::LINE, FIELD].contains(it)));
+        let cubes = [of_owners, all]
+            .map(|it| Cube::of(survey, Lanes::of(rows, &it), MOST_CELLS >> self.coarsening));
+        let start_of = |bin| survey.trace.nanos(survey.bins.start_of(bin));
+        let unsure =
+            survey.lanes.iter().filter(|(lane, _)| survey.group(lane, Crossings::SITE).is_unsure());
+        let places = rows.lists[Crossings::LINE]
+            .iter()
+            .filter_map(|row| self.group(*row).and_then(|it| catalogue.place(it)));
+        let fields = rows.lists[FIELD].iter().filter_map(|row| match row {
+            Row::Field(place) => Some(&survey.fields[*place as usize]),
+            _ => None,
+        });
+        let (name, busy) = (|text: &str| self.name(text), busy_bins(survey));
+        let list = |(column, list): (&str, &Vec<Row>)| {
+            (column.to_owned(), Value::from_iter(list.iter().map(|it| self.row(*it))))
+        };
+        let rest = json!({
+            "findings": self.findings(),
+            "summary": Value::from_iter(self.advice.summary.iter().map(|text| clip(text, LONGEST_SENTENCE))),
+            "trust": trust::describe(&survey.trust, unsure.map(|(_, sums)| sums.accesses()).sum(), survey.trace),
+            "sampled": survey.trust.sampled,
+            "edges_ns": Value::from_iter((0..=BINS).map(start_of)),
+            "counted_ns": Value::from_iter((0..BINS).map(|bin| survey.counted.within(&(start_of(bin)..start_of(bin + 1))))),
+            "busy_bins": [busy.start, busy.end],
+            "rows": Value::from_iter(COLUMNS.into_iter().zip(&rows.lists).map(list)),
+            "allocations": self.allocations(),
+            "files": sources::files(places, catalogue, self.coarsening),
+            "structures": structures::of(fields, catalogue, &name),
+            "pauses": self.pauses(),
+            "spans": self.spans.to_json(catalogue, &name),
+            "phases": self.panels.phases(),
+            "panels": self.panels.to_json(self.coarsening, catalogue, &name),
+            "skipped_panels": self.panels.skipped,
+        });
+        Data { samples: Samples::of(survey, &cubes[1].lanes, self.coarsening), cubes, rest }
+    }
+
+    fn group(&self, row: Row) -> Option<Group> {
+        if let Row::Group(group) | Row::Pool(group) = row { Some(group) } else { None }
+    }
+
+    fn row(&self, row: Row) -> Value {
+        let (catalogue, label) = (self.catalogue, row.label(self.survey));
+        let process = self.group(row).and_then(|group| catalogue.group_process(group));
+        let mut json = match row {
+            Row::Group(Group::Object(id)) => {
+                let object = catalogue.object(id);
+                json!({"bytes": object.size, "site": object.stack.map(|it| self.name(&catalogue.stack_name(it)))})
+            }
+            Row::Group(group) => {
+                json!({"source": catalogue.place(group).and_then(sources::position)})
+            }
+            Row::Pool(_) => json!({}),
+            Row::Stack(id) => {
+                let frames = catalogue
+                    .stack(id)
+                    .and_then(|stack| stack.frames.get(stack.skip..))
+                    .unwrap_or_default();
+                let frames = frames.iter().take(DEEPEST_STACK >> self.coarsening).rev();
+                json!({"frames": Value::from_iter(frames.map(|frame| self.name(&Catalogue::frame_name(frame))))})
+            }
+            Row::Field(place) => {
+                let field = &self.survey.fields[place as usize];
+                json!({"structure": field.structure, "member": field.member})
+            }
+        };
+        json["name"] = self.name(&label.name).into();
+        json["pid"] = label.pid.into();
+        json["process"] = process.map(|id| self.name(&catalogue.process(id).name)).into();
+        json
+    }
+
+    /// Each with the busiest row by site that has its data.
+    fn findings(&self) -> Value {
+        let sites = || self.rows.lists[Crossings::SITE].iter().map(|row| self.group(*row));
+        let finding = |it: &hmtt_analysis::advice::Finding| {
+            let site =
+                sites().position(|site| site.is_some_and(|site| it.is_about(site, self.catalogue)));
+            let [title, evidence, advice, gain] = [&it.title, &it.evidence, &it.advice, &it.gain]
+                .map(|text| clip(text, LONGEST_SENTENCE));
+            json!({"title": title, "evidence": evidence, "advice": advice, "gain": gain, "site": site.map(|place| place + 1)})
+        };
+        self.advice.findings.iter().map(finding).collect()
+    }
+
+    /// By the number of a row by site: each bin, and its count.
+    fn allocations(&self) -> Value {
+        let numbers = BTreeMap::from_iter(
+            self.rows.lists[Crossings::SITE].iter().filter_map(|row| self.group(*row)).zip(1_u16..),
+        );
+        let (mut all, joined) = (BTreeMap::<u16, BTreeMap<u16, u64>>::new(), 1 << self.coarsening);
+        for (&(site, bin), count) in &self.survey.allocations {
+            if let Some(number) = numbers.get(&site) {
+                *all.entry(*number).or_default().entry(bin - bin % joined).or_default() += count;
             }
         }
-        let columns = json!({
-            "bin": Value::from_iter(cells.keys().map(|key| key.0)),
-            "holder": Value::from_iter(cells.keys().map(|key| key.1)),
-            "region": Value::from_iter(cells.keys().map(|key| key.2)),
-            "reads": Value::from_iter(cells.values().map(|counts| counts[0])),
-            "writes": Value::from_iter(cells.values().map(|counts| counts[1])),
-        });
-        (columns, joined.into())
+        all.into_iter()
+            .map(|(number, bins)| (number.to_string(), json!(Vec::from_iter(bins))))
+            .collect()
     }
 
-    fn samples(&self, chance: u64) -> Value {
-        let samples = || self.tally.samples.iter().filter(|sample| sample.lot <= chance);
-        let column = |value: fn(&Sample) -> Value| Value::from_iter(samples().map(value));
-        let steps = samples().scan(0, |before, sample| {
-            let time = self.trace.nanos(sample.cycle) as i64;
-            Some(time - std::mem::replace(before, time))
-        });
-        json!({
-            "weight": u64::MAX as f64 / chance as f64,
-            "time_step": Value::from_iter(steps),
-            "physical": column(|sample| (sample.paddr.0 >> LINE_SHIFT).into()),
-            "virtual": column(|sample| sample.vaddr.map(|vaddr| vaddr.0 >> LINE_SHIFT).into()),
-            "write": column(|sample| u8::from(sample.op == Op::Write).into()),
-            "holder": column(|sample| sample.holder.into()),
-            "region": column(|sample| sample.region.into()),
-        })
+    fn pauses(&self) -> Value {
+        let mut pauses = self.survey.counted.paused.to_vec();
+        pauses.sort_by_key(|pause| Reverse(pause.end - pause.start));
+        let span = |pause: &std::ops::Range<u64>| json!({"name": "paused", "from_ns": pause.start, "to_ns": pause.end});
+        pauses.iter().take(MOST_PAUSES).map(span).collect()
     }
-}
-
-fn process_name(id: ProcessId, catalogue: &Catalogue) -> String {
-    let process = catalogue.process(id);
-    format!("{} ({})", process.name, process.pid)
 }

@@ -1,7 +1,10 @@
 //! Names and numbers as the page spells them.
 
 use hmtt_analysis::Cell;
+pub use hmtt_analysis::advice::share;
 use hmtt_files::printable;
+
+pub const LONGEST_NAME: usize = 256;
 
 /// At most `most` characters of `text`, with the controls spelled out.
 pub fn clip(text: &str, most: usize) -> String {
@@ -14,13 +17,4 @@ pub fn clip(text: &str, most: usize) -> String {
 /// `1234567` as `1,234,567`.
 pub fn count(number: u64) -> String {
     Cell::Count(number).to_string()
-}
-
-/// Never rounds a part to nothing or to everything.
-pub fn share(part: u64, whole: u64) -> String {
-    match (100.0 * part as f64 / whole.max(1) as f64).round() {
-        0.0 if part > 0 => "under 1%".into(),
-        100.0 if part < whole => "over 99%".into(),
-        percent => format!("{percent}%"),
-    }
 }

@@ -10,8 +10,8 @@ use crate::text::{clip, count, share};
 const DOUBTFUL: u64 = 20;
 const MOST_NOTICES: usize = 8;
 
-/// `unsure_objects` counts the accesses whose object is one of several, or not known at all.
-pub fn describe(trust: &Trust, unsure_objects: u64, trace: &Trace) -> Value {
+/// `unsure_sites` counts the accesses whose site is one of several, or not known at all.
+pub fn describe(trust: &Trust, unsure_sites: u64, trace: &Trace) -> Value {
     let unsure = trust.ambiguous + trust.unknown;
     let troubles = [
         (!trust.finished, "The capture is unfinished.".into()),
@@ -45,11 +45,10 @@ pub fn describe(trust: &Trust, unsure_objects: u64, trace: &Trace) -> Value {
     let left_out = trust.left_out.unwrap_or_default();
     let notes = [
         (
-            unsure_objects > 0,
+            unsure_sites > 0,
             format!(
-                "Unsure by object: {} of accesses ([objects from …], [one of several], [ambiguous] \
-                 and [unknown]).",
-                share(unsure_objects, trust.accesses)
+                "Unsure by site: {} of accesses ([one of several], [ambiguous] and [unknown]).",
+                share(unsure_sites, trust.accesses)
             ),
         ),
         (

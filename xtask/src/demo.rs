@@ -1,6 +1,7 @@
 //! `cargo xtask demo`: traces the row walk and the column walk, and shows why one is slower.
 
 use std::fs;
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::Command;
 
@@ -25,12 +26,23 @@ pub fn show() -> Result<()> {
         let capture = folder.join(order);
         let mut trace = Command::new(&hmtt);
         run(trace.args(["run", "--truth", "-o"]).arg(&capture).arg("--").arg(&walk).arg(order))?;
-        run(Command::new(&hmtt).arg("report").arg(&capture).args(["--by", "object"]))?;
+        // On a terminal, the run has ended with them.
+        if !io::stderr().is_terminal() {
+            run(Command::new(&hmtt).arg("findings").arg(&capture))?;
+        }
+        run(Command::new(&hmtt)
+            .arg("report")
+            .arg(&capture)
+            .args(["--by", "object", "--top", "5"]))?;
     }
 
     let (capture, page) = (folder.join("columns"), folder.join("report.html"));
     run(Command::new(&hmtt).arg("info").arg(&capture))?;
-    run(Command::new(&hmtt).arg("report").arg(&capture).arg("--html").arg(&page))?;
+    run(Command::new(&hmtt)
+        .arg("report")
+        .arg(&capture)
+        .args(["--by", "site", "--all-analyses", "--html"])
+        .arg(&page))?;
     println!("\nOpen {} in a browser", page.display());
     Ok(())
 }

@@ -59,6 +59,10 @@ impl Metric {
     const FIXED: [Self; 6] =
         [Self::Accesses, Self::Reads, Self::Writes, Self::Stall, Self::Time, Self::Energy];
 
+    pub fn is_traffic(&self) -> bool {
+        matches!(self, Self::Accesses | Self::Reads | Self::Writes | Self::Stall)
+    }
+
     pub fn measure(&self, trace: &Trace, key: Option<Keys>) -> Result<Run, MeasureError> {
         let filter = trace.filter();
         let by_region = key == Some(Key::Region.into()) || key.is_none() && filter.region.is_some();

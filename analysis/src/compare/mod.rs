@@ -10,6 +10,7 @@ mod statistics;
 #[cfg(test)]
 mod tests;
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use hmtt_annotate::Trust;
@@ -27,6 +28,8 @@ pub struct Options {
     pub min_share: f64,
     /// Runs to drop from the start of each set; `None` finds them.
     pub warmup: Option<usize>,
+    /// Follow moved lines by the rows' names alone, as a saved report has no more.
+    pub goes_by_names: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +42,8 @@ pub struct NoRuns {
 #[derive(Debug, Serialize)]
 pub struct Comparison {
     pub confidence: f64,
+    /// All runs are deterministic, so one a side is enough for a verdict.
+    pub exact: bool,
     pub before: Set,
     pub after: Set,
     pub total: Row,
@@ -98,18 +103,21 @@ pub fn compare(
     mut after: Vec<Run>,
     options: Options,
 ) -> Result<Comparison, NoRuns> {
-    moved::follow(&mut before, &mut after);
+    let follow = if options.goes_by_names { moved::follow_by_names } else { moved::follow };
+    follow(&mut before, &mut after);
+    let exact = before.iter().chain(&after).all(|run| run.is_exact);
     let (before_set, before) = steady(&before, options.warmup)?;
     let (after_set, after) = steady(&after, options.warmup)?;
     let total = Samples { name: "total".into(), before: totals(before), after: totals(after) };
-    let total = judge(vec![total], options.confidence).remove(0);
+    let total = judge(vec![total], options.confidence, exact).remove(0);
     let samples = samples(before, after, options.min_share);
     let family = samples.iter().filter(|row| row.varies()).count();
-    let mut rows = judge(samples, options.confidence);
+    let mut rows = judge(samples, options.confidence, exact);
     rows.sort_by(|one, other| other.difference.value.abs().total_cmp(&one.difference.value.abs()));
     let enough = |runs: &usize| can_detect(*runs, *runs, family, options.confidence);
     Ok(Comparison {
         confidence: options.confidence,
+        exact,
         before: before_set,
         after: after_set,
         total,
@@ -191,7 +199,7 @@ fn can_detect(before: usize, after: usize, family: usize, confidence: f64) -> bo
     statistics::smallest_p(before, after) * family.max(1) as f64 <= 1.0 - confidence
 }
 
-fn judge(samples: Vec<Samples>, confidence: f64) -> Vec<Row> {
+fn judge(samples: Vec<Samples>, confidence: f64, is_exact: bool) -> Vec<Row> {
     let tests: Vec<_> =
         samples.iter().map(|row| statistics::rank_test(&row.before, &row.after)).collect();
     let varying = samples.iter().zip(&tests).filter(|(row, _)| row.varies());
@@ -200,7 +208,14 @@ fn judge(samples: Vec<Samples>, confidence: f64) -> Vec<Row> {
     let rows = samples.into_iter().zip(tests).map(|(row, test)| {
         let p_corrected = row.varies().then(|| corrected.next()).flatten().unwrap_or(1.0);
         let Samples { name, before, after } = row;
-        let verdict = if p_corrected <= 1.0 - confidence {
+        let difference = statistics::difference(&before, &after, confidence);
+        let verdict = if is_exact {
+            match difference.value.partial_cmp(&0.0) {
+                Some(Ordering::Greater) => Verdict::More,
+                Some(Ordering::Less) => Verdict::Less,
+                _ => Verdict::NoDetectableDifference,
+            }
+        } else if p_corrected <= 1.0 - confidence {
             let pairs = (before.len() * after.len()) as f64;
             if test.u > pairs / 2.0 { Verdict::More } else { Verdict::Less }
         } else if can_detect(before.len(), after.len(), family.len(), confidence) {
@@ -212,7 +227,7 @@ fn judge(samples: Vec<Samples>, confidence: f64) -> Vec<Row> {
             name,
             before: statistics::mean(&before, confidence),
             after: statistics::mean(&after, confidence),
-            difference: statistics::difference(&before, &after, confidence),
+            difference,
             p: test.p,
             p_corrected,
             verdict,

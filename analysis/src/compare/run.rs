@@ -14,6 +14,8 @@ pub struct Run {
     /// For traffic: how much of the total is in rows that stand for several answers, or for none.
     pub unsure: Option<u64>,
     pub trust: Trust,
+    /// Another run of the same program would have the same figures.
+    pub is_exact: bool,
     /// Every allocation site, with or without a row.
     pub(super) sites: Vec<Site>,
 }
@@ -47,6 +49,21 @@ impl Site {
             position,
             name: Catalogue::frame_name(frame),
         })
+    }
+
+    /// Of a row such as `main (walk.c:31)` or `main (walk+0x11a9)`.
+    pub fn named(name: &str) -> Option<Self> {
+        let (function, place) = name.strip_suffix(')')?.rsplit_once(" (")?;
+        let line = place.rsplit_once(':').and_then(|(_, line)| line.parse().ok());
+        let position =
+            line.or_else(|| u64::from_str_radix(place.rsplit_once("+0x")?.1, 16).ok())?;
+        Some(Self { function: function.into(), position, name: name.into() })
+    }
+
+    /// With the sign that follows it.
+    pub fn file(&self) -> &str {
+        let place = self.place();
+        place.rfind([':', '+']).map_or("", |end| &place[..=end])
     }
 
     pub fn place(&self) -> &str {

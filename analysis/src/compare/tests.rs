@@ -5,7 +5,8 @@ use super::*;
 
 const FIRST: [f64; 7] = [102.0, 98.0, 110.0, 105.0, 99.0, 101.0, 97.0];
 const SECOND: [f64; 6] = [108.0, 115.0, 104.0, 121.0, 111.0, 109.0];
-const OPTIONS: Options = Options { confidence: 0.95, min_share: 0.01, warmup: None };
+const OPTIONS: Options =
+    Options { confidence: 0.95, min_share: 0.01, warmup: None, goes_by_names: false };
 
 #[track_caller]
 fn assert_near<const N: usize>(found: [f64; N], expected: [f64; N]) {
@@ -106,4 +107,26 @@ fn many_rows_of_noise_seldom_give_a_finding_but_a_real_change_does() {
     }
     // Without the correction, about 60.
     assert!(false_findings <= 10, "{false_findings} of 100 comparisons");
+}
+
+#[test]
+fn names_alone_follow_moved_lines_or_else_join_them() {
+    let changes = |before: &[(&str, f64)], after: &[(&str, f64)]| {
+        let run = |rows: &[(&str, f64)]| {
+            vec![rows.iter().map(|(name, value)| (name.to_string(), *value)).collect()]
+        };
+        let rows = compare(run(before), run(after), Options { goes_by_names: true, ..OPTIONS })
+            .unwrap()
+            .rows;
+        Vec::from_iter(rows.iter().map(|row| format!("{} {}", row.name, row.difference.value)))
+            .join("; ")
+    };
+    let before = [("f (a.c:9)", 50.0), ("f (a.c:10)", 30.0), ("f (b.c:1)", 20.0)];
+    let moved = [("f (a.c:10)", 57.0), ("f (a.c:11)", 31.0), ("f (b.c:1)", 20.0)];
+    assert_eq!(changes(&before, &moved), "f (a.c:9 → 10) 7; f (a.c:10 → 11) 1; f (b.c:1) 0");
+    assert_eq!(changes(&before, &moved[1..]), "f (a.c) -49; f (b.c:1) 0");
+    assert_eq!(
+        changes(&[("f (a+0x9) | x", 5.0)], &[("f (a+0x1f) | x", 6.0)]),
+        "f (a+0x9 → 0x1f) | x 1"
+    );
 }

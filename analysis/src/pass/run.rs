@@ -72,6 +72,17 @@ impl<'a> Run<'a> {
         [row![self.catalogue().label(group).name], process].concat()
     }
 
+    /// Whether the row is a traced program's own, and so may get advice.
+    pub fn is_programs(&self, row: Row) -> bool {
+        let (group, catalogue) = (self.group(row), self.catalogue());
+        let is_others = |part: &Group| {
+            use Group::*;
+            part.is_unsure()
+                || matches!(part, Kernel(_) | KernelVariable(_) | Preparation(_) | Tracer)
+        };
+        !catalogue.parts(group).iter().any(is_others)
+    }
+
     /// The row in one cell.
     pub fn label(&self, row: Row) -> String {
         let label = self.catalogue().label(self.group(row));

@@ -318,9 +318,9 @@ impl Cache {
         let mean = misses as f64 / self.sets.len() as f64;
         let mut sets: Vec<(u32, &Set)> = (0..).zip(&self.sets).filter(|s| s.1.misses > 0).collect();
         sets.sort_by_key(|(_, set)| Reverse(set.misses));
-        if let Some((index, set)) =
-            sets.first().filter(|s| is_hot(s.1.misses, misses, self.sets.len() as u64))
-        {
+        if let Some((index, set)) = sets.first().filter(|s| {
+            is_hot(s.1.misses, misses, self.sets.len() as u64) && run.is_programs(s.1.row.leader)
+        }) {
             findings.say(format!(
                 "Set {index} has {:.0} times the mean of misses: pad or realign {}.",
                 set.misses as f64 / mean,

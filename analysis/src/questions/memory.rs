@@ -1,6 +1,7 @@
 //! The choice of a memory system, for the analyses that model one.
 
 use hmtt_annotate::Trace;
+use hmtt_machine::Spec;
 use hmtt_machine::dram::{DEFAULT_PRESET, Dram, PagePolicy};
 
 use crate::Error;
@@ -13,12 +14,15 @@ pub struct Memory {
     pub page_policy: Option<PagePolicy>,
 }
 
+/// What the virtual card modelled, unless that was the simple machine.
+pub(crate) fn machine_of(trace: &Trace) -> Option<Spec> {
+    serde_json::from_value(trace.manifest().machine.clone()?).ok()
+}
+
 impl Memory {
     /// With whether it is the one whose controller has served the capture's records.
     pub(super) fn load(&self, trace: &Trace) -> Result<(Dram, bool), Error> {
-        let stored =
-            trace.manifest().machine.as_ref().map(|machine| machine["memory"]["dram"].clone());
-        let own: Option<Dram> = stored.and_then(|dram| serde_json::from_value(dram).ok());
+        let own = machine_of(trace).map(|machine| machine.memory.dram);
         let dram = match (&self.dram, &own) {
             (None, Some(own)) => own.clone(),
             (name, _) => Dram::load(name.as_deref().unwrap_or(DEFAULT_PRESET))?,

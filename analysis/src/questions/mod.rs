@@ -15,6 +15,7 @@ pub mod tlb;
 use hmtt_annotate::{Trace, Trust};
 
 pub use self::memory::Memory;
+pub(crate) use self::memory::machine_of;
 use crate::pass::{Running, Setting, Stage, pass};
 use crate::{Cell, Error, Findings, Grouping};
 

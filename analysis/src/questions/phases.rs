@@ -161,6 +161,26 @@ impl Analysis for Phases {
             1 => "The run behaves alike throughout.".into(),
             count => format!("The run has {count} phases."),
         });
+        let busiest = (1..).zip(&found).max_by_key(|(_, range)| {
+            windows[(*range).clone()].iter().map(Window::accesses).sum::<u64>()
+        });
+        if let Some((number, range)) = busiest.filter(|_| found.len() > 1) {
+            let (phase, times) = (Window::sum(&windows[range.clone()]), self.times(range.clone()));
+            let top = phase.rows.0.first().map(|&(row, count)| {
+                format!(
+                    ", and {} of those go to {}",
+                    Cell::share(count, phase.accesses()),
+                    run.label(row)
+                )
+            });
+            findings.say(format!(
+                "Phase {number}, from {} to {}, has {} of the accesses{}.",
+                Cell::nanos(times.start),
+                Cell::nanos(times.end),
+                Cell::share(phase.accesses(), self.breakdown.total().iter().sum()),
+                top.unwrap_or_default()
+            ));
+        }
         let (mut phases, mut tops) = (Vec::new(), Vec::new());
         for (number, range) in (1..).map(Cell::id).zip(found) {
             let phase = Window::sum(&windows[range.clone()]);

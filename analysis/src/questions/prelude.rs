@@ -20,3 +20,5 @@ pub(super) use crate::{Cell, CountedTime, Error, Extent, Findings};
 
 /// How many rows a ranking of pages, pairs or the like keeps.
 pub(super) const LISTED: usize = 1000;
+/// Any program makes so many accesses, walks or conflicts as it starts.
+pub(super) const FEWEST_FOR_ADVICE: u64 = 10_000;

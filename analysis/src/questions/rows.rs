@@ -122,7 +122,19 @@ impl Rows {
             let [first, second] = [index / DENSE, index % DENSE].map(|row| Row(row as u32));
             self.pairs.add((first, second), count);
         }
-        let rows = self.pairs.top(LISTED).into_iter().map(|((first, second), count)| {
+        let top = self.pairs.top(LISTED);
+        if let Some(&((first, second), count)) = top
+            .iter()
+            .find(|((first, second), _)| run.is_programs(*first) && run.is_programs(*second))
+            && count >= FEWEST_FOR_ADVICE.max(conflicts / 10)
+        {
+            let (share, name) = (Cell::share(count, conflicts), run.label(first));
+            findings.say(match first == second {
+                true => format!("{name} has {share} of the conflicts with itself: visit it in the order of its addresses, or pad its parts by 8 KiB."),
+                false => format!("{name} and {} have {share} of the conflicts with each other: shift one of them by 8 KiB.", run.label(second)),
+            });
+        }
+        let rows = top.into_iter().map(|((first, second), count)| {
             row![run.label(first), run.label(second), count, Cell::share(count, conflicts)]
         });
         let title = format!("Pairs that close each other's rows, by {}", run.key());

@@ -2,10 +2,13 @@
 
 use std::collections::BinaryHeap;
 
+use hmtt_annotate::{Group, Key};
 use hmtt_capture::{AccessKind, Manifest};
 use hmtt_protocol::event::MeasurementEvent;
 
 use super::prelude::*;
+use crate::Grouping;
+use crate::pass::{Running, pass};
 
 const ENTRY_SIZE: u64 = 8;
 const ENTRIES_PER_LINE: u64 = LINE_SIZE / ENTRY_SIZE;
@@ -117,6 +120,22 @@ impl Options {
             entries,
         })
     }
+}
+
+/// Each row by site with its walks, and those that huge pages would leave.
+type WalksBySite = Vec<(Group, [u64; 2])>;
+
+/// Also the share of all walks that reached the bus.
+pub(crate) fn walks_by_site(trace: &Trace) -> Result<(WalksBySite, f64), Error> {
+    let setting = Setting::new(trace, Grouping::By(Key::Site.into()))?;
+    let mut running = Running::new(Options::default().start(&setting)?);
+    let run = pass(&setting, &mut [&mut running])?;
+    let mut tlb = running.into_analysis();
+    tlb.settle(|_| true);
+    let walks = tlb.credited.breakdown.total()[0] + tlb.credited.unplaced[0];
+    let on_bus = walks.saturating_sub(tlb.cached.as_ref().map_or(0, |(count, _)| *count));
+    let rows = tlb.credited.breakdown.by_key(&run).map(|(_, site, counts)| (site, counts));
+    Ok((rows.collect(), on_bus as f64 / walks.max(1) as f64))
 }
 
 fn lacks_walks(trace: &Trace) -> Error {
@@ -242,7 +261,7 @@ impl Analysis for Tlb {
             ),
             None => format!("{all} walks for 4 KiB pages reached the bus, and {upper} reads of higher levels."),
         });
-        if walks > 0 && has_walks {
+        if walks >= FEWEST_FOR_ADVICE && has_walks {
             let saved = Cell::share(walks - remaining, walks);
             findings.say(format!("Huge pages would save {saved} of those walks."));
         }

@@ -1,24 +1,22 @@
-//! Estimates how many different keys a stream has (HyperLogLog; 1.2% standard error).
+//! Estimates how many different keys a stream has (HyperLogLog).
 
 use super::basics::scramble;
 
-const INDEX_BITS: u32 = 13;
-const REGISTERS: usize = 1 << INDEX_BITS;
-
+/// The standard error is 1.04 over the root of the number of registers, which is a power of two.
 #[derive(Clone)]
-pub(crate) struct Distinct(Box<[u8; REGISTERS]>);
+pub(crate) struct Distinct<const REGISTERS: usize = 8192>(Box<[u8; REGISTERS]>);
 
-impl Default for Distinct {
+impl<const REGISTERS: usize> Default for Distinct<REGISTERS> {
     fn default() -> Self {
         Self(Box::new([0; REGISTERS]))
     }
 }
 
-impl Distinct {
+impl<const REGISTERS: usize> Distinct<REGISTERS> {
     #[inline]
     pub fn add(&mut self, key: u64) {
         let hash = scramble(key);
-        let register = &mut self.0[(hash >> (64 - INDEX_BITS)) as usize];
+        let register = &mut self.0[(hash >> (64 - REGISTERS.ilog2())) as usize];
         *register = (*register).max(hash.trailing_zeros() as u8 + 1);
     }
 

@@ -9,6 +9,7 @@ mod counters;
 mod doctor;
 mod events;
 mod export;
+mod findings;
 mod guest;
 mod import;
 mod info;
@@ -64,6 +65,7 @@ commands! {
     Keys => keys,
     Import => import,
     Info => info,
+    Findings => findings,
     Report => report,
     Source => source,
     Analyze => analyze,
@@ -90,6 +92,7 @@ impl Hmtt {
         use Hmtt::*;
         matches!(self, Import(_) | Info(_) | Report(_) | Analyze(_) | Export(_) | Events(_))
             || matches!(self, Source(_) | Who(_) | Counters(_) | Compare(_) | Keys(_) | Man(_))
+            || matches!(self, Findings(_))
     }
 }
 

@@ -5,32 +5,37 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use hmtt_annotate::{Catalogue, Group, Key, Keys, Report, Row, SampleFigures, Trace};
+use hmtt_capture::CardKind;
 use hmtt_files::Output;
 use rayon::prelude::*;
 
-use crate::html;
+use crate::findings::{self, Found, Page};
 use crate::input::{self, Input};
+use crate::setting::Setting;
 use crate::terminal::{self, count, percent};
 
 /// Show who causes the DRAM traffic
 #[derive(clap::Args)]
 pub struct Args {
     /// process, program, cgroup, thread, mapping, object, site, region, function, page, source, line,
-    /// symbol or field; or a list, such as site,line
-    #[arg(long, value_name = "KEY", default_value_t = Key::Process.into())]
-    by: Keys,
+    /// symbol or field; or a list, such as site,line [default: process, after the first findings]
+    #[arg(long, value_name = "KEY")]
+    by: Option<Keys>,
     /// What ranks the rows
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     sort: Order,
-    /// Print every row, and the trust figures, as JSON
+    /// Print the rows, and the trust figures, as JSON
     #[arg(long)]
     json: bool,
     /// Also write a page of charts and findings, which opens offline
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// How many rows the table lists before it sums up the rest; 0 for all
-    #[arg(long, value_name = "N", default_value_t = 40, conflicts_with = "json")]
-    top: usize,
+    /// Give the page a panel for each analysis even if the trace is long, which takes four times as long
+    #[arg(long, requires = "html")]
+    all_analyses: bool,
+    /// How many rows to list before summing up the rest; 0 for all [default: 40; all with --json]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
     #[command(flatten)]
     input: Input,
 }
@@ -47,28 +52,46 @@ enum Order {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let page = args.html.map(|path| Output::replace(&path, &args.input.files())).transpose()?;
     let mut trace = args.input.open()?;
-    trace.check_keys(args.by)?;
+    let keys = args.by.unwrap_or(Key::Process.into());
+    let top = args.top.or((!args.json).then_some(40)).filter(|top| *top > 0).unwrap_or(usize::MAX);
+    trace.check_keys(keys)?;
     anyhow::ensure!(
         args.sort == Order::Traffic || trace.manifest().has_stalls(),
         "the capture has no stalls: `hmtt run` stores them, unless it is blind or its machine is the simple one"
     );
-    if let Some(file) = page {
-        html::write_report(&mut trace, &args.input.capture, file)?;
-    }
-    let mut report = input::with_progress(&mut trace, |trace| trace.measured_report(args.by))?;
+    let page = page.map(|file| Page {
+        file,
+        capture: &args.input.capture,
+        has_all_analyses: args.all_analyses,
+    });
+    // A classic trace has no sites, and samples show no patterns.
+    let may_have_findings =
+        matches!(trace.manifest().card, CardKind::Virtual { .. } | CardKind::Real);
+    let opens_with_findings =
+        args.by.is_none() && !args.json && may_have_findings && findings::are_wanted();
+    let (found, report) = input::with_progress(&mut trace, |trace| {
+        let find = || (opens_with_findings || page.is_some()).then(|| Found::of(trace, page));
+        let count = || trace.measured_report(keys);
+        // Each pass fills the cores that the other leaves idle.
+        if trace.threads() > 1 { rayon::join(find, count) } else { (find(), count()) }
+    });
+    let advice = found.map(|found| found?.finish()).transpose()?;
+    advice.filter(|_| opens_with_findings).as_ref().map(findings::show_first).transpose()?;
+    let mut report = report?;
     if args.sort == Order::Stall {
         report.rows.par_sort_by_key(|row| std::cmp::Reverse(row.stall_ns));
     }
-    if args.by.needs().code || args.by.needs().fields {
+    if keys.needs().code || keys.needs().fields {
         input::warn_of_missing_names(trace.catalogue());
     }
     if args.json {
-        print_json(&report)?;
+        sum_up(&mut report.rows, top);
+        print_json(&report, keys, &Setting::of(&trace))?;
     } else {
-        print_rows(&report, args.by, args.top, trace.catalogue())?;
+        print_rows(&report, keys, top, trace.catalogue())?;
         terminal::print_line("")?;
         print_stalls(&report, &trace)?;
-        input::print_unsure(args.by, report.unsure, report.trust.accesses)?;
+        input::print_unsure(keys, report.unsure, report.trust.accesses)?;
         input::print_trust(&report.trust)?;
     }
     if !trace.has_bus() {
@@ -98,8 +121,33 @@ fn print_stalls(report: &Report, trace: &Trace) -> anyhow::Result<()> {
     ))?)
 }
 
+/// Makes one row of all after the first `top`, but for the tracer's, which comparisons leave out.
+fn sum_up(rows: &mut Vec<Row>, top: usize) {
+    let is_tracers = |row: &Row| {
+        row.group == Group::Tracer || row.names.iter().any(|(_, name)| name == "[tracer]")
+    };
+    let rest = Vec::from_iter(rows.extract_if(top.min(rows.len()).., |row| !is_tracers(row)));
+    rows.extend((!rest.is_empty()).then(|| Row {
+        group: Group::Unknown,
+        name: "[smaller rows]".into(),
+        pid: None,
+        reads: rest.iter().map(|row| row.reads).sum(),
+        writes: rest.iter().map(|row| row.writes).sum(),
+        cgroup: None,
+        names: Vec::new(),
+        used: None,
+        fetches_per_line: None,
+        stall_ns: rest.iter().map(|row| row.stall_ns).sum(),
+        samples: None,
+    }));
+}
+
 /// A row to a line. There may be millions, so threads spell them out.
-fn print_json(Report { rows, unsure, trust }: &Report) -> io::Result<()> {
+fn print_json(
+    Report { rows, unsure, trust }: &Report,
+    keys: Keys,
+    setting: &Setting,
+) -> io::Result<()> {
     const PART: usize = 1 << 10;
     let spell = |rows: &[Row]| -> io::Result<Vec<u8>> {
         let mut text = Vec::with_capacity(rows.len() * 128);
@@ -116,10 +164,10 @@ fn print_json(Report { rows, unsure, trust }: &Report) -> io::Result<()> {
             out.write_all(&text[std::mem::take(&mut commas_to_skip)..])?;
         }
     }
+    let (trust, run) = (serde_json::to_string(trust)?, terminal::json_line(setting)?);
     writeln!(
         out,
-        "\n  ],\n  \"unsure\": {unsure},\n  \"trust\": {}\n}}",
-        serde_json::to_string(trust)?
+        "\n  ],\n  \"unsure\": {unsure},\n  \"trust\": {trust},\n  \"by\": \"{keys}\",\n  \"run\": {run}}}"
     )
 }
 
@@ -146,7 +194,6 @@ const FIGURES: [Figure; 7] = [
 ];
 
 fn print_rows(report: &Report, keys: Keys, top: usize, catalogue: &Catalogue) -> io::Result<()> {
-    let top = if top == 0 { usize::MAX } else { top };
     let (listed, rest) = report.rows.split_at(top.min(report.rows.len()));
     let weights = report.rows.iter().filter_map(|row| row.samples.as_deref()).map(weight);
     let all = weights.fold(0, u64::saturating_add);
@@ -169,7 +216,7 @@ fn print_rows(report: &Report, keys: Keys, top: usize, catalogue: &Catalogue) ->
         };
     let owner = |row: &Row| match catalogue.group_process(row.group).map(|id| catalogue.process(id))
     {
-        Some(process) if keys == Key::Process => process.pid.to_string(),
+        Some(process) if keys.contains(&Key::Process) => process.pid.to_string(),
         Some(process) => format!("{} ({})", process.name, process.pid),
         None => String::new(),
     };
@@ -186,7 +233,7 @@ fn print_rows(report: &Report, keys: Keys, top: usize, catalogue: &Catalogue) ->
         rows.push(cells(counts, None, String::new(), vec![name]));
     }
     let owner = match *keys {
-        [Key::Process] => Some("pid"),
+        _ if keys.contains(&Key::Process) => Some("pid"),
         [Key::Cgroup | Key::Program] => None,
         _ => Some("process"),
     };

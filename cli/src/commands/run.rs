@@ -1,21 +1,24 @@
 //! `hmtt run`
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
-use hmtt_files::quantity;
+use hmtt_files::{Output, quantity};
 use hmtt_sync_user::Heap;
 use hmtt_vm::{
     Destination, Flaw, Hardware, Interrupts, Model, Outcome, Part, Rehearsal, TracedRun,
 };
 
 use crate::detail::DetailOptions;
+use crate::findings::{self, Page};
 use crate::guest::GuestOptions;
 use crate::hardware::HardwareOptions;
+use crate::input::{self, Selection};
 use crate::repeat::Repeat;
 use crate::running::Meter;
 use crate::{exit, lab, signals, terminal};
@@ -26,6 +29,9 @@ pub struct Args {
     /// The new capture [default: the first free one of hmtt-1, hmtt-2, …]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
+    /// Also write a page of findings and charts, as `hmtt report --html` does
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["repeat", "ring"])]
+    html: Option<PathBuf>,
     /// Also store what really caused each access, so that `hmtt info` can give the accuracy
     #[arg(long)]
     truth: bool,
@@ -127,6 +133,11 @@ fn flaw() -> impl TypedValueParser<Value = Flaw> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let output = args.output.clone().unwrap_or_else(first_free_name);
     let status = args.hardware.hardware().and_then(|hardware| {
+        // Only a trial: the program must not find an unfinished file.
+        args.html
+            .as_ref()
+            .map(|path| Output::replace(path, std::slice::from_ref(&output)))
+            .transpose()?;
         let interrupts = signals::catch_interrupts()?;
         args.repeat.run(&output, |output| trace(&args, &hardware, output, &interrupts))
     });
@@ -185,6 +196,37 @@ fn trace(
         run.trace(job, machine, &destination, interrupts, &mut |now| meter.show(now))?;
     if let Some(records) = stored_records.map(terminal::count) {
         log::info!("captured {records} bus records; see `hmtt report {}`", output.display());
+        drop(meter);
+        if !interrupts.pending() {
+            conclude(args, output)?;
+        }
     }
     Ok(exit::as_in_guest(ending, &args.command[0]))
+}
+
+/// Writes the page, and on a terminal shows the first findings.
+fn conclude(args: &Args, capture: &Path) -> Result<()> {
+    let is_shown = io::stderr().is_terminal()
+        && findings::are_wanted()
+        && !args.repeat.is_set()
+        && args.lab.ring.is_none();
+    if !is_shown && args.html.is_none() {
+        return Ok(());
+    }
+    let find = || {
+        signals::tidy_up_on_interrupt()?;
+        let file =
+            args.html.as_ref().map(|path| Output::replace(path, &[capture.into()])).transpose()?;
+        let page = file.map(|file| Page { file, capture, has_all_analyses: false });
+        let mut trace = Selection::default().open_quietly(capture)?;
+        let advice =
+            input::with_progress(&mut trace, |trace| findings::Found::of(trace, page))?.finish()?;
+        anyhow::Ok(if is_shown { findings::show_first(&advice) } else { Ok(()) }?)
+    };
+    match find() {
+        // The status stays the program's.
+        Err(error) if args.html.is_none() => log::warn!("there are no findings: {error:#}"),
+        outcome => outcome?,
+    }
+    Ok(())
 }

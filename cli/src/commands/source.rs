@@ -1,18 +1,16 @@
 //! `hmtt source`
 
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use hmtt_analysis::source::{SourceFile, SourceLine, Sources};
-use hmtt_symbols::{Version, open_regular};
+use hmtt_symbols::SourceText;
 
 use crate::input::{self, Input};
 use crate::terminal::{self, count, percent, print_line};
 
-/// A larger file is no source code.
-const LARGEST: u64 = 64 << 20;
 const MOST_DATA: usize = 3;
 
 /// Show the busiest source lines, with their traffic and the data that they touch
@@ -94,20 +92,10 @@ fn keep_only<'a>(file: &'a Path, sources: &mut Sources) -> Result<Option<&'a Pat
 
 /// Prints the file's heading, and returns its lines, if they can be had.
 fn read(path: &Path, built_ns: Option<i64>) -> io::Result<Vec<String>> {
-    let (shown, mut bytes) = (path.display(), Vec::new());
-    let Some(file) = open_regular(path, |it| it.len() <= LARGEST) else {
-        let state = if path.exists() { "cannot be read as source code" } else { "is missing" };
-        return print_line(&format!("{shown} {state}, so only its line numbers are shown."))
-            .map(|()| Vec::new());
-    };
-    let modified_ns = Version::from(&file.metadata()?).stored().modified_ns;
-    print_line(&match built_ns.is_some_and(|built| modified_ns > built) {
-        true => format!("{shown} is newer than the program, so its lines may have moved."),
-        false => shown.to_string(),
-    })?;
-    file.take(LARGEST).read_to_end(&mut bytes)?;
-    let text = String::from_utf8_lossy(&bytes);
-    Ok(text.trim_start_matches('\u{feff}').lines().map(|line| line.replace('\t', "    ")).collect())
+    let SourceText { lines, flaw } = SourceText::read(path, built_ns);
+    let shown = path.display();
+    print_line(&flaw.map_or(shown.to_string(), |flaw| format!("{shown} {flaw}")))?;
+    Ok(lines)
 }
 
 fn print_lines(

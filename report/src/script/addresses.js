@@ -22,12 +22,10 @@ export class AddressAxis {
     return this.order[d3.bisectCenter(this.positions, position)];
   }
 
-  /** From where to where the axis shows the lines from `first` up to `end` of `space`. */
-  stretch(space, first, end) {
-    const find = (line) =>
-      d3.bisector((sample, _) => this.spaceOf(sample) - space || this.lines[sample] - line).left(this.order, 0);
-    const [low, high] = [find(first), find(end)];
-    return low < high ? [this.positions[low], this.positions[high - 1] + 1] : null;
+  /** From where to where it shows the samples that `belongs` accepts. */
+  extent(belongs) {
+    const [low, high] = d3.extent(this.positions.filter((_, at) => belongs(this.order[at])));
+    return low == null ? null : [low, high + 1];
   }
 
   /** The unbroken stretches that hold a tenth or more of the samples that `belongs` accepts. */
@@ -47,7 +45,7 @@ export class AddressAxis {
 /** Gives the axis of a view under the trace's filters. Sorts each view once. */
 export function axisMaker(trace) {
   const { samples } = trace;
-  const processOf = samples.holder.map((holder) => trace.holders[holder].process ?? -1);
+  const processOf = samples.lane.map((_, sample) => trace.rowOf(sample, "process").number);
   const sorted = {};
   return (view) => {
     const lines = samples[view];
@@ -55,6 +53,7 @@ export function axisMaker(trace) {
     sorted[view] ??= d3.range(lines.length)
       .filter((sample) => lines[sample] != null)
       .sort((a, b) => spaceOf(a) - spaceOf(b) || lines[a] - lines[b]);
-    return new AddressAxis(sorted[view].filter(trace.filter(samples)), lines, spaceOf);
+    const passes = trace.passing(trace.cubes.at(-1));
+    return new AddressAxis(sorted[view].filter((sample) => passes[samples.lane[sample]]), lines, spaceOf);
   };
 }

@@ -27,9 +27,9 @@ export const size = withUnit(sizeUnit);
 /** Addresses travel as line numbers, which a double holds exactly. */
 export const address = (line) => `0x${(BigInt(Math.round(line)) * BigInt(LINE_BYTES)).toString(16)}`;
 
-/** As much of `text` as fits in about `pixels`. */
+/** As much of both ends of `text` as fits in about `pixels`. Names differ most at their ends. */
 export function clip(text, pixels) {
   const room = Math.floor(pixels / 6.8);
   if (text.length <= room) return text;
-  return room < 3 ? "" : `${text.slice(0, room - 1)}…`;
+  return room < 3 ? "" : `${text.slice(0, room >> 1)}…${text.slice(text.length - ((room - 1) >> 1))}`;
 }

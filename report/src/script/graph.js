@@ -1,14 +1,16 @@
 // Who communicates with whom: the parties in a column, joined by arcs that run clockwise.
 
 import { clip } from "format.js";
-import { SERIES_COLOURS, element, explain, freshSvg, swatch } from "widgets.js";
+import { explain, freshSvg } from "plots.js";
+import { SERIES_COLOURS, element, swatch } from "widgets.js";
 
 const ROW = 28;
 const MOST_EDGES = 40;
 const LABELS = 260;
 
 export function communicationGraph(holder, records) {
-  const edges = records.slice(0, MOST_EDGES);
+  const party = (cell) => ({ text: cell.party ?? cell.text });
+  const edges = records.slice(0, MOST_EDGES).map((edge) => ({ ...edge, from: party(edge.from), to: party(edge.to) }));
   const names = [...new Set(edges.flatMap(({ from, to }) => [from.text, to.text]))];
   const kinds = [...new Set(edges.map(({ kind }) => kind.text))];
   const colour = d3.scaleOrdinal(kinds, SERIES_COLOURS);

@@ -1,7 +1,9 @@
 // The heat map's cells, and the two ways to colour them.
 
 import { clip, count } from "format.js";
-import { MARGIN, element, swatch } from "widgets.js";
+import { MARGIN } from "plots.js";
+import { distinctName } from "trace.js";
+import { element, swatch } from "widgets.js";
 
 export const TOP = 6;
 export const HEIGHT = 340;
@@ -33,7 +35,7 @@ export class Grid {
 
   paint(canvas, colourOf) {
     Object.assign(canvas, { width: this.columns, height: this.rows });
-    Object.assign(canvas.style, { width: `${this.columns * CELL}px`, height: `${HEIGHT}px` });
+    Object.assign(canvas.style, { left: `${MARGIN.left + 1}px`, top: `${TOP}px`, width: `${this.columns * CELL}px`, height: `${HEIGHT}px` });
     const image = new ImageData(this.columns, this.rows);
     this.counts.forEach((samples, cell) => {
       if (!samples) return;
@@ -66,14 +68,13 @@ export function byAccesses(trace, grid) {
   };
 }
 
-export function byOwner(trace, grid) {
-  const { top, colourOf } = trace.palette("object");
+export function bySite(trace, grid) {
+  const { top, colourOf } = trace.palette("site");
   const style = getComputedStyle(document.documentElement);
   const resolve = (variable) => d3.rgb(style.getPropertyValue(variable.slice("var(".length, -1)));
-  const colours = trace.groupings.object.groups.map((group) => resolve(colourOf(group)));
+  const colours = trace.rows.site.map((row) => resolve(colourOf(row)));
   return {
-    colourOf: (cell) => colours[trace.samples.holder[grid.samples[cell]]],
-    legend: [...top, { name: "others" }].map((group) => element("span", {}, swatch(colourOf(group)), clip(group.name, 260))),
+    colourOf: (cell) => colours[trace.rowOf(grid.samples[cell], "site").number],
+    legend: [...top, { name: "others" }].map((row) => element("span", {}, swatch(colourOf(row)), clip(distinctName(row, top), 260))),
   };
 }
-

@@ -2,10 +2,14 @@
 
 import { bandwidth } from "bandwidth.js";
 import { comparison } from "comparison.js";
+import { filterBar } from "filters.js";
 import { flameGraph } from "flame.js";
 import { heatMap } from "heatmap.js";
-import { filterBar, opening } from "opening.js";
+import { opening } from "opening.js";
 import { panels } from "panels.js";
+import { source } from "source.js";
+import * as state from "state.js";
+import { structures } from "structures.js";
 import { Trace } from "trace.js";
 import { traffic } from "traffic.js";
 
@@ -17,9 +21,8 @@ async function unpack(base64) {
 
 function traceViews(summary) {
   const trace = new Trace(summary);
-  const charts = trace.cells.bin.length ? [filterBar, bandwidth, heatMap, traffic, flameGraph] : [];
-  const nodes = [opening, ...charts, panels].flatMap((view) => view(trace));
-  return { nodes, redraw: () => trace.redraw() };
+  const charts = trace.rows.process.length > 1 ? [filterBar, traffic, source, structures, bandwidth, heatMap, flameGraph] : [];
+  return [opening, ...charts, panels].flatMap((view) => view(trace));
 }
 
 const page = await unpack(document.getElementById("data").textContent);
@@ -27,24 +30,21 @@ document.title = `${page.title} · HMTT`;
 document.getElementById("title").textContent = page.title;
 document.getElementById("facts").textContent = page.facts.join(" · ");
 
-const { nodes, redraw } = page.trace ? traceViews(page.trace) : comparison(page.comparison);
-const views = document.getElementById("views");
-views.replaceChildren(...nodes);
-
 const root = document.documentElement;
-function setTheme(dark) {
-  root.dataset.theme = dark ? "dark" : "light";
-  redraw();
-}
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");
-darkSystem.addEventListener("change", ({ matches }) => setTheme(matches));
-document.getElementById("theme").addEventListener("click", () => setTheme(root.dataset.theme !== "dark"));
+const isDark = () => (state.get("theme") ?? (darkSystem.matches ? "dark" : "light")) === "dark";
+state.onChange(() => (root.dataset.theme = isDark() ? "dark" : "light"));
+darkSystem.addEventListener("change", state.redraw);
+document.getElementById("theme").addEventListener("click", () => state.set({ theme: isDark() ? "light" : "dark" }, true));
+
+const views = document.getElementById("views");
+views.replaceChildren(...(page.trace ? traceViews(page.trace) : comparison(page.comparison)));
 
 let drawnWidth = views.clientWidth;
-setTheme(darkSystem.matches);
+state.redraw();
 new ResizeObserver(() => {
   if (views.clientWidth === drawnWidth) return;
   drawnWidth = views.clientWidth;
-  requestAnimationFrame(redraw);
+  requestAnimationFrame(state.redraw);
 }).observe(views);
 requestAnimationFrame(() => (root.dataset.drawnMs = Math.round(performance.now())));

@@ -2,8 +2,10 @@
 
 import { clip } from "format.js";
 import { communicationGraph } from "graph.js";
+import { MARGIN, bottomAxis, explain, freshSvg, leftAxis, plot, timeAxis } from "plots.js";
+import * as state from "state.js";
 import { Table } from "table.js";
-import { MARGIN, SERIES_COLOURS, bottomAxis, card, element, explain, freshSvg, leftAxis, note, plot, swatch, timeAxis } from "widgets.js";
+import { SERIES_COLOURS, card, element, note, swatch } from "widgets.js";
 
 const HEIGHT = 130;
 
@@ -15,6 +17,10 @@ const CHARTS = {
 };
 
 export function panels(trace) {
+  if (trace.skipped_panels.length) {
+    const commands = trace.skipped_panels.join(", ");
+    return card("analyses", "Further analyses", [], note(`For a trace this long they would take three times as long as the rest of the page. Add --all-analyses to have them here, or ask \`hmtt analyze\` for one of ${commands}.`));
+  }
   return trace.panels.map(({ name, title, summary, notes, tables }) =>
     card(
       `analysis-${name}`,
@@ -28,12 +34,16 @@ export function panels(trace) {
   );
 }
 
-function chartOf(trace, chart, { title, columns, rows }) {
+function chartOf(trace, chart, { title, columns, rows, joined }) {
   if (!chart) return null;
   const holder = plot(title);
   const records = rows.map((row) => Object.fromEntries(columns.map((key, at) => [key, row[at]])));
-  trace.onChange(() => chart(holder, records, trace));
-  return holder;
+  let drawnWidth;
+  state.onChange(() => {
+    if (holder.clientWidth !== drawnWidth) chart(holder, records, trace);
+    drawnWidth = holder.clientWidth;
+  });
+  return element("div", {}, holder, joined > 1 ? note(`Each step shows the highest of ${joined} intervals.`) : null);
 }
 
 /** A cell is `{text, number}`. The rows are drawn when the table is first opened. */
@@ -55,9 +65,11 @@ function powerChart(holder, records, trace) {
     .filter(({ points }) => points.some(([, power]) => power != null));
   holder.replaceChildren();
   const { svg, width } = freshSvg(holder, HEIGHT + MARGIN.bottom);
-  const x = d3.scaleLinear(trace.whole, [MARGIN.left, width - MARGIN.right]).clamp(true);
+  const x = d3.scaleLinear([trace.edges_ns[0], trace.edges_ns.at(-1)], [MARGIN.left, width - MARGIN.right]).clamp(true);
   const peak = d3.max(lines.flatMap(({ points }) => points), ([, power]) => power);
   const y = d3.scaleLinear([0, peak], [HEIGHT, 8]).nice(4);
+  // The last step lasts to the end.
+  lines.forEach(({ points }) => points.push([x.domain()[1], points.at(-1)[1]]));
   const line = d3.line(([at]) => x(at), ([, power]) => y(power)).defined(([, power]) => power != null).curve(d3.curveStepAfter);
   svg.selectAll("path").data(lines).join("path").attr("d", ({ points }) => line(points)).attr("fill", "none").attr("stroke-width", 2).style("stroke", ({ colour }) => colour);
   timeAxis(svg, x, HEIGHT);
@@ -65,7 +77,10 @@ function powerChart(holder, records, trace) {
   holder.append(element("div", { class: "legend" }, lines.map(({ name, colour }) => element("span", {}, swatch(colour), name))));
 }
 
-function bankChart(holder, records) {
+function bankChart(holder, ranked) {
+  const parts = ["channel", "rank", "bank"];
+  const records = d3.sort(ranked, ...parts.map((part) => (record) => record[part].number));
+  const varying = parts.filter((part) => part === "bank" || new Set(records.map((record) => record[part].number)).size > 1);
   const outcomes = ["hits", "conflicts", "empty"];
   const layers = d3.stack().keys(outcomes).value((record, key) => record[key].number)(records);
   holder.replaceChildren();
@@ -76,8 +91,9 @@ function bankChart(holder, records) {
     .selectAll("rect").data((layer) => layer).join("rect")
     .attr("x", (_, at) => x(at)).attr("width", x.bandwidth()).attr("y", ([, top]) => y(top)).attr("height", ([low, top]) => y(low) - y(top));
   explain(bars, ({ data }) => Object.entries(data).map(([key, cell]) => `${key.replaceAll("_", " ")}: ${clip(cell.text, 300)}`));
-  bars.attr("tabindex", null);
-  bottomAxis(svg, d3.axisBottom(x).tickValues(d3.range(0, records.length, Math.ceil(records.length / 16))), HEIGHT, "Bank");
+  const ticks = d3.range(0, records.length, Math.ceil((16 * varying.length + 8) / x.step()));
+  const label = (at) => varying.map((part) => records[at][part].text).join(".");
+  bottomAxis(svg, d3.axisBottom(x).tickValues(ticks).tickFormat(label), HEIGHT, varying.join("."));
   leftAxis(svg, d3.axisLeft(y).ticks(4, "~s"), "Accesses");
   holder.append(element("div", { class: "legend" }, outcomes.map((name, at) => element("span", {}, swatch(SERIES_COLOURS[at]), name))));
 }

@@ -1,128 +1,108 @@
 // The summary of a trace, and the filters that all views share.
 //
-// Traffic is counted exactly in cells of (time bin, holder, region). A holder is an object, a
-// mapping or a kind of kernel memory; sites, mappings and processes are groups of holders.
+// Every count was made by the code of `hmtt report`; the page only adds up. A lane has one row by each
+// key, and a cell is a lane's traffic in some bins of time. Row 0 of a key stands for all its others.
 
+import * as state from "state.js";
 import { REST_COLOUR, SERIES_COLOURS } from "widgets.js";
 
-export class Trace {
-  /** The chosen group of each grouping that has one. */
-  chosen = new Map();
-  #listeners = [];
-  #clearers = [];
+export const KEYS = ["site", "object", "line", "field", "mapping", "process", "region"];
+const SUMS = ["reads", "writes", "stall_ns", "judged", "used_bytes"];
+/** These views' own choices hold only while the filters stay. */
+const ZOOMS = { flame: null, low: null, high: null };
 
+export class Trace {
   constructor(summary) {
     Object.assign(this, summary);
-    this.whole = [this.start_ns, this.start_ns + this.bin_ns * this.bins];
-    this.range = this.whole;
+    const numbered = (rows) => [{ name: "[smaller rows]" }, ...rows].map((row, number) => ({ ...row, number }));
+    this.rows = Object.fromEntries(Object.entries(summary.rows).map(([key, rows]) => [key, numbered(rows)]));
+    this.whole = this.busy_bins.map((bin) => this.edges_ns[bin]);
     this.samples.time = d3.cumsum(this.samples.time_step);
-    const byHolder = (key, name) => grouping(this.holders, "holder", key, name);
-    const mappingOf = (holder) => holder.mapping ?? (holder.process == null ? holder.name : "[several mappings]");
-    this.groupings = {
-      object: byHolder((_, index) => index, (holder) => holder.name),
-      site: byHolder((holder) => holder.site, (holder) => holder.site ?? "(not an allocation)"),
-      mapping: byHolder((holder) => `${holder.process} ${mappingOf(holder)}`, mappingOf),
-      process: byHolder((holder) => holder.process ?? holder.name, (holder) => this.processOf(holder) ?? holder.name),
-      region: grouping(this.regions, "region", (_, index) => index, (name) => name),
-    };
   }
 
-  processOf(holder) {
-    return this.processes[holder.process] ?? null;
+  /** The row of `key` that the page is filtered by, if any. */
+  chosen(key) {
+    return KEYS.includes(key) ? this.rows[key][state.number(key)] : undefined;
   }
 
-  onChange(listener) {
-    this.#listeners.push(listener);
+  /** Filters by `row`, or stops doing so. */
+  toggle(key, row) {
+    state.set({ ...ZOOMS, [key]: this.chosen(key) === row ? null : row.number });
   }
 
-  /** For a view that has a zoom of its own to forget. */
-  onClear(listener) {
-    this.#clearers.push(listener);
-  }
-
-  redraw() {
-    this.#listeners.forEach((listener) => listener());
-  }
-
-  /** Shows `from` to `to`, moved inside the trace if need be. */
-  setRange(from, to) {
+  get range() {
     const [start, end] = this.whole;
-    const length = Math.min(Math.max(to - from, 10), end - start);
-    const first = Math.min(Math.max(from, start), end - length);
-    this.range = length === end - start ? this.whole : [first, first + length];
-    this.redraw();
+    const [from, to] = [Math.max(state.number("from") ?? start, start), Math.min(state.number("to") ?? end, end)];
+    return from < to ? [from, to] : this.whole;
   }
 
-  /** Filters by `group`, or stops doing so. */
-  toggle(name, group) {
-    if (this.chosen.get(name) === group) this.chosen.delete(name);
-    else this.chosen.set(name, group);
-    this.redraw();
+  /** Shows what the trace has of that time. */
+  setRange(from, to, others = {}) {
+    const [start, end] = this.whole;
+    state.set({ from: from > start ? Math.floor(from) : null, to: to < end ? Math.ceil(to) : null, ...others });
   }
 
   clear() {
-    this.chosen.clear();
-    this.#clearers.forEach((listener) => listener());
-    this.setRange(...this.whole);
+    state.set({ ...ZOOMS, ...Object.fromEntries([...KEYS, "from", "to", "search"].map((name) => [name, null])) });
   }
 
-  /** The first bin that the time range touches, and the one after the last. */
-  binRange() {
-    const [from, to] = this.range.map((time) => (time - this.start_ns) / this.bin_ns);
-    return [Math.floor(from + 1e-9), Math.min(Math.ceil(to - 1e-9), this.bins)];
+  /** The finest in time that has `keys` and the chosen ones. */
+  cube(...keys) {
+    const needed = [...keys, ...KEYS.filter((key) => this.chosen(key))];
+    return this.cubes.find(({ lanes }) => needed.every((key) => key in lanes));
   }
 
-  binStart(bin) {
-    return this.start_ns + bin * this.bin_ns;
+  /** The first bin of the cells that the time range touches, and the one after their last. */
+  binRange({ joined }) {
+    const [from, to] = this.range;
+    const [first, end] = [d3.bisectRight(this.edges_ns, from) - 1, d3.bisectLeft(this.edges_ns, to)];
+    return [Math.floor(first / joined) * joined, Math.ceil(end / joined) * joined];
   }
 
-  /** Tests an index into `columns` (cells or samples) against each choice but that of `except`. */
-  filter(columns, except) {
-    const tests = [...this.chosen].filter(([name]) => name !== except).map(([name, group]) => {
-      const { groupOf, column } = this.groupings[name];
-      return (index) => groupOf[columns[column][index]] === group;
-    });
-    return (index) => tests.every((test) => test(index));
+  /** For each lane, whether it has every chosen row but that of `except`. */
+  passing({ lanes }, except) {
+    const tests = KEYS.filter((key) => key !== except && this.chosen(key)).map((key) => [lanes[key], this.chosen(key).number]);
+    return lanes.process.map((_, lane) => tests.every(([rows, number]) => rows[lane] === number));
   }
 
-  /** Calls `visit(group, bin, reads, writes)` for each cell that passes the filters. */
-  eachCell(name, visit, except) {
-    const { cells } = this;
-    const { groupOf, column } = this.groupings[name];
-    const passes = this.filter(cells, except);
-    const [first, end] = this.binRange();
-    for (let index = d3.bisectLeft(cells.bin, first); cells.bin[index] < end; index++) {
-      if (!passes(index)) continue;
-      visit(groupOf[cells[column][index]], cells.bin[index], cells.reads[index], cells.writes[index]);
+  /** Calls `visit(cell, lane)` for each cell that passes the filters. */
+  eachCell(cube, visit, except) {
+    const [{ bin, lane }, passes, [first, end]] = [cube.cells, this.passing(cube, except), this.binRange(cube)];
+    for (let cell = d3.bisectLeft(bin, first); bin[cell] < end; cell++) {
+      if (passes[lane[cell]]) visit(cell, lane[cell]);
     }
   }
 
-  /** The groups that have traffic under the filters, largest first. */
-  totals(name, except) {
-    const rows = this.groupings[name].groups.map((group) => ({ group, reads: 0, writes: 0 }));
-    const add = (group, _, reads, writes) => {
-      rows[group.index].reads += reads;
-      rows[group.index].writes += writes;
+  /** The rows that have traffic under the filters, each with its sums. The largest comes first. */
+  totals(key, except) {
+    const cube = this.cube(key);
+    const sums = SUMS.filter((name) => name in cube.cells);
+    const totals = this.rows[key].map((row) => ({ row, ...Object.fromEntries(sums.map((name) => [name, 0])) }));
+    const add = (cell, lane) => {
+      const total = totals[cube.lanes[key][lane]];
+      for (const name of sums) total[name] += cube.cells[name][cell];
     };
-    this.eachCell(name, add, except);
-    rows.forEach((row) => (row.accesses = row.reads + row.writes));
-    return d3.sort(rows.filter((row) => row.accesses), (row) => -row.accesses);
+    this.eachCell(cube, add, except);
+    totals.forEach((total) => (total.accesses = total.reads + total.writes));
+    return d3.sort(totals.filter((total) => total.accesses), (total) => -total.accesses);
   }
 
-  /** The largest groups, which get a colour each. The others share one. */
-  palette(name) {
-    const top = this.totals(name).slice(0, SERIES_COLOURS.length).map((row) => row.group);
-    return { top, colourOf: (group) => SERIES_COLOURS[top.indexOf(group)] ?? REST_COLOUR };
+  /** The largest rows, which get a colour each. The others share one. */
+  palette(key) {
+    const top = this.totals(key).map(({ row }) => row).filter((row) => row.number).slice(0, SERIES_COLOURS.length);
+    return { top, colourOf: (row) => SERIES_COLOURS[top.indexOf(row)] ?? REST_COLOUR };
+  }
+
+  /** The row of a sample, by the sample's number. */
+  rowOf(sample, key) {
+    return this.rows[key][this.cubes.at(-1).lanes[key][this.samples.lane[sample]]];
   }
 }
 
-function grouping(items, column, keyOf, nameOf) {
-  const groups = new Map();
-  const groupOf = items.map((item, index) => {
-    const key = keyOf(item, index);
-    if (!groups.has(key)) groups.set(key, { index: groups.size, name: nameOf(item), members: [] });
-    groups.get(key).members.push(item);
-    return groups.get(key);
-  });
-  return { column, groupOf, groups: [...groups.values()] };
+export const processOf = (row) => (row.pid == null ? null : `${row.process} (${row.pid})`);
+
+/** With its process, where another of `rows` has the same name. */
+export function distinctName(row, rows) {
+  const hasNamesake = rows.some((other) => other !== row && other.name === row.name);
+  return hasNamesake && row.pid != null ? `${row.name}, pid ${row.pid}` : row.name;
 }

@@ -1,50 +1,48 @@
 // The table of who causes the traffic.
 
-import { count, percent, shareOf, size, time } from "format.js";
+import { LINE_BYTES, count, percent, shareOf, size, time } from "format.js";
+import * as state from "state.js";
 import { Table } from "table.js";
+import { processOf } from "trace.js";
 import { card, choices, note } from "widgets.js";
 
 export function traffic(trace) {
-  const keys = ["object", "site", "mapping", "process", ...(trace.cells.region.some(Boolean) ? ["region"] : [])];
-  const by = choices("By", keys, draw);
+  const has = (key) => trace.rows[key].some((row) => row.number && !row.name.startsWith("["));
+  const by = choices("By", "by", ["site", "object", ...["line"].filter(has), "mapping", "process", ...["region"].filter(has)]);
   const table = new Table("traffic", {
-    choose: (row) => trace.toggle(by.value, row.group),
-    isChosen: (row) => trace.chosen.get(by.value) === row.group,
+    choose: ({ row }) => trace.toggle(by.value, row),
+    isChosen: ({ row }) => trace.chosen(by.value) === row,
+    searchName: "search",
   });
   const caption = note();
 
-  function draw() {
+  state.onChange(() => {
     // A table is not filtered by its own choice, so that another row can be chosen.
-    const rows = trace.totals(by.value, by.value);
-    const total = d3.sum(rows, (row) => row.accesses);
-    const columns = [
-      { title: by.value[0].toUpperCase() + by.value.slice(1), value: (row) => row.group.name },
-      ...detailsOf(trace, by.value),
-      { title: "Reads", value: (row) => row.reads, text: count, number: true },
-      { title: "Writes", value: (row) => row.writes, text: count, number: true },
-      { title: "Share", value: (row) => shareOf(row.accesses, total), text: percent, number: true, share: true },
-    ];
-    table.show(columns, rows);
-    const [from, to] = trace.binRange().map((bin) => time(trace.binStart(bin)));
-    caption.textContent = `${count(total)} accesses from ${from} to ${to}, each a 64-byte line. Strides are those of the whole trace.`;
-  }
-
-  trace.onChange(draw);
+    const [key, cube] = [by.value, trace.cube(by.value)];
+    const [totals, bins] = [trace.totals(key, key), trace.binRange(cube)];
+    const all = d3.sum(totals, (total) => total.accesses);
+    const figure = (title, value, text, more) => ({ title, value, text, number: true, ...more });
+    table.show([
+      { title: key[0].toUpperCase() + key.slice(1), value: ({ row }) => row.name },
+      { title: "Process", value: ({ row }) => processOf(row), minor: true },
+      figure("Reads", (total) => total.reads, count),
+      figure("Writes", (total) => total.writes, count),
+      figure("Share", (total) => shareOf(total.accesses, all), percent, { share: true }),
+      cube.cells.stall_ns && figure("Stall", (total) => total.stall_ns, time, { minor: true }),
+      cube.cells.judged && figure("Used", usedOf, percent, { minor: true }),
+      key === "object" && figure("Size", ({ row }) => row.bytes, size, { minor: true }),
+      key === "site" && figure("Allocations", ({ row }) => allocations(trace, row, bins), count, { minor: true }),
+    ].filter(Boolean), totals);
+    const [from, to] = bins.map((bin) => time(trace.edges_ns[bin]));
+    caption.textContent = `${count(all)} accesses from ${from} to ${to}. Each is one cache line of ${LINE_BYTES} bytes.`;
+  });
   return card("traffic", "Who causes the traffic", [by, table.search], table.node, caption);
 }
 
-function detailsOf(trace, by) {
-  const holder = (row) => row.group.members[0];
-  const process = { title: "Process", value: (row) => trace.processOf(holder(row)) };
-  const details = {
-    object: [
-      { title: "Allocated at", value: (row) => holder(row).site },
-      process,
-      { title: "Size", value: (row) => holder(row).extent?.bytes, text: size, number: true },
-      { title: "Stride", value: (row) => holder(row).stride, text: (bytes) => `${count(bytes)} B`, number: true },
-    ],
-    site: [{ title: "Allocations", value: (row) => holder(row).site_allocations, text: count, number: true }],
-    mapping: [process],
-  };
-  return details[by] ?? [];
+export const usedOf = ({ used_bytes, judged }) => (judged ? used_bytes / judged / LINE_BYTES : null);
+
+/** An end of the range that the reader has left open takes in the time without accesses too. */
+function allocations(trace, row, [first, end]) {
+  const isInside = ([bin]) => (bin >= first || !state.get("from")) && (bin < end || !state.get("to"));
+  return trace.allocations[row.number] && d3.sum(trace.allocations[row.number].filter(isInside), ([, count]) => count);
 }

@@ -183,7 +183,8 @@ impl Analysis for Placement {
         ));
         findings.note(match has_stalls {
             true => "Savings are by the capture's stalls, each taken to grow as the latency does.",
-            false => "The capture has no stalls, so every access counts alike, even one that nothing waits for.",
+            false => "The capture has no stalls, so every access counts alike, even one that nothing waits for. \
+                      A saving is a sum of latencies that would overlap, and can be longer than the run.",
         });
         Ok(findings)
     }
@@ -228,6 +229,7 @@ impl Placement {
         let all_fits = self.tiers.peak() * PAGE_SIZE <= self.size;
         let (mut room, mut left, mut rows) =
             (if all_fits { u64::MAX } else { self.size }, self.breakdown.total(), Vec::new());
+        let mut best = None;
         for (row, counts) in candidates {
             if room == 0 {
                 break;
@@ -241,6 +243,9 @@ impl Placement {
             let per_page =
                 ((counts[0] + counts[1]) * PAGE_SIZE) as f64 / counts[BYTES].max(LINE_SIZE) as f64;
             let saved = Cell::nanos((saving(counts) * share) as u64);
+            if run.is_programs(row) {
+                best = best.max(Some(((saving(counts) * share) as u64, Reverse(row))));
+            }
             rows.push(row![
                 run.label(row),
                 Cell::Bytes(counts[BYTES]),
@@ -254,8 +259,8 @@ impl Placement {
         if all_fits {
             findings.say("All of it fits, so there is nothing to choose.");
             left = Counters::default();
-        } else if let Some(best) = rows.first() {
-            findings.say(format!("The most is gained by placing {} in it.", best[0]));
+        } else if let Some((_, Reverse(best))) = best {
+            findings.say(format!("The most is gained by placing {} in it.", run.label(best)));
         }
         let heading = ("fast_objects", "What belongs in the fast tier", Extent::Top);
         let columns = format!("{} footprint accesses_per_page placed saved_ns", run.key());

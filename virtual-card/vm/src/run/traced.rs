@@ -169,6 +169,7 @@ impl TracedRun {
             has_tracer: !hides_tracer,
             has_cold_files: !hides_files,
             keeps_order: self.model.keeps_order,
+            deterministic: self.is_repeatable,
             guest_ns: ns(course.guest_time()),
             stretches: course.stretches,
             traced_ns: course.recorded_ns,
