@@ -5,6 +5,7 @@ mod code;
 mod command_tree;
 mod exports;
 mod files;
+mod findings;
 mod harness;
 mod hooks;
 mod install;
@@ -38,6 +39,7 @@ areas! {
     command_tree,
     exports,
     files,
+    findings,
     hooks,
     install,
     kernel_module,

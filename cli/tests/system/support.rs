@@ -114,6 +114,12 @@ pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
+/// The number of the first line of a file of the repository that has this text.
+pub fn line_of(file: &str, text: &str) -> usize {
+    let all = std::fs::read_to_string(source(file)).unwrap();
+    1 + all.lines().position(|line| line.contains(text)).unwrap()
+}
+
 fn output(command: &mut Command, should_succeed: bool) -> Output {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
     assert_eq!(

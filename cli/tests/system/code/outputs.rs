@@ -27,7 +27,7 @@ fn each_output_has_the_reports_lines_and_fields(folder: &Path) {
     assert!(fails(&mut ask(folder, "report cap --by line,line")).contains("twice"));
 
     exports_agree(folder, &line, count);
-    source_selects_what_a_report_does(
+    source_and_findings_select_what_a_report_does(
         folder,
         &all.iter().find(|row| name(row, "line") == line).unwrap()["pid"].to_string(),
     );
@@ -93,23 +93,26 @@ fn source_is_shown_as_far_as_it_can_be(folder: &Path, count: u64) {
     assert!(shown("moved/fields.c").contains(CODE));
 }
 
-fn source_selects_what_a_report_does(folder: &Path, pid: &str) {
+fn source_and_findings_select_what_a_report_does(folder: &Path, pid: &str) {
     let total = |command: &str, flags: &str| {
         let text = succeeds(&mut ask(folder, &format!("{command} cap {flags}")));
         text.lines().find(|line| line.contains(" accesses: ")).unwrap().to_owned()
     };
-    let whole = total("source", "--threads 1 --layout ddr4 --cycle-ns 1");
     let by_pid = format!("--pid {pid} --shard 2/2");
     let length = json(&mut ask(folder, "info cap"))["length_ns"].as_u64().unwrap();
     let by_time = format!("--from {}ns --to {}ns", length / 2, length / 10 * 9);
-    for flags in [&by_time, "--process fast --site bodies", "--object plain", &by_pid] {
-        let own = total("source", flags);
-        assert!(
-            own == total("report", flags) && own != whole && !own.starts_with('0'),
-            "{flags}: {own}"
-        );
-    }
-    for flags in ["--region none", "--during none"] {
-        assert!(fails(&mut ask(folder, &format!("source cap {flags}"))).contains("has no region"));
+    for command in ["source", "findings"] {
+        let whole = total(command, "--threads 1 --layout ddr4 --cycle-ns 1");
+        for flags in [&by_time, "--process fast --site bodies", "--object plain", &by_pid] {
+            let own = total(command, flags);
+            assert!(
+                own == total("report", flags) && own != whole && !own.starts_with('0'),
+                "{command} {flags}: {own}"
+            );
+        }
+        for flags in ["--region none", "--during none"] {
+            let message = fails(&mut ask(folder, &format!("{command} cap {flags}")));
+            assert!(message.contains("has no region"));
+        }
     }
 }

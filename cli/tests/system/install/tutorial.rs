@@ -13,12 +13,23 @@ pub fn the_tutorial_finds_and_fixes_the_slow_loop(folder: &Path) {
         format!("{}:{}", Path::new(HMTT).parent().unwrap().display(), env::var("PATH").unwrap());
     let output =
         succeeds(Command::new("sh").args(["-ec", &script]).env("PATH", path).current_dir(folder));
-    assert!(output.lines().any(|line| line.contains("total") && line.contains("less")), "{output}");
+    // What it shows of the output is what is printed, but for the figures.
+    let words = |text: &str| {
+        Vec::from_iter(text.split_whitespace().filter(|it| !it.contains(char::is_numeric)))
+            .join(" ")
+    };
+    for shown in page.split("```").filter_map(|block| block.strip_prefix("text\n")) {
+        assert!(words(&output).contains(&words(shown)), "{shown}\n{output}");
+    }
+    assert!(output.contains("Nothing to fix") && output.ends_with("status 3.\n"), "{output}");
 
-    for (capture, reads) in [("slow", 1_200_000..1_450_000), ("fast", 150_000..311_000)] {
+    for (capture, reads) in [("slow", 5_500_000..6_300_000), ("fast", 700_000..800_000)] {
         let report = json(hmtt().args(["report", capture, "--by", "site"]).current_dir(folder));
-        let rows = report["rows"].as_array().unwrap();
-        let table = rows.iter().find(|row| row["name"] == "main (means.c:7)").unwrap();
-        assert!(reads.contains(&table["reads"].as_u64().unwrap()), "{table}");
+        let table = &report["rows"][0];
+        assert!(
+            table["name"] == "main (means.c:8)"
+                && reads.contains(&table["reads"].as_u64().unwrap()),
+            "{table}"
+        );
     }
 }

@@ -7,7 +7,7 @@ mod python;
 
 use serde_json::Value;
 
-use crate::support::{Capture, Case};
+use crate::support::{Capture, Case, line_of};
 
 pub fn cases() -> Vec<Case> {
     [compiled::cases(), java::cases(), package::cases(), python::cases()]
@@ -22,10 +22,4 @@ fn by_reads(capture: &Capture, words: &str) -> Vec<(String, f64)> {
     let mut rows = Vec::from_iter(capture.ask(words)["rows"].as_array().unwrap().iter().map(row));
     rows.sort_by(|a, b| b.1.total_cmp(&a.1));
     rows
-}
-
-/// The number of the first line of a file of the repository that has this text.
-fn line_of(file: &str, text: &str) -> usize {
-    let all = std::fs::read_to_string(crate::support::source(file)).unwrap();
-    1 + all.lines().position(|line| line.contains(text)).unwrap()
 }

@@ -2,14 +2,22 @@
 
 mod compare;
 mod counters;
+mod gate;
 
 use std::path::Path;
 
-use crate::support::{Case, cases, fails, hmtt, json};
+use self::gate::{
+    a_deterministic_run_ignores_unrelated_files, a_gate_fails_growth_and_passes_moved_lines,
+};
+use crate::support::{Case, Need, cases, fails, hmtt, json};
 
 pub fn cases() -> Vec<Case> {
-    let probe = cases![probe_sweeps_up_to_the_size_given];
-    [compare::cases(), counters::cases(), probe].into_iter().flatten().collect()
+    let others = cases![
+        a_gate_fails_growth_and_passes_moved_lines: [Need::Guest("6.1"), Need::Seconds(90)],
+        a_deterministic_run_ignores_unrelated_files: [Need::Guest("6.1"), Need::Seconds(60)],
+        probe_sweeps_up_to_the_size_given,
+    ];
+    [compare::cases(), counters::cases(), others].into_iter().flatten().collect()
 }
 
 /// Where the steps lie depends on the machine and its load, so made-up curves test those.

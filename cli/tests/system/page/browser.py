@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import real
 from playwright.sync_api import expect, sync_playwright
 
 HOSTILE = "</script><img onerror=alert(1) src=x>"
@@ -46,14 +47,11 @@ def drag(page, selector, start, end):
 
 
 def walks(page):
-    findings = page.locator("#findings li")
-    expect(findings.first).to_have_text(
-        "grid, allocated at make_grid (make_grid.c:1), causes 97% of reads,"
-        " with a stride of 496 bytes."
+    expect(page.locator("#findings li")).to_have_text(
+        [re.compile("across the memory from make_grid.* 496 bytes apart.*Swap or tile")]
     )
-    expect(page.locator("#findings")).to_contain_text(
-        "rows, a region, makes 11% of reads, line af"
-    )
+    press(page, "#traffic", "object")
+    press(page, "#bandwidth", "object")
     expect(page.locator("#trust")).to_contain_text("Nothing was lost")
     expect(row(page, "grid")).to_contain_text("279,000")
     for section, unit in [
@@ -109,7 +107,7 @@ def walks(page):
     row(page, HOSTILE).get_by_role("button").press("Enter")
     expect(page.locator("#bandwidth .legend")).to_have_text(HOSTILE)
     expect(page.locator("#flame .frame[aria-label^='make_grid']")).to_have_count(0)
-    expect(page.locator("#flame .frame").last).to_have_text(HOSTILE)
+    expect(page.locator("#flame .frame").last).to_contain_text(HOSTILE)
     page.keyboard.press("Escape")
 
     background = "getComputedStyle(document.body).backgroundColor"
@@ -138,9 +136,6 @@ def filtered(page):
 
 
 def many_objects(page):
-    expect(page.locator("#findings li").first).to_contain_text(
-        "objects, which together cause"
-    )
     total = re.search("[0-9,]+(?= memory accesses)", page.text_content("#facts"))[0]
     expect(page.locator("#traffic > p")).to_contain_text(f"{total} accesses from")
     rows = page.locator("#traffic tbody tr")
@@ -149,7 +144,20 @@ def many_objects(page):
     expect(rows.nth(300)).to_be_attached()
 
 
+def without_panels(page):
+    expect(page.locator("#analyses")).to_contain_text("--all-analyses")
+    expect(page.locator("#analysis-rows")).to_have_count(0)
+
+
+def with_panels(page):
+    expect(page.locator("#analysis-rows")).to_have_count(1)
+
+
 def comparison(page):
+    expect(page.locator("#findings")).to_contain_text("Runs: 6 before, 6 after.")
+    expect(page.locator("#findings")).to_contain_text("tracer's own accesses are left")
+    expect(page.locator("#rows tbody tr").first).to_contain_text("902.5502.5−400")
+    expect(page.locator("#runs .legend")).to_contain_text(re.compile("/900.*/500"))
     expect(page.locator("#findings")).to_contain_text(
         re.compile(re.escape(HOSTILE) + ": .*% less")
     )
@@ -188,12 +196,10 @@ def main(scenario, file, screenshot=None):
             if screenshot:
                 top = {"x": 0, "y": 0, "width": 1200, "height": 1260}
                 page.screenshot(path=screenshot, full_page=True, clip=top)
-            globals()[scenario](page)
+            {**vars(real), **globals()}[scenario](page)
         finally:
             assert not troubles, troubles
-        assert [request for request in requests if not request.startswith("data:")] == [
-            url
-        ]
+        assert {it for it in requests if not it.startswith("data:")} == {url}
         assert page.locator("img").count() == 0
 
 

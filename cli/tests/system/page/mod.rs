@@ -1,6 +1,7 @@
 //! The HTML report, in real Chromium. `browser.py` holds what is done there, and expected.
 
 mod many_objects;
+mod real;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +9,8 @@ use std::process::Command;
 use hmtt_annotate::synthetic::Synthetic;
 use hmtt_protocol::event::{CardRequest, ProgramEvent};
 
-use crate::support::{Case, Need, cases, fails, hmtt, source, succeeds};
+use self::real::every_table_of_a_real_run_equals_the_report;
+use crate::support::{Case, HMTT, Need, cases, fails, hmtt, source, succeeds};
 
 const HOSTILE: &str = "</script><img onerror=alert(1) src=x>";
 const CHROMIUM: Need = Need::Program("chromium");
@@ -19,6 +21,9 @@ pub fn cases() -> Vec<Case> {
         the_page_names_the_culprit_and_every_view_filters_the_others: [CHROMIUM, PLAYWRIGHT],
         the_page_of_a_part_has_the_regions_of_that_part: [CHROMIUM, PLAYWRIGHT],
         the_page_of_a_filter_takes_its_rates_over_the_counted_time: [CHROMIUM, PLAYWRIGHT],
+        every_table_of_a_real_run_equals_the_report:
+            [CHROMIUM, PLAYWRIGHT, Need::Guest("6.1"), Need::Program("sqlite3"), Need::Seconds(120)],
+        a_long_trace_has_its_panels_on_request: [CHROMIUM, PLAYWRIGHT, Need::Seconds(30)],
         many_objects_fit_in_5_mb_and_add_up: [CHROMIUM, PLAYWRIGHT],
         a_comparison_shows_each_run: [CHROMIUM, PLAYWRIGHT],
         a_capture_without_a_bus_trace_says_so: [CHROMIUM, PLAYWRIGHT],
@@ -28,7 +33,7 @@ pub fn cases() -> Vec<Case> {
 
 fn browse(scenario: &str, page: &Path) {
     let script = source("cli/tests/system/page/browser.py");
-    succeeds(Command::new("python3").arg(script).arg(scenario).arg(page));
+    succeeds(Command::new("python3").arg(script).arg(scenario).arg(page).env("HMTT", HMTT));
 }
 
 /// Writes the page of the capture in `folder`.
@@ -112,6 +117,17 @@ fn many_objects_fit_in_5_mb_and_add_up(folder: &Path) {
     let page = draw(folder);
     assert!(page.metadata().unwrap().len() <= 5_000_000);
     browse("many_objects", &page);
+}
+
+fn a_long_trace_has_its_panels_on_request(folder: &Path) {
+    many_objects::save(&folder.join("capture"), 1000, 11_000_000, 250).unwrap();
+    browse("without_panels", &draw(folder));
+    succeeds(
+        hmtt()
+            .args(["report", "capture", "--html=page.html", "--all-analyses"])
+            .current_dir(folder),
+    );
+    browse("with_panels", &folder.join("page.html"));
 }
 
 fn a_comparison_shows_each_run(folder: &Path) {
