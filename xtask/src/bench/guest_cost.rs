@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::record::{FAULTS, SQL, STORM};
+use super::loads::{FAULTS, SQL, STORM};
 use super::{Bench, show};
 use crate::{install, shell};
 

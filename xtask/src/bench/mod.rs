@@ -6,9 +6,11 @@ mod annotator;
 mod classic_trace;
 mod details;
 mod exports;
+mod findings;
 mod guest_cost;
 mod heap_uprobes;
 mod intrusion;
+mod loads;
 mod machine;
 mod page;
 mod python;
@@ -42,6 +44,7 @@ benchmarks! {
     annotator,
     details,
     exports,
+    findings,
     guest_cost,
     heap_uprobes,
     intrusion,

@@ -1,11 +1,30 @@
-//! The HTML report of large captures. `cli/benches/page.rs` makes the pages and opens them.
+//! The HTML report of real captures, and of the largest. `cli/benches/page.rs` makes those pages and opens them.
 
 use anyhow::Result;
 
-use super::{Bench, figures_of, show};
+use super::{Bench, figures_of, real_captures, show};
 use crate::install;
 
-pub fn run(_: &Bench) -> Result<()> {
+pub fn run(bench: &Bench) -> Result<()> {
+    for capture in real_captures::all(bench)? {
+        for (what, flags, runs, target) in
+            [("", &[][..], 3, "at most 12×"), (", all analyses", &["--all-analyses"], 1, "")]
+        {
+            let write = || {
+                let mut command = bench.hmtt();
+                command.env("HMTT_LOG", "warn").arg("report").arg(&capture.path).args(flags);
+                command.arg("--html").arg(bench.scratch.join("page.html"));
+                Ok(command)
+            };
+            // The first command on a capture makes its index.
+            bench.ask(&["info"], &capture.path)?;
+            show(
+                &format!("the page of {}{what}, to md5sum", capture.name),
+                &bench.ratio(runs, write, || capture.md5sum())?,
+                target,
+            );
+        }
+    }
     install::packages(&["chromium", "python3-venv"])?;
     let path = install::path_with_python()?;
     for figures in figures_of("page", |cargo| _ = cargo.env("PATH", path))? {

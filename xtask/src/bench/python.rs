@@ -3,14 +3,17 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use super::loads::PYTHON;
+use super::tools::show_whole;
 use super::{Bench, real_captures, shim, show};
 use crate::{install, shell};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 const MEMRAY: &str = "memray==1.21.1";
 /// Many small arrays, made a few calls deep in the script.
 const NUMPY: &str = "import numpy as np
@@ -26,23 +29,24 @@ pub fn run(bench: &Bench) -> Result<()> {
     shell::run(Command::new(programs.join("pip")).args(["install", "--quiet", MEMRAY]))?;
     let python = programs.join("python3");
     for (name, script, allocator) in [
-        ("JSON, every small object", shim::PYTHON, "malloc"),
+        ("JSON, every small object", PYTHON, "malloc"),
         ("pandas, every small object", PANDAS, "malloc"),
         ("NumPy", NUMPY, "pymalloc"),
     ] {
         fs::write(bench.scratch.join("load.py"), script)?;
-        let [alone, native, mixed, memray] = times(bench, &python, allocator)?;
+        let [[alone, native, mixed, memray], whole] = times(bench, &python, allocator)?;
         let figure = format!("{:.2}× (memray {:.2}×)", mixed / alone, memray / alone);
         show(&format!("{name}, to its native {alone:.2} s"), &figure, "");
         let added = (mixed - native) / (native - alone) * 100.0;
         let figure = format!("{added:+.0}% ({:.2} s, {:.2} s)", mixed - alone, native - alone);
         show("  the shim's cost, to that with native sites", &figure, "at most +20%");
+        show_whole([whole[0], whole[2], whole[3]], "memray");
     }
     stream(bench, &python)
 }
 
-/// The best of each, without the daemon's start and end.
-fn times(bench: &Bench, python: &Path, allocator: &str) -> Result<[f64; 4]> {
+/// The best of each, without the daemon's start and end, and with them.
+fn times(bench: &Bench, python: &Path, allocator: &str) -> Result<[[f64; 4]; 2]> {
     let timed = "/usr/bin/time -f '%e %U %S' -o inner \"$1\"";
     let recorded = format!("\"$0\" record -o capture -- {timed} load.py");
     let small = if allocator == "malloc" { "--trace-python-allocators" } else { "" };
@@ -52,19 +56,20 @@ fn times(bench: &Bench, python: &Path, allocator: &str) -> Result<[f64; 4]> {
         format!("rm -rf capture; {recorded}"),
         format!("{timed} -m memray run --quiet --force --native {small} -o peer load.py"),
     ];
-    let mut best = [f64::INFINITY; 4];
+    let [mut best, mut whole] = [[f64::INFINITY; 4]; 2];
     for _ in 0..ROUNDS {
-        for (script, best) in scripts.iter().zip(&mut best) {
-            let mut shell = Command::new("sh");
+        for ((script, best), whole) in scripts.iter().zip(&mut best).zip(&mut whole) {
+            let (mut shell, start) = (Command::new("sh"), Instant::now());
             shell.args(["-c", script]).arg(bench.hmtt).arg(python).current_dir(bench.scratch);
             let output = shell.env("PYTHONMALLOC", allocator).output()?;
+            *whole = whole.min(start.elapsed().as_secs_f64());
             let messages = String::from_utf8_lossy(&output.stderr);
             let is_whole = output.status.success() && !messages.contains("were lost");
             ensure!(is_whole, "{script}: {messages}");
             *best = best.min(shim::usage(bench, "inner")?.0);
         }
     }
-    Ok(best)
+    Ok([best, whole])
 }
 
 fn stream(bench: &Bench, python: &Path) -> Result<()> {

@@ -3,21 +3,17 @@
 
 use std::fs;
 use std::process::{Command, Stdio};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
+use super::loads::{FAULTS, PYTHON, STORM};
+use super::tools::show_whole;
 use super::{Bench, show};
 use crate::{install, shell};
 
 /// Many, as a shared machine changes its speed by more than the targets allow.
-const ROUNDS: usize = 21;
-pub(super) const SQL: &str = "
-    create table t as with recursive n(i) as (select 1 union all select i + 1 from n where i < 200000)
-        select i, hex(i * 2654435761 % 4294967296) as h from n;
-    create index by_h on t(h);
-    select count(*) from t a join t b on a.h = b.h;";
-pub(super) const STORM: &str = "./faults 64 12";
-pub(super) const FAULTS: f64 = (64 * 256 * 12) as f64;
+const ROUNDS: usize = 11;
 /// Prints less than we record: no frame, and nothing but faults.
 const BPFTRACE: &str = r#"software:minor-faults:1 /comm == "faults"/ {
     printf("%lu %d %lx\n", nsecs, tid, ctx->addr); }"#;
@@ -37,7 +33,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     show("hmtt record -- true", &format!("{start_up:.2} s"), "");
 
     let tracers = [Tracer::None, Tracer::Hmtt, Tracer::Perf, Tracer::Bpftrace];
-    let [native, ours, perf, bpftrace] = fastest(bench, STORM, tracers)?;
+    let [[native, ours, perf, bpftrace], whole] = fastest(bench, STORM, tracers)?;
     for (name, seconds, target) in [
         ("hmtt record", ours, "no more than perf"),
         ("perf record", perf, ""),
@@ -47,6 +43,13 @@ pub fn run(bench: &Bench) -> Result<()> {
         let figure = format!("{:.2}× ({each:.0} ns a fault)", seconds / native);
         show(&format!("fault storm under {name}"), &figure, target);
     }
+
+    show_whole([whole[0], whole[1], whole[2]], "perf");
+    fs::write(bench.scratch.join("load.py"), PYTHON)?;
+    let tracers = [Tracer::None, Tracer::Hmtt, Tracer::Perf];
+    let [[native, ours, perf], whole] = fastest(bench, "/usr/bin/python3 load.py", tracers)?;
+    show("Python's JSON", &format!("{:.2}× (perf {:.2}×)", ours / native, perf / native), "");
+    show_whole(whole, "perf");
 
     // The daemon's peak is read by its child, as `time` would give the larger of the two.
     let script =
@@ -69,14 +72,18 @@ fn record(bench: &Bench, capture: &str, command: &[&str]) -> Command {
     record
 }
 
-/// The script's best time under each tracer, without the tracer's start and end. The tracers take
-/// turns, so that a change of the machine's speed meets all alike.
-fn fastest<const N: usize>(bench: &Bench, script: &str, tracers: [Tracer; N]) -> Result<[f64; N]> {
+/// The script's best time under each tracer, without the tracer's start and end, and with them. The
+/// tracers take turns, so that a change of the machine's speed meets all alike.
+fn fastest<const N: usize>(
+    bench: &Bench,
+    script: &str,
+    tracers: [Tracer; N],
+) -> Result<[[f64; N]; 2]> {
     let timed = format!("TIMEFORMAT=%3R; {{ time ({script} > /dev/null); }} 2> seconds");
     fs::write(bench.scratch.join("timed"), timed)?;
-    let mut best = [f64::INFINITY; N];
+    let [mut best, mut whole] = [[f64::INFINITY; N]; 2];
     for _ in 0..ROUNDS {
-        for (tracer, best) in tracers.into_iter().zip(&mut best) {
+        for ((tracer, best), whole) in tracers.into_iter().zip(&mut best).zip(&mut whole) {
             let words = |program: &str, arguments: &[&str]| {
                 let mut command = Command::new(program);
                 command.args(arguments);
@@ -105,7 +112,9 @@ fn fastest<const N: usize>(bench: &Bench, script: &str, tracers: [Tracer; N]) ->
                     &["-o", "faults.txt", "-e", BPFTRACE, "-c", "/bin/bash timed"],
                 ),
             };
+            let start = Instant::now();
             let output = command.current_dir(bench.scratch).stdout(Stdio::null()).output()?;
+            *whole = whole.min(start.elapsed().as_secs_f64());
             let messages = String::from_utf8_lossy(&output.stderr);
             ensure!(output.status.success(), "{command:?} failed: {messages}");
             ensure!(!messages.contains("were lost"), "a run with loss does not count: {messages}");
@@ -115,5 +124,5 @@ fn fastest<const N: usize>(bench: &Bench, script: &str, tracers: [Tracer; N]) ->
             let _ = fs::remove_dir_all(bench.scratch.join("capture"));
         }
     }
-    Ok(best)
+    Ok([best, whole])
 }

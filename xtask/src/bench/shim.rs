@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::record::SQL;
+use super::loads::{PYTHON, SQL};
+use super::tools::show_whole;
 use super::{Bench, show};
 use crate::{install, shell};
 
@@ -13,8 +15,6 @@ const ROUNDS: usize = 5;
 /// Of one thread of `allocations.c`, and in `idle_calls.c`.
 const EVENTS: f64 = 2e6;
 const IDLE_CALLS: f64 = 4e8;
-pub const PYTHON: &str = "import json
-for _ in range(5): json.loads(json.dumps({str(n): [n, n / 3, str(n)] for n in range(100000)}))";
 
 #[derive(Clone, Copy, Default)]
 struct Times {
@@ -22,6 +22,8 @@ struct Times {
     ours: f64,
     daemon: f64,
     heaptrack: f64,
+    /// Of the same three, with the tracers' start and end.
+    whole: [f64; 3],
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
@@ -34,7 +36,7 @@ pub fn run(bench: &Bench) -> Result<()> {
 
     bench.compile("xtask/src/bench/allocations.c", &[])?;
     for threads in [1, 2] {
-        let Times { native, ours, daemon, heaptrack } =
+        let Times { native, ours, daemon, heaptrack, .. } =
             times(bench, &format!("./allocations {threads}"))?;
         let [ours, peer] = [ours, heaptrack].map(|time| (time - native) / EVENTS * 1e9);
         let figure = format!("{:.2}× ({ours:.0} ns, {peer:.0} ns)", ours / peer);
@@ -49,15 +51,16 @@ pub fn run(bench: &Bench) -> Result<()> {
         ("sqlite", "sqlite3 :memory: '.read load.sql'", "at most 1.5×"),
         ("python", "/usr/bin/python3 load.py", "at most 2.5×"),
     ] {
-        let Times { native, ours, daemon, heaptrack } = times(bench, program)?;
+        let Times { native, ours, daemon, heaptrack, whole } = times(bench, program)?;
         let figure = format!("{:.2}× (heaptrack {:.2}×)", ours / native, heaptrack / native);
         show(&format!("{name}, to its native {native:.2} s"), &figure, target);
         show("  the daemon's CPU time", &format!("{daemon:.2} s"), "");
+        show_whole(whole, "heaptrack");
     }
     Ok(())
 }
 
-/// The best of each, without the start and end of either tracer.
+/// The best of each.
 fn times(bench: &Bench, program: &str) -> Result<Times> {
     let timed = |prefix: &str| format!("/usr/bin/time -f '%e %U %S' -o inner {prefix}{program}");
     let heaptrack =
@@ -73,11 +76,13 @@ fn times(bench: &Bench, program: &str) -> Result<Times> {
         format!("rm -f pipe; mkfifo pipe; {interpreter} & {}; wait", timed(heaptrack)),
     ];
     let mut best = [(f64::INFINITY, 0.0); 3];
+    let mut whole = [f64::INFINITY; 3];
     for _ in 0..ROUNDS {
-        for (script, best) in scripts.iter().zip(&mut best) {
-            let mut shell = Command::new("sh");
+        for ((script, best), whole) in scripts.iter().zip(&mut best).zip(&mut whole) {
+            let (mut shell, start) = (Command::new("sh"), Instant::now());
             shell.args(["-c", script]).arg(bench.hmtt).current_dir(bench.scratch);
             let output = shell.env("PYTHONMALLOC", "malloc").output()?;
+            *whole = whole.min(start.elapsed().as_secs_f64());
             let messages = String::from_utf8_lossy(&output.stderr);
             ensure!(
                 output.status.success() && !messages.contains("were lost"),
@@ -92,7 +97,7 @@ fn times(bench: &Bench, program: &str) -> Result<Times> {
     let lost = &bench.ask(&["info"], &bench.scratch.join("capture"))?["trust"]["lost_events"];
     ensure!(lost == 0, "a run that lost {lost} events does not count");
     let [(native, _), (ours, daemon), (heaptrack, _)] = best;
-    Ok(Times { native, ours, daemon, heaptrack })
+    Ok(Times { native, ours, daemon, heaptrack, whole })
 }
 
 /// Wall and CPU time.

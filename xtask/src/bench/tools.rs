@@ -78,3 +78,9 @@ pub fn figures_of(
 pub fn show(what: &str, figure: &str, target: &str) {
     println!("  {what:<58} {figure:<34} {target}");
 }
+
+/// The seconds of whole commands: without a tracer, under ours, and under the peer.
+pub fn show_whole([native, own, peers]: [f64; 3], peer: &str) {
+    let figure = format!("{:.2}× ({own:.2} s, {peers:.2} s)", own / peers);
+    show(&format!("  whole commands, to {peer} (alone: {native:.2} s)"), &figure, "");
+}

@@ -171,18 +171,18 @@ fn speed_ups(bench: &Bench) -> Result<()> {
         show(&format!("speed-up of {what}, to native"), &figure, "0.67× to 1.5×");
     };
     let tutorial = fs::read_to_string("docs/tutorial.md")?;
-    let source = tutorial.split("END").nth(1).context("the tutorial has no program")?;
-    let mut lines = Vec::from_iter(source.lines().skip(1));
+    let files =
+        Vec::from_iter(tutorial.split("<<'END'").skip(1).filter_map(|it| it.split("END").next()));
+    let [main, slow, fast] = files[..].try_into().context("the tutorial has other files")?;
     let mut times = [[0.0; 2]; 2];
-    for time in &mut times {
+    for (time, sum) in times.iter_mut().zip([slow, fast]) {
         let (file, object) = (bench.scratch.join("means.c"), bench.scratch.join("means.o"));
-        fs::write(&file, lines.join("\n"))?;
+        fs::write(&file, [main, sum].concat())?;
         shell::run(
             Command::new("cc").args(["-O1", "-Dmain=program", "-c", "-o"]).args([&object, &file]),
         )?;
         build(bench, &format!("{HERE}/driver.c"), &[&object.to_string_lossy()])?;
         [*time] = region_times(bench, &["./driver"], ["all"])?;
-        lines.swap(11, 12);
     }
     show_speed_up("the tutorial's fix", times);
 
