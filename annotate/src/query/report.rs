@@ -126,12 +126,12 @@ impl Trace {
         let mut totals = add_up(parts);
         let catalogue = self.catalogue();
         // Rows of one size stay in the order of their groups, which for terms is that of chance.
-        let tie = |group: Group| {
+        let tie = |group: Group, reads: u64| {
             matches!(group, Group::Term { .. })
-                .then(|| (catalogue.label(group).name, catalogue.group_process(group)))
+                .then(|| (catalogue.label(group).name, catalogue.group_process(group), reads))
         };
         totals.par_sort_by_cached_key(|&(group, [reads, writes], _)| {
-            (Reverse(reads + writes), tie(group).map(Box::new))
+            (Reverse(reads + writes), tie(group, reads).map(Box::new))
         });
         let unsure = totals.iter().filter(|(group, ..)| group.is_unsure());
         let unsure = unsure.map(|(_, [reads, writes], _)| reads + writes).sum();
