@@ -94,6 +94,7 @@ fn rename(runs: &mut [Run], names: &BTreeMap<String, String>) {
                 name.split(Label::JOINT).map(|part| names.get(part).map_or(part, String::as_str));
             Label::join(parts.map(String::from))
         };
-        run.rows = rows.map(|(name, value)| (renamed(&name), value)).collect();
+        // Several rows may get one name.
+        run.rows = Run::from_iter(rows.map(|(name, value)| (renamed(&name), value))).rows;
     }
 }
