@@ -25,6 +25,8 @@ mod tools;
 mod virtual_card;
 mod watch;
 
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
 
 use crate::{install, shell};
@@ -69,12 +71,20 @@ pub fn run(names: &[String]) -> Result<()> {
     let targets = ["--lib", "--bins", "--examples"];
     shell::run(shell::cargo().args(["build", "--release", "--workspace"]).args(targets))?;
     let hmtt = shell::release_folder()?.join("hmtt");
+    let mut failed = Vec::new();
     for (name, benchmark) in ALL {
         if names.is_empty() || names.iter().any(|wanted| wanted == name) {
             println!("{name}");
             let scratch = tempfile::tempdir_in(shell::release_folder()?)?;
-            benchmark(&Bench { hmtt: &hmtt, scratch: scratch.path() })?;
+            let start = Instant::now();
+            // All take hours, so one failure must not cost the others.
+            if let Err(error) = benchmark(&Bench { hmtt: &hmtt, scratch: scratch.path() }) {
+                eprintln!("{name} has failed: {error:#}");
+                failed.push(*name);
+            }
+            show("this benchmark took", &format!("{} s", start.elapsed().as_secs()), "");
         }
     }
+    ensure!(failed.is_empty(), "these have failed: {}", failed.join(", "));
     Ok(())
 }
