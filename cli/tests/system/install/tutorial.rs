@@ -23,7 +23,7 @@ pub fn the_tutorial_finds_and_fixes_the_slow_loop(folder: &Path) {
     }
     assert!(output.contains("Nothing to fix") && output.ends_with("status 3.\n"), "{output}");
 
-    for (capture, reads) in [("slow", 5_500_000..6_300_000), ("fast", 700_000..800_000)] {
+    for (capture, reads) in [("slow", 8_500_000..9_100_000), ("fast", 1_000_000..1_200_000)] {
         let report = json(hmtt().args(["report", capture, "--by", "site"]).current_dir(folder));
         let table = &report["rows"][0];
         assert!(

@@ -183,7 +183,7 @@ def address(page):
 
 def narrow(page):
     page.set_viewport_size({"width": 400, "height": 800})
-    page.wait_for_function("document.documentElement.scrollWidth <= 400")
+    page.wait_for_function("() => document.documentElement.scrollWidth <= 400")
     for key in ["site", "object", "line"]:
         go(page, f"by={key}")
         assert page.locator("#traffic .scroll").evaluate(

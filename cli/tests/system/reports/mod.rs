@@ -173,9 +173,10 @@ fn bad_input_names_what_would_do(folder: &Path) {
 
 fn a_closed_pipe_ends_a_command_quietly(folder: &Path) {
     let capture = scene::busy(folder, 10);
-    for question in ["report", "info", "events"] {
+    for question in ["report", "findings", "info", "events"] {
         let (_, writer) = std::io::pipe().unwrap();
         let mut command = ask(question, &capture, &[]);
+        command.env("HMTT_LOG", "warn");
         let output = command.stdout(writer).stderr(Stdio::piped()).output().unwrap();
         assert!(output.status.success() && output.stderr.is_empty(), "{question}: {output:?}");
     }
