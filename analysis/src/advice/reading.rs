@@ -19,6 +19,8 @@ const SEVERAL_PLACES: f64 = 1.5;
 const LITTLE_USE: f64 = 0.4;
 /// Of the memory's latency. Misses that overlap cost far less each.
 const WHOLE_WAIT: f64 = 0.6;
+/// Of the reads. The controller serves a row's requests together, so most still hit.
+const OFTEN_REOPENED: f64 = 0.05;
 const MOST_FIELDS: usize = 4;
 const PADDING: &str =
     "Pad the arrays, so that each starts at another multiple of 64 bytes within a page.";
@@ -145,7 +147,11 @@ impl Suspect<'_> {
             {
                 Some(Cause::Layout)
             }
-            () if stride == Some(LINE_SIZE) && is_most(habit.reopened_rows) => Some(Cause::Rows),
+            () if stride == Some(LINE_SIZE)
+                && habit.reopened_rows as f64 >= OFTEN_REOPENED * habit.reads as f64 =>
+            {
+                Some(Cause::Rows)
+            }
             () => None,
         }
     }

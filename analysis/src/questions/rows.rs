@@ -98,7 +98,7 @@ impl Analysis for Rows {
             findings
                 .say(format!("Opening and closing rows adds {added:.1} ns to the mean access."));
         }
-        self.report_pairs(&mut findings, run, conflicts);
+        self.report_pairs(&mut findings, run, [hits, conflicts]);
         let layout = Layout {
             columns: "hits conflicts empty hit_rate",
             cells: &cells,
@@ -117,7 +117,7 @@ fn cells([hits, conflicts, empty]: [u64; 3]) -> Vec<Cell> {
 }
 
 impl Rows {
-    fn report_pairs(&mut self, findings: &mut Findings, run: &Run, conflicts: u64) {
+    fn report_pairs(&mut self, findings: &mut Findings, run: &Run, [hits, conflicts]: [u64; 2]) {
         for (index, &count) in self.dense_pairs.iter().enumerate().filter(|it| *it.1 > 0) {
             let [first, second] = [index / DENSE, index % DENSE].map(|row| Row(row as u32));
             self.pairs.add((first, second), count);
@@ -126,7 +126,7 @@ impl Rows {
         if let Some(&((first, second), count)) = top
             .iter()
             .find(|((first, second), _)| run.is_programs(*first) && run.is_programs(*second))
-            && count >= FEWEST_FOR_ADVICE.max(conflicts / 10)
+            && count >= FEWEST_FOR_ADVICE.max(conflicts / 10).max(hits / 20)
         {
             let (share, name) = (Cell::share(count, conflicts), run.label(first));
             findings.say(match first == second {

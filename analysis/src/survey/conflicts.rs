@@ -89,24 +89,25 @@ impl FirstLevel {
 /// Only where the DRAM's map is known.
 pub(super) struct OpenRows {
     map: AddressMap,
-    /// By bank: the row that is open, and the one that it has closed.
-    rows: Vec<[u64; 2]>,
+    /// By bank: 16 bits of each of its last eight rows, the open one lowest.
+    rows: Vec<u128>,
 }
 
 impl OpenRows {
     pub fn of(machine: &Spec) -> Self {
         let map = machine.memory.dram.map.clone();
-        Self { rows: vec![[u64::MAX; 2]; map.banks()], map }
+        Self { rows: vec![u128::MAX; map.banks()], map }
     }
 
     /// Whether the read takes back a row that the bank has only just given up.
     #[inline(always)]
     pub fn reopens(&mut self, address: PhysAddr) -> bool {
         let place = self.map.locate(address);
-        let [open, closed] = &mut self.rows[place.bank as usize];
-        let reopens = *closed == place.row;
-        *closed = std::hint::select_unpredictable(*open == place.row, *closed, *open);
-        *open = place.row;
-        reopens
+        let (recent, row) = (&mut self.rows[place.bank as usize], place.row as u16);
+        let is_open = *recent as u16 == row;
+        let was_open = (1..8).fold(false, |any, age| any | ((*recent >> (16 * age)) as u16 == row));
+        *recent =
+            std::hint::select_unpredictable(is_open, *recent, *recent << 16 | u128::from(row));
+        was_open && !is_open
     }
 }

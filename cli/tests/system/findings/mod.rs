@@ -37,6 +37,7 @@ pub fn cases() -> Vec<Case> {
     };
     let others = cases![
         a_program_that_does_nothing_has_nothing_to_fix: [Need::Guest("6.1")],
+        arrays_in_one_bank_are_named_until_they_are_padded: [Need::Guest("6.1"), Need::Seconds(30)],
         a_blind_capture_shows_a_stride: [Need::Guest("6.1"), Need::Seconds(30)],
         a_run_ends_with_findings_only_on_a_terminal: [Need::Guest("6.1"), Need::Program("script"), Need::Seconds(30)],
     ];
@@ -95,6 +96,15 @@ fn a_program_that_does_nothing_has_nothing_to_fix(folder: &Path) {
         assert_nothing_to_fix(&found);
         assert!(found["summary"].to_string().contains("the kernel's own memory"), "{found:#}");
     }
+}
+
+fn arrays_in_one_bank_are_named_until_they_are_padded(folder: &Path) {
+    compile::<&str>(folder, "cli/tests/system/findings/rows.c", &[]);
+    let found = Capture::of(folder, "slow", "-- ./rows").ask("findings");
+    assert!(found["findings"][0]["title"].to_string().contains("DRAM rows"), "{found:#}");
+    let padded = Capture::of(folder, "fixed", "-- ./rows padded");
+    assert_nothing_to_fix(&padded.ask("findings"));
+    assert!(!padded.text("analyze rows").contains("8 KiB"));
 }
 
 fn a_blind_capture_shows_a_stride(folder: &Path) {
