@@ -1,18 +1,19 @@
 // Multiplies two matrices: as the textbook does, which walks one of them by columns, or in tiles.
-// They are small, so trace it with `--machine desktop --llc 512K`.
+// They are small, so trace it with `--machine desktop --llc 1M`.
 
 #include "common.h"
 
-enum { N = 360, TILE = 24 };
+enum { N = 512, TILE = 32 };
 typedef double Matrix[N][N];
+typedef double (*restrict Rows)[N];
 
-static APART void multiply(Matrix left, Matrix right, Matrix product) {
+static APART void multiply(Rows left, Rows right, Rows product) {
     for (int row = 0; row < N; row++)
         for (int column = 0; column < N; column++)
             for (int k = 0; k < N; k++) product[row][column] += left[row][k] * right[k][column];
 }
 
-static APART void multiply_in_tiles(Matrix left, Matrix right, Matrix product) {
+static APART void multiply_in_tiles(Rows left, Rows right, Rows product) {
     for (int top = 0; top < N; top += TILE)
         for (int first = 0; first < N; first += TILE)
             for (int start = 0; start < N; start += TILE)

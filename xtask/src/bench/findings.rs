@@ -9,7 +9,7 @@ use super::{Bench, show};
 /// Each with rounds enough to outweigh its start.
 const EXAMPLES: [(&str, u32); 7] = [
     ("stride", 20),
-    ("product", 20),
+    ("product", 5),
     ("fields", 20),
     ("chase", 3),
     ("clearing", 20),

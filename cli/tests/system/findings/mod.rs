@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::support::{Capture, Case, HMTT, Need, cases, compile, hmtt, line_of, succeeds};
 
 const NEEDS: [Need; 2] = [Need::Guest("6.1"), Need::Seconds(40)];
-const SMALL_CACHE: &str = "--machine desktop --llc 512K";
+const SMALL_CACHE: &str = "--machine desktop --llc 1M";
 
 /// The example, its flags, the pattern, and texts on the line that allocates and on the line at fault.
 type Example = (&'static str, &'static str, &'static str, [&'static str; 2]);
