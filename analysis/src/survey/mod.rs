@@ -49,7 +49,9 @@ impl<'a> Survey<'a> {
     pub fn of(trace: &'a Trace, samples: usize) -> Result<Self, Error> {
         let (large, bins) =
             (LargeObjects::at_most(MOST_OBJECTS, trace.catalogue()), Bins::over(trace.span()));
-        let needs = Needs { events: true, measures: true, ..Crossings::NEEDS };
+        // A capture without objects has no checkpoints of them, and would be replayed from its start.
+        let objects = trace.catalogue().object_count() > 0;
+        let needs = Needs { events: true, measures: true, objects, ..Crossings::NEEDS };
         let (parts, trust) =
             trace.fold(needs, || Part::new(trace, large, bins, samples), Part::see)?;
         let (groups, fields, lanes, cells, allocations, habits, clearings) = Default::default();
