@@ -70,11 +70,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let opens_with_findings =
         args.by.is_none() && !args.json && may_have_findings && findings::are_wanted();
     let (found, report) = input::with_progress(&mut trace, |trace| {
-        let find = || (opens_with_findings || page.is_some()).then(|| Found::of(trace, page));
-        let count = || trace.measured_report(keys);
-        // Each pass fills the cores that the other leaves idle.
-        if trace.threads() > 1 { rayon::join(find, count) } else { (find(), count()) }
-    });
+        let (mut found, count) = (None, || trace.measured_report(keys));
+        if !opens_with_findings && page.is_none() {
+            return anyhow::Ok((found, count()));
+        }
+        if trace.threads() == 1 {
+            return Ok((Some(Found::of(trace, page)), count()));
+        }
+        // Each pass fills the cores that the other leaves idle. In one pool, its parts would queue.
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(trace.threads()).build()?;
+        let report = pool.in_place_scope(|scope| {
+            scope.spawn(|_| found = Some(Found::of(trace, page)));
+            count()
+        });
+        Ok((found, report))
+    })?;
     let advice = found.map(|found| found?.finish()).transpose()?;
     advice.filter(|_| opens_with_findings).as_ref().map(findings::show_first).transpose()?;
     let mut report = report?;
