@@ -30,7 +30,7 @@ pub struct Args {
     /// Also write a page of charts and findings, which opens offline
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    /// Give the page a panel for each analysis even if the trace is long, which takes four times as long
+    /// Give the page a panel for each analysis even if the trace is long, which takes three times as long
     #[arg(long, requires = "html")]
     all_analyses: bool,
     /// How many rows to list before summing up the rest; 0 for all [default: 40; all with --json]

@@ -7,9 +7,10 @@ use crate::install;
 
 pub fn run(bench: &Bench) -> Result<()> {
     for capture in real_captures::all(bench)? {
-        for (what, flags, runs, target) in
-            [("", &[][..], 3, "at most 12×"), (", all analyses", &["--all-analyses"], 1, "")]
-        {
+        for (what, flags, runs, target) in [
+            ("", &[][..], 3, &*capture.at_most(12)),
+            (", all analyses", &["--all-analyses"], 1, ""),
+        ] {
             let write = || {
                 let mut command = bench.hmtt();
                 command.env("HMTT_LOG", "warn").arg("report").arg(&capture.path).args(flags);
