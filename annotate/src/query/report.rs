@@ -127,8 +127,9 @@ impl Trace {
         let catalogue = self.catalogue();
         // Rows of one size stay in the order of their groups, which for terms is that of chance.
         let tie = |group: Group, reads: u64| {
-            matches!(group, Group::Term { .. })
-                .then(|| (catalogue.label(group).name, catalogue.group_process(group), reads))
+            matches!(group, Group::Term { .. }).then(|| {
+                (catalogue.label(group).name, catalogue.group_process(group), Reverse(reads))
+            })
         };
         totals.par_sort_by_cached_key(|&(group, [reads, writes], _)| {
             (Reverse(reads + writes), tie(group, reads).map(Box::new))

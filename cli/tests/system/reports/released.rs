@@ -53,6 +53,16 @@ fn assert_contains(printed: &Value, known: &Value, place: &str) {
     }
 }
 
+/// Released versions left rows of one name, pid and size in the order of chance.
+fn order_twins(answer: &mut Value) {
+    let size = |row: &Value| Some(row["reads"].as_u64()? + row["writes"].as_u64()?);
+    let Some(rows) = answer.get_mut("rows").and_then(Value::as_array_mut) else { return };
+    let are_twins = |one: &Value, other: &Value| {
+        (&one["name"], &one["pid"], size(one)) == (&other["name"], &other["pid"], size(other))
+    };
+    rows.chunk_by_mut(are_twins).for_each(|twins| twins.sort_by_key(|row| row["reads"].as_u64()));
+}
+
 /// Asks what `fixtures/print.sh` asked when the capture was made. `correct` gets each answer of
 /// that time, with the key of its report, and puts right what has been put right since.
 fn assert_answers_are_kept(name: &str, folder: &Path, correct: impl Fn(&mut Value, Option<&str>)) {
@@ -61,7 +71,9 @@ fn assert_answers_are_kept(name: &str, folder: &Path, correct: impl Fn(&mut Valu
         let known = fs::read(fixture.join(format!("printed/{file}.zst"))).unwrap();
         let mut known = values(str::from_utf8(&zstd::decode_all(&known[..]).unwrap()).unwrap());
         correct(&mut known[0], key);
-        assert_contains(&values(&succeeds(hmtt().args(words).arg(&capture))), &known, file);
+        let mut printed = values(&succeeds(hmtt().args(words).arg(&capture)));
+        [&mut known[0], &mut printed[0]].into_iter().for_each(order_twins);
+        assert_contains(&printed, &known, file);
     };
     for key in "process thread mapping object site region function page source".split(' ') {
         check(&format!("report-{key}.json"), &["report", "--by", key, "--json"], Some(key));
