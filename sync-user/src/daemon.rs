@@ -435,9 +435,12 @@ impl Daemon {
 
     /// Ends the threads whose own records of that were lost.
     fn end_gone_threads(&mut self) -> Result<(), Error> {
-        let before = self.clock.time;
-        let gone = self.mirror.threads.known_by(before).filter(|tid| !target::exists(*tid));
-        let gone: BTreeSet<u32> = gone.collect();
+        // The loss may have been read since the last clock record.
+        self.catch_up()?;
+        let (before, proc_is_ours) = (self.clock.time, target::proc_is_ours());
+        let known = self.mirror.threads.known_by(before);
+        let gone =
+            BTreeSet::from_iter(known.filter(|it| target::has_begun_to_end(*it, proc_is_ours)));
         // The records of some are only under way, and their ids may have been reused by then.
         self.catch_up()?;
         for &tid in gone.intersection(&self.mirror.threads.known_by(before).collect()) {

@@ -8,7 +8,7 @@ use std::{fs, io};
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
-use procfs::process::Process;
+use procfs::process::{Process, StatFlags};
 
 use crate::Error;
 
@@ -54,4 +54,33 @@ pub fn threads(pid: u32) -> Vec<(u32, String)> {
 /// Whether some thread has this id.
 pub fn exists(tid: u32) -> bool {
     kill(Pid::from_raw(tid as i32), None) != Err(Errno::ESRCH)
+}
+
+/// Whether the thread is gone or on its way out. It keeps its id long after the hook at its end.
+pub fn has_begun_to_end(tid: u32, proc_is_ours: bool) -> bool {
+    let stat = || Process::new(tid as i32)?.task_from_tid(tid as i32)?.stat();
+    let is_exiting = || stat().is_ok_and(|stat| stat.flags & StatFlags::PF_EXITING.bits() != 0);
+    (proc_is_ours && is_exiting()) || !exists(tid)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use nix::sys::wait::{Id, WaitPidFlag, waitid};
+
+    use super::*;
+
+    #[test]
+    fn a_thread_that_still_has_its_id_may_have_ended() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let tid = child.id();
+        assert!(!has_begun_to_end(tid, true));
+        drop(child.stdin.take());
+        let unreaped = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+        waitid(Id::Pid(Pid::from_raw(tid as i32)), unreaped).unwrap();
+        assert!(exists(tid) && has_begun_to_end(tid, true));
+        child.wait().unwrap();
+        assert!(has_begun_to_end(tid, false));
+    }
 }
