@@ -60,6 +60,7 @@ impl Cpus {
 
     /// Switches may have been lost.
     pub fn forget(&mut self, out: &mut Output) {
+        out.catalogue.lost_switches.push(Cycles(out.when.earliest));
         for cpu in (0..=u16::MAX).take(self.0.len()) {
             self.switch(cpu, Some(Runner::Anyone), 0, out);
         }

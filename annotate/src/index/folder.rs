@@ -16,7 +16,7 @@ use crate::align::Alignment;
 use crate::names::ObjectTable;
 
 /// Raise it when the index's layout or the rules of attribution change.
-const VERSION: u32 = 15;
+const VERSION: u32 = 16;
 pub(super) const FOLDER: &str = "index";
 const SUMMARY: &str = "summary";
 const VALUES: &str = "values";

@@ -48,6 +48,8 @@ pub struct Catalogue {
     pub(crate) types: Types,
     /// By CPU, which process it ran from when on. Only where write-backs tell when they were stored.
     pub(crate) switches: Option<Vec<Vec<Switch>>>,
+    /// When some of those were lost.
+    pub(crate) lost_switches: Vec<Cycles>,
     /// By address space and thread id, in order.
     pub(crate) sampled: FxHashMap<(u32, u32), Vec<Sampled>>,
     /// The stacks that have outgrown their entries among the objects.
@@ -276,7 +278,12 @@ impl Catalogue {
             busy += pair[0].1;
             busy == 0
         });
-        idle.map(|pair| pair[0].0..pair[1].0).collect()
+        // After a loss, any process may have run.
+        let mut losses = self.lost_switches.clone();
+        losses.sort_unstable();
+        let losses_before = |time| losses.partition_point(|lost| *lost < time);
+        let stretches = idle.map(|pair| pair[0].0..pair[1].0);
+        stretches.filter(|it| losses_before(it.start) == losses_before(it.end)).collect()
     }
 
     /// Whether the object is a stack or a thread-local block.
@@ -426,4 +433,19 @@ fn write_frame(out: &mut impl Write, frame: &StackFrame) -> fmt::Result {
         None => write!(out, "{}+{:#x}", base(&frame.module), frame.file_offset)?,
     }
     out.write_str(if frame.function.is_some() { ")" } else { "" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_after_a_lost_switch_is_no_sleep() {
+        let mut catalogue = Catalogue { switches: Some(Vec::new()), ..Catalogue::default() };
+        for at in (0..50).step_by(10) {
+            catalogue.note_switch(0, Cycles(at), (at % 20 == 0).then(|| ProcessId::from_index(0)));
+        }
+        catalogue.lost_switches.push(Cycles(10));
+        assert_eq!(catalogue.idle_stretches(), [Cycles(30)..Cycles(40)]);
+    }
 }
