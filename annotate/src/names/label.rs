@@ -13,6 +13,8 @@ pub struct Label {
 
 impl Label {
     pub const JOINT: &str = " | ";
+    /// A saved report has only names, so this is how its readers know the tracer's rows.
+    pub const TRACER: &str = "[tracer]";
 
     /// The name of a row by several keys.
     pub fn join(names: impl Iterator<Item = String>) -> String {
@@ -119,7 +121,7 @@ impl Catalogue {
             Group::Unsure(_) => "[one of several]".into(),
             Group::Outside(_) => "[none]".into(),
             Group::Ambiguous => "[ambiguous]".into(),
-            Group::Tracer => "[tracer]".into(),
+            Group::Tracer => Label::TRACER.into(),
             Group::Unknown => "[unknown]".into(),
         };
         Label { name, pid: self.group_process(group).map(|process| self.process(process).pid) }

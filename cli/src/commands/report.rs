@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use hmtt_annotate::{Catalogue, Group, Key, Keys, Report, Row, SampleFigures, Trace};
+use hmtt_annotate::{Catalogue, Group, Key, Keys, Label, Report, Row, SampleFigures, Trace};
 use hmtt_capture::CardKind;
 use hmtt_files::Output;
 use rayon::prelude::*;
@@ -134,7 +134,7 @@ fn print_stalls(report: &Report, trace: &Trace) -> anyhow::Result<()> {
 /// Makes one row of all after the first `top`, but for the tracer's, which comparisons leave out.
 fn sum_up(rows: &mut Vec<Row>, top: usize) {
     let is_tracers = |row: &Row| {
-        row.group == Group::Tracer || row.names.iter().any(|(_, name)| name == "[tracer]")
+        row.group == Group::Tracer || row.names.iter().any(|(_, name)| name == Label::TRACER)
     };
     let rest = Vec::from_iter(rows.extract_if(top.min(rows.len()).., |row| !is_tracers(row)));
     rows.extend((!rest.is_empty()).then(|| Row {

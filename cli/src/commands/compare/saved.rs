@@ -88,7 +88,7 @@ impl Saved {
         let own = self
             .rows
             .into_iter()
-            .filter(|row| row.name.split(Label::JOINT).all(|part| part != "[tracer]"));
+            .filter(|row| row.name.split(Label::JOINT).all(|part| part != Label::TRACER));
         let mut run: Run = own.map(value).collect::<Result<_>>()?;
         run.trust = self.trust;
         Ok((run, setting))
