@@ -1,5 +1,6 @@
 //! The rules on how a line of code reads its data.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
@@ -68,13 +69,15 @@ pub(super) fn findings(survey: &Survey, scale: &Scale) -> Vec<Finding> {
         (accesses >= FEWEST_ACCESSES).then_some(())?;
         let stall_ns: u64 = all.iter().map(|it| it.sums.stall_ns).sum();
         // No stall shows a wait for the caches or the TLB, which a fix may end too.
-        let active_ns = stall_ns.max(survey.active_ns(|own| all.iter().any(|it| it.own == own)));
-        let lost_ns = if cause == Cause::Crowding { active_ns } else { stall_ns };
+        let active_ns = LazyCell::new(|| {
+            stall_ns.max(survey.active_ns(|own| all.iter().any(|it| it.own == own)))
+        });
+        let lost_ns = if cause == Cause::Crowding { *active_ns } else { stall_ns };
         scale.is_notable(lost_ns, accesses).then_some(())?;
         let saved =
             all.iter().map(|it| (it.sums.accesses() as f64 * it.avoidable(cause)) as u64).sum();
         let finding =
-            Finding::new(cause.pattern(), (all[0].own.data, catalogue), [active_ns, saved], scale);
+            Finding::new(cause.pattern(), (all[0].own.data, catalogue), [*active_ns, saved], scale);
         Some(describe(Finding { lost_ns, ..finding }, cause, &all, (scale, catalogue)))
     };
     cases.into_iter().filter_map(finding).collect()
