@@ -18,6 +18,7 @@ mod real_captures;
 mod receiver;
 mod record;
 mod runs;
+mod scripts;
 mod shim;
 mod soak;
 mod study;

@@ -3,17 +3,16 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::loads::PYTHON;
+use super::scripts::{self, RECORDED, TIMED, Times};
 use super::tools::show_whole;
-use super::{Bench, real_captures, shim, show};
+use super::{Bench, real_captures, show};
 use crate::{install, shell};
 
-const ROUNDS: usize = 5;
 const MEMRAY: &str = "memray==1.21.1";
 /// Many small arrays, made a few calls deep in the script.
 const NUMPY: &str = "import numpy as np
@@ -34,42 +33,29 @@ pub fn run(bench: &Bench) -> Result<()> {
         ("NumPy", NUMPY, "pymalloc"),
     ] {
         fs::write(bench.scratch.join("load.py"), script)?;
-        let [[alone, native, mixed, memray], whole] = times(bench, &python, allocator)?;
+        let all = times(bench, &python, allocator)?;
+        let [alone, native, mixed, memray] = all.map(|it| it.program);
         let figure = format!("{:.2}× (memray {:.2}×)", mixed / alone, memray / alone);
         show(&format!("{name}, to its native {alone:.2} s"), &figure, "");
         let added = (mixed - native) / (native - alone) * 100.0;
         let figure = format!("{added:+.0}% ({:.2} s, {:.2} s)", mixed - alone, native - alone);
         show("  the shim's cost, to that with native sites", &figure, "at most +20%");
-        show_whole([whole[0], whole[2], whole[3]], "memray");
+        show_whole([all[0].whole, all[2].whole, all[3].whole], "memray");
     }
     stream(bench, &python)
 }
 
-/// The best of each, without the daemon's start and end, and with them.
-fn times(bench: &Bench, python: &Path, allocator: &str) -> Result<[[f64; 4]; 2]> {
-    let timed = "/usr/bin/time -f '%e %U %S' -o inner \"$1\"";
-    let recorded = format!("\"$0\" record -o capture -- {timed} load.py");
+/// Alone, recorded with native sites and with Python's, and under memray.
+fn times(bench: &Bench, python: &Path, allocator: &str) -> Result<[Times; 4]> {
+    let timed = format!("{TIMED} '{}'", python.display());
     let small = if allocator == "malloc" { "--trace-python-allocators" } else { "" };
     let scripts = [
         format!("{timed} load.py"),
-        format!("rm -rf capture; HMTT_SITES=native {recorded}"),
-        format!("rm -rf capture; {recorded}"),
+        format!("HMTT_SITES=native {RECORDED} {timed} load.py"),
+        format!("{RECORDED} {timed} load.py"),
         format!("{timed} -m memray run --quiet --force --native {small} -o peer load.py"),
     ];
-    let [mut best, mut whole] = [[f64::INFINITY; 4]; 2];
-    for _ in 0..ROUNDS {
-        for ((script, best), whole) in scripts.iter().zip(&mut best).zip(&mut whole) {
-            let (mut shell, start) = (Command::new("sh"), Instant::now());
-            shell.args(["-c", script]).arg(bench.hmtt).arg(python).current_dir(bench.scratch);
-            let output = shell.env("PYTHONMALLOC", allocator).output()?;
-            *whole = whole.min(start.elapsed().as_secs_f64());
-            let messages = String::from_utf8_lossy(&output.stderr);
-            let is_whole = output.status.success() && !messages.contains("were lost");
-            ensure!(is_whole, "{script}: {messages}");
-            *best = best.min(shim::usage(bench, "inner")?.0);
-        }
-    }
-    Ok([best, whole])
+    scripts::best(bench, scripts, allocator)
 }
 
 fn stream(bench: &Bench, python: &Path) -> Result<()> {

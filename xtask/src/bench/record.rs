@@ -13,7 +13,7 @@ use super::{Bench, show};
 use crate::{install, shell};
 
 /// Many, as a shared machine changes its speed by more than the targets allow.
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 21;
 /// Prints less than we record: no frame, and nothing but faults.
 const BPFTRACE: &str = r#"software:minor-faults:1 /comm == "faults"/ {
     printf("%lu %d %lx\n", nsecs, tid, ctx->addr); }"#;
