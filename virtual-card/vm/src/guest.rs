@@ -16,6 +16,7 @@ use crate::files::{FileService, Unwritten};
 use crate::host::{Interrupted, is_readable, lock, memory_file};
 use crate::initramfs::Initramfs;
 use crate::job::description::HookChoice;
+use crate::lockstep::Hold;
 use crate::monitor::Monitor;
 use crate::plugin::Plugin;
 use crate::probe::Abilities;
@@ -36,6 +37,8 @@ pub struct Guest {
     /// Its `/proc/kallsyms`, once it had loaded its hooks.
     pub symbols: Vec<u8>,
     monitor: Option<Monitor>,
+    /// Dropped before `qemu`.
+    hold: Option<Hold>,
     qemu: Qemu,
     files: FileService,
     /// The serial console, and QEMU's own messages.
@@ -91,7 +94,10 @@ impl<'a> Recipe<'a> {
             Some(it) => it.install(&mut launch, self.machine, Abilities::probe()?.interface)?,
             None => None,
         };
-        let (gate, asking) = lockstep.map(|ends| (ends.gate, ends.files)).unzip();
+        let (gate, asking, hold) = match lockstep {
+            Some(ends) => (Some(ends.gate), Some(ends.files), Some(ends.hold)),
+            None => (None, None, None),
+        };
         let (control, streams) = (launch.socket("control")?, launch.socket("streams")?);
         let files = FileService::start(launch.socket("files")?, asking)?;
         let monitor = launch.monitor("monitor")?;
@@ -109,7 +115,8 @@ impl<'a> Recipe<'a> {
         let own_path = format!("/proc/self/fd/{}", console.as_raw_fd());
         let qemu = launch.spawn(OpenOptions::new().append(true).open(own_path)?)?;
         let monitor = Monitor::greet(monitor).ok();
-        Ok(Guest { control, streams, symbols: Vec::new(), monitor, qemu, files, console, gate })
+        let symbols = Vec::new();
+        Ok(Guest { control, streams, symbols, monitor, hold, qemu, files, console, gate })
     }
 
     fn boot(&self, memory: Option<&File>, plugin: Option<&Plugin>) -> Result<Guest> {
@@ -282,6 +289,7 @@ impl Guest {
     }
 
     pub fn stop(&mut self) -> Result<Unwritten> {
+        self.hold = None;
         self.qemu.stop();
         self.files.finish()
     }
@@ -297,6 +305,7 @@ impl Guest {
 
     /// Why a guest has ended that should not have.
     pub fn autopsy(&mut self) -> Error {
+        self.hold = None;
         let status = self.qemu.wait(EXIT_PATIENCE);
         self.qemu.stop();
         let console = self.console();

@@ -2,6 +2,7 @@
 //! let it go on once that device has answered every request.
 
 use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::thread;
 
@@ -16,14 +17,26 @@ pub struct Lockstep {
     pub gate: UnixStream,
     /// For the file service, which is asked here to serve the requests of a guest that stands still.
     pub files: UnixStream,
+    pub hold: Hold,
+}
+
+/// Once this is dropped, the plugin waits for us no more. A QEMU that ends waits for its CPU and
+/// answers no question, so a guest that rang then would stand still for ever.
+pub struct Hold(UnixStream);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
 }
 
 impl Lockstep {
     /// Answers the plugin until QEMU has gone.
     pub fn start(gate: UnixStream, plugin: UnixStream, monitor: UnixStream) -> io::Result<Self> {
         let (asking, files) = UnixStream::pair()?;
+        let hold = Hold(plugin.try_clone()?);
         thread::spawn(move || answer(plugin, monitor, asking));
-        Ok(Self { gate, files })
+        Ok(Self { gate, files, hold })
     }
 }
 

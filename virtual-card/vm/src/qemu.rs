@@ -141,6 +141,7 @@ impl Qemu {
             let _ = kill(Pid::from_raw(self.0.id() as i32), Signal::SIGTERM);
         }
         if self.wait(Duration::from_secs(10)).is_none() {
+            log::debug!("QEMU does not end, and is killed");
             let _ = self.0.kill();
             let _ = self.0.wait();
         }
