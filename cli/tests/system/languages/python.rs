@@ -123,8 +123,12 @@ fn assert_native_sites(recording: &Recording) {
 
 fn the_top_sites_of_a_numpy_job_are_the_lines_of_its_arrays(folder: &Path) {
     fs::copy(source(ARRAYS), folder.join("arrays.py")).unwrap();
-    let words = "--machine simple --llc 1M --allocator table -- python3 arrays.py";
-    let rows = by_reads(&Capture::of(folder, "cap", words), "report --by site");
+    // NumPy may be installed without its bytecode, and compiling it would outweigh an array.
+    let job = "-X pycache_prefix=bytecode arrays.py";
+    let mut python = Command::new("python3");
+    succeeds(python.args(job.split(' ')).env_remove("PYTHONDONTWRITEBYTECODE").current_dir(folder));
+    let words = format!("--machine simple --llc 1M --allocator table -- python3 {job}");
+    let rows = by_reads(&Capture::of(folder, "cap", &words), "report --by site");
     let sites = rows.iter().map(|(name, _)| name.clone()).filter(|name| name.contains(".py:"));
     let line = |text| format!("main (arrays.py:{})", line_of(ARRAYS, text));
     assert_eq!(Vec::from_iter(sites.take(2)), [line("hot ="), line("warm =")], "{rows:?}");
