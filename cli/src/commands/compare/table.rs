@@ -23,7 +23,9 @@ pub fn notes(comparison: &Comparison, machines: &[Hardware]) -> Vec<String> {
         warmup => format!("{} ({warmup} more dropped as warm-up)", set.runs),
     };
     let method = match comparison.exact {
-        true => "They are deterministic, so every change is exact.".into(),
+        true => {
+            "They are deterministic: a repeat in the same saved guest gives the same counts.".into()
+        }
         false => format!(
             "Intervals are at {}%; the rows' p is corrected for their number.",
             (comparison.confidence * 100.0) as f32

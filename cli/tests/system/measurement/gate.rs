@@ -19,9 +19,13 @@ int main(void) {
     walk(growing, PASSES);
 }";
 
-fn trace(folder: &Path, name: &str, head: &str, flags: &str) -> Capture {
+fn build(folder: &Path, head: &str) {
     fs::write(folder.join("job.c"), format!("{head}\n{PROGRAM}")).unwrap();
     succeeds(Command::new("cc").args(["-O1", "-g", "job.c", "-o", "job"]).current_dir(folder));
+}
+
+fn trace(folder: &Path, name: &str, head: &str, flags: &str) -> Capture {
+    build(folder, head);
     Capture::of(folder, name, &format!("--deterministic {flags} -- ./job"))
 }
 
@@ -101,13 +105,20 @@ pub fn a_gate_fails_growth_and_passes_moved_lines(folder: &Path) {
 }
 
 pub fn a_deterministic_run_ignores_unrelated_files(folder: &Path) {
-    let first = trace(folder, "first", "#define PASSES 1", "--machine desktop");
+    // Once, as the program's own inode and time are not unrelated.
+    build(folder, "#define PASSES 1");
+    let accesses = |name| {
+        let mut run = hmtt();
+        run.args(["run", "-o", name, "--deterministic", "--", "./job"]).env("HMTT_LOG", "debug");
+        let output = run.current_dir(folder).output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && !log.contains("QEMU does not end"), "{log}");
+        Capture(folder.join(name)).text("export --format csv --columns op,paddr,pid,vaddr")
+    };
+    let first = accesses("first");
     for number in 0..300 {
         fs::write(folder.join(format!("unrelated-file-{number}")), "text").unwrap();
         fs::create_dir(folder.join(format!("unrelated-folder-{number}"))).unwrap();
     }
-    let second = trace(folder, "the-second", "#define PASSES 1", "--machine desktop");
-    let [first, second] =
-        [first, second].map(|it| it.text("export --format csv --columns cycle,op,paddr"));
-    assert!(first.lines().count() > 10_000 && first == second);
+    assert!(first.lines().count() > 10_000 && first == accesses("the-second"));
 }
