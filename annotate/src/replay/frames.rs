@@ -101,7 +101,7 @@ impl FormerOwners {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Next {
     Page(MappedPage),
-    /// Its thread has been waiting for a CPU, perhaps in the middle of that.
+    /// The kernel may have begun on it, if nothing else explains an access.
     Perhaps(MappedPage),
     Kernel(NamedUse),
 }
