@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
         only_a_region_is_traced_and_its_objects_are_known: [GUEST, Need::Seconds(30)],
         a_region_ends_with_its_thread_and_yields_to_a_pause: [GUEST],
         a_stretch_of_time_is_traced: [GUEST],
+        an_interrupt_in_a_skipped_part_is_no_reading_of_the_clock: [GUEST],
         a_part_that_never_comes_is_warned_of_and_a_senseless_one_refused: [GUEST],
         a_command_is_a_region_with_all_that_it_starts: [GUEST],
         outside_a_trace_a_region_is_only_its_command,
@@ -113,6 +114,12 @@ fn a_stretch_of_time_is_traced(folder: &Path) {
     assert!(number(&info["traced"]["guest_ns"]) > 150e6, "{info}");
     let times = Vec::from_iter(card_events(&capture).iter().map(|it| number(&it["time_ns"])));
     assert_near(times[1] - times[0], 100e6, 0.05);
+}
+
+fn an_interrupt_in_a_skipped_part_is_no_reading_of_the_clock(folder: &Path) {
+    build(folder, "clock");
+    let info = Capture::of(folder, "cap", "--machine simple --skip 350ms -- ./clock").ask("info");
+    assert!((350e6..1e9).contains(&number(&info["length_ns"])), "{info}");
 }
 
 fn a_part_that_never_comes_is_warned_of_and_a_senseless_one_refused(folder: &Path) {

@@ -1,7 +1,7 @@
 //! The tap's state, and the way of a block into the stream.
 
 use hmtt_machine::Spec;
-use hmtt_protocol::PhysAddr;
+use hmtt_protocol::{PhysAddr, VirtAddr};
 use hmtt_vm_abi::Landmark;
 
 use super::attention::{Attention, Verdict};
@@ -66,7 +66,8 @@ pub struct Tap {
     awake: u128,
     pub cpus: Cpus,
     turn_ender: Option<TurnEnder>,
-    pub unfinished: Option<(State, Unfinished)>,
+    /// With its CPU, and the address of the next instruction.
+    unfinished: Option<(State, Unfinished, VirtAddr)>,
     pub sleepers: Sleepers,
     pub phase: Phase,
     pub attention: Attention,
@@ -316,21 +317,25 @@ impl Tap {
     }
 
     /// The result must be seen before any other instruction changes it.
-    pub fn begin_instruction(&mut self, instruction: Unfinished) {
-        self.unfinished = self.state.map(|state| (state, instruction));
+    pub fn begin_instruction(&mut self, instruction: Unfinished, next: VirtAddr) {
+        self.unfinished = self.state.map(|state| (state, instruction, next));
         self.watch_next_block();
+    }
+
+    pub fn awaits_result_at(&self, vaddr: VirtAddr) -> bool {
+        self.unfinished.is_some_and(|(state, _, next)| Some(state) == self.state && next == vaddr)
     }
 
     #[inline(never)]
     pub fn finish_instruction(&mut self) {
         match self.unfinished.take() {
-            Some((state, Unfinished::ReadingClock(before))) => {
+            Some((state, Unfinished::ReadingClock(before), _)) => {
                 let after @ [low, high] = state.clock_registers();
                 if after != before {
                     self.read_clock(high << 32 | low);
                 }
             }
-            Some((state, Unfinished::Identifying { leaf })) => {
+            Some((state, Unfinished::Identifying { leaf }, _)) => {
                 self.spec.iter().for_each(|spec| cache_sizes::show(spec, leaf, state));
             }
             None => {}

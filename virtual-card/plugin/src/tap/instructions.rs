@@ -23,10 +23,11 @@ pub enum Action {
     LoadPageTable {
         register: u8,
     },
-    ReadClock,
-    Identify,
-    /// The one before may have been one of those two.
-    TakeResult,
+    /// These two have the address of the instruction after them.
+    ReadClock(VirtAddr),
+    Identify(VirtAddr),
+    /// The one before this address may have been one of those two.
+    TakeResult(VirtAddr),
     PassMilestone(Milestone),
     EnterAllocator(HeapCall),
     Calculate(Calculated),
@@ -61,18 +62,19 @@ impl Actions {
             Action::Halt => tap.halt(),
             Action::ForgetTranslations => forget_translations(tap),
             Action::LoadPageTable { register } => load_page_table(tap, register),
-            Action::ReadClock => {
+            Action::ReadClock(next) => {
                 let before = tap.state.map_or([0; 2], State::clock_registers);
-                tap.begin_instruction(Unfinished::ReadingClock(before));
+                tap.begin_instruction(Unfinished::ReadingClock(before), next);
             }
-            Action::Identify => {
-                tap.begin_instruction(Unfinished::Identifying { leaf: tap.register(RAX) as u32 });
+            Action::Identify(next) => {
+                let leaf = tap.register(RAX) as u32;
+                tap.begin_instruction(Unfinished::Identifying { leaf }, next);
             }
-            // Where blocks are not seen, another CPU may have gone on unnoticed.
-            Action::TakeResult if tap.instruments || tap.unfinished.map(|it| it.0) == tap.state => {
+            // Where blocks are not seen, another CPU or an interrupt may have gone on unnoticed.
+            Action::TakeResult(at) if tap.instruments || tap.awaits_result_at(at) => {
                 tap.finish_instruction();
             }
-            Action::TakeResult => {}
+            Action::TakeResult(_) => {}
             Action::PassMilestone(milestone) => tap.pass_milestone(milestone),
             Action::EnterAllocator(call) => tap.enter_allocator(call),
             Action::Calculate(ref task) if tap.is_open => self.calculate(tap, task),

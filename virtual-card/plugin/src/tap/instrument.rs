@@ -163,7 +163,7 @@ struct Instrumenter<'a> {
 impl Instrumenter<'_> {
     fn before(&mut self, piece: &Piece, action: Action) {
         let registers = match action {
-            Action::TakeResult => WRITES_REGISTERS,
+            Action::TakeResult(_) => WRITES_REGISTERS,
             Action::Resume
             | Action::Halt
             | Action::ForgetTranslations
@@ -193,7 +193,7 @@ impl Instrumenter<'_> {
             None => !self.is_seen && piece.may_follow_a_result(),
         };
         if follows_result && self.is_awake() {
-            self.before(piece, Action::TakeResult);
+            self.before(piece, Action::TakeResult(VirtAddr(piece.code.ip())));
         }
         if is_timed && is_fence(&piece.code) {
             qemu::qemu_plugin_register_vcpu_insn_exec_cb(
@@ -229,8 +229,8 @@ impl Instrumenter<'_> {
             }
             Mnemonic::Hlt if in_kernel => Some(Action::Halt),
             _ if !self.is_awake() => None,
-            Mnemonic::Rdtsc | Mnemonic::Rdtscp => Some(Action::ReadClock),
-            Mnemonic::Cpuid => Some(Action::Identify),
+            Mnemonic::Rdtsc | Mnemonic::Rdtscp => Some(Action::ReadClock(VirtAddr(code.next_ip()))),
+            Mnemonic::Cpuid => Some(Action::Identify(VirtAddr(code.next_ip()))),
             _ if !(in_kernel && self.is_seen) => None,
             Mnemonic::Mov if code.op0_register().is_cr() => Some(Action::ForgetTranslations),
             // A page fault drops its address from the TLB without any instruction, and one that lies in
